@@ -1,0 +1,46 @@
+# `make lab` and `make test` need only Python 3.11 or later. Each sets up .venv first.
+
+PYTHON ?= python3
+BIN := .venv/bin
+
+# CuPy is installed only where there is a driver, and for the CUDA version that the driver supports.
+DRIVER := $(shell nvidia-smi --query-gpu=driver_version --format=csv,noheader 2>/dev/null | sed -n '1s/^\([0-9]*\)\..*/\1/p')
+CUDA := $(if $(DRIVER),$(shell [ $(DRIVER) -ge 580 ] && echo gpu || echo gpu-cuda12),nvrtc)
+LOCK := locks/$(if $(filter gpu-cuda12,$(CUDA)),cuda12,cuda13).txt
+INSTALL := $(BIN)/uv pip install --quiet --python $(BIN)/python --constraints $(LOCK)
+
+.PHONY: lab test bench lock
+
+lab: .venv/.lab-$(CUDA)
+	$(BIN)/jupyter lab --ip=127.0.0.1 $(if $(filter 0,$(shell id -u)),--allow-root) \
+		--ServerApp.root_dir=. $(LAB_FLAGS) notebooks/tour.ipynb
+
+test: .venv/.dev-$(CUDA)
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+	$(BIN)/pytest -n 2 --dist loadgroup
+
+bench: .venv/.dev-$(CUDA)
+	$(BIN)/python -m benchmarks
+
+lock: $(BIN)/uv
+	$(BIN)/uv pip compile $(COMPILE) --extra gpu --output-file locks/cuda13.txt
+	$(BIN)/uv pip compile $(COMPILE) --extra gpu-cuda12 --output-file locks/cuda12.txt
+
+COMPILE := --quiet --universal --python-version 3.11 --no-annotate --no-header pyproject.toml --extra lab --group dev
+
+$(BIN)/uv:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or later is needed: make PYTHON=python3.12")'
+	$(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check uv==0.14.0
+
+.venv/.lab-$(CUDA): $(BIN)/uv pyproject.toml $(LOCK)
+	$(INSTALL) --compile-bytecode --editable '.[lab,$(CUDA)]'
+	touch $@
+
+.venv/.dev-$(CUDA): .venv/.lab-$(CUDA)
+	$(INSTALL) --group dev
+	$(BIN)/python -m tests.browser.install
+	touch $@
