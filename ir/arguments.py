@@ -1,0 +1,157 @@
+"""Checks the arguments of a call against a function's parameters. Simulating and launching share it."""
+
+from __future__ import annotations
+
+import itertools
+import sys
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from workbench.ir import dtypes
+from workbench.ir.arith.tables import tabulate
+from workbench.ir.dtypes import Array
+from workbench.ir.effects import written_buffers
+from workbench.ir.errors import Error
+from workbench.ir.expr import Buffer, Var
+from workbench.ir.module import Function
+from workbench.ir.rewrite import variables
+
+
+@dataclass(frozen=True)
+class Argument:
+    """A NumPy, CuPy or PyTorch array, seen the same way whichever it is."""
+
+    given: Any
+    library: str
+
+    @staticmethod
+    def of(given: Any, name: str) -> Argument:
+        for library, kind in (("numpy", "ndarray"), ("cupy", "ndarray"), ("torch", "Tensor")):
+            is_one = isinstance(given, getattr(sys.modules.get(library), kind, ()))
+            if is_one:
+                if library == "torch" and given.device.type == "cpu":
+                    return Argument(_torch_as_numpy(given), "numpy")
+                return Argument(given, library)
+        raise Error(f"`{name}` must be a NumPy, CuPy or PyTorch array, not a {type(given).__name__}.", "np.array(...).")
+
+    @property
+    def on_device(self) -> bool:
+        return self.library != "numpy"
+
+    @property
+    def dtype(self) -> str:
+        return str(self.given.dtype).removeprefix("torch.")
+
+    @property
+    def address(self) -> int:
+        """Of an array on a device."""
+        return int(self.given.data_ptr() if self.library == "torch" else self.given.data.ptr)
+
+    @property
+    def end(self) -> int:
+        return self.address + int(self.given.nbytes)
+
+    @property
+    def is_contiguous(self) -> bool:
+        return bool(self.given.is_contiguous() if self.library == "torch" else self.given.flags.c_contiguous)
+
+    def overlaps(self, other: Argument) -> bool:
+        if self.on_device and other.on_device:
+            return self.address < other.end and other.address < self.end
+        return self.on_device == other.on_device and np.shares_memory(self.given, other.given)
+
+    def read(self) -> Array:
+        """The contents, in host memory."""
+        if self.library == "torch":
+            return _torch_as_numpy(self.given.cpu())
+        return np.asarray(self.given.get() if self.library == "cupy" else self.given)
+
+    def write(self, contents: Array) -> None:
+        if self.library == "torch":
+            staged = self.given.detach().cpu()
+            _torch_as_numpy(staged)[...] = contents
+            self.given.detach().copy_(staged)
+        elif self.library == "cupy":
+            self.given.set(contents)
+        else:
+            self.given[...] = contents
+
+
+def _torch_as_numpy(tensor: Any) -> Array:
+    """The same memory. PyTorch does not know NumPy's bfloat16, so that crosses as integers."""
+    torch = sys.modules["torch"]
+    if tensor.dtype == torch.bfloat16:
+        return np.asarray(tensor.detach().view(torch.int16).numpy()).view(dtypes.to_numpy("bfloat16"))
+    return np.asarray(tensor.detach().numpy())
+
+
+@dataclass(frozen=True)
+class Call:
+    """A function's parameters, paired with arguments that fit them."""
+
+    arrays: dict[Buffer, Argument]
+    scalars: dict[Var, Any]
+    outputs: set[Buffer]
+
+    def shape_of(self, buffer: Buffer) -> tuple[int, ...]:
+        return tuple(int(tabulate(extent, self.scalars)) for extent in buffer.shape)
+
+
+def bind_arguments(function: Function, given: Sequence[Any]) -> Call:
+    if len(given) != len(function.params):
+        names = ", ".join(param.name for param in function.params)
+        raise Error(
+            f"{function.name}({names}) takes {len(function.params)} arguments, but was given {len(given)}.",
+            "passing every input and output; outputs are written in place.",
+        )
+    call = Call({}, {}, written_buffers(function.body) & {p for p in function.params if isinstance(p, Buffer)})
+    for param, value in zip(function.params, given, strict=True):
+        if isinstance(param, Var):
+            call.scalars[param] = _scalar(param, value)
+        else:
+            call.arrays[param] = Argument.of(value, param.name)
+    for buffer, argument in call.arrays.items():
+        for extent, actual in zip(buffer.shape, argument.given.shape, strict=False):
+            if isinstance(extent, Var) and 0 < actual < 2**31:
+                call.scalars.setdefault(extent, np.int32(actual))
+    for buffer, argument in call.arrays.items():
+        _check_array(call, buffer, argument)
+    for (first, a), (second, b) in itertools.combinations(call.arrays.items(), 2):
+        if call.outputs & {first, second} and a.overlaps(b):
+            raise Error(
+                f"`{first.name}` and `{second.name}` share memory, and the kernel writes to it, so the result "
+                "would depend on the order in which threads run.",
+                "passing a copy as one of them.",
+            )
+    return call
+
+
+def _scalar(param: Var, value: Any) -> Any:
+    number = value.item() if isinstance(value, np.generic) else value
+    kind = int | float if param.dtype in dtypes.FLOATS else bool if param.dtype == "bool" else int
+    if not isinstance(number, kind) or (param.dtype in dtypes.INTEGERS and not dtypes.fits(int(number), param.dtype)):
+        raise Error(f"`{param.name}` must be a number that {param.dtype} can hold, not {value!r:.40}.")
+    return dtypes.to_numpy(param.dtype).type(number)
+
+
+def _check_array(call: Call, buffer: Buffer, argument: Argument) -> None:
+    shape = tuple(argument.given.shape)
+    if argument.dtype != buffer.dtype:
+        raise Error(
+            f"`{buffer.name}` must be {buffer.dtype}, but is {argument.dtype}.", f"converting it to {buffer.dtype}."
+        )
+    known = variables(buffer.shape) <= call.scalars.keys()
+    if not known or shape != call.shape_of(buffer):
+        wanted = call.shape_of(buffer) if known else f"({', '.join(map(str, buffer.shape))})"
+        raise Error(
+            f"`{buffer.name}` must have shape {wanted}, but has shape {shape}.",
+            "checking the order of the arguments, or compiling again for this size.",
+        )
+    if argument.on_device and not argument.is_contiguous:
+        strides = argument.given.stride() if argument.library == "torch" else argument.given.strides
+        raise Error(f"`{buffer.name}` is a view with strides {strides}, but must be contiguous.", "a contiguous copy.")
+    if buffer in call.outputs and not argument.on_device and not argument.given.flags.writeable:
+        raise Error(f"`{buffer.name}` is an output, but the array is read-only.", "passing a copy.")

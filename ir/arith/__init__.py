@@ -1,0 +1,1 @@
+"""Index arithmetic: the range of an expression, its simplest form, and its value at every point."""

@@ -1,0 +1,65 @@
+"""A quick, sufficient test that the trips of a loop do not affect each other."""
+
+from __future__ import annotations
+
+import math
+
+from workbench.ir.arith.bounds import Ranges, bounds
+from workbench.ir.arith.linear import Linear
+from workbench.ir.arith.simplify import simplify
+from workbench.ir.effects import Access, accesses
+from workbench.ir.expr import Buffer, Expr, Load, Var, row_major
+from workbench.ir.rewrite import statements, walk
+from workbench.ir.stmt import For
+
+
+def is_independent(loop: For, ranges: Ranges) -> bool:
+    """True if each trip has a part of every written buffer to itself. False means only that it is not evident."""
+    inner = {name for stmt in statements(loop.body) for name in stmt.binds()}
+    by_buffer: dict[Buffer, list[Access]] = {}
+    for access in accesses(loop.body):
+        by_buffer.setdefault(access.buffer, []).append(access)
+    return all(
+        _is_partitioned(group, loop.var, inner, ranges)
+        for buffer, group in by_buffer.items()
+        if buffer not in inner and any(access.writes for access in group)
+    )
+
+
+def _is_partitioned(group: list[Access], var: Var, inner: set[Var | Buffer], ranges: Ranges) -> bool:
+    buffer = group[0].buffer
+    rank = len(group[0].region.starts)
+    if any(len(access.region.starts) != rank for access in group):
+        return False
+    for axis in range(rank):
+        if _reveals(var, [(a.region.starts[axis], a.region.extents[axis]) for a in group], inner, ranges):
+            return True
+    # A fused loop is spread over several axes, and shows only in the row-major position.
+    elements = all(not access.region.shape for access in group) and buffer.is_static
+    if rank < 2 or not elements or math.prod(buffer.static_shape) >= 2**31:
+        return False
+    positions = [(simplify(row_major(access.region.starts, buffer.shape), ranges), 1) for access in group]
+    return _reveals(var, positions, inner, ranges)
+
+
+def _reveals(var: Var, runs: list[tuple[Expr, int]], inner: set[Var | Buffer], ranges: Ranges) -> bool:
+    """Can the trip be read off the index? It can if every index is `fixed + var * stride + (less than a stride)`.
+
+    Terms that step over the loop's whole range, as `j * 32` does for `i < 32` in `j * 32 + i`, do no harm either.
+    """
+    first, last = bounds(var, ranges)
+    shapes, low, high = [], math.inf, -math.inf
+    for index, length in runs:
+        total = Linear.of(index)
+        stride = total.terms.get(var, 0)
+        varying, fixed = (total - Linear({var: stride} if stride else {})).partition(
+            lambda atom: any(node is var or isinstance(node, Load) or node in inner for node in walk(atom))
+        )
+        if not stride or var in walk(tuple(varying.terms)):
+            return False
+        if math.isfinite(last - first):
+            _, varying = varying.divmod(abs(stride) * int(last - first + 1))
+        spread = (varying + Linear({}, fixed.constant)).bounds(ranges)
+        low, high = min(low, spread.low), max(high, spread.high + length - 1)
+        shapes.append((stride, fixed.terms))
+    return all(shape == shapes[0] for shape in shapes) and high - low < abs(shapes[0][0])

@@ -1,0 +1,84 @@
+"""An integer expression as a sum of terms, which is the form in which index algebra is easy."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from workbench.ir.arith.bounds import Interval, Ranges, bounds
+from workbench.ir.expr import Binary, Const, Expr, Unary
+
+
+@dataclass(frozen=True, slots=True)
+class Linear:
+    """`constant + sum(coefficient * atom)`. An atom is whatever is not a sum itself: `i`, `t // 4`, `x[k]`."""
+
+    terms: dict[Expr, int] = field(default_factory=dict)
+    constant: int = 0
+
+    @staticmethod
+    def of(expr: Expr) -> Linear:
+        match expr:
+            case Const(value):
+                return Linear({}, int(value))
+            case Binary("+", left, right):
+                return Linear.of(left) + Linear.of(right)
+            case Binary("-", left, right):
+                return Linear.of(left) - Linear.of(right)
+            case Binary("*", other, Const(factor)) | Binary("*", Const(factor), other):
+                return Linear.of(other) * int(factor)
+            case Unary("-", operand):
+                return Linear.of(operand) * -1
+        return Linear({expr: 1})
+
+    def __add__(self, other: Linear) -> Linear:
+        terms = dict(self.terms)
+        for atom, coefficient in other.terms.items():
+            if total := terms.get(atom, 0) + coefficient:
+                terms[atom] = total
+            else:
+                del terms[atom]
+        return Linear(terms, self.constant + other.constant)
+
+    def __sub__(self, other: Linear) -> Linear:
+        return self + other * -1
+
+    def __mul__(self, factor: int) -> Linear:
+        terms = {atom: coefficient * factor for atom, coefficient in self.terms.items()} if factor else {}
+        return Linear(terms, self.constant * factor)
+
+    def divmod(self, divisor: int) -> tuple[Linear, Linear]:
+        """`(quotient, rest)` with `self == quotient * divisor + rest`. The rest keeps the terms that do not divide."""
+        whole = {atom: factor // divisor for atom, factor in self.terms.items() if factor % divisor == 0}
+        rest = {atom: factor for atom, factor in self.terms.items() if factor % divisor}
+        return Linear(whole, self.constant // divisor), Linear(rest, self.constant % divisor)
+
+    def partition(self, chosen: Callable[[Expr], bool]) -> tuple[Linear, Linear]:
+        """The terms whose atom is chosen, and all the rest with the constant."""
+        picked = Linear({atom: factor for atom, factor in self.terms.items() if chosen(atom)})
+        return picked, self - picked
+
+    def bounds(self, ranges: Ranges) -> Interval:
+        low: float = self.constant
+        high: float = self.constant
+        for atom, coefficient in self.terms.items():
+            ends = [end * coefficient for end in bounds(atom, ranges)]
+            low, high = low + min(ends), high + max(ends)
+        return Interval(low, high)
+
+    def expr(self, dtype: str = "int32") -> Expr:
+        """The sum as a person writes it: big strides first, then what is subtracted, then the constant."""
+        ordered = sorted(self.terms.items(), key=lambda term: (term[1] < 0, -abs(term[1])))
+        starts_negative = bool(ordered) and ordered[0][1] < 0
+        constant_first = starts_negative and self.constant > 0
+        total: Expr | None = Const(self.constant, dtype) if constant_first or not ordered else None
+        for atom, coefficient in ordered:
+            term = atom * abs(coefficient)
+            if total is None:
+                total = term if coefficient > 0 else Unary("-", term)
+            else:
+                total = total + term if coefficient > 0 else total - term
+        assert total is not None
+        if constant_first or not ordered:
+            return total
+        return total + self.constant if self.constant > 0 else total - -self.constant

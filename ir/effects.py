@@ -1,0 +1,92 @@
+"""Which memory a piece of code touches, and under which loops and conditions."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from workbench.ir.expr import Binary, Buffer, Expr, Load, Node, Region, Select, Unary
+from workbench.ir.operation import Mask, Operation
+from workbench.ir.rewrite import child_fields, statements
+from workbench.ir.stmt import Body, For, If, Stmt, Store
+
+
+@dataclass(frozen=True, slots=True)
+class Access:
+    """One place in the program that reads or writes memory. A load or store is a region of one element."""
+
+    region: Region
+    mask: Mask
+    stmt: Stmt
+    loops: tuple[For, ...]
+    conditions: tuple[Expr, ...]
+
+    @property
+    def buffer(self) -> Buffer:
+        return self.region.buffer
+
+    @property
+    def writes(self) -> bool:
+        return Mask.WRITE in self.mask
+
+    @property
+    def reads(self) -> bool:
+        return Mask.READ in self.mask
+
+
+def accesses(body: Body, loops: tuple[For, ...] = (), conditions: tuple[Expr, ...] = ()) -> Iterator[Access]:
+    """Every access in `body`, in the order in which one thread makes them."""
+    for stmt in body:
+        yield from own_accesses(stmt, loops, conditions)
+        match stmt:
+            case If(condition, then, otherwise):
+                yield from accesses(then, loops, (*conditions, condition))
+                yield from accesses(otherwise, loops, (*conditions, Unary("not", condition)))
+            case For():
+                yield from accesses(stmt.body, (*loops, stmt), conditions)
+            case _:
+                yield from accesses(getattr(stmt, "body", ()), loops, conditions)
+
+
+def own_accesses(stmt: Stmt, loops: tuple[For, ...] = (), conditions: tuple[Expr, ...] = ()) -> Iterator[Access]:
+    """The accesses of a statement itself, without those of the statements inside it."""
+    for load, guards in _loads(stmt, conditions):
+        yield Access(_element(load.buffer, load.indices), Mask.READ, stmt, loops, guards)
+    if isinstance(stmt, Store):
+        yield Access(_element(stmt.buffer, stmt.indices), Mask.WRITE, stmt, loops, conditions)
+    elif isinstance(stmt, Operation):
+        for region, mask in sorted(stmt.operands(), key=lambda pair: Mask.WRITE in pair[1]):
+            yield Access(region, mask, stmt, loops, conditions)
+
+
+def _element(buffer: Buffer, indices: tuple[Expr, ...]) -> Region:
+    return Region(buffer, indices, (1,) * len(indices))
+
+
+def _loads(node: Node, guards: tuple[Expr, ...]) -> Iterator[tuple[Load, tuple[Expr, ...]]]:
+    match node:
+        case Select(condition, then, otherwise):
+            yield from _loads(condition, guards)
+            yield from _loads(then, (*guards, condition))
+            yield from _loads(otherwise, (*guards, Unary("not", condition)))
+        case Binary("and" | "or" as op, left, right):
+            yield from _loads(left, guards)
+            yield from _loads(right, (*guards, left if op == "and" else Unary("not", left)))
+        case _:
+            for name in child_fields(type(node)):
+                value = getattr(node, name)
+                for child in value if type(value) is tuple else (value,):
+                    if isinstance(child, Expr | Region) and child_fields(type(child)):
+                        yield from _loads(child, guards)
+            if isinstance(node, Load):
+                yield node, guards
+
+
+def written_buffers(body: Body) -> set[Buffer]:
+    written = set()
+    for stmt in statements(body):
+        if isinstance(stmt, Store):
+            written.add(stmt.buffer)
+        elif isinstance(stmt, Operation):
+            written |= {region.buffer for region, mask in stmt.operands() if Mask.WRITE in mask}
+    return written

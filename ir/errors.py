@@ -1,0 +1,73 @@
+"""The two exceptions that users meet."""
+
+from __future__ import annotations
+
+import contextlib
+import difflib
+from collections.abc import Iterable, Iterator
+from typing import Any, Literal
+
+from workbench.ir.origin import Span, caller_span
+
+FaultKind = Literal["race", "bounds", "uninitialized", "barrier", "deadlock", "alignment"]
+
+
+class Error(Exception):
+    """A refusal: what is wrong, the user's line, and what to try.
+
+    Code that meets an error on its way up, and knows the statement at fault, calls `locate`.
+    An error that nobody locates points at the user's call into the compiler.
+    """
+
+    trace: Any = None
+    """The snapshots taken before a pass failed, as a `Trace`."""
+
+    def __init__(self, message: str, hint: str = "", span: Span | None = None) -> None:
+        super().__init__(message)
+        self.message, self.hint = message, hint
+        self.span = span or caller_span()
+        self._located = span is not None
+
+    def locate(self, span: Span | None) -> None:
+        if span is not None and not self._located:
+            self.span, self._located = span, True
+
+    def __str__(self) -> str:
+        lines = [self.message]
+        if self.span:
+            lines += [f"  At {self.span}:", f"    {self.span.text}"] if self.span.text else [f"  At {self.span}."]
+        if self.hint:
+            lines.append(f"  Try: {self.hint}")
+        return "\n".join(lines)
+
+    def _render_traceback_(self) -> list[str]:
+        """IPython shows this in place of the compiler's own stack."""
+        return f"\x1b[1;31mwb.{type(self).__name__}\x1b[0m: {self}".splitlines()
+
+
+class Fault(Error):
+    """A mistake found while simulating. `kind` says which sort."""
+
+    def __init__(self, kind: FaultKind, message: str, hint: str = "", span: Span | None = None) -> None:
+        super().__init__(message, hint, span)
+        self.kind = kind
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.kind, self.message), self.__dict__
+
+
+@contextlib.contextmanager
+def located(span: Span | None) -> Iterator[None]:
+    """Errors raised inside point at `span`, unless they already know their line."""
+    try:
+        yield
+    except Error as error:
+        error.locate(span)
+        raise
+
+
+def one_of(word: object, choices: Iterable[str]) -> str:
+    """A hint for a name that is not among `choices`: the nearest one, or else all of them."""
+    names = list(choices)
+    nearest = difflib.get_close_matches(str(word), names, n=1, cutoff=0.75)
+    return f"{nearest[0]}, which is the nearest name." if nearest else f"one of {', '.join(names)}."

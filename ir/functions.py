@@ -1,0 +1,60 @@
+"""The meaning of every scalar operator and function, as the NumPy call that computes it.
+
+`//` and `%` round down, as in Python. `min` and `max` ignore a NaN operand, as a GPU does.
+The simulator and the constant folder both read these tables, so they cannot disagree.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+COMPARISONS: dict[str, Callable[..., Any]] = {
+    "<": np.less,
+    "<=": np.less_equal,
+    ">": np.greater,
+    ">=": np.greater_equal,
+    "==": np.equal,
+    "!=": np.not_equal,
+}
+LOGICAL: dict[str, Callable[..., Any]] = {"and": np.logical_and, "or": np.logical_or}
+INTEGER_ONLY: dict[str, Callable[..., Any]] = {
+    "//": np.floor_divide,
+    "%": np.mod,
+    "&": np.bitwise_and,
+    "|": np.bitwise_or,
+    "^": np.bitwise_xor,
+    "<<": np.left_shift,
+    ">>": np.right_shift,
+}
+BINARY: dict[str, Callable[..., Any]] = {
+    "+": np.add,
+    "-": np.subtract,
+    "*": np.multiply,
+    "/": np.divide,
+    "min": np.fmin,
+    "max": np.fmax,
+    "pow": np.power,
+    **INTEGER_ONLY,
+    **COMPARISONS,
+    **LOGICAL,
+}
+
+MATHS: dict[str, Callable[..., Any]] = {
+    "exp": np.exp,
+    "exp2": np.exp2,
+    "log": np.log,
+    "log2": np.log2,
+    "sqrt": np.sqrt,
+    "rsqrt": lambda x: np.reciprocal(np.sqrt(x)),
+    "sin": np.sin,
+    "cos": np.cos,
+    "tanh": np.tanh,
+    "erf": lambda x: np.vectorize(math.erf, otypes=[x.dtype])(x),
+    "floor": np.floor,
+    "ceil": np.ceil,
+}
+UNARY: dict[str, Callable[..., Any]] = {"-": np.negative, "~": np.invert, "not": np.logical_not, "abs": np.abs, **MATHS}

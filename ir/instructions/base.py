@@ -1,0 +1,63 @@
+"""What every instruction provides."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from typing import ClassVar
+
+from workbench.ir import dtypes
+from workbench.ir.errors import Error
+from workbench.ir.expr import Region
+from workbench.ir.operation import Operation
+
+
+@dataclass(frozen=True, slots=True)
+class Instruction(Operation):
+    """Run by each thread on operands of its own, which are runs of neighbouring elements."""
+
+    together: ClassVar[int] = 1
+    """How many threads must run it as one. If several, `reference` gets them as the last axis but one."""
+
+    @property
+    def capability(self) -> int:
+        """The first compute capability that has it."""
+        return 0
+
+    def alignment(self, region: Region) -> int:
+        """The number of bytes that an operand's address must be a multiple of."""
+        return byte_count(region) if region.buffer.scope != "local" else min(byte_count(region), 4)
+
+    def cuda(self, *operands: str) -> str:
+        """The CUDA statement, given a pointer for each region and the text of each scalar, in field order."""
+        raise NotImplementedError
+
+    def helper(self) -> str:
+        """The definition of the device function that `cuda` calls, if it calls one."""
+        return ""
+
+    def expect(self, region: Region, scopes: tuple[str, ...], length: int, types: tuple[str, ...]) -> None:
+        buffer = region.buffer
+        if (
+            buffer.scope not in scopes
+            or buffer.dtype not in types
+            or region != Region.run(buffer, region.starts, length)
+        ):
+            raise Error(
+                f"T.{self.name} needs {length} neighbouring {' or '.join(types)} elements in {' or '.join(scopes)} "
+                f"memory, but was given {region.extents} of `{buffer.name}`, which is {buffer.scope} {buffer.dtype}."
+            )
+
+
+def byte_count(region: Region) -> int:
+    return math.prod(region.extents) * dtypes.size_of(region.buffer.dtype)
+
+
+def placeholders(first: int, count: int) -> str:
+    """A PTX vector operand, such as `{%4, %5}`."""
+    return "{" + ", ".join(f"%{first + index}" for index in range(count)) + "}"
+
+
+def constraints(kind: str, array: str, count: int) -> str:
+    """The C side of a PTX vector operand, such as `"r"(a[0]), "r"(a[1])`."""
+    return ", ".join(f'"{kind}"({array}[{index}])' for index in range(count))

@@ -1,0 +1,99 @@
+"""Statements written as calls, `T.name(...)`: tile operators, hardware instructions and schedule directives.
+
+Each is a dataclass whose fields are its arguments. The printer, the parser, the simulator and the
+dependence analyses read those fields, so registering the class is all it takes to teach them a new one.
+"""
+
+from __future__ import annotations
+
+import enum
+from collections.abc import Callable
+from dataclasses import Field, dataclass, field, fields
+from typing import Any, ClassVar, TypeVar
+
+from workbench.ir.build import as_expr, as_region
+from workbench.ir.dtypes import Array
+from workbench.ir.expr import Region, Var
+from workbench.ir.stmt import Stmt
+
+
+class Mask(enum.IntFlag):
+    """What an operation does to a region."""
+
+    READ = 1
+    WRITE = 2
+    UPDATE = 3
+
+
+def operand(mask: Mask) -> Any:
+    """Declares a field that holds a `Region`."""
+    return field(metadata={"mask": mask})
+
+
+def scalar() -> Any:
+    """Declares a field that holds an `Expr`."""
+    return field(metadata={"scalar": True})
+
+
+@dataclass(frozen=True, slots=True)
+class Operation(Stmt):
+    name: ClassVar[str]
+
+    results: tuple[Var, ...] = field(default=(), kw_only=True)
+
+    @classmethod
+    def build(cls, *args: Any, **keywords: Any) -> Operation:
+        """The node for `T.name(...)`. Override it to accept shorthand, but keep accepting the fields themselves."""
+        raw = cls(*args, **keywords)
+        return cls(**{spec.name: _convert(spec, getattr(raw, spec.name)) for spec in arguments_of(cls)})
+
+    def binds(self) -> tuple[Var, ...]:
+        return self.results
+
+    def operands(self) -> list[tuple[Region, Mask]]:
+        specs = arguments_of(type(self))
+        return [(getattr(self, spec.name), spec.metadata["mask"]) for spec in specs if "mask" in spec.metadata]
+
+    def check(self) -> None:
+        """Raises `Error` if the arguments do not fit together. The verifier calls it."""
+
+    def reference(self, *inputs: Array) -> Array:
+        """The meaning, in NumPy: from the regions read and the scalars, in field order, the region written.
+
+        A region arrives with the axes of `Region.shape` last. Any axes before them count blocks or threads.
+        """
+        raise NotImplementedError
+
+
+def arguments_of(cls: type[Operation]) -> list[Field[Any]]:
+    return [spec for spec in fields(cls) if spec.name not in ("origin", "results")]
+
+
+def _convert(spec: Field[Any], value: Any) -> Any:
+    if "mask" in spec.metadata:
+        return as_region(value)
+    if "scalar" in spec.metadata:
+        return as_expr(value)
+    if isinstance(value, enum.StrEnum):
+        return value.value
+    return tuple(value) if isinstance(value, list) else value
+
+
+OPERATIONS: dict[str, type[Operation]] = {}
+OperationClass = TypeVar("OperationClass", bound=type[Operation])
+
+
+def register(name: str) -> Callable[[OperationClass], OperationClass]:
+    """Makes a class available as `T.<name>`."""
+
+    def add(cls: OperationClass) -> OperationClass:
+        cls.name = name
+        OPERATIONS[name] = cls
+        return cls
+
+    return add
+
+
+@dataclass(frozen=True, slots=True)
+class TileOperation(Operation):
+    """Speaks for a whole block. Where a region crosses the edge of its buffer, it reads 0 and writes nothing."""

@@ -1,0 +1,75 @@
+"""Where a statement came from: a line that the user wrote, and the statements it was made of."""
+
+from __future__ import annotations
+
+import itertools
+import linecache
+import sys
+from dataclasses import dataclass, field
+from pathlib import PurePath
+from types import FrameType
+
+_ids = itertools.count(1)
+
+
+@dataclass(frozen=True, slots=True)
+class Source:
+    """A file or notebook cell as it was when the program was built, whatever happens to it later."""
+
+    name: str
+    lines: tuple[str, ...] = field(repr=False)
+
+    @staticmethod
+    def of_file(path: str) -> Source:
+        linecache.checkcache(path)
+        in_notebook = PurePath(path).parent.name.startswith("ipykernel") or path.startswith("<ipython-input")
+        lines = tuple(line.rstrip("\r\n") for line in linecache.getlines(path))
+        return Source("the cell" if in_notebook else PurePath(path).name, lines)
+
+
+@dataclass(frozen=True, slots=True)
+class Span:
+    """The lines `line` to `last` of a source, counted from 1."""
+
+    source: Source
+    line: int
+    last: int
+
+    @property
+    def text(self) -> str:
+        lines = self.source.lines
+        return lines[self.line - 1].strip() if 0 < self.line <= len(lines) else ""
+
+    def __str__(self) -> str:
+        return f"line {self.line} of {self.source.name}"
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Origin:
+    """A statement's identity across snapshots. An edited statement keeps it; a new one names its parents."""
+
+    span: Span | None
+    parents: tuple[Origin, ...] = field(default=(), repr=False)
+    id: int = field(default_factory=lambda: next(_ids))
+
+
+def descend(*parents: Origin | None) -> Origin:
+    """The origin of a statement made from others. The first parent lends its source line."""
+    known = tuple(parent for parent in parents if parent is not None)
+    return Origin(known[0].span if known else None, known)
+
+
+def caller_span() -> Span | None:
+    """The innermost line being run that is the user's and not the compiler's."""
+    frame: FrameType | None = sys._getframe(1)
+    while frame is not None and _is_compiler(frame):
+        frame = frame.f_back
+    if frame is None:
+        return None
+    line, last, _, _ = next(itertools.islice(frame.f_code.co_positions(), frame.f_lasti // 2, None))
+    return Span(Source.of_file(frame.f_code.co_filename), line or frame.f_lineno, last or frame.f_lineno)
+
+
+def _is_compiler(frame: FrameType) -> bool:
+    module = str(frame.f_globals.get("__name__"))
+    return module.partition(".")[0] in ("workbench", "contextlib") and not module.startswith("workbench.assets")

@@ -1,0 +1,147 @@
+"""Statements. A body is a tuple of them, and a name lives from its binding to the end of that body."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Literal
+
+from workbench.ir.expr import TRUE, Buffer, Const, Expr, Node, Var, row_major
+from workbench.ir.origin import Origin, Span
+
+if TYPE_CHECKING:
+    from workbench.ir.layout import Fragment, Layout
+
+BLOCK_AXES = ("blockIdx.x", "blockIdx.y", "blockIdx.z")
+THREAD_AXES = ("threadIdx.x", "threadIdx.y", "threadIdx.z")
+
+
+@dataclass(frozen=True, slots=True)
+class Stmt(Node):
+    origin: Origin | None = field(default=None, compare=False, repr=False, kw_only=True)
+
+    @property
+    def span(self) -> Span | None:
+        return self.origin.span if self.origin else None
+
+    def binds(self) -> tuple[Var | Buffer, ...]:
+        """The names that this statement introduces, for its body if it has one and else for what follows it."""
+        return ()
+
+
+Body = tuple[Stmt, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Alloc(Stmt):
+    """A new buffer, with nothing in it yet. `offset` is its first byte in the block's shared memory, once planned."""
+
+    buffer: Buffer
+    layout: Layout | Fragment | None = None
+    offset: int | None = None
+
+    def binds(self) -> tuple[Buffer]:
+        return (self.buffer,)
+
+
+@dataclass(frozen=True, slots=True)
+class Let(Stmt):
+    """Gives a name to a value."""
+
+    var: Var
+    value: Expr
+
+    def binds(self) -> tuple[Var]:
+        return (self.var,)
+
+
+@dataclass(frozen=True, slots=True)
+class Store(Stmt):
+    """Writes one element."""
+
+    buffer: Buffer
+    indices: tuple[Expr, ...]
+    value: Expr
+
+
+@dataclass(frozen=True, slots=True)
+class If(Stmt):
+    condition: Expr
+    body: Body
+    otherwise: Body = ()
+
+
+@dataclass(frozen=True, slots=True)
+class For(Stmt):
+    """Runs its body for `var` from `start` up to `stop`, in order.
+
+    `kind` never changes that meaning. It asks later passes for a way to run the loop: "serial", "unroll",
+    "vectorized", "pipelined" with so many `stages`, or one of the block and thread axes.
+    """
+
+    var: Var
+    start: Expr
+    stop: Expr
+    body: Body
+    kind: str = "serial"
+    stages: int = 0
+
+    def binds(self) -> tuple[Var]:
+        return (self.var,)
+
+
+@dataclass(frozen=True, slots=True)
+class Parallel(Stmt):
+    """Independent iterations that a block shares out. `layout` says which thread runs which, once inferred."""
+
+    vars: tuple[Var, ...]
+    extents: tuple[int, ...]
+    body: Body
+    layout: Fragment | None = None
+
+    def binds(self) -> tuple[Var, ...]:
+        return self.vars
+
+
+@dataclass(frozen=True, slots=True)
+class Kernel(Stmt):
+    """A launch: every thread of every block of the grid runs the body.
+
+    At the "tile" level a statement may speak for the whole block; at the "thread" level none does.
+    While `barriers` is "implicit", a block's threads finish each statement before any starts the next.
+    """
+
+    blocks: tuple[Var, ...]
+    grid: tuple[Expr, ...]
+    threads: tuple[Var, ...]
+    block_shape: tuple[int, ...]
+    body: Body
+    level: Literal["tile", "thread"] = "tile"
+    barriers: Literal["implicit", "explicit"] = "implicit"
+
+    def binds(self) -> tuple[Var, ...]:
+        return self.blocks + self.threads
+
+    @property
+    def thread_count(self) -> int:
+        return math.prod(self.block_shape)
+
+    @property
+    def thread_index(self) -> Expr:
+        """A thread's number in its block. Each 32 consecutive numbers form a warp."""
+        return row_major(self.threads[::-1], self.block_shape[::-1])
+
+
+@dataclass(frozen=True, slots=True)
+class Schedule(Stmt):
+    """The "stages" level: a loop nest for each tensor, then the directives that are still to be applied."""
+
+    body: Body
+
+
+def loop(var: Var, extent: Expr | int, body: Body, kind: str = "serial") -> For:
+    return For(var, Const(0), extent if isinstance(extent, Expr) else Const(extent), body, kind)
+
+
+def guarded(condition: Expr, body: Body) -> Body:
+    return body if condition == TRUE else (If(condition, body),)

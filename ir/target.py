@@ -1,0 +1,54 @@
+"""What each machine offers. Figures are from the CUDA programming guide's table of compute capabilities."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from workbench.ir.errors import Error, one_of
+
+WARP = 32
+BANKS = 32
+MAX_THREADS = 1024
+MAX_BLOCK_SHAPE = (1024, 1024, 64)
+MAX_GRID = (2**31 - 1, 65535, 65535)
+MAX_LOCAL_BYTES = 512 * 1024
+
+
+@dataclass(frozen=True, slots=True)
+class Target:
+    name: str
+    capability: int
+    """The compute capability: 80 for sm_80."""
+    shared_bytes: int
+    """The most shared memory that one block can ask for."""
+
+
+_SHARED_KB = {75: 64, 80: 163, 86: 99, 87: 163, 89: 99, 90: 227, 100: 227, 103: 227, 110: 227, 120: 99, 121: 99}
+TARGETS = {f"sm_{level}": Target(f"sm_{level}", level, size * 1024) for level, size in _SHARED_KB.items()}
+DEFAULT_TARGET = TARGETS["sm_90"]
+
+
+def target_named(name: object) -> Target:
+    if name == "sm_90a":
+        return TARGETS["sm_90"]
+    if not isinstance(name, str) or name not in TARGETS:
+        raise Error(f"Unknown target {name!r}.", f"one of cuda, {', '.join(TARGETS)}.")
+    return TARGETS[name]
+
+
+@dataclass(frozen=True, slots=True)
+class Options:
+    """Choices that passes read. They are part of a snapshot's text."""
+
+    disable_tma_lower: bool = False
+
+    @staticmethod
+    def of(settings: dict[str, object]) -> Options:
+        defaults = Options()
+        for name, value in settings.items():
+            if name not in Options.__dataclass_fields__:
+                raise Error(f"Unknown option {name!r}.", one_of(name, Options.__dataclass_fields__))
+            expected = type(getattr(defaults, name))
+            if type(value) is not expected:
+                raise Error(f"The option {name} takes a {expected.__name__}, not {value!r}.")
+        return Options(**settings)  # type: ignore[arg-type]

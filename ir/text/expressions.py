@@ -1,0 +1,124 @@
+"""Prints expressions as Python, with no more brackets and type names than it takes to read them back."""
+
+from __future__ import annotations
+
+import math
+
+from workbench.ir import dtypes
+from workbench.ir.expr import Binary, Buffer, Cast, Const, Expr, Load, Region, Select, Unary, Var
+from workbench.ir.functions import COMPARISONS
+from workbench.ir.text.names import Names
+
+_LEVELS = ["if", "or", "and", "not", " ".join(COMPARISONS), "|", "^", "&", "<< >>", "+ -", "* / // %", "sign", "atom"]
+_PRECEDENCE = {op: level for level, ops in enumerate(_LEVELS) for op in ops.split()}
+_BITWISE = ("|", "^", "&", "<<", ">>")
+
+
+def number_text(const: Const) -> str:
+    """The shortest decimal that rounds back to the same bits."""
+    if isinstance(const.value, float):
+        short = float(str(dtypes.to_numpy(const.dtype).type(const.value)))
+        return repr(short if Const(short, const.dtype) == const else const.value)
+    return repr(const.value)
+
+
+class ExpressionPrinter:
+    def __init__(self, names: Names | None = None) -> None:
+        self.names = names or Names()
+
+    def expr(self, expr: Expr, implied: str | None = "int32") -> str:
+        """`implied` is the dtype that a bare number would be given in this place, if any."""
+        return self._ranked(expr, implied)[0]
+
+    def element(self, buffer: Buffer, indices: tuple[Expr, ...]) -> str:
+        return self._subscript(buffer, [self.expr(index) for index in indices])
+
+    def region(self, region: Region) -> str:
+        if region.is_whole:
+            return self.names[region.buffer]
+        length = region.extents[-1]
+        if region.shape == (length,) and isinstance(region.starts[-1], Binary):  # spares writing a long start twice
+            *outer, start = map(self.expr, region.starts)
+            return f"{self._subscript(region.buffer, [*outer, f'{start}:'])}[:{length}]"
+        return self._subscript(region.buffer, list(map(self._slice, region.starts, region.extents)))
+
+    def _subscript(self, buffer: Buffer, parts: list[str]) -> str:
+        return f"{self.names[buffer]}{'.flat' * (len(parts) < len(buffer.shape))}[{', '.join(parts) or '()'}]"
+
+    def sequence(self, items: tuple[Expr, ...]) -> str:
+        return tuple_text([self.expr(item) for item in items])
+
+    def _slice(self, start: Expr, extent: int) -> str:
+        if extent == 1:
+            return self.expr(start)
+        match start:
+            case Const(first):
+                stop: Expr = Const(first + extent, start.dtype)
+            case Binary("+", base, Const(first)):
+                stop = base + Const(first + extent, start.dtype)
+            case _:
+                stop = start + extent
+        return f"{self.expr(start)}:{self.expr(stop)}"
+
+    def _operand(self, expr: Expr, implied: str | None, weakest: int) -> str:
+        text, level = self._ranked(expr, implied)
+        return text if level >= weakest else f"({text})"
+
+    def _ranked(self, expr: Expr, implied: str | None) -> tuple[str, int]:
+        """The text, and how tightly its outermost operator binds."""
+        atom = _PRECEDENCE["atom"]
+        match expr:
+            case Const(value, dtype):
+                if not math.isfinite(value):
+                    return f'T.{dtype}("{value}")', atom
+                return (
+                    (number_text(expr), _PRECEDENCE["sign"])
+                    if dtype == implied
+                    else (f"T.{dtype}({number_text(expr)})", atom)
+                )
+            case Var():
+                return self.names[expr], atom
+            case Load(buffer, indices):
+                return self.element(buffer, indices), atom
+            case Cast(value, dtype):
+                return f"T.{dtype}({self.expr(value, None)})", atom
+            case Unary("not", operand):
+                return f"not {self._operand(operand, None, _PRECEDENCE['not'])}", _PRECEDENCE["not"]
+            case Unary("-" | "~" as op, operand):
+                return f"{op}{self._operand(operand, None, atom)}", _PRECEDENCE["sign"]
+            case Unary(name, operand):
+                return f"T.{name}({self.expr(operand, None)})", atom
+            case Binary(op, left, right):
+                return self._binary(op, left, right)
+            case Select(condition, then, otherwise):
+                both_bare = isinstance(then, Const) and then.dtype in ("int32", "float32")
+                first, second = (then.dtype, then.dtype) if both_bare else _implied_pair(then, otherwise)
+                parts = (
+                    self._operand(then, first, 1),
+                    self._operand(condition, None, 1),
+                    self._operand(otherwise, second, 0),
+                )
+                return "{} if {} else {}".format(*parts), 0
+        raise TypeError(f"Cannot print {expr!r}")
+
+    def _binary(self, op: str, left: Expr, right: Expr) -> tuple[str, int]:
+        first, second = _implied_pair(left, right)
+        if op not in _PRECEDENCE:
+            return f"T.{op}({self.expr(left, first)}, {self.expr(right, second)})", _PRECEDENCE["atom"]
+        level = _PRECEDENCE[op]
+        if op in _BITWISE:  # few readers know how these rank against + and *
+            weakest = (_PRECEDENCE["sign"],) * 2
+        else:
+            weakest = (level + (op in COMPARISONS), level + 1)
+        return f"{self._operand(left, first, weakest[0])} {op} {self._operand(right, second, weakest[1])}", level
+
+
+def _implied_pair(left: Expr, right: Expr) -> tuple[str | None, str | None]:
+    """Of two constants one must state its type, or Python would do the sum itself."""
+    if left.dtype == "bool":
+        return None, None
+    return None if isinstance(right, Const) else right.dtype, left.dtype
+
+
+def tuple_text(items: list[str]) -> str:
+    return f"({items[0]},)" if len(items) == 1 else f"({', '.join(items)})"

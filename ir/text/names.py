@@ -1,0 +1,51 @@
+"""Unique identifiers for variables and buffers, whose own names may clash or be any text at all."""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+import keyword
+import unicodedata
+from collections.abc import Callable, Iterator
+
+from workbench.ir.expr import Buffer, Var
+
+
+def python_identifier(name: str) -> str:
+    # Python compares identifiers after NFKC normalisation, so "ﬁ" and "fi" are one name.
+    text = "".join(c if f"_{c}".isidentifier() else "_" for c in unicodedata.normalize("NFKC", name))
+    text = text if text.isidentifier() else f"v{text}"
+    return f"{text}_" if keyword.iskeyword(text) or text in ("T", "range", "__debug__") else text
+
+
+class Names:
+    """Hands out identifiers. One is free again when its scope ends, so sibling loops can both use `i`."""
+
+    def __init__(self, spell: Callable[[str], str] = python_identifier) -> None:
+        self._spell = spell
+        self._given: dict[Var | Buffer, str] = {}
+        self._taken: dict[str, None] = {}
+
+    def declare(self, thing: Var | Buffer) -> str:
+        self._given[thing] = self.fresh(thing.name)
+        return self._given[thing]
+
+    def fresh(self, wish: str) -> str:
+        stem = self._spell(wish)
+        numbered = (f"{stem.rstrip('_')}_{number}" for number in itertools.count(1))
+        name = next(name for name in itertools.chain([stem], numbered) if name not in self._taken)
+        self._taken[name] = None
+        return name
+
+    def alias(self, var: Var, text: str) -> None:
+        self._given[var] = text
+
+    def __getitem__(self, thing: Var | Buffer) -> str:
+        return self._given.get(thing) or self.declare(thing)
+
+    @contextlib.contextmanager
+    def scope(self) -> Iterator[None]:
+        outer = len(self._taken)
+        yield
+        while len(self._taken) > outer:
+            self._taken.popitem()

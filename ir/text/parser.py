@@ -1,0 +1,103 @@
+"""The two ways into the parser: a string of IR text, and a decorated Python function."""
+
+from __future__ import annotations
+
+import ast
+import builtins
+import contextlib
+import inspect
+import re
+import textwrap
+import warnings
+from collections import ChainMap
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+from workbench.ir.errors import Error
+from workbench.ir.module import Function, Module
+from workbench.ir.origin import Source, Span
+from workbench.ir.target import DEFAULT_TARGET, Options, Target, target_named
+from workbench.ir.text import FORMAT_VERSION
+from workbench.ir.text.evaluator import LANGUAGE
+from workbench.ir.text.statements import Reader, read_function
+from workbench.ir.verify import MAX_DEPTH, verify
+
+
+def parse(text: str, name: str = "the text") -> Module:
+    """The module that a snapshot's text describes. A bare `@T.prim_func` function will do too.
+
+    The text is read, never run.
+    """
+    if not isinstance(text, str):
+        raise Error(f"parse takes a string, not a {type(text).__name__}.")
+    source = Source(name, tuple(re.split(r"\r\n?|\n", text.removeprefix("\ufeff"))))
+    outside: dict[str, Any] = {"T": LANGUAGE, "range": range, "min": min, "max": max, "abs": abs}
+    top = Reader(source, outside, False, {})
+    functions, target, options = [], DEFAULT_TARGET, Options()
+    with _syntax_errors(source):
+        for node in ast.parse(textwrap.dedent("\n".join(source.lines))).body:
+            with top.at(node):
+                match node:
+                    case ast.Import() | ast.ImportFrom() | ast.Expr(ast.Constant()):
+                        pass
+                    case ast.Expr(ast.Call(ast.Attribute(ast.Name("T"), "module"), [], keywords)):
+                        target, options = _header({str(each.arg): top.value(each.value) for each in keywords})
+                    case ast.Assign([ast.Name(constant)], value):
+                        outside[constant] = top.value(value)
+                    case ast.Assign([ast.Tuple(names)], value):
+                        outside.update(zip(map(ast.unparse, names), top.value(value), strict=True))
+                    case ast.FunctionDef():
+                        functions.append(read_function(node, source, outside, {}, trusted=False))
+                    case _:
+                        raise Error("Outside a function, IR text can only set constants.")
+        if not functions:
+            raise Error("This text has no function.", "starting it with @T.prim_func and def.", Span(source, 1, 1))
+        module = Module(tuple(functions), target, options)
+        verify(module)
+    return module
+
+
+def _header(settings: dict[str, Any]) -> tuple[Target, Options]:
+    version = settings.pop("version", FORMAT_VERSION)
+    if version != FORMAT_VERSION:
+        raise Error(f"This text is in format {version}, and this release reads format {FORMAT_VERSION}.", "upgrading.")
+    return target_named(settings.pop("target", DEFAULT_TARGET.name)), Options.of(settings)
+
+
+def parse_function(function: Callable[..., Any], enclosing: Mapping[str, Any]) -> Function:
+    """Reads a function's source, with the values that the names around it have at this moment."""
+    try:
+        lines, first = inspect.getsourcelines(function)
+    except (OSError, TypeError):
+        hint = "defining it in a file or a notebook cell, or giving its text to wb.parse."
+        raise Error("Python has no source code for this function.", hint) from None
+    source = Source.of_file(function.__code__.co_filename)
+    annotations = {name: given for name, given in function.__annotations__.items() if not isinstance(given, str)}
+    captured = {}
+    for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
+        with contextlib.suppress(ValueError):  # not assigned yet
+            captured[name] = cell.cell_contents
+    outside = ChainMap(captured, dict(enclosing), function.__globals__, vars(builtins))
+    with _syntax_errors(source):
+        # An `if` around the text keeps its indentation valid, even where a comment or string is further left.
+        indented = lines[0][:1].isspace()
+        tree = ast.parse("if True:\n" * indented + "".join(lines))
+        ast.increment_lineno(tree, first - 1 - indented)
+        node = next((node for node in ast.walk(tree) if isinstance(node, ast.FunctionDef)), None)
+        if node is None:
+            raise Error("A kernel must be written with def.")
+        return read_function(node, source, outside, annotations, trusted=True)
+
+
+@contextlib.contextmanager
+def _syntax_errors(source: Source) -> Iterator[None]:
+    try:
+        with warnings.catch_warnings(action="ignore", category=SyntaxWarning):
+            yield
+    except SyntaxError as error:
+        line = error.lineno or 1
+        raise Error(f"This is not valid syntax: {error.msg}.", span=Span(source, line, line)) from None
+    except (RecursionError, MemoryError):
+        raise Error(f"This program is nested more than {MAX_DEPTH} deep.", "naming some of its parts.") from None
+    except ValueError as error:
+        raise Error(f"This text cannot be read: {error}.", span=Span(source, 1, 1)) from None

@@ -1,0 +1,54 @@
+"""What each name means while a function is being read."""
+
+from __future__ import annotations
+
+import ast
+import contextlib
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from workbench.ir.errors import Error, one_of
+
+
+@dataclass(frozen=True)
+class Binding:
+    value: Any
+    depth: int
+    """How many run-time blocks were open."""
+    site: ast.AST | None = None
+    is_variable: bool = False
+    """If so, `value` loads from a buffer of one element, and assignments store to it."""
+
+
+class Scope:
+    """Python lets a name outlive its loop or branch; the IR does not. Such a use is refused, never guessed at."""
+
+    def __init__(self, outside: Mapping[str, Any]) -> None:
+        self.outside = outside
+        self.bindings: dict[str, Binding] = {}
+        self.ended: set[str] = set()
+        self.depth = 0
+
+    def bind(self, name: str, value: Any, site: ast.AST | None = None, is_variable: bool = False) -> None:
+        self.bindings[name] = Binding(value, self.depth, site, is_variable)
+
+    def __getitem__(self, name: str) -> Any:
+        if name in self.bindings:
+            return self.bindings[name].value
+        if name in self.ended:
+            raise Error(
+                f"`{name}` was set inside a loop or branch that has ended.", f"setting `{name}` before it, too."
+            )
+        if name in self.outside:
+            return self.outside[name]
+        raise Error(f"`{name}` is not defined.", one_of(name, self.bindings) if self.bindings else "")
+
+    @contextlib.contextmanager
+    def block(self) -> Iterator[None]:
+        self.depth += 1
+        yield
+        self.depth -= 1
+        for name in [name for name, binding in self.bindings.items() if binding.depth > self.depth]:
+            del self.bindings[name]
+            self.ended.add(name)

@@ -1,0 +1,41 @@
+"""Which values may differ between the threads of one block."""
+
+from __future__ import annotations
+
+from workbench.ir.expr import Buffer, Node, Var
+from workbench.ir.operation import Mask, Operation
+from workbench.ir.rewrite import walk
+from workbench.ir.stmt import Body, For, If, Kernel, Let, Store
+
+
+class Divergence:
+    """Follows the thread index through a kernel: into names, into local arrays, and into what runs under a branch."""
+
+    def __init__(self, kernel: Kernel) -> None:
+        self.varying: set[Var | Buffer] = {
+            thread for thread, count in zip(kernel.threads, kernel.block_shape, strict=True) if count > 1
+        }
+        known = 0
+        while known < len(self.varying):  # a loop can carry a value back to an earlier statement
+            known = len(self.varying)
+            self._spread(kernel.body, divergent=False)
+
+    def varies(self, tree: Node | tuple[Node, ...]) -> bool:
+        return any(node in self.varying for node in walk(tree) if isinstance(node, Var | Buffer))
+
+    def _spread(self, body: Body, divergent: bool) -> None:
+        for stmt in body:
+            match stmt:
+                case Let(var, value) if self.varies(value):
+                    self.varying.add(var)
+                case Store(buffer) if buffer.scope == "local" and (divergent or self.varies(stmt)):
+                    self.varying.add(buffer)
+                case Operation():
+                    written = [region.buffer for region, mask in stmt.operands() if Mask.WRITE in mask]
+                    self.varying.update(buffer for buffer in written if buffer.scope == "local")
+                case If(condition, then, otherwise):
+                    self._spread(then + otherwise, divergent or self.varies(condition))
+                case For(var, start, stop):
+                    if self.varies((start, stop)):
+                        self.varying.add(var)
+                    self._spread(stmt.body, divergent or var in self.varying)

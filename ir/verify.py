@@ -1,0 +1,256 @@
+"""The verifier: is this a well-formed module? It runs on the input and after every pass."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from workbench.ir import dtypes
+from workbench.ir.build import check_rank
+from workbench.ir.directives import Directive
+from workbench.ir.errors import Error
+from workbench.ir.expr import Binary, Buffer, Cast, Const, Expr, Load, Node, Region, Select, Unary, Var
+from workbench.ir.functions import BINARY, INTEGER_ONLY, LOGICAL, MATHS, UNARY
+from workbench.ir.instructions import Instruction
+from workbench.ir.layout import Fragment, Layout
+from workbench.ir.module import Function, Module
+from workbench.ir.operation import Operation, TileOperation
+from workbench.ir.rewrite import bodies, child_fields, find, variables
+from workbench.ir.stmt import (
+    BLOCK_AXES,
+    THREAD_AXES,
+    Alloc,
+    Body,
+    For,
+    If,
+    Kernel,
+    Let,
+    Parallel,
+    Schedule,
+    Stmt,
+    Store,
+)
+from workbench.ir.target import MAX_BLOCK_SHAPE, MAX_GRID, MAX_THREADS
+
+MAX_DEPTH = 150
+MAX_NODES = 100_000
+
+
+@dataclass(frozen=True)
+class Level:
+    """What may appear at one level of the IR."""
+
+    where: str
+    statements: tuple[type[Stmt], ...]
+    allocates: tuple[str, ...]
+    loops: tuple[str, ...] = ()
+
+
+_SCALAR = (Alloc, Let, Store, If, For)
+_LOOPS = ("serial", "unroll", "vectorized", "pipelined")
+LEVELS = {
+    "host": Level("outside a kernel", (Alloc, Kernel, Schedule), ("global",)),
+    "stages": Level(
+        "in a schedule", (Alloc, Store, If, For, Directive), ("global", "local"), _LOOPS + BLOCK_AXES + THREAD_AXES
+    ),
+    "tile": Level(
+        "in a kernel", (*_SCALAR, Parallel, TileOperation, Instruction), ("shared", "fragment", "local"), _LOOPS
+    ),
+    "parallel": Level("in a T.Parallel loop", (*_SCALAR, Parallel), ("local",), _LOOPS),
+    "thread": Level("at the thread level", (*_SCALAR, Instruction), ("shared", "local"), _LOOPS),
+}
+
+
+def verify(module: Module) -> None:
+    """Raises `Error` at the first statement that is out of place, ill-typed, or uses a name that is not in scope."""
+    for function in module.functions:
+        _Verifier().body((function,), LEVELS["host"], 0)
+
+
+def check_size(expr: Expr) -> None:
+    """Refuses an expression that is too deep or too large to traverse. It does not recurse itself."""
+    layer, nodes = [expr], 0
+    for _ in range(MAX_DEPTH):
+        fields = [getattr(node, name) for node in layer for name in child_fields(type(node))]
+        layer = [
+            child
+            for value in fields
+            for child in (value if type(value) is tuple else (value,))
+            if isinstance(child, Expr)
+        ]
+        nodes += len(layer)
+        if nodes > MAX_NODES:
+            raise Error(
+                f"Written out, this expression has more than {MAX_NODES} parts.", "a stage for the part that repeats."
+            )
+        if not layer:
+            return
+    raise Error(f"This expression is nested more than {MAX_DEPTH} deep.", "splitting it into stages.")
+
+
+class _Verifier:
+    def __init__(self) -> None:
+        self.visible: set[Var | Buffer] = set()
+
+    def body(self, body: Body, level: Level, depth: int) -> None:
+        outer = set(self.visible)
+        for stmt in body:
+            if not isinstance(stmt, Stmt):
+                raise Error(f"A body holds statements, not a {type(stmt).__name__}.")
+            try:
+                self.stmt(stmt, level, depth)
+            except Error as error:
+                error.locate(stmt.span)
+                raise
+        self.visible = outer
+
+    def stmt(self, stmt: Stmt, level: Level, depth: int) -> None:
+        if not isinstance(stmt, level.statements) and not (isinstance(stmt, Function) and depth == 0):
+            what = f"T.{stmt.name}" if isinstance(stmt, Operation) else _DESCRIPTIONS.get(type(stmt), "This")
+            raise Error(f"{what} cannot stand {level.where}.", "moving it directly inside `with T.Kernel(...)`.")
+        if again := self.visible.intersection(stmt.binds()):
+            raise Error(f"`{again.pop().name}` is bound twice.")
+        if isinstance(stmt, Function):
+            self.visible.update(stmt.binds())
+        if not isinstance(stmt, Directive):  # they name loops from outside them
+            self.children(stmt, depth)
+        _check(stmt, level)
+        self.visible.update(stmt.binds())
+        for body in bodies(stmt):
+            self.body(body, _level_inside(stmt) or level, depth + 1)
+        if hasattr(stmt, "body"):
+            self.visible.difference_update(stmt.binds())
+
+    def children(self, node: Node, depth: int) -> None:
+        if depth > MAX_DEPTH:
+            raise Error(f"This statement is nested more than {MAX_DEPTH} deep.", "naming some of its parts, or a loop.")
+        bound = node.binds() if isinstance(node, Stmt) else ()
+        for name in child_fields(type(node)):
+            value = getattr(node, name)
+            for child in value if type(value) is tuple else (value,):
+                if isinstance(child, Var | Buffer):
+                    if child not in self.visible and child not in bound:
+                        raise Error(f"`{child.name}` is used where it is not defined.")
+                elif isinstance(child, Expr | Region) and not isinstance(child, Const):
+                    self.children(child, depth + 1)
+                    _check_types(child)
+        for buffer in bound:
+            for size in variables(buffer.shape) - self.visible if isinstance(buffer, Buffer) else ():
+                raise Error(f"`{size.name}` is used where it is not defined.", "making it the size of a parameter.")
+
+
+_DESCRIPTIONS = {Store: "A store", For: "A loop", If: "An `if`", Let: "A run-time value", Parallel: "T.Parallel"}
+
+
+def _level_inside(stmt: Stmt) -> Level | None:
+    match stmt:
+        case Kernel(level=name):
+            return LEVELS[name]
+        case Schedule():
+            return LEVELS["stages"]
+        case Parallel():
+            return LEVELS["parallel"]
+    return None
+
+
+def _expect(expr: Expr, allowed: tuple[str, ...], role: str) -> None:
+    if not isinstance(expr, Expr):
+        raise Error(f"{role} must be an expression, not a {type(expr).__name__}.")
+    if expr.dtype not in allowed:
+        raise Error(f"{role} must be {' or '.join(allowed)}, but `{expr}` is {expr.dtype}.")
+
+
+def _check_indices(buffer: Buffer, indices: tuple[Expr, ...]) -> None:
+    if len(indices) != 1 or not buffer.shape:
+        check_rank(buffer, len(indices))
+    for index in indices:
+        _expect(index, ("int32", "int64"), "An index")
+
+
+def _check_types(node: Expr | Region) -> None:
+    allowed: tuple[str, ...]
+    match node:
+        case Load(buffer, indices) | Region(buffer, indices):
+            _check_indices(buffer, indices)
+        case Binary(op, left, right) if op in BINARY:
+            _expect(right, dtypes.NAMES, "An operand")
+            _expect(left, (right.dtype,), f"The left side of `{op}`")
+            if op in (*LOGICAL, *INTEGER_ONLY, "/", "pow"):
+                allowed = (
+                    ("bool",) if op in LOGICAL else ("bool", *dtypes.INTEGERS) if op in INTEGER_ONLY else dtypes.FLOATS
+                )
+                _expect(right, allowed, f"An operand of `{op}`")
+        case Unary(op, operand) if op in UNARY:
+            allowed = dtypes.FLOATS if op in MATHS else ("bool",) if op == "not" else dtypes.FLOATS + dtypes.INTEGERS
+            _expect(operand, allowed, f"The operand of `{op}`")
+        case Select(condition, then, otherwise):
+            _expect(condition, ("bool",), "A condition")
+            _expect(otherwise, (then.dtype,), "The second branch")
+        case Cast(value, dtype) if value.dtype == dtype:
+            raise Error(f"`{value}` is converted to {dtype}, which it already is.")
+        case Binary(op) | Unary(op):
+            raise Error(f"There is no operator {op!r}.")
+
+
+def _check(stmt: Stmt, level: Level) -> None:
+    match stmt:
+        case Function(params=params):
+            direct = {extent for param in params if isinstance(param, Buffer) for extent in param.shape}
+            for size in set(stmt.sizes) - direct:
+                raise Error(f"No argument's shape gives the size `{size.name}`.", "making it a whole extent of one.")
+        case Kernel():
+            _check_launch(stmt)
+        case Alloc():
+            _check_alloc(stmt, level)
+        case Let(var, value):
+            _expect(value, (var.dtype,), f"The value of `{var.name}`")
+        case Store(buffer, indices, value):
+            _check_indices(buffer, indices)
+            _expect(value, (buffer.dtype,), f"A value stored to `{buffer.name}`")
+        case If(condition):
+            _expect(condition, ("bool",), "A condition")
+        case For(var, start, stop, _, kind):
+            _expect(start, (var.dtype,), "The start of a loop")
+            _expect(stop, (var.dtype,), "The end of a loop")
+            if kind not in level.loops:
+                raise Error(f"A loop of kind {kind!r} cannot stand {level.where}.")
+        case Parallel(_, extents, _, layout):
+            _check_layout(layout, Fragment, extents)
+        case Operation():
+            if stmt.results and not isinstance(stmt, Directive):
+                raise Error(f"T.{stmt.name} has no result to assign.", "writing the call on a line of its own.")
+            stmt.check()
+
+
+def _check_launch(kernel: Kernel) -> None:
+    too_wide = any(count > most for count, most in zip(kernel.block_shape, MAX_BLOCK_SHAPE, strict=False))
+    if kernel.thread_count > MAX_THREADS or too_wide:
+        shape = " x ".join(map(str, kernel.block_shape))
+        raise Error(
+            f"A block of {shape} threads is too large: the limit is {MAX_THREADS}, and 64 along z.", "a smaller tile."
+        )
+    for axis, count, most in zip(BLOCK_AXES, kernel.grid, MAX_GRID, strict=False):
+        if find(count, Load):
+            raise Error("The size of a grid cannot be read from memory.")
+        if isinstance(count, Const) and count.value > most:
+            raise Error(
+                f"{count} blocks along {axis} are too many: the limit is {most}.", "blockIdx.x, or larger tiles."
+            )
+
+
+def _check_alloc(alloc: Alloc, level: Level) -> None:
+    buffer = alloc.buffer
+    if buffer.scope not in level.allocates:
+        raise Error(f"{buffer.scope.capitalize()} memory cannot be allocated {level.where}.")
+    if buffer.scope != "global":
+        kind = {"shared": Layout, "fragment": Fragment}.get(buffer.scope, type(None))
+        _check_layout(alloc.layout, kind, buffer.static_shape)
+    if alloc.offset is not None and (type(alloc.offset) is not int or alloc.offset < 0 or buffer.scope != "shared"):
+        raise Error("Only a shared buffer has an offset, and that is a number of bytes.")
+
+
+def _check_layout(layout: Layout | Fragment | None, kind: type, shape: tuple[int, ...]) -> None:
+    if layout is None:
+        return
+    if not isinstance(layout, kind) or layout.shape != shape:
+        raise Error(f"This needs a T.{kind.__name__} of shape {shape} as its layout.")
+    layout.check()
