@@ -1,0 +1,5 @@
+"""One simulator for every snapshot. `machine.py` is short enough to serve as the definition of the IR."""
+
+from workbench.simulator.machine import Run, simulate
+
+__all__ = ["Run", "simulate"]

@@ -1,0 +1,78 @@
+"""Running many copies of a statement at once.
+
+Blocks, threads and the trips of independent loops are each an axis of NumPy arrays, and a *lane* is one
+point of them all. A value that does not vary along an axis has length 1 there, so the index
+`tx * 8` is computed once per thread, not once per thread of every block.
+"""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from workbench.ir.dtypes import Array
+from workbench.ir.expr import Buffer, Var
+
+BLOCK_AXIS, THREAD_AXIS = 0, 1
+
+
+@dataclass(slots=True)
+class Lanes:
+    shape: tuple[int, ...] = ()
+    values: dict[Var, Any] = field(default_factory=dict)
+    bases: dict[Buffer, Any] = field(default_factory=dict)
+    """Where each lane's own instance of a buffer starts."""
+    active: Array | None = None
+    """The lanes that the enclosing conditions let through. None means all."""
+    block: Any = None
+    thread: Any = None
+
+    def widened(self, *lengths: int) -> Lanes:
+        """These lanes, with more axes at the end."""
+        new_axes = (..., *(None,) * len(lengths))
+        return self._mapped(self.shape + lengths, lambda array: array[new_axes])
+
+    def as_block(self) -> Lanes:
+        """One lane for each block, for statements that speak for all its threads."""
+        shape = (self.shape[BLOCK_AXIS], 1, *self.shape[2:])
+        return self._mapped(shape, lambda array: array[:, :1])
+
+    def where(self, condition: Any) -> Lanes | None:
+        """The lanes that also pass `condition`, or None if there are none."""
+        passing = condition if self.active is None else self.active & condition
+        if not passing.any():
+            return None
+        return replace(self, active=None if passing.all() else passing)
+
+    @property
+    def count(self) -> int:
+        """How many are active."""
+        total = math.prod(self.shape)
+        return total if self.active is None else int(np.count_nonzero(self.active)) * (total // self.active.size)
+
+    def last_coordinates(self, axes: int) -> tuple[Array, ...]:
+        """Each lane's position along each of the last axes."""
+        kept = len(self.shape) - axes
+        return np.indices((1,) * kept + self.shape[kept:], np.int32, sparse=True)[kept:]
+
+    def first(self, flags: Any) -> tuple[int, ...] | None:
+        """The first active lane that is flagged."""
+        if self.active is not None:
+            flags = flags & self.active
+        if not flags.any():
+            return None
+        return tuple(map(int, np.unravel_index(np.broadcast_to(flags, self.shape).argmax(), self.shape)))
+
+    def value_at(self, value: Any, lane: tuple[int, ...]) -> int:
+        return int(np.broadcast_to(value, self.shape)[lane])
+
+    def _mapped(self, shape: tuple[int, ...], change: Any) -> Lanes:
+        def each(value: Any) -> Any:
+            return change(value) if isinstance(value, np.ndarray) and value.ndim else value
+
+        values = {var: each(value) for var, value in self.values.items()}
+        bases = {buffer: each(base) for buffer, base in self.bases.items()}
+        return Lanes(shape, values, bases, each(self.active), each(self.block), each(self.thread))

@@ -1,0 +1,68 @@
+"""Decides which loops the simulator runs all at once, and how many blocks or trips fit in memory together."""
+
+from __future__ import annotations
+
+import math
+
+from workbench.ir.arith.bounds import Interval, bounds, ranges_of
+from workbench.ir.arith.independence import is_independent
+from workbench.ir.effects import written_buffers
+from workbench.ir.expr import Var
+from workbench.ir.instructions import SyncThreads
+from workbench.ir.module import Function
+from workbench.ir.operation import Operation, TileOperation
+from workbench.ir.rewrite import bodies, statements
+from workbench.ir.stmt import Alloc, Body, For, Kernel, Parallel, Stmt
+
+LANE_BUDGET = 1 << 19
+
+
+class Plan:
+    def __init__(self, function: Function, sizes: dict[Var, int]) -> None:
+        self.ranges = ranges_of(function.body, {var: Interval(size, size) for var, size in sizes.items()})
+        self._together: dict[int, bool] = {}
+        self._weights: dict[int, int] = {}
+
+    def runs_together(self, loop: For, kernel: Kernel | None) -> bool:
+        if id(loop) not in self._together:
+            self._together[id(loop)] = self._may_widen(loop, kernel)
+        return self._together[id(loop)]
+
+    def _may_widen(self, loop: For, kernel: Kernel | None) -> bool:
+        for stmt in statements(loop.body):
+            if isinstance(stmt, SyncThreads | TileOperation | Parallel):
+                return False
+            if isinstance(stmt, Alloc) and stmt.buffer.scope != "local":
+                return False
+        # Under implicit barriers, one thread's trip may rely on another thread's earlier trip.
+        if kernel and kernel.barriers == "implicit" and kernel.thread_count > 1:
+            if any(buffer.scope != "local" for buffer in written_buffers(loop.body)):
+                return False
+        return is_independent(loop, self.ranges)
+
+    def batch(self, body: Body, lanes: int, kernel: Kernel | None) -> int:
+        """How many copies of `body` to run at once, when `lanes` are running already."""
+        return max(1, LANE_BUDGET // (lanes * self._weight(body, kernel)))
+
+    def _weight(self, body: Body, kernel: Kernel | None) -> int:
+        """Roughly the largest array that one lane's run of `body` needs."""
+        if id(body) not in self._weights:
+            self._weights[id(body)] = max((self._own_weight(stmt, kernel) for stmt in body), default=1)
+        return self._weights[id(body)]
+
+    def _own_weight(self, stmt: Stmt, kernel: Kernel | None) -> int:
+        threads = kernel.thread_count if kernel else 1
+        inside = max((self._weight(body, kernel) for body in bodies(stmt)), default=1)
+        match stmt:
+            case Alloc(buffer) if buffer.scope != "global":
+                return -(-math.prod(buffer.static_shape) // (1 if buffer.scope == "local" else threads))
+            case Parallel(_, extents):
+                return inside * -(-math.prod(extents) // threads)
+            case For(var) if self.runs_together(stmt, kernel):
+                low, high = bounds(var, self.ranges)
+                return inside * int(min(high - low + 1, LANE_BUDGET))
+            case TileOperation():
+                return 1
+            case Operation():
+                return max((math.prod(region.extents) for region, _ in stmt.operands()), default=1)
+        return inside
