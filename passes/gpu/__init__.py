@@ -1,0 +1,1 @@
+"""Passes that make thread-level code safe to run on a GPU."""

@@ -1,0 +1,1 @@
+"""Passes on plain loops, whichever language they came from."""

@@ -1,0 +1,133 @@
+"""Runs passes, verifies what each returns, and keeps a snapshot of it."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import math
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from workbench.ir.arith.bounds import Interval, Ranges
+from workbench.ir.diff import Diff
+from workbench.ir.errors import Error
+from workbench.ir.module import Function, Module
+from workbench.ir.rewrite import exchange
+from workbench.ir.stmt import Kernel, Schedule, Stmt
+from workbench.ir.target import Options, Target
+from workbench.ir.text.names import Names
+from workbench.ir.text.printer import Line, print_lines
+from workbench.ir.verify import verify
+from workbench.passes import notes
+from workbench.passes.notes import Remark, Step
+
+
+@dataclass(frozen=True)
+class Pass:
+    """A function from module to module, with the name and the explanation that the stepper shows."""
+
+    name: str
+    function: Callable[[Module], Module] = field(repr=False)
+    doc: str = field(default="", repr=False)
+    group: str = field(default="yours", repr=False)
+    applies: Callable[[Module], bool] = field(default=lambda module: True, repr=False)
+    """If not, the pass is skipped and leaves no snapshot, so that a simple kernel has a short trace."""
+
+    def __call__(self, module: Module) -> Module:
+        return self.function(module)
+
+
+def compiler_pass(function: Callable[[Module], Module]) -> Pass:
+    """Makes a pass of a function from module to module. Its docstring is its explanation in the stepper."""
+    return Pass(function.__name__, function, inspect.getdoc(function) or "")
+
+
+@dataclass(frozen=True)
+class Context:
+    """What a pass on one kernel or schedule knows of the world around it."""
+
+    target: Target
+    options: Options
+    sizes: Ranges
+
+
+def level_of(stmt: Stmt) -> str | None:
+    return stmt.level if isinstance(stmt, Kernel) else "stages" if isinstance(stmt, Schedule) else None
+
+
+def block_pass(
+    level: str, group: str, when: Callable[[Any], bool] = lambda block: True
+) -> Callable[[Callable[[Any, Context], Any]], Pass]:
+    """Makes a pass of a function that transforms one kernel or schedule at `level`, `when` it has work for it."""
+
+    def blocks(function: Function) -> list[Stmt]:
+        return [block for block in function.body if level_of(block) == level and when(block)]
+
+    def decorate(transform: Callable[[Any, Context], Any]) -> Pass:
+        def run(module: Module) -> Module:
+            for function in module.functions:
+                context = Context(module.target, module.options, dict.fromkeys(function.sizes, Interval(1, math.inf)))
+                for block in blocks(function):
+                    notes.current().as_module = functools.partial(exchange, module, block)
+                    module = exchange(module, block, transform(block, context))
+            return module
+
+        doc = inspect.getdoc(transform) or ""
+        return Pass(transform.__name__, run, doc, group, lambda module: any(map(blocks, module.functions)))
+
+    return decorate
+
+
+@dataclass(frozen=True, eq=False)
+class Record:
+    """The module after one pass, and what the pass had to say. Text and diffs are worked out on demand."""
+
+    name: str
+    ir: Module
+    doc: str = ""
+    group: str = "input"
+    remarks: tuple[Remark, ...] = ()
+    steps: tuple[Step, ...] = ()
+    previous: Record | None = None
+
+    @functools.cached_property
+    def lines(self) -> list[Line]:
+        return self.previous.lines if self.previous and self.previous.ir is self.ir else print_lines(self.ir)
+
+    @functools.cached_property
+    def diff(self) -> Diff:
+        return Diff((self.previous or self).lines, self.lines)
+
+
+def run_passes(module: Module, passes: Sequence[Pass]) -> Iterator[Record]:
+    """The input, then the result of each pass that has something to work on."""
+    verify(module)
+    record = Record("input", module, "The program as the compiler first sees it. No pass has run yet.")
+    yield record
+    for name, each in zip(_unique_names(passes), passes, strict=True):
+        if not each.applies(record.ir):
+            continue
+        with notes.recording() as said:
+            result = each(record.ir)
+        if result is not record.ir:
+            result = _checked(result, name)
+        record = Record(name, result, each.doc, each.group, tuple(said.remarks), tuple(said.steps), record)
+        yield record
+
+
+def _checked(result: object, name: str) -> Module:
+    if not isinstance(result, Module):
+        raise Error(f"The pass {name} returned a {type(result).__name__}, not a module.", "ending it with `return`.")
+    try:
+        verify(result)
+    except Error as error:
+        error.message = f"After the pass {name}: {error.message}"
+        raise
+    return result
+
+
+def _unique_names(passes: Sequence[Pass]) -> list[str]:
+    names = Names(spell=str)
+    names.fresh("input")
+    return [names.fresh(each.name) for each in passes]

@@ -1,0 +1,1 @@
+"""Passes on schedules. isl answers the questions about which iterations touch which elements."""

@@ -1,0 +1,161 @@
+"""The polyhedral core of `compute_at`, on bare isl objects.
+
+Freeze the consumer's outer loops by turning each into a parameter. The consumer points that remain
+are one *slice*, and the producer points that they read are its *footprint*:
+
+    consumer    { c[i] : 0 <= i < 16 }, in tiles of 4, reads p[i - 1], p[i] and p[i + 1]
+    slice       [_cp_c_0] -> { c[i] : 4_cp_c_0 <= i <= 4_cp_c_0 + 3 }
+    footprint   [_cp_c_0] -> { p[i] : 4_cp_c_0 - 1 <= i <= 4_cp_c_0 + 4 and 0 <= i < 16 }
+
+The buffer must hold the largest footprint, here 6 elements. The first one has only 5.
+"""
+
+from __future__ import annotations
+
+import functools
+from typing import Any, TypeVar
+
+import islpy as isl
+
+from workbench.ir.errors import Error
+from workbench.passes.poly.isl_bridge import bounded_effort
+
+PARAM, IN, OUT, SET = isl.dim_type.param, isl.dim_type.in_, isl.dim_type.out, isl.dim_type.set
+Relation = TypeVar("Relation", isl.Set, isl.Map)
+
+
+class ComputeAtTransform:
+    """What a producer must compute, and store, in each iteration of its consumer's loops `0..level`.
+
+    The domains are the stages' points, `access` maps a consumer point to the producer points that it
+    reads, and each transform maps a point to its loop coordinates. All may be isl objects or strings.
+    """
+
+    def __init__(self, pdomain: Any, cdomain: Any, access: Any, ptransform: Any, ctransform: Any, level: int) -> None:
+        with bounded_effort():
+            self.pdomain, self.cdomain = _read(isl.Set, pdomain, "pdomain"), _read(isl.Set, cdomain, "cdomain")
+            self.access = _read(isl.Map, access, "access")
+            self.ptransform, self.ctransform = (
+                _read(isl.Map, ptransform, "ptransform"),
+                _read(isl.Map, ctransform, "ctransform"),
+            )
+            self.level = level
+            self._check()
+            self.parameters = [f"_cp_{self.cdomain.get_tuple_name() or ''}_{loop}" for loop in range(level + 1)]
+            self.slice: isl.Set = self._freeze(self.ctransform).domain().intersect(self.cdomain).coalesce()
+            self.adjusted_pdomain: isl.Set = self.slice.apply(self.access).intersect(self.pdomain).coalesce()
+            if self.adjusted_pdomain.is_empty():
+                raise Error("The consumer never reads the producer.", "checking `access` against both domains.")
+            axes = range(self.pdomain.dim(SET))
+            self.access_minima: list[isl.PwAff] = [self.adjusted_pdomain.dim_min(axis) for axis in axes]
+            """For each axis, the element that is stored at index 0."""
+            self._spans = self._without_prefix(isl.Map.from_domain_and_range(*[self.adjusted_pdomain] * 2).deltas())
+
+    def _check(self) -> None:
+        loops = self.ctransform.dim(OUT)
+        if type(self.level) is not int or not 0 <= self.level < loops:
+            raise Error(
+                f"level must be from 0 to {loops - 1}, since the consumer has {loops} loops, not {self.level!r}."
+            )
+        sides = (
+            ("the domain of access", self.access.domain(), "cdomain", self.cdomain),
+            ("the range of access", self.access.range(), "pdomain", self.pdomain),
+            ("the domain of ptransform", self.ptransform.domain(), "pdomain", self.pdomain),
+            ("the domain of ctransform", self.ctransform.domain(), "cdomain", self.cdomain),
+        )
+        for what, points, name, domain in sides:
+            if (points.get_tuple_name(), points.dim(SET)) != (domain.get_tuple_name(), domain.dim(SET)):
+                raise Error(f"The tuple of {what} is {points.get_space()}, but that of {name} is {domain.get_space()}.")
+        for name, transform, domain in (
+            ("ptransform", self.ptransform, self.pdomain),
+            ("ctransform", self.ctransform, self.cdomain),
+        ):
+            if not (lost := domain.subtract(transform.domain())).is_empty():
+                raise Error(
+                    f"{name} loses points, such as {lost.sample_point()}.", "floor(i/4): isl's i/4 is exact division."
+                )
+            if not transform.intersect_domain(domain).is_bijective():
+                raise Error(f"{name} must give each point loop coordinates of its own, and only one set of them.")
+
+    def _freeze(self, schedule: isl.Map) -> isl.Map:
+        """Equate the first outputs with the parameters."""
+        for loop, name in enumerate(self.parameters):
+            if schedule.find_dim_by_name(PARAM, name) < 0:
+                schedule = schedule.add_dims(PARAM, 1).set_dim_name(PARAM, schedule.dim(PARAM), name)
+            schedule = schedule.equate(PARAM, schedule.find_dim_by_name(PARAM, name), OUT, loop)
+        return schedule
+
+    def _without_prefix(self, relation: Relation) -> Relation:
+        for name in self.parameters:
+            relation = relation.project_out(PARAM, relation.find_dim_by_name(PARAM, name), 1)
+        return relation
+
+    @functools.cached_property
+    def shape(self) -> list[Any]:
+        """The largest extent of any footprint, on each axis: an integer, or an `isl.PwAff` of the size parameters."""
+        with bounded_effort():
+            if not self._spans.dim(PARAM):
+                return list(self.largest_shape)
+            return [self._spans.dim_max(axis).add_constant_val(1).coalesce() for axis in range(self._spans.dim(SET))]
+
+    @functools.cached_property
+    def largest_shape(self) -> list[int | None]:
+        """`shape` over all values of the size parameters. None where it grows without bound."""
+        with bounded_effort():
+            largest = [self._spans.dim_max_val(axis) for axis in range(self._spans.dim(SET))]
+            return [value.to_python() + 1 if value.is_int() else None for value in largest]
+
+    @functools.cached_property
+    def upstream_shape(self) -> list[int] | None:
+        """The box at parameters 0, which textbooks allocate. It can be too small, and is for display only."""
+        first = self.adjusted_pdomain
+        for position in range(first.dim(PARAM)):
+            first = first.fix_val(PARAM, position, 0)
+        if first.is_empty():
+            return None
+        return [first.dim_max_val(axis).sub(first.dim_min_val(axis)).to_python() + 1 for axis in range(first.dim(SET))]
+
+    @functools.cached_property
+    def adjusted_ptransform(self) -> isl.Map:
+        """The producer's loops, behind those of the consumer that now enclose it."""
+        count = len(self.parameters)
+        coordinates = self.cdomain.apply(self.ctransform)
+        prefixes = coordinates.project_out(SET, count, coordinates.dim(SET) - count)
+        anywhere = isl.Set.universe(self.pdomain.get_space())
+        combined = isl.Map.from_domain_and_range(anywhere, prefixes).flat_range_product(self.ptransform)
+        name = self.pdomain.get_tuple_name()
+        combined = combined.align_params(self.adjusted_pdomain.get_space())
+        return combined.set_tuple_name(OUT, name) if name else combined
+
+    @functools.cached_property
+    def c_code(self) -> str:
+        """Both stages as one runnable loop nest."""
+        bound = self._without_prefix(self._freeze(self.adjusted_ptransform).intersect_domain(self.adjusted_pdomain))
+        return self._loops(bound)
+
+    @functools.cached_property
+    def open_c_code(self) -> str:
+        """The same nest, with the `_cp_` parameters not yet tied to the loops."""
+        return self._loops(self.adjusted_ptransform.intersect_domain(self.adjusted_pdomain))
+
+    def __repr__(self) -> str:
+        return f"<ComputeAtTransform: shape {self.shape}, footprint {self.adjusted_pdomain}>"
+
+    def _loops(self, producer: isl.Map) -> str:
+        """isl interleaves two stages only if both have times in one space: [prefix..., stage, own loops..., 0...]."""
+        stages = producer, self.ctransform.intersect_domain(self.cdomain)
+        width, prefix = max(stage.dim(OUT) for stage in stages), len(self.parameters)
+        times = isl.UnionMap("{ }")
+        for order, stage in enumerate(stages):
+            for _ in range(width - stage.dim(OUT)):
+                stage = stage.add_dims(OUT, 1).fix_val(OUT, stage.dim(OUT), 0)
+            times = times.union(stage.insert_dims(OUT, prefix, 1).fix_val(OUT, prefix, order).to_union_map())
+        with bounded_effort():
+            return str(isl.AstBuild.from_context(isl.Set("{ : }")).node_from_schedule_map(times).to_C_str())
+
+
+def _read(kind: type[Relation], given: Any, name: str) -> Relation:
+    try:
+        return given if isinstance(given, kind) else kind(str(given))
+    except isl.Error:
+        raise Error(f"{name} is not one isl {kind.__name__.lower()}: {given}") from None

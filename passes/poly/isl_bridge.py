@@ -1,0 +1,196 @@
+"""From IR expressions to isl sets and back.
+
+isl reasons exactly about *quasi-affine* integer expressions: sums, multiples, and `//` and `%` by constants.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any
+
+import islpy as isl
+
+from workbench.ir.build import as_condition, as_expr, binary, select
+from workbench.ir.errors import Error
+from workbench.ir.expr import Binary, Cast, Const, Expr, Select, Unary, Var, conjuncts
+from workbench.ir.functions import COMPARISONS
+from workbench.ir.rewrite import find, rewrite
+from workbench.ir.stmt import For
+from workbench.ir.text.names import Names
+
+MAX_OPERATIONS = 5_000_000
+_KEYWORDS = "exists and or implies not infty infinity nan min max rat true false ceild floord mod ceil floor sym"
+
+
+class NotAffine(Exception):
+    pass
+
+
+def isl_identifier(name: str) -> str:
+    text = re.sub(r"\W", "_", name, flags=re.ASCII)
+    return f"v{text}" if not text[:1].isalpha() or text.lower() in _KEYWORDS.split() else text
+
+
+@contextlib.contextmanager
+def bounded_effort() -> Iterator[None]:
+    """Turns a question that isl would think about for minutes into an error."""
+    context = isl.DEFAULT_CONTEXT
+    outer = context.get_max_operations()
+    context.reset_operations()
+    context.set_max_operations(MAX_OPERATIONS)
+    try:
+        yield
+    except isl.Error as error:
+        if "maximal number of operations" in str(error):
+            raise Error("These index expressions are too hard for isl.", "fewer nested fuses and splits.") from None
+        raise Error(f"isl cannot do this: {error}") from None
+    finally:
+        context.set_max_operations(outer)
+
+
+class Translator:
+    """Writes isl text. `parameters` are the variables that stay symbolic."""
+
+    def __init__(self, parameters: Iterable[Var] = ()) -> None:
+        self.names = Names(isl_identifier)
+        self.parameters = list(parameters)
+
+    def affine(self, expr: Expr) -> str:
+        match expr:
+            case Const(int(value)) if expr.dtype != "bool":
+                return str(value)
+            case Var(dtype="int32" | "int64"):
+                return self.names[expr]
+            case Cast(value, "int64"):
+                return self.affine(value)
+            case Unary("-", operand):
+                return f"(-1 * ({self.affine(operand)}))"
+            case Binary("+" | "-" as op, left, right):
+                return f"({self.affine(left)} {op} ({self.affine(right)}))"
+            case Binary("*", other, Const(int(factor))) | Binary("*", Const(int(factor)), other):
+                return f"({factor} * ({self.affine(other)}))"
+            case Binary("//", left, Const(int(divisor))) if divisor > 0:
+                return f"floor(({self.affine(left)}) / {divisor})"
+            case Binary("%", left, Const(int(divisor))) if divisor > 0:
+                return f"(({self.affine(left)}) mod {divisor})"
+            case Binary("min" | "max" as op, left, right):
+                return f"{op}({self.affine(left)}, {self.affine(right)})"
+        raise NotAffine
+
+    def condition(self, expr: Expr) -> str:
+        match expr:
+            case Const(holds, "bool"):
+                return "true" if holds else "false"
+            case Binary("and" | "or" | "&" | "|" as op, left, right) if expr.dtype == "bool":
+                return f"({self.condition(left)} {'and' if op in ('and', '&') else 'or'} {self.condition(right)})"
+            case Unary("not", operand):
+                return f"not ({self.condition(operand)})"
+            case Binary(op, left, right) if op in COMPARISONS:
+                if cases := _by_cases(expr):
+                    return self.condition(cases)
+                return f"{self.affine(left)} {'=' if op == '==' else op} {self.affine(right)}"
+        raise NotAffine
+
+    def constraints(self, conditions: Iterable[Expr]) -> str:
+        """Those conditions that are affine. Leaving out the others can only make a set larger."""
+        parts = []
+        for condition in conditions:
+            for part in conjuncts(condition):
+                with contextlib.suppress(NotAffine):
+                    parts.append(self.condition(part))
+        return " and ".join(parts) or "true"
+
+    def is_affine(self, condition: Expr) -> bool:
+        try:
+            self.condition(condition)
+        except NotAffine:
+            return False
+        return True
+
+    def point(self, name: str, dims: Sequence[Var]) -> str:
+        return f"{isl_identifier(name) if name else ''}[{', '.join(self.names[dim] for dim in dims)}]"
+
+    def _braces(self, space: str, conditions: Iterable[Expr]) -> str:
+        return f"{self.point('', self.parameters)} -> {{ {space} : {self.constraints(conditions)} }}"
+
+    def set(self, name: str, dims: Sequence[Var], conditions: Iterable[Expr]) -> isl.Set:
+        return isl.Set(self._braces(self.point(name, dims), conditions))
+
+    def map(
+        self, source: str, dims: Sequence[Var], target: str, images: Sequence[Expr], conditions: Iterable[Expr] = ()
+    ) -> isl.Map:
+        """`source[dims] -> target[images]`. An image that is not affine may be anything."""
+        outputs = [Var(f"o{axis}", image.dtype) for axis, image in enumerate(images)]
+        space = f"{self.point(source, dims)} -> {self.point(target, outputs)}"
+        equations = [output.equals(image) for output, image in zip(outputs, images, strict=True)]
+        return isl.Map(self._braces(space, [*conditions, *equations]))
+
+
+def _by_cases(comparison: Expr) -> Expr | None:
+    """`(a if c else b) < n` as `(c and a < n) or (not c and b < n)`."""
+    choice = next(iter(find(comparison, Select)), None)
+    if choice is None:
+        return None
+    then, otherwise = (
+        rewrite(comparison, lambda node, branch=branch: branch if node == choice else None)  # type: ignore[misc]
+        for branch in (choice.then, choice.otherwise)
+    )
+    return Binary("or", Binary("and", choice.condition, then), Binary("and", Unary("not", choice.condition), otherwise))
+
+
+def trips(loops: Sequence[For]) -> list[Expr]:
+    """The conditions for loop variables to be in range."""
+    return [part for loop in loops for part in (loop.var >= loop.start, loop.var < loop.stop)]
+
+
+_OPERATORS = {
+    **{"add": "+", "sub": "-", "mul": "*", "min": "min", "max": "max"},
+    **{"div": "//", "fdiv_q": "//", "pdiv_q": "//", "pdiv_r": "%", "zdiv_r": "%"},
+    **{"eq": "==", "le": "<=", "lt": "<", "ge": ">=", "gt": ">"},
+    **{"and_": "and", "and_then": "and", "or_": "or", "or_else": "or"},
+}
+
+
+def _from_ast(node: Any, variables: Mapping[str, Expr]) -> Expr:
+    if node.get_type() == isl.ast_expr_type.int:
+        return as_expr(node.get_val().to_python())
+    if node.get_type() == isl.ast_expr_type.id:
+        return variables[node.get_id().get_name()]
+    op = node.get_op_type().name
+    operands = [_from_ast(node.get_op_arg(index), variables) for index in range(node.get_op_n_arg())]
+    if op == "minus":
+        return Unary("-", operands[0])
+    if op in ("cond", "select"):
+        return select(*operands)
+    if _OPERATORS[op] in ("and", "or"):
+        operands = list(map(as_condition, operands))
+    return functools.reduce(functools.partial(binary, _OPERATORS[op]), operands)
+
+
+def value_of(function: isl.PwAff, variables: Mapping[str, Expr]) -> Expr:
+    """A function of parameters as an expression. Where the function is undefined, the value is arbitrary."""
+    defined = function.domain().params()
+    simpler = function.gist_params(defined).coalesce()
+    return _from_ast(isl.AstBuild.from_context(defined.simple_hull().to_set()).expr_from_pw_aff(simpler), variables)
+
+
+def membership(
+    points: isl.Set, dims: Sequence[Expr], variables: Mapping[str, Expr], given: isl.Set | None = None
+) -> Expr:
+    """The condition for `dims` to be in a set. Whatever holds throughout `given` is not tested again."""
+
+    def as_parameters(original: isl.Set) -> isl.Set:
+        for axis in range(len(dims)):
+            original = original.set_dim_name(isl.dim_type.set, axis, f"_dim_{axis}")
+        count = original.dim(isl.dim_type.param)
+        return original.move_dims(isl.dim_type.param, count, isl.dim_type.set, 0, len(dims)).params()
+
+    tested = as_parameters(points)
+    context = (
+        isl.Set.universe(tested.get_space()) if given is None else as_parameters(given).align_params(tested.get_space())
+    )
+    test = isl.AstBuild.from_context(context).expr_from_set(tested.gist(context).coalesce())
+    return as_condition(_from_ast(test, {**variables, **{f"_dim_{axis}": dim for axis, dim in enumerate(dims)}}))

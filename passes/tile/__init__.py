@@ -1,0 +1,1 @@
+"""Passes that turn statements about whole tiles into the code of one thread."""

@@ -1,0 +1,80 @@
+"""The promises that make it safe to share a tile statement among threads."""
+
+from __future__ import annotations
+
+import itertools
+
+import numpy as np
+
+from workbench.ir.arith.bounds import ranges_of
+from workbench.ir.arith.overlap import Overlaps
+from workbench.ir.effects import accesses, own_accesses
+from workbench.ir.errors import Error, located
+from workbench.ir.expr import row_major
+from workbench.ir.rewrite import find, statements
+from workbench.ir.stmt import Alloc, Body, For, If, Kernel, Parallel, Stmt
+from workbench.ir.uniformity import Divergence
+from workbench.passes.notes import at_line
+from workbench.passes.tile.operator import Operator, Site
+from workbench.passes.tile.ops.elementwise import Elementwise
+
+
+def check_collectives(kernel: Kernel, site: Site) -> None:
+    divergence = Divergence(kernel)
+
+    def visit(body: Body, branch: Stmt | None) -> None:
+        for stmt in body:
+            with located(stmt.span):
+                if isinstance(stmt, Operator | Parallel):
+                    _check_collective(stmt, branch, divergence, site)
+                    continue
+                for use in own_accesses(stmt):
+                    if use.buffer.scope == "fragment":
+                        raise Error(
+                            f"Every thread runs this line, but each element of `{use.buffer.name}` is held by "
+                            "only some of them.",
+                            "a T.Parallel loop, or copying the fragment to shared memory.",
+                        )
+            if isinstance(stmt, If):
+                visit(stmt.body + stmt.otherwise, stmt if divergence.varies(stmt.condition) else branch)
+            elif isinstance(stmt, For):
+                visit(stmt.body, stmt if divergence.varies(stmt.var) else branch)
+
+    visit(kernel.body, None)
+
+
+def _check_collective(stmt: Operator | Parallel, branch: Stmt | None, divergence: Divergence, site: Site) -> None:
+    what = f"T.{stmt.name}" if isinstance(stmt, Operator) else "T.Parallel"
+    own = {alloc.buffer for alloc in find(stmt, Alloc)}
+    for use in accesses((stmt,)):
+        if use.writes and use.buffer.scope == "local" and use.buffer not in own:
+            raise Error(
+                f"{what} shares its work among the threads, but each thread has its own `{use.buffer.name}`.",
+                "a fragment, or a plain loop.",
+                use.stmt.span,
+            )
+    if branch:
+        raise Error(
+            f"{what} needs all the block's threads, but whether it runs depends on the thread{at_line(branch)}."
+        )
+    if divergence.varies(stmt):
+        raise Error(f"{what} speaks for the whole block, so it cannot use a value that differs from thread to thread.")
+    if isinstance(stmt, Parallel) and len(find(stmt, Parallel)) > 1:
+        raise Error("T.Parallel loops can only be nested directly.", "one loop: for i, j in T.Parallel(m, n).")
+    if isinstance(stmt, Parallel | Elementwise):
+        _check_independent(stmt if isinstance(stmt, Parallel) else stmt.as_loop(site), what, site)
+
+
+def _check_independent(loop: Parallel, what: str, site: Site) -> None:
+    bound = {name for stmt in statements(loop) for name in stmt.binds()}
+    overlaps = Overlaps(loop, row_major(loop.vars, loop.extents), ranges_of(loop, site.ranges))
+    uses = [use for use in accesses(loop.body) if use.buffer not in bound]
+    for write, other in itertools.product((use for use in uses if use.writes), uses):
+        if other.buffer is write.buffer and (clash := overlaps.between(write, other)) and clash.certain:
+            first, second = (tuple(map(int, np.unravel_index(at, loop.extents))) for at in (clash.first, clash.second))
+            raise Error(
+                f"The iterations of {what} run in any order, but {first} writes an element of `{write.buffer.name}` "
+                f"that {second} {'writes too' if other.writes else 'reads'}.",
+                "a second buffer, or a serial loop over the index that they share.",
+                write.stmt.span,
+            )

@@ -1,0 +1,55 @@
+from __future__ import annotations
+
+from dataclasses import replace
+
+from workbench.ir.arith.bounds import ranges_of
+from workbench.ir.errors import Error
+from workbench.ir.expr import Buffer, Const, Node
+from workbench.ir.rewrite import find, rewrite
+from workbench.ir.stmt import Alloc, Body, Kernel, Parallel
+from workbench.passes.loops.simplify import tidy
+from workbench.passes.manager import Context, block_pass
+from workbench.passes.tile.operator import Operator, Site
+from workbench.passes.tile.ops import parallel
+
+
+@block_pass("tile", "tile")
+def lower_ops(kernel: Kernel, context: Context) -> Kernel:
+    """Replace each statement about a whole tile by the share of it that one thread does.
+
+    A fragment becomes the few registers that a thread holds of it. A copy becomes a loop over those
+    registers, in which the layout tells the thread which element each one is:
+
+        T.copy(x, y[0:512])      ->      for r in T.vectorized(4):
+                                             y[tx * 4 + r] = x[r]
+
+    Where a tile may cross the edge of its array, the loop gets a guard. From here on, the kernel is
+    the program of one thread.
+    """
+    site = Site.of(kernel, context)
+    registers = {
+        alloc.buffer: _registers(alloc, site) for alloc in find(kernel, Alloc) if alloc.buffer.scope == "fragment"
+    }
+    site = replace(site, registers=registers)
+
+    def lower(node: Node) -> Node | Body | None:
+        match node:
+            case Alloc(buffer) if buffer in registers:
+                return Alloc(registers[buffer], origin=node.origin)
+            case Parallel():
+                return parallel.lower(node, site)
+            case Operator():
+                body = node.lower(site)
+                return tidy(body, ranges_of(body, site.ranges))
+        return None
+
+    return replace(rewrite(kernel, lower, expressions=False), level="thread")
+
+
+def _registers(alloc: Alloc, site: Site) -> Buffer:
+    layout = site.fragment(alloc.buffer)
+    if layout is None:
+        raise Error(
+            f"`{alloc.buffer.name}` has no layout.", "keeping the infer_layouts pass in the pipeline.", alloc.span
+        )
+    return Buffer(alloc.buffer.name, (Const(layout.registers),), alloc.buffer.dtype, "local")

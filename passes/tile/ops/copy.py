@@ -1,0 +1,60 @@
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+from workbench.ir.build import as_region, cast
+from workbench.ir.dtypes import Array
+from workbench.ir.errors import Error
+from workbench.ir.expr import Const, Load, Region, Select, Var
+from workbench.ir.operation import Mask, Operation, operand, register
+from workbench.ir.stmt import Body, If, Store
+from workbench.passes.tile.ops.elementwise import Elementwise, exists
+
+
+@register("copy")
+@dataclass(frozen=True, slots=True)
+class Copy(Elementwise):
+    """`T.copy(src, dst)` copies a tile, converting its dtype if needed.
+
+    Each side is a buffer, a slice such as `A[y:y + 64, :]`, or a corner such as `A[y, x]`, which takes its
+    extents from the other side. Past the edge of a buffer it reads 0 and writes nothing.
+    """
+
+    src: Region = operand(Mask.READ)
+    dst: Region = operand(Mask.WRITE)
+
+    @classmethod
+    def build(cls, src: Any, dst: Any) -> Operation:
+        return cls(_grown(src, dst), _grown(dst, src))
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.dst.shape
+
+    def check(self) -> None:
+        if self.src.shape != self.dst.shape:
+            raise Error(
+                f"T.copy reads {self.src.extents} elements of `{self.src.buffer.name}`, "
+                f"but writes {self.dst.extents} of `{self.dst.buffer.name}`.",
+                "slices of one shape, or a corner such as A[y, x] on one side.",
+            )
+
+    def reference(self, *inputs: Array) -> Array:
+        return inputs[0]
+
+    def element(self, offsets: tuple[Var, ...]) -> Body:
+        src, dst = self.src.buffer, self.dst.buffer
+        value = cast(Load(src, self.src.element(offsets)), dst.dtype)
+        padded = Select(exists(self.src, offsets), value, Const(0, dst.dtype))
+        return (If(exists(self.dst, offsets), (Store(dst, self.dst.element(offsets), padded),)),)
+
+
+def _grown(side: Any, other: Any) -> Region:
+    if not isinstance(side, Load):
+        return as_region(side)
+    rank, model = len(side.indices), as_region(other)
+    extents = model.extents if len(model.extents) <= rank else model.shape
+    if len(extents) > rank:
+        raise Error(f"`{side.buffer.name}` has {rank} axes, too few for a tile of {model.extents}.")
+    return Region(side.buffer, side.indices, (1,) * (rank - len(extents)) + extents)

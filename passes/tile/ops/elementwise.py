@@ -1,0 +1,41 @@
+"""What operators have in common that are only a parallel loop over a region."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from workbench.ir.arith.bounds import upto
+from workbench.ir.expr import Expr, Region, Var, all_of, inside
+from workbench.ir.layout import AXES
+from workbench.ir.stmt import Body, Parallel
+from workbench.passes.loops.simplify import tidy
+from workbench.passes.tile.operator import Level, Operator, Proposal, Site
+from workbench.passes.tile.ops import parallel
+
+
+@dataclass(frozen=True, slots=True)
+class Elementwise(Operator):
+    @property
+    def shape(self) -> tuple[int, ...]:
+        raise NotImplementedError
+
+    def element(self, offsets: tuple[Var, ...]) -> Body:
+        """The statements for one element."""
+        raise NotImplementedError
+
+    def as_loop(self, site: Site) -> Parallel:
+        offsets = tuple(Var(axis.name) for axis in AXES[: len(self.shape)])
+        ranges = {**site.ranges, **dict(zip(offsets, map(upto, self.shape), strict=True))}
+        return Parallel(offsets, self.shape, tidy(self.element(offsets), ranges), origin=self.origin)
+
+    def infer_layout(self, site: Site, level: Level) -> list[Proposal]:
+        return parallel.infer_layout(self.as_loop(site), site, level)
+
+    def lower(self, site: Site) -> Body:
+        names = (region.buffer.name for region, _ in self.operands())
+        return parallel.lower(self.as_loop(site), site, f"T.{self.name}({', '.join(names)})")
+
+
+def exists(region: Region, offsets: tuple[Var, ...]) -> Expr:
+    """The edge guard: whether an element of a region lies inside its buffer."""
+    return all_of(inside(region.element(offsets), region.buffer.shape))

@@ -1,0 +1,54 @@
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from workbench.ir.build import as_region, cast
+from workbench.ir.dtypes import Array
+from workbench.ir.expr import Const, Expr, Region, Var
+from workbench.ir.operation import Mask, Operation, operand, register, scalar
+from workbench.ir.stmt import Body, If, Store
+from workbench.passes.notes import remark
+from workbench.passes.tile.operator import Operator, Site
+from workbench.passes.tile.ops.elementwise import Elementwise, exists
+
+
+@register("fill")
+@dataclass(frozen=True, slots=True)
+class Fill(Elementwise):
+    """`T.fill(buffer, value)` sets every element of a buffer, or of a slice."""
+
+    dst: Region = operand(Mask.WRITE)
+    value: Expr = scalar()
+
+    @classmethod
+    def build(cls, buffer: Any, value: Any) -> Operation:
+        region = as_region(buffer)
+        return cls(region, cast(value, region.buffer.dtype))
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.dst.shape
+
+    def reference(self, *inputs: Array) -> Array:
+        return np.asarray(inputs[0])[(..., *(None,) * len(self.shape))]
+
+    def element(self, offsets: tuple[Var, ...]) -> Body:
+        return (If(exists(self.dst, offsets), (Store(self.dst.buffer, self.dst.element(offsets), self.value),)),)
+
+
+@register("clear")
+@dataclass(frozen=True, slots=True)
+class Clear(Operator):
+    """`T.clear(buffer)` sets every element to zero."""
+
+    dst: Region = operand(Mask.WRITE)
+
+    def reference(self, *inputs: Array) -> Array:
+        return np.zeros(())
+
+    def canonicalize(self, site: Site) -> Body:
+        remark(self, "T.clear is a T.fill with zero, so later passes need to know only one of them.")
+        return (Fill(self.dst, Const(0, self.dst.buffer.dtype)),)
