@@ -1,0 +1,1 @@
+"""From the last snapshot to a running kernel: print it, build it, launch it."""

@@ -1,0 +1,31 @@
+"""Identifiers that are safe in C and CUDA, whatever the user called things."""
+
+from __future__ import annotations
+
+import re
+import unicodedata
+
+from workbench.ir.functions import MATHS
+
+_RESERVED = frozenset(
+    """
+    alignas alignof and and_eq asm auto bitand bitor bool break case catch char char8_t char16_t char32_t class compl
+    concept const const_cast consteval constexpr constinit continue co_await co_return co_yield decltype default delete
+    do double dynamic_cast else enum explicit export extern false float for friend goto if inline int long mutable
+    namespace new noexcept not not_eq nullptr operator or or_eq private protected public register reinterpret_cast
+    requires restrict return short signed sizeof static static_assert static_cast struct switch template this
+    thread_local throw true try typedef typeid typename typeof union unsigned using virtual void volatile wchar_t while
+    xor xor_eq main std linux unix NULL assert offsetof va_start va_arg va_end va_copy size_t ptrdiff_t
+    threadIdx blockIdx blockDim gridDim warpSize dim3 uint2 uint4 half bfloat16 shared_memory
+    floor_div floor_mod min max abs fmin fminf fmax fmaxf fabs fabsf pow powf
+    """.split()
+) | {name + suffix for name in MATHS for suffix in ("", "f")}
+_RESERVED_PREFIXES = ("cuda", "CUDA", "CU_", "NV_", "mma_", "ldmatrix_")
+
+
+def c_identifier(name: str) -> str:
+    spelled = "".join(c if c.isascii() else unicodedata.name(c, "u").split()[-1].lower() for c in name)
+    text = re.sub(r"[^A-Za-z0-9]+", "_", spelled).strip("_")
+    if not text[:1].isalpha() or text.startswith(_RESERVED_PREFIXES):
+        return f"v{text}"
+    return f"{text}_" if text in _RESERVED else text

@@ -1,0 +1,183 @@
+"""Prints thread-level kernels as CUDA, statement for statement. Every decision was made by a pass."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+from workbench.backends.c_expressions import CExpressions
+from workbench.ir import dtypes
+from workbench.ir.arith.bounds import ranges_of
+from workbench.ir.effects import written_buffers
+from workbench.ir.errors import Error, located
+from workbench.ir.expr import Binary, Buffer, Expr, Load, Region, Var
+from workbench.ir.instructions import Instruction
+from workbench.ir.module import Module
+from workbench.ir.operation import arguments_of
+from workbench.ir.rewrite import find, variables
+from workbench.ir.stmt import BLOCK_AXES, THREAD_AXES, Alloc, Body, For, If, Kernel, Let, Stmt, Store
+from workbench.ir.text.printer import Line
+
+
+@dataclass(frozen=True)
+class Signature:
+    """What the host must know to launch one kernel."""
+
+    name: str
+    kernel: Kernel
+    params: tuple[Buffer | Var, ...]
+    shared_bytes: int
+    alignments: dict[Buffer, int]
+
+
+@dataclass(frozen=True)
+class CudaProgram:
+    module: Module
+    lines: list[Line]
+    signatures: list[Signature]
+
+    @property
+    def source(self) -> str:
+        return "".join(f"{line.text}\n" for line in self.lines)
+
+
+def emit_cuda(module: Module) -> CudaProgram:
+    emitter, signatures = _Emitter(module), []
+    available = [*module.entry.params, *module.entry.sizes]
+    for stmt in module.entry.body:
+        if isinstance(stmt, Alloc):
+            available.append(stmt.buffer)
+        elif isinstance(stmt, Kernel) and stmt.level == "thread":
+            signatures.append(emitter.kernel(stmt, available))
+        else:
+            raise Error(
+                "This was not lowered to the thread level.", "keeping the lowering passes in the pipeline.", stmt.span
+            )
+    helpers = [Line(text) for helper in emitter.helpers for text in (*helper.splitlines(), "")]
+    return CudaProgram(module, helpers + emitter.lines[:-1], signatures)
+
+
+class _Emitter(CExpressions):
+    def __init__(self, module: Module) -> None:
+        super().__init__(ranges_of(module.entry))
+        self.module = module
+        self.lines: list[Line] = []
+        self.alignments: dict[Buffer, int] = {}
+
+    def emit(self, text: str, stmt: Stmt, depth: int) -> None:
+        self.lines.append(Line("  " * depth + text, stmt.origin))
+
+    def kernel(self, kernel: Kernel, available: list[Buffer | Var]) -> Signature:
+        name = self.names.fresh(f"{self.module.entry.name}_kernel")
+        used = {*find(kernel.body, Buffer), *variables(kernel.body)}
+        params, written = tuple(each for each in available if each in used), written_buffers(kernel.body)
+        shared = [alloc for alloc in find(kernel, Alloc) if alloc.buffer.scope == "shared"]
+        shared_bytes = max(((alloc.offset or 0) + alloc.buffer.nbytes for alloc in shared), default=0)
+        self.alignments = _alignments(kernel)
+        with self.names.scope():
+            declared = ", ".join(self.parameter(param, param in written) for param in params)
+            launch = ", ".join(map(str, kernel.grid)), ", ".join(map(str, kernel.block_shape))
+            self.emit(
+                "// grid ({}), block ({})".format(*launch) + f", {shared_bytes} bytes of shared memory" * bool(shared),
+                kernel,
+                0,
+            )
+            self.emit(f'extern "C" __global__ void __launch_bounds__({kernel.thread_count})', kernel, 0)
+            self.emit(f"{name}({declared}) {{", kernel, 0)
+            if shared:
+                self.emit("extern __shared__ __align__(1024) unsigned char shared_memory[];", kernel, 1)
+            for var, axis in (
+                *zip(kernel.blocks, BLOCK_AXES, strict=False),
+                *zip(kernel.threads, THREAD_AXES, strict=False),
+            ):
+                if var in used:
+                    self.emit(f"const int {self.names.declare(var)} = {axis};", kernel, 1)
+            self.block(kernel.body, kernel, 0)
+        self.lines.append(Line(""))
+        return Signature(name, kernel, params, shared_bytes, self.alignments)
+
+    def parameter(self, param: Buffer | Var, is_written: bool) -> str:
+        if isinstance(param, Var):
+            return f"{self.c_type(param.dtype)} {self.names.declare(param)}"
+        # __restrict__ would let the compiler carry a value across a barrier, so a written array goes without.
+        pointer = "{}*" if is_written else "const {}* __restrict__"
+        return f"{pointer.format(self.c_type(param.dtype))} {self.names.declare(param)}"
+
+    def block(self, body: Body, owner: Stmt, depth: int, closing: str = "}") -> None:
+        with self.names.scope():
+            for stmt in body:
+                with located(stmt.span):
+                    self.stmt(stmt, depth + 1)
+        self.emit(closing, owner, depth)
+
+    def stmt(self, stmt: Stmt, depth: int) -> None:
+        match stmt:
+            case For(var, start, stop, body, kind):
+                if kind == "unroll":
+                    self.emit("#pragma unroll", stmt, depth)
+                with self.names.scope():
+                    index, first, end = self.names.declare(var), self.expr(start), self.expr(var < stop)
+                    if find(stop, Load):  # C would read it again on every trip
+                        limit = Var("stop", var.dtype)
+                        first, end = f"{first}, {self.names.declare(limit)} = {self.expr(stop)}", self.expr(var < limit)
+                    self.emit(f"for ({self.c_type(var.dtype)} {index} = {first}; {end}; {index}++) {{", stmt, depth)
+                    self.block(body, stmt, depth)
+            case If(condition, body, otherwise):
+                self.emit(f"if ({self.expr(condition)}) {{", stmt, depth)
+                self.block(body, stmt, depth, "} else {" if otherwise else "}")
+                if otherwise:
+                    self.block(otherwise, stmt, depth)
+            case _:
+                self.emit(self.simple(stmt), stmt, depth)
+
+    def simple(self, stmt: Stmt) -> str:
+        match stmt:
+            case Let(var, value):
+                return f"const {self.c_type(var.dtype)} {self.names.declare(var)} = {self.expr(value)};"
+            case Store(buffer, indices, Binary("+", old, added)) if (
+                old == Load(buffer, indices) and dtypes.size_of(buffer.dtype) >= 4
+            ):
+                return f"{self.element(buffer, indices)} += {self.expr(added)};"
+            case Store(buffer, indices, value):
+                return f"{self.element(buffer, indices)} = {self.expr(value)};"
+            case Alloc():
+                return self.allocation(stmt)
+            case Instruction():
+                return self.instruction(stmt)
+        raise TypeError(f"Cannot print {stmt!r}")
+
+    def allocation(self, alloc: Alloc) -> str:
+        buffer = alloc.buffer
+        name, c_type = self.names.declare(buffer), self.c_type(buffer.dtype)
+        if buffer.scope == "local":
+            aligned = f"__align__({self.alignments[buffer]}) " if buffer in self.alignments else ""
+            return f"{aligned}{c_type} {name}{f'[{math.prod(buffer.static_shape)}]' if buffer.shape else ''};"
+        if alloc.offset is None:
+            raise Error(
+                f"`{buffer.name}` has no place in shared memory.", "keeping the plan_memory pass in the pipeline."
+            )
+        return f"{c_type}* {name} = ({c_type}*)(shared_memory + {alloc.offset});"
+
+    def instruction(self, instruction: Instruction) -> str:
+        target = self.module.target
+        if instruction.capability > target.capability:
+            raise Error(
+                f"This T.{instruction.name} needs sm_{instruction.capability}, but the target is {target.name}."
+            )
+        if helper := instruction.helper():
+            self.helpers[helper] = None
+        values = (getattr(instruction, spec.name) for spec in arguments_of(type(instruction)))
+        operands = [
+            self.pointer(v) if isinstance(v, Region) else self.expr(v) for v in values if isinstance(v, Region | Expr)
+        ]
+        return instruction.cuda(*operands)
+
+
+def _alignments(kernel: Kernel) -> dict[Buffer, int]:
+    """The buffers that instructions need aligned to more than one element."""
+    needed: dict[Buffer, int] = {}
+    for instruction in find(kernel, Instruction):
+        for region, _ in instruction.operands():
+            if instruction.alignment(region) > needed.get(region.buffer, dtypes.size_of(region.buffer.dtype)):
+                needed[region.buffer] = instruction.alignment(region)
+    return needed

@@ -1,0 +1,86 @@
+"""The few calls to CuPy that put a built program on a GPU. Everything here is plain data, so a worker can run it."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from workbench.ir.dtypes import Array
+
+_DEFAULT_SHARED_LIMIT = 48 * 1024
+
+
+@dataclass(frozen=True)
+class KernelLaunch:
+    name: str
+    grid: tuple[int, ...]
+    block: tuple[int, ...]
+    shared_bytes: int
+    arguments: tuple[int | np.generic, ...]
+    """An `int` is the number of an array, and a NumPy scalar is itself."""
+
+
+@dataclass(frozen=True)
+class Job:
+    cubin: bytes
+    launches: tuple[KernelLaunch, ...]
+    workspaces: tuple[int, ...]
+    """The sizes, in bytes, of the arrays that are numbered after the caller's."""
+
+
+@functools.lru_cache(maxsize=32)
+def _load(cubin: bytes, device: int) -> Any:
+    import cupy
+
+    cupy.empty(1)  # creates the context that the module loads into
+    module = cupy.cuda.function.Module()
+    module.load(cubin)
+    return module
+
+
+def enqueue(job: Job, addresses: Sequence[int]) -> Callable[[], float]:
+    """Start the kernels on the current stream. The function returned waits for them, and gives their milliseconds."""
+    import cupy
+
+    module = _load(job.cubin, cupy.cuda.Device().id)
+    workspaces = [cupy.empty(size, np.uint8) for size in job.workspaces]
+    pointers = [np.uint64(address) for address in (*addresses, *(array.data.ptr for array in workspaces))]
+    kernels = [module.get_function(launch.name) for launch in job.launches]
+    for kernel, launch in zip(kernels, job.launches, strict=True):
+        if launch.shared_bytes > _DEFAULT_SHARED_LIMIT:
+            limit = cupy.cuda.driver.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
+            cupy.cuda.driver.funcSetAttribute(kernel.ptr, limit, launch.shared_bytes)
+    start, end = cupy.cuda.Event(), cupy.cuda.Event()
+    start.record()
+    for kernel, launch in zip(kernels, job.launches, strict=True):
+        arguments = tuple(pointers[each] if isinstance(each, int) else each for each in launch.arguments)
+        kernel(launch.grid, launch.block, arguments, shared_mem=launch.shared_bytes)
+    end.record()
+
+    def wait() -> float:
+        end.synchronize()
+        return float(cupy.cuda.get_elapsed_time(start, end))
+
+    return wait
+
+
+def as_bytes(array: Array) -> Array:
+    """CuPy need not know a dtype such as bfloat16 to carry it."""
+    return np.ascontiguousarray(array).reshape(-1).view(np.uint8)
+
+
+def run_on_copies(job: Job, arrays: list[Array], outputs: list[int]) -> tuple[list[Array], float]:
+    """Upload, run and download arrays of bytes. The time is that of a second run, since a first one loads the code."""
+    import cupy
+
+    copies = [cupy.asarray(array) for array in arrays]
+    addresses = [copy.data.ptr for copy in copies]
+    enqueue(job, addresses)()
+    for number in outputs:
+        copies[number].set(arrays[number])
+    milliseconds = enqueue(job, addresses)()
+    return [copies[number].get() for number in outputs], milliseconds

@@ -1,0 +1,69 @@
+"""Builds CUDA source into machine code with NVRTC, which needs neither a GPU nor a driver."""
+
+from __future__ import annotations
+
+import functools
+import re
+from dataclasses import dataclass, field
+from typing import Any
+
+from workbench.backends.cuda import CudaProgram
+from workbench.ir.errors import Error
+
+
+@dataclass(frozen=True)
+class Build:
+    """Machine code, and what it uses. With several kernels, each figure is the largest among them."""
+
+    registers: int
+    """For each thread."""
+    spilled_bytes: int
+    """Written to local memory by each thread, for want of registers."""
+    shared_bytes: int
+    """For each block."""
+    cubin: bytes = field(repr=False)
+    log: str = field(repr=False)
+
+
+def build(program: CudaProgram) -> Build:
+    target = program.module.target
+    cubin, log = _compile(program.source, "sm_90a" if target.name == "sm_90" else target.name)
+
+    def largest(pattern: str) -> int:
+        return max(map(int, re.findall(pattern, log)), default=0)
+
+    shared_bytes = max((signature.shared_bytes for signature in program.signatures), default=0)
+    return Build(largest(r"Used (\d+) registers"), largest(r"(\d+) bytes spill stores"), shared_bytes, cubin, log)
+
+
+def library() -> Any:
+    try:
+        from cuda.bindings import nvrtc
+
+        nvrtc.nvrtcVersion()
+    except (ImportError, RuntimeError):
+        raise Error(
+            "NVRTC, which builds CUDA, is not installed. It exists for Linux and WSL, but not for macOS.",
+            'pip install ".[nvrtc]" in the checkout. trace.source and trace.run work without it.',
+        ) from None
+    return nvrtc
+
+
+@functools.lru_cache(maxsize=32)
+def _compile(source: str, architecture: str) -> tuple[bytes, str]:
+    # CuPy's own route to NVRTC flushes denormals to zero, which NumPy and the simulator do not.
+    nvrtc = library()
+    options = [f"--gpu-architecture={architecture}".encode(), b"--std=c++17", b"--ptxas-options=-v"]
+    _, program = nvrtc.nvrtcCreateProgram(source.encode(), b"kernel.cu", 0, [], [])
+    try:
+        (status,) = nvrtc.nvrtcCompileProgram(program, len(options), options)
+        log = bytearray(nvrtc.nvrtcGetProgramLogSize(program)[1])
+        nvrtc.nvrtcGetProgramLog(program, log)
+        text = log.decode(errors="replace").rstrip("\0")
+        if status:
+            raise Error(f"NVRTC could not build this for {architecture}:\n{text}")
+        cubin = bytearray(nvrtc.nvrtcGetCUBINSize(program)[1])
+        nvrtc.nvrtcGetCUBIN(program, cubin)
+        return bytes(cubin), text
+    finally:
+        nvrtc.nvrtcDestroyProgram(program)

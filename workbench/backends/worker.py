@@ -1,0 +1,79 @@
+"""A second process for launches on host arrays.
+
+One illegal access poisons a CUDA context until its process ends. If that process is this worker,
+it is simply replaced, and the notebook keeps its variables.
+"""
+
+from __future__ import annotations
+
+import atexit
+import os
+import pickle
+import subprocess
+import sys
+import threading
+from collections.abc import Callable
+from typing import Any
+
+from workbench.ir.errors import Error
+
+
+class Worker:
+    def __init__(self) -> None:
+        self._process: subprocess.Popen[bytes] | None = None
+        self._lock = threading.Lock()
+        atexit.register(self.stop)
+
+    def call(self, function: Callable[..., Any], *args: Any) -> Any:
+        """`function(*args)`, over there. After any failure, an interrupt included, the next call gets a new process."""
+        with self._lock:
+            try:
+                failure, result = self._exchange((function, args))
+            except (EOFError, BrokenPipeError):
+                failure = "its process died"
+            except BaseException:
+                self.stop()
+                raise
+            if failure:
+                self.stop()
+                raise Error(
+                    f"The launch failed: {failure}", "trace.run on the same arrays, which finds the line at fault."
+                )
+            return result
+
+    def _exchange(self, request: object) -> Any:
+        if self._process is None or self._process.poll() is not None:
+            self._process = subprocess.Popen(
+                [sys.executable, "-P", "-c", f"from {__name__} import serve; serve()"],
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                env={**os.environ, "PYTHONPATH": os.pathsep.join(sys.path)},
+                start_new_session=True,  # an interrupt is for the parent to handle
+            )
+        assert self._process.stdin and self._process.stdout
+        pickle.dump(request, self._process.stdin)
+        self._process.stdin.flush()
+        return pickle.load(self._process.stdout)
+
+    def stop(self) -> None:
+        if self._process:
+            self._process.kill()
+            self._process.communicate()
+            self._process = None
+
+
+def serve() -> None:
+    replies = os.fdopen(os.dup(1), "wb")
+    os.dup2(2, 1)  # whatever a library prints must not end up among the replies
+    requests = os.fdopen(0, "rb")
+    while requests.peek(1):
+        function, args = pickle.load(requests)
+        try:
+            reply = None, function(*args)
+        except Exception as error:
+            reply = f"{type(error).__name__}: {error}", None  # type: ignore[assignment]
+        pickle.dump(reply, replies)
+        replies.flush()
+
+
+WORKER = Worker()
