@@ -1,0 +1,1 @@
+"""The widgets' JavaScript and CSS, and sample programs."""

@@ -1,0 +1,1 @@
+"""Small programs to learn from. The tests and benchmarks run them too."""

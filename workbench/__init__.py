@@ -1,0 +1,31 @@
+"""The IR workbench: a tensor compiler whose every pass can be watched, run and checked.
+
+    import workbench as wb
+    from workbench import te, tile as T
+
+Write a program in either language, and end a notebook cell with `wb.compile(...)` to step through it.
+"""
+
+from workbench import te, tile
+from workbench.compiler import compile, pipeline
+from workbench.display import show
+from workbench.ir.errors import Error, Fault
+from workbench.ir.text.parser import parse
+from workbench.passes.manager import compiler_pass
+from workbench.passes.poly.footprint import ComputeAtTransform
+from workbench.trace import Snapshot, Trace
+
+__all__ = [
+    "ComputeAtTransform",
+    "Error",
+    "Fault",
+    "Snapshot",
+    "Trace",
+    "compile",
+    "compiler_pass",
+    "parse",
+    "pipeline",
+    "show",
+    "te",
+    "tile",
+]

@@ -1,0 +1,61 @@
+"""`wb.compile`: from a program in any of the languages to a trace."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import asdict, replace
+from typing import Any
+
+from workbench import te
+from workbench.backends.device import default_target
+from workbench.ir.errors import Error
+from workbench.ir.module import Module
+from workbench.ir.target import Options, Target, target_named
+from workbench.passes.manager import Pass
+from workbench.passes.pipeline import CUDA_PIPELINE
+from workbench.trace import Trace
+
+
+def compile(
+    program: te.Schedule | Module,
+    args: Sequence[te.Tensor] | None = None,
+    *,
+    target: str = "cuda",
+    passes: Sequence[Pass] | None = None,
+    **options: Any,
+) -> Trace:
+    """Compile a program, keeping a snapshot after every pass. As a cell's last line, this shows the stepper.
+
+    program   a schedule (with its input and output tensors as `args`), a `@T.prim_func`, or the result of `wb.parse`
+    target    "sm_75", "sm_80", "sm_90" and so on; "cuda" is the attached GPU, or sm_90 if there is none
+    passes    the passes to run, in place of `wb.pipeline(target)`
+    """
+    machine = _target(target)
+    if isinstance(program, te.Schedule):
+        module = program.lower(args)
+    elif not isinstance(program, Module):
+        hint = (
+            "wb.parse(text) first." if isinstance(program, str) else "te.create_schedule(tensor.op), or @T.prim_func."
+        )
+        raise Error(f"A {type(program).__name__} is not a program.", hint)
+    elif args is not None:
+        raise Error(
+            "Only a schedule takes `args`; a kernel lists its own parameters.", 'naming the target: target="sm_80".'
+        )
+    else:
+        module = program
+    chosen = pipeline(target) if passes is None else list(passes)
+    for each in chosen:
+        if not isinstance(each, Pass):
+            raise Error(f"{each!r} is not a pass.", "decorating it with @wb.compiler_pass.")
+    return Trace.of(replace(module, target=machine, options=Options.of(asdict(module.options) | options)), chosen)
+
+
+def pipeline(target: str = "cuda") -> list[Pass]:
+    """The default passes for a target, as a new list that is yours to change."""
+    _target(target)
+    return list(CUDA_PIPELINE)
+
+
+def _target(name: str) -> Target:
+    return default_target() if name == "cuda" else target_named(name)

@@ -1,0 +1,45 @@
+"""The tile language, with TileLang's names: `from workbench import tile as T`.
+
+A kernel says what one *block* does to whole tiles, and the compiler shares that work among its threads.
+The words are defined in `ir/text/vocabulary.py`, because printed IR is written in them too, and the
+operators in `passes/tile/ops/`.
+"""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable
+from typing import Any
+
+import workbench.passes.tile.ops  # noqa: F401 (registers the operators)
+from workbench.ir.errors import Error
+from workbench.ir.module import Module
+from workbench.ir.operation import OPERATIONS
+from workbench.ir.text import vocabulary
+from workbench.ir.text.parser import parse_function
+from workbench.ir.verify import verify
+
+
+def prim_func(function: Callable[..., Any]) -> Module:
+    """Reads a Python function as a kernel for `wb.compile`. The function itself is never called.
+
+    Python values that it uses, such as sizes, are taken as they are at this moment.
+    """
+    module = Module((parse_function(function, sys._getframe(1).f_locals),))
+    verify(module)
+    return module
+
+
+class _UnknownWord(Error, AttributeError):
+    """Still an AttributeError, so that `hasattr` and Tab completion work."""
+
+
+def __getattr__(name: str) -> Any:
+    try:
+        return vocabulary.look_up(name)
+    except Error as error:
+        raise _UnknownWord(error.message, error.hint) from None
+
+
+def __dir__() -> list[str]:
+    return sorted({"prim_func", *vocabulary.WORDS, *OPERATIONS})

@@ -1,0 +1,170 @@
+"""A trace: the program after every pass, and the ways to run it."""
+
+from __future__ import annotations
+
+import functools
+import warnings
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any, overload
+
+from workbench.backends import nvrtc
+from workbench.backends.cuda import CudaProgram, emit_cuda
+from workbench.backends.device import require_device
+from workbench.backends.launch import Launch, device_index, launch
+from workbench.ir.arguments import bind_arguments
+from workbench.ir.diff import Diff
+from workbench.ir.errors import Error, one_of
+from workbench.ir.module import Module
+from workbench.ir.rewrite import rewrite
+from workbench.ir.stmt import Kernel
+from workbench.ir.target import Target
+from workbench.passes.manager import Pass, Record, run_passes
+from workbench.passes.notes import Remark, Step
+from workbench.simulator import Run, simulate
+
+
+class Snapshot:
+    """The program after one pass. As a cell's last line, it shows the stepper at that pass."""
+
+    def __init__(self, trace: Trace, index: int) -> None:
+        self._trace, self._index, self._record = trace, index, trace.records[index]
+
+    @property
+    def name(self) -> str:
+        """The name of the pass, or "input"."""
+        return self._record.name
+
+    @property
+    def ir(self) -> Module:
+        """The module itself."""
+        return self._record.ir
+
+    @property
+    def text(self) -> str:
+        """The module as text, which `wb.parse` reads back."""
+        return "".join(f"{line.text}\n" for line in self._record.lines)
+
+    @property
+    def diff(self) -> Diff:
+        """What the pass changed."""
+        return self._record.diff
+
+    @property
+    def remarks(self) -> list[Remark]:
+        """What the pass decided, and why."""
+        return list(self._record.remarks)
+
+    @property
+    def steps(self) -> list[Step]:
+        """The pass's decisions one by one, with the isl objects or layouts behind each."""
+        return list(self._record.steps)
+
+    def run(self, *arrays: Any) -> Run:
+        """Simulate this snapshot with every check on. Outputs are written in place."""
+        is_final = self._trace.is_complete and self._index == len(self._trace) - 1
+        return simulate(_as_on_hardware(self.ir) if is_final else self.ir, arrays)
+
+    def __repr__(self) -> str:
+        return self.text
+
+    def _repr_mimebundle_(self, **_: Any) -> Any:
+        return self._trace.stepper(self._index)._repr_mimebundle_()
+
+
+def _as_on_hardware(module: Module) -> Module:
+    """A GPU has only the barriers that are written, whatever a kernel is marked as."""
+
+    def explicit(node: object) -> Kernel | None:
+        return replace(node, barriers="explicit") if isinstance(node, Kernel) and node.level == "thread" else None
+
+    return rewrite(module, explicit, expressions=False)
+
+
+class Trace(Sequence[Snapshot]):
+    """The snapshots of one compilation, the input first: `trace[0]`, `trace["infer_layouts"]`, `trace[-1]`."""
+
+    def __init__(self, records: Sequence[Record], passes: Sequence[Pass], is_complete: bool = True) -> None:
+        self.records, self.passes, self.is_complete = list(records), list(passes), is_complete
+        self._retargeted: dict[Target, Trace] = {}
+
+    @staticmethod
+    def of(module: Module, passes: Sequence[Pass]) -> Trace:
+        """Run the passes. If one refuses, its error carries the snapshots so far, as `error.trace`."""
+        records: list[Record] = []
+        try:
+            for record in run_passes(module, passes):
+                records.append(record)  # noqa: PERF402 (those before an error must survive it)
+        except Error as error:
+            error.trace = Trace(records, passes, is_complete=False) if records else None
+            raise
+        return Trace(records, passes)
+
+    def __len__(self) -> int:
+        return len(self.records)
+
+    @overload
+    def __getitem__(self, key: int | str) -> Snapshot: ...
+    @overload
+    def __getitem__(self, key: slice) -> list[Snapshot]: ...
+    def __getitem__(self, key: int | str | slice) -> Snapshot | list[Snapshot]:
+        names = [record.name for record in self.records]
+        if isinstance(key, slice):
+            return [Snapshot(self, index) for index in range(len(self))[key]]
+        if isinstance(key, str) and key not in names:
+            raise Error(f"This trace has no snapshot {key!r}.", one_of(key, names))
+        return Snapshot(self, names.index(key) if isinstance(key, str) else range(len(self))[key])
+
+    @property
+    def target(self) -> str:
+        """The architecture compiled for, such as "sm_80"."""
+        return self.records[0].ir.target.name
+
+    @functools.cached_property
+    def program(self) -> CudaProgram:
+        """The emitted code line by line, with what is needed to launch it."""
+        if not self.is_complete:
+            raise Error("Compilation stopped early, so there is no CUDA.")
+        return emit_cuda(self.records[-1].ir)
+
+    @property
+    def source(self) -> str:
+        """The final CUDA. It needs no headers."""
+        return self.program.source
+
+    def run(self, *arrays: Any) -> Run:
+        """Simulate the last snapshot with every check on. Outputs are written in place."""
+        return self[-1].run(*arrays)
+
+    def build(self) -> nvrtc.Build:
+        """Build `source` with NVRTC, which needs no GPU. Has `.registers`, `.spilled_bytes` and `.shared_bytes`."""
+        return nvrtc.build(self.program)
+
+    def launch(self, *arrays: Any) -> Launch:
+        """Run on the GPU, with NumPy, CuPy or PyTorch arrays. Outputs are written in place."""
+        module = self.records[0].ir
+        call = bind_arguments(self.records[-1].ir.entry, arrays)
+        device, trace = require_device(device_index(call)), self
+        if not device.runs(module.target):
+            if device.target not in self._retargeted:
+                message = (
+                    f"This {device.name} cannot run {self.target} code, so it is compiled again for "
+                    f"{device.target.name}."
+                )
+                warnings.warn(message, stacklevel=2)
+                self._retargeted[device.target] = Trace.of(replace(module, target=device.target), self.passes)
+            trace = self._retargeted[device.target]
+        return launch(trace.program, trace.build().cubin, call, device)
+
+    def stepper(self, at: int | str | None = None) -> Any:
+        """The stepper as a widget, opened at one snapshot. Its `selected` trait is that snapshot's name."""
+        from workbench.widgets.stepper import Stepper
+
+        return Stepper(self, None if at is None else self[at].name)
+
+    def __repr__(self) -> str:
+        names = ", ".join(record.name for record in self.records)
+        return f"<Trace of {self.records[0].ir.entry.name} for {self.target}: {names}>"
+
+    def _repr_mimebundle_(self, **_: Any) -> Any:
+        return self.stepper()._repr_mimebundle_()
