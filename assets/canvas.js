@@ -1,0 +1,48 @@
+// What the pictures share: formulas from views/formulas.py, sharp canvases, and colours.
+import { h } from "./dom.js";
+
+const OPERATORS = {
+  "+": (a, b) => a + b, "-": (a, b) => a - b, "*": (a, b) => a * b,
+  "//": (a, b) => Math.floor(a / b), "%": (a, b) => a - Math.floor(a / b) * b,
+  "&": (a, b) => a & b, "|": (a, b) => a | b, "^": (a, b) => a ^ b, "<<": (a, b) => a << b, ">>": (a, b) => a >> b,
+  "<": (a, b) => +(a < b), "<=": (a, b) => +(a <= b), ">": (a, b) => +(a > b), ">=": (a, b) => +(a >= b),
+  "==": (a, b) => +(a === b), "!=": (a, b) => +(a !== b), and: (a, b) => a && b, or: (a, b) => a || b,
+  min: Math.min, max: Math.max, abs: Math.abs, negate: (a) => -a, "~": (a) => ~a, not: (a) => +!a,
+};
+
+// A function from the variables' values to the formula's.
+export function evaluator(formula) {
+  if (!Array.isArray(formula)) return () => formula;
+  const [op, ...operands] = formula;
+  if (op === "var") return (values) => values[formula[1]];
+  const [a, b, c] = operands.map(evaluator), apply = OPERATORS[op];
+  if (op === "if") return (values) => (a(values) ? b(values) : c(values));
+  return b ? (values) => apply(a(values), b(values)) : (values) => apply(a(values));
+}
+
+export function sharpCanvas(width, height, label) {
+  const canvas = h("canvas", { role: "img", "aria-label": label }), ratio = Math.max(2, window.devicePixelRatio);
+  [canvas.width, canvas.height] = [width * ratio, height * ratio];
+  canvas.style.width = `${width}px`;
+  const pen = canvas.getContext("2d");
+  pen.scale(ratio, ratio);
+  const pointer = (event) => {
+    const scale = width / canvas.getBoundingClientRect().width;
+    return [event.offsetY * scale, event.offsetX * scale];
+  };
+  return { canvas, pen, pointer, clear: () => pen.clearRect(0, 0, width, height) };
+}
+
+export function themeColours(element) {
+  const style = getComputedStyle(element), read = (name) => style.getPropertyValue(`--wb-${name}`);
+  return Object.fromEntries(["text", "muted", "page", "line", "domain", "context", "focus"].map((name) => [name, read(name)]));
+}
+
+export const clamp = (value, low, high) => Math.max(low, Math.min(high, value));
+
+// Okabe and Ito's hues stay apart under colour blindness. Four shades of each give one colour per lane or bank.
+const HUES = [[86, 180, 233], [230, 159, 0], [0, 158, 115], [204, 121, 167], [240, 228, 66], [50, 130, 200], [213, 94, 0], [150, 150, 150]];
+const SHADES = HUES.flatMap((hue) => [0.1, 0.27, 0.44, 0.6].map((white) => hue.map((part) => Math.round(part + (255 - part) * white))));
+export const shadeOf = (number) => SHADES[number % 32];
+export const hueOf = (number) => SHADES[(number % 8) * 4 + (Math.floor(number / 8) % 4)];
+export const css = (colour) => `rgb(${colour})`;
