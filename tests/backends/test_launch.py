@@ -1,0 +1,98 @@
+import os
+
+import numpy as np
+import pytest
+
+import workbench as wb
+from tests.support import kernel, needs_gpu
+from workbench.assets.samples.matmul import matmul
+from workbench.backends import device
+from workbench.backends.worker import WORKER, Worker
+
+ADD = kernel({"x": "256", "y": "256"}, "for i in T.Parallel(256):\n    y[i] += x[i]")
+
+
+def test_without_a_gpu_it_says_so_and_offers_the_simulator(monkeypatch):
+    monkeypatch.setattr(device, "attached", lambda index=0: None)
+    with pytest.raises(wb.Error, match=r"(?s)no NVIDIA GPU.*trace\.run"):
+        wb.compile(ADD).launch(*np.ones((2, 256), np.float32))
+
+
+def test_host_arrays_go_through_a_worker_and_are_updated_once(emulated_gpu, monkeypatch):
+    worker = Worker()
+    monkeypatch.setattr(WORKER, "call", worker.call)
+    x, y = np.arange(256, dtype=np.float32), np.ones(512, np.float32)
+    launch = wb.compile(ADD).launch(x, y[::2])
+    worker.stop()
+    np.testing.assert_array_equal(y.reshape(256, 2).T, [x + 1, np.ones(256)])
+    assert launch.milliseconds > 0
+
+
+def test_a_worker_that_fails_or_dies_is_replaced():
+    worker = Worker()
+    first = worker.call(os.getpid)
+    assert worker.call(os.getpid) == first != os.getpid()
+    with pytest.raises(wb.Error, match="its process died"):
+        worker.call(os._exit, 1)
+    with pytest.raises(wb.Error, match="ValueError"):
+        worker.call(int, "x")
+    assert worker.call(print, "this is no reply") is None
+    assert worker.call(os.getpid) != first
+    worker.stop()
+
+
+def test_device_arrays_are_used_in_place_and_may_mix_with_host_arrays(emulated_gpu):
+    import cupy
+
+    trace, host, on_device = wb.compile(ADD), np.ones(256, np.float32), cupy.asarray(np.full(256, 2, np.float32))
+    trace.launch(host, on_device)
+    trace.launch(on_device, host)
+    trace.run(host, on_device)
+    assert (on_device.get() == 7).all()
+    longer = cupy.asarray(np.ones(512, np.float32))
+    for view, message in [
+        (longer[1:257], "4 bytes past a multiple of 16"),
+        (longer[::2], "strides"),
+        (on_device, "share"),
+    ]:
+        with pytest.raises(wb.Error, match=message):
+            trace.launch(view, on_device)
+
+
+def test_code_for_another_gpu_is_compiled_again(emulated_gpu):
+    a, b, c = np.ones((3, 64, 64), np.float16)
+    with pytest.warns(UserWarning, match="cannot run sm_90 code, so it is compiled again for sm_80"):
+        launch = wb.compile(matmul(64, 64, 64), target="sm_90").launch(a, b, c)
+    assert launch.target == "sm_80"
+    assert (c == 64).all()
+
+
+def test_scalar_parameters(emulated_gpu):
+    program = wb.parse("""
+        def scale(by: T.float16, y: T.Tensor(4, "float16")):
+            with T.Kernel(4, threads=1) as i:
+                y[i] *= by
+    """)
+    y = np.ones(4, np.float16)
+    wb.compile(program).launch(1.5, y)
+    wb.compile(program).run(2, y)
+    assert (y == 3).all()
+
+
+@needs_gpu
+@pytest.mark.parametrize("library", ["cupy", "torch"])
+def test_real_device_arrays(library):
+    module = pytest.importorskip(library)
+    x, y = module.ones((2, 256), dtype=module.float32, **({"device": "cuda"} if library == "torch" else {}))
+    assert wb.compile(ADD).launch(x, y).milliseconds > 0
+    assert y.tolist() == [2] * 256
+
+
+@needs_gpu
+def test_an_illegal_access_costs_only_the_worker():
+    wild = wb.compile(kernel({"at": "1, 'int64'", "y": "1"}, "y[at[0]] = 1"))
+    y = np.zeros(1, np.float32)
+    with pytest.raises(wb.Error, match="The launch failed"):
+        wild.launch(np.int64([2**40]), y)
+    wild.launch(np.int64([0]), y)
+    assert y[0] == 1

@@ -1,0 +1,130 @@
+"""The tour, in real JupyterLab in Chromium."""
+
+import re
+from pathlib import Path
+
+import nbformat
+import pytest
+from playwright.sync_api import expect
+
+from tests.browser.lab import set_theme
+from workbench.backends.device import attached
+
+pytestmark = pytest.mark.xdist_group("browser")
+
+
+@pytest.fixture(scope="module")
+def page(lab):
+    page = lab.run_notebook(nbformat.read(Path(__file__).parents[2] / "notebooks" / "tour.ipynb", as_version=4))
+    expect(page.locator(".wb-stepper")).to_have_count(2)
+    yield page
+    assert page.errors == []
+    page.close()
+
+
+def open_pass(page, which, name):
+    stepper = page.locator(".wb-stepper").nth(["blur", "matmul"].index(which))
+    stepper.locator(".wb-pass", has_text=name).click()
+    return stepper
+
+
+def test_the_graphs_are_drawn(page):
+    expect(page.locator(".wb-graph svg")).to_have_count(2)
+    expect(page.locator(".wb-graph").nth(1)).to_contain_text("compute_at xi")
+
+
+def test_the_keyboard_walks_through_tile_compute_at_and_bind(page):
+    stepper, titles = open_pass(page, "blur", "transform_loops"), []
+    for _ in range(9):
+        page.keyboard.press("ArrowRight")
+        titles += stepper.locator(".wb-why b").all_inner_texts()
+    assert [re.findall(r"T\.(\w+)", title) for title in titles] == [["tile"], ["compute_at"], [], [], *[["bind"]] * 3]
+    page.keyboard.press("ArrowDown")
+    expect(stepper.locator("h3")).to_have_text("form_kernels")
+
+
+def test_the_sliders_move_the_footprint(page):
+    stepper = open_pass(page, "blur", "compute_at")
+    producer = stepper.locator(".wb-panel", has_text="producer rows")
+    picture = producer.locator("canvas").first.screenshot()
+    for loop, value in enumerate([5, 1, 3, 9]):
+        stepper.get_by_role("slider", name=f"_cp_blur_{loop}").fill(str(value))
+    expect(producer.locator(".wb-readout")).to_have_text("from y = 43, x = 41, in a box of 3 × 1")
+    expect(producer).to_contain_text("[_cp_blur_0, _cp_blur_1, _cp_blur_2, _cp_blur_3] ->")
+    assert producer.locator("canvas").first.screenshot() != picture
+
+
+def test_the_diff_marks_tokens_and_folds_the_rest(page):
+    stepper = open_pass(page, "matmul", "plan_memory")
+    expect(stepper.locator(".wb-diff .wb-added").last.locator(".wb-changed").last).to_have_text("8192")
+    expect(stepper.locator(".wb-diff")).not_to_contain_text("T.mma")
+    stepper.locator(".wb-diff .wb-fold").last.click()
+    expect(stepper.locator(".wb-diff")).to_contain_text("T.mma")
+    expect(stepper.locator(".wb-notes")).to_contain_text("16,384 bytes of shared memory")
+
+
+def test_the_layout_map_names_thread_register_and_bank(page):
+    stepper = open_pass(page, "matmul", "infer_layouts")
+    stepper.locator("canvas").first.hover(position={"x": 232 * 9.5 / 128, "y": 232 * 13.5 / 128})
+    expect(stepper.locator(".wb-readout")).to_contain_text("(13, 9) → thread 20 (warp 0, lane 20), register 7")
+    stepper.get_by_label("Picture").select_option(label="a")
+    stepper.locator("canvas").first.hover(position={"x": 232 * 9.5 / 32, "y": 232 * 13.5 / 128})
+    expect(stepper.locator(".wb-readout")).to_contain_text("(13, 9) → bank 28, byte 882")
+
+
+def test_a_click_marks_relatives_in_the_python_and_the_cuda(page):
+    stepper = open_pass(page, "matmul", "lower_ops")
+    stepper.locator(".wb-diff .wb-line", has_text="T.mma(").click()
+    expect(stepper.locator(".wb-python .wb-related")).to_have_text([re.compile(r"T\.gemm\(a, b, total\)")])
+    expect(stepper.locator(".wb-cuda .wb-related")).to_have_text([re.compile("mma_m16n8k16")])
+    expect(stepper.locator(".wb-cuda .wb-related")).to_be_in_viewport()
+    stepper.locator(".wb-python .wb-line", has_text="T.clear").click()
+    expect(stepper.locator(".wb-cuda .wb-related", has_text="total[r] = 0.0f")).to_have_count(1)
+
+
+def test_search_shows_the_passes_that_touch_a_buffer(page):
+    stepper = open_pass(page, "matmul", "input")
+    stepper.get_by_role("searchbox").fill("C_run")
+    expect(stepper.locator(".wb-found > span")).to_have_text(["vectorize", "flatten", "name_offsets"])
+    stepper.get_by_role("searchbox").fill("")
+
+
+def test_launch_runs_or_says_why_not_and_offers_the_simulator(page):
+    stepper = open_pass(page, "matmul", "input")
+    stepper.get_by_role("button", name="Launch").click()
+    if not attached():
+        expect(stepper.get_by_role("status")).to_contain_text("no NVIDIA GPU")
+        stepper.get_by_role("button", name="Simulate it instead").click()
+    expect(stepper.get_by_role("status")).to_contain_text(re.compile("✓.* ms.*Largest error"))
+
+
+def test_it_follows_the_theme_and_fits_800_pixels(page):
+    stepper = open_pass(page, "blur", "compute_at")
+    set_theme(page, "Dark")
+    expect(stepper).to_have_css("background-color", "rgb(22, 25, 31)")
+    set_theme(page, "Light")
+    page.set_viewport_size({"width": 800, "height": 1400})
+    page.wait_for_function(
+        "[...document.querySelectorAll('.wb')].every(w => w.clientWidth < 800 && w.scrollWidth <= w.clientWidth)"
+    )
+    page.set_viewport_size({"width": 1280, "height": 1400})
+
+
+def test_a_picture_is_a_widget_with_its_selection_as_a_trait(lab):
+    page = lab.run_cells(
+        "import islpy, ipywidgets, workbench as wb\n"
+        "view = wb.show(islpy.Set('[n] -> { [i, j] : n <= i < 9 and 0 <= j <= i and n >= 0 }'))\n"
+        "label = ipywidgets.Label()\n"
+        "view.observe(lambda change: setattr(label, 'value', f'python saw {change.new}'), 'selection')\n"
+        "ipywidgets.VBox([view, label])",
+        "view.selection = {'n': 7}",
+        "wb.compile(None)",
+    )
+    expect(page.locator(".wb-readout")).to_have_text("from i = 7, j = 0")
+    page.get_by_role("slider", name="n").fill("4")
+    expect(page.locator(".widget-label", has_text="python saw")).to_have_text("python saw {'n': 4}")
+    error = page.locator("[data-mime-type='application/vnd.jupyter.stderr']")
+    expect(error).to_contain_text("At line 1 of the cell:")
+    expect(error).not_to_contain_text("compiler.py")
+    assert page.errors == []
+    page.close()
