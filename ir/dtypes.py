@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import importlib
 from typing import Any
 
 import numpy as np
@@ -20,9 +21,8 @@ NAMES = ("bool", *INTEGERS, *FLOATS)
 @functools.cache
 def to_numpy(dtype: str) -> np.dtype[Any]:
     if dtype == "bfloat16":
-        import ml_dtypes  # loading it can take longer than all the rest of the compiler
-
-        return np.dtype(ml_dtypes.bfloat16)
+        # This teaches NumPy the name. It waits until now because it can take longer to load than the whole compiler.
+        importlib.import_module("ml_dtypes")
     return np.dtype(dtype)
 
 

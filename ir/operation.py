@@ -14,7 +14,7 @@ from typing import Any, ClassVar, TypeVar
 from workbench.ir.build import as_expr, as_region
 from workbench.ir.dtypes import Array
 from workbench.ir.expr import Region, Var
-from workbench.ir.stmt import Stmt
+from workbench.ir.stmt import Body, Stmt
 
 
 class Mask(enum.IntFlag):
@@ -56,6 +56,10 @@ class Operation(Stmt):
 
     def check(self) -> None:
         """Raises `Error` if the arguments do not fit together. The verifier calls it."""
+
+    def meaning(self) -> Body | None:
+        """Plain statements that define it. An operation gives either these or a `reference`."""
+        return None
 
     def reference(self, *inputs: Array) -> Array:
         """The meaning, in NumPy: from the regions read and the scalars, in field order, the region written.

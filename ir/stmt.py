@@ -104,6 +104,14 @@ class Parallel(Stmt):
 
 
 @dataclass(frozen=True, slots=True)
+class Pragma(Stmt):
+    """A label on some statements, for a later pass to read. It does not change what they compute."""
+
+    label: str
+    body: Body
+
+
+@dataclass(frozen=True, slots=True)
 class Kernel(Stmt):
     """A launch: every thread of every block of the grid runs the body.
 

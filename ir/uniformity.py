@@ -5,7 +5,7 @@ from __future__ import annotations
 from workbench.ir.expr import Buffer, Node, Var
 from workbench.ir.operation import Mask, Operation
 from workbench.ir.rewrite import walk
-from workbench.ir.stmt import Body, For, If, Kernel, Let, Store
+from workbench.ir.stmt import Body, For, If, Kernel, Let, Pragma, Store
 
 
 class Divergence:
@@ -35,6 +35,8 @@ class Divergence:
                     self.varying.update(buffer for buffer in written if buffer.scope == "local")
                 case If(condition, then, otherwise):
                     self._spread(then + otherwise, divergent or self.varies(condition))
+                case Pragma(_, inside):
+                    self._spread(inside, divergent)
                 case For(var, start, stop):
                     if self.varies((start, stop)):
                         self.varying.add(var)

@@ -25,6 +25,7 @@ from workbench.ir.stmt import (
     Kernel,
     Let,
     Parallel,
+    Pragma,
     Schedule,
     Stmt,
     Store,
@@ -45,12 +46,15 @@ class Level:
     loops: tuple[str, ...] = ()
 
 
-_SCALAR = (Alloc, Let, Store, If, For)
+_SCALAR = (Alloc, Let, Store, If, For, Pragma)
 _LOOPS = ("serial", "unroll", "vectorized", "pipelined")
 LEVELS = {
     "host": Level("outside a kernel", (Alloc, Kernel, Schedule), ("global",)),
     "stages": Level(
-        "in a schedule", (Alloc, Store, If, For, Directive), ("global", "local"), _LOOPS + BLOCK_AXES + THREAD_AXES
+        "in a schedule",
+        (Alloc, Store, If, For, Pragma, Directive),
+        ("global", "local"),
+        _LOOPS + BLOCK_AXES + THREAD_AXES,
     ),
     "tile": Level(
         "in a kernel", (*_SCALAR, Parallel, TileOperation, Instruction), ("shared", "fragment", "local"), _LOOPS

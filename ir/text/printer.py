@@ -13,7 +13,7 @@ from workbench.ir.module import Function, Module
 from workbench.ir.operation import Operation, arguments_of
 from workbench.ir.origin import Origin
 from workbench.ir.rewrite import variables
-from workbench.ir.stmt import Alloc, Body, For, If, Kernel, Let, Parallel, Schedule, Stmt, Store
+from workbench.ir.stmt import Alloc, Body, For, If, Kernel, Let, Parallel, Pragma, Schedule, Stmt, Store
 from workbench.ir.text import FORMAT_VERSION
 from workbench.ir.text.expressions import ExpressionPrinter, tuple_text
 from workbench.ir.text.names import python_identifier
@@ -93,6 +93,9 @@ class _Printer(ExpressionPrinter):
                     self.in_schedule = True
                     self.body(body, stmt, depth)
                     self.in_schedule = False
+            case Pragma(label, body):
+                self.emit(f"with T.pragma({self.argument(label)}):", stmt, depth)
+                self.body(body, stmt, depth)
             case For() | Parallel():
                 with self.scope():
                     header = self.loop_header(stmt)

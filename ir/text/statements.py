@@ -16,7 +16,7 @@ from workbench.ir.module import Function
 from workbench.ir.operation import Operation
 from workbench.ir.origin import Origin, Source, Span
 from workbench.ir.rewrite import find
-from workbench.ir.stmt import Alloc, Body, For, If, Kernel, Let, Parallel, Schedule, Stmt, Store
+from workbench.ir.stmt import Alloc, Body, For, If, Kernel, Let, Parallel, Pragma, Schedule, Stmt, Store
 from workbench.ir.text import vocabulary
 from workbench.ir.text.evaluator import Evaluator, is_runtime, unsupported
 from workbench.ir.text.scope import Binding, Scope
@@ -256,6 +256,9 @@ class Reader:
                     )
 
     def region(self, header: Any, target: ast.expr | None, nodes: list[ast.stmt]) -> None:
+        if isinstance(header, vocabulary.pragma):
+            self.emit(Pragma(header.label, self.block(nodes)))
+            return
         if self.thread_axes or self.in_schedule:
             raise Error("Kernels and schedules cannot be nested.", "one `with` block after another.")
         with self.scope.block():

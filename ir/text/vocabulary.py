@@ -107,6 +107,14 @@ class Schedule:
     """`with T.Schedule():` holds a loop nest for each tensor, and the directives that will rearrange them."""
 
 
+@word
+class pragma:
+    """`with T.pragma("label"):` marks its statements for a later pass."""
+
+    def __init__(self, label: str) -> None:
+        self.label = str(label)
+
+
 @dataclass(frozen=True)
 class ThreadIndex:
     axis: int

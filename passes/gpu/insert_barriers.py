@@ -11,7 +11,7 @@ from workbench.ir.errors import Error
 from workbench.ir.expr import Expr, Unary, Var
 from workbench.ir.instructions import SyncThreads
 from workbench.ir.origin import descend
-from workbench.ir.stmt import Body, For, If, Kernel, Let, Stmt, Store
+from workbench.ir.stmt import Body, For, If, Kernel, Let, Pragma, Stmt, Store
 from workbench.ir.text.printer import headline
 from workbench.ir.uniformity import Divergence
 from workbench.passes.manager import Context, block_pass
@@ -84,6 +84,9 @@ class _Placer:
                 earlier_trip = [replace(use, loops=at.loops) for use in pending]
                 body, pending = self.place(body, earlier_trip, inside)
                 return (replace(stmt, body=body),), own + pending
+            case Pragma(_, body):
+                body, pending = self.place(body, [], at)
+                return (replace(stmt, body=body),), pending
             case If(condition, then, otherwise):
                 at = replace(at, branch=stmt) if self.divergence.varies(condition) else at
                 then, pending = self.place(then, own, replace(at, conditions=(*at.conditions, condition)))

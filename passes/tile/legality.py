@@ -12,7 +12,7 @@ from workbench.ir.effects import accesses, own_accesses
 from workbench.ir.errors import Error, located
 from workbench.ir.expr import row_major
 from workbench.ir.rewrite import find, statements
-from workbench.ir.stmt import Alloc, Body, For, If, Kernel, Parallel, Stmt
+from workbench.ir.stmt import Alloc, Body, For, If, Kernel, Parallel, Pragma, Stmt
 from workbench.ir.uniformity import Divergence
 from workbench.passes.notes import at_line
 from workbench.passes.tile.operator import Operator, Site
@@ -37,6 +37,8 @@ def check_collectives(kernel: Kernel, site: Site) -> None:
                         )
             if isinstance(stmt, If):
                 visit(stmt.body + stmt.otherwise, stmt if divergence.varies(stmt.condition) else branch)
+            elif isinstance(stmt, Pragma):
+                visit(stmt.body, branch)
             elif isinstance(stmt, For):
                 visit(stmt.body, stmt if divergence.varies(stmt.var) else branch)
 

@@ -14,6 +14,7 @@ SHARED = 's = T.alloc_shared(64, "int32")\n'
     [
         ("s[t] = t\ny[t] = s[t]", 0, t),
         ("s[t] = t\ny[t] = s[63 - t]", 1, 63 - t),
+        ("with T.pragma('swap'):\n    s[t] = t\n    y[t] = s[63 - t]", 1, 63 - t),
         ("s[t] = t\nT.sync_threads()\ny[t] = s[63 - t]", 1, 63 - t),
         ("s[t] = t\ns[t] = s[63 - t]\ny[t] = s[t]", 2, 63 - t),
         ("a = 0\nfor k in range(3):\n    s[t] = 100 * k + t\n    a += s[63 - t]\ny[t] = a", 2, 489 - 3 * t),

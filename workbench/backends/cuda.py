@@ -6,6 +6,7 @@ import math
 from dataclasses import dataclass
 
 from workbench.backends.c_expressions import CExpressions
+from workbench.backends.c_names import c_identifier
 from workbench.ir import dtypes
 from workbench.ir.arith.bounds import ranges_of
 from workbench.ir.effects import written_buffers
@@ -15,7 +16,7 @@ from workbench.ir.instructions import Instruction
 from workbench.ir.module import Module
 from workbench.ir.operation import arguments_of
 from workbench.ir.rewrite import find, variables
-from workbench.ir.stmt import BLOCK_AXES, THREAD_AXES, Alloc, Body, For, If, Kernel, Let, Stmt, Store
+from workbench.ir.stmt import BLOCK_AXES, THREAD_AXES, Alloc, Body, For, If, Kernel, Let, Pragma, Stmt, Store
 from workbench.ir.text.printer import Line
 
 
@@ -122,6 +123,9 @@ class _Emitter(CExpressions):
                         first, end = f"{first}, {self.names.declare(limit)} = {self.expr(stop)}", self.expr(var < limit)
                     self.emit(f"for ({self.c_type(var.dtype)} {index} = {first}; {end}; {index}++) {{", stmt, depth)
                     self.block(body, stmt, depth)
+            case Pragma(label, body):
+                self.emit(f"{{  // {c_identifier(label)}", stmt, depth)
+                self.block(body, stmt, depth)
             case If(condition, body, otherwise):
                 self.emit(f"if ({self.expr(condition)}) {{", stmt, depth)
                 self.block(body, stmt, depth, "} else {" if otherwise else "}")

@@ -21,7 +21,7 @@ from workbench.ir.functions import BINARY, UNARY
 from workbench.ir.instructions import SyncThreads
 from workbench.ir.module import Module
 from workbench.ir.operation import Operation
-from workbench.ir.stmt import Alloc, Body, For, If, Kernel, Let, Parallel, Schedule, Stmt, Store
+from workbench.ir.stmt import Alloc, Body, For, If, Kernel, Let, Parallel, Pragma, Schedule, Stmt, Store
 from workbench.simulator import races
 from workbench.simulator.lanes import BLOCK_AXIS, THREAD_AXIS, Lanes
 from workbench.simulator.memory import Memory, active_only, who
@@ -165,12 +165,14 @@ class Machine:
                 self.allocate(stmt, lanes)
             case Kernel():
                 self.launch(stmt, lanes)
-            case Schedule(body):
+            case Schedule(body) | Pragma(_, body):
                 self.run(body, lanes)
             case Directive():
                 pass
             case SyncThreads():
                 self.barrier(lanes)
+            case Operation() if (meaning := self.plan.meaning(stmt)) is not None:
+                self.run(meaning, lanes)
             case Operation():
                 perform(self, stmt, lanes)
 

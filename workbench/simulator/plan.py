@@ -21,7 +21,15 @@ class Plan:
     def __init__(self, function: Function, sizes: dict[Var, int]) -> None:
         self.ranges = ranges_of(function.body, {var: Interval(size, size) for var, size in sizes.items()})
         self._together: dict[int, bool] = {}
+        self._meanings: dict[int, Body | None] = {}
         self._weights: dict[int, int] = {}
+
+    def meaning(self, operation: Operation) -> Body | None:
+        """Built once and kept, because the other answers here are filed under the identity of its loops."""
+        if id(operation) not in self._meanings:
+            body = self._meanings[id(operation)] = operation.meaning()
+            self.ranges = ranges_of(body, self.ranges) if body else self.ranges
+        return self._meanings[id(operation)]
 
     def runs_together(self, loop: For, kernel: Kernel | None) -> bool:
         if id(loop) not in self._together:
