@@ -48,6 +48,7 @@ class Level:
 
 _SCALAR = (Alloc, Let, Store, If, For, Pragma)
 _LOOPS = ("serial", "unroll", "vectorized", "pipelined")
+_STAGE_LOOPS = _LOOPS + BLOCK_AXES + THREAD_AXES
 LEVELS = {
     "host": Level("outside a kernel", (Alloc, Kernel, Schedule), ("global",)),
     "stages": Level(
