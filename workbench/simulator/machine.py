@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import time
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -25,6 +25,7 @@ from workbench.ir.stmt import Alloc, Body, For, If, Kernel, Let, Parallel, Pragm
 from workbench.simulator import races
 from workbench.simulator.lanes import BLOCK_AXIS, THREAD_AXIS, Lanes
 from workbench.simulator.memory import Memory, active_only, who
+from workbench.simulator.observer import Observer, Touch
 from workbench.simulator.operations import converged, perform
 from workbench.simulator.plan import Plan
 
@@ -38,12 +39,18 @@ class Run:
     stdout: str = field(default="", repr=False)
 
 
-def simulate(module: Module, arguments: Sequence[Any]) -> Run:
+BlockChoice = Callable[[Kernel, tuple[int, ...]], Sequence[int] | None]
+"""From a kernel and its grid, the numbers of the blocks to run (x varies fastest), or None for all."""
+
+
+def simulate(
+    module: Module, arguments: Sequence[Any], observer: Observer | None = None, blocks: BlockChoice | None = None
+) -> Run:
     """Runs a module with every check on. Outputs are written in place, and only if the whole run succeeds."""
     started = time.perf_counter()
     call = bind_arguments(module.entry, arguments)
     sizes = {var: int(value) for var, value in call.scalars.items() if var.dtype == "int32"}
-    machine = Machine(Plan(module.entry, sizes))
+    machine = Machine(Plan(module.entry, sizes, in_order=bool(observer and observer.in_order)), observer, blocks)
     for buffer, argument in call.arrays.items():
         contents = argument.read().flatten() if buffer in call.outputs else argument.read().ravel()
         machine.memory[buffer] = Memory(buffer, call.shape_of(buffer), contents=contents)
@@ -55,10 +62,9 @@ def simulate(module: Module, arguments: Sequence[Any]) -> Run:
 
 
 class Machine:
-    def __init__(self, plan: Plan) -> None:
-        self.plan = plan
+    def __init__(self, plan: Plan, observer: Observer | None = None, blocks: BlockChoice | None = None) -> None:
+        self.plan, self.observer, self.chosen_blocks = plan, observer, blocks
         self.memory: dict[Buffer, Memory] = {}
-        self.offsets: dict[Buffer, int] = {}
         self.counters: Counter[str] = Counter()
         self.kernel: Kernel | None = None
         self.shadows: dict[Buffer, races.Shadow] = {}
@@ -98,21 +104,26 @@ class Machine:
 
     # ---- Memory
 
-    def load(self, buffer: Buffer, indices: list[Any], lanes: Lanes) -> Any:
+    def load(self, buffer: Buffer, indices: list[Any], lanes: Lanes, operand_axes: int = 0) -> Any:
         memory = self.memory[buffer]
         address = memory.address(indices, lanes, "reads")
         if shadow := self.shadows.get(buffer):
             shadow.read(address, self.identity(lanes), lanes, self.stmt)
         self.counters[f"{buffer.scope}_loads"] += lanes.count
-        return memory.read(address, lanes)
+        values = memory.read(address, lanes)
+        if self.observer:
+            self.observer.access(Touch(self.stmt, memory, address, values, lanes, False, operand_axes))
+        return values
 
-    def store(self, buffer: Buffer, indices: list[Any], value: Any, lanes: Lanes) -> None:
+    def store(self, buffer: Buffer, indices: list[Any], value: Any, lanes: Lanes, operand_axes: int = 0) -> None:
         memory = self.memory[buffer]
         address = memory.address(indices, lanes, "writes")
         memory.write(address, value, lanes)
         if shadow := self.shadows.get(buffer):
             shadow.write(address, value, self.identity(lanes), lanes, self.stmt)
         self.counters[f"{buffer.scope}_stores"] += lanes.count
+        if self.observer:
+            self.observer.access(Touch(self.stmt, memory, address, value, lanes, True, operand_axes))
 
     def identity(self, lanes: Lanes) -> Any:
         """Under implicit barriers a block's threads cannot race with each other, so they count as one."""
@@ -125,7 +136,7 @@ class Machine:
         own_axes = {"global": 0, "local": len(lanes.shape)}.get(buffer.scope, BLOCK_AXIS + 1)
         owners = lanes.shape[:own_axes] + (1,) * (len(lanes.shape) - own_axes)
         memory = self.memory[buffer] = Memory(buffer, shape, math.prod(owners))
-        self.offsets[buffer] = alloc.offset or 0
+        memory.first_byte = alloc.offset or 0
         lanes.bases[buffer] = np.arange(math.prod(owners)).reshape(owners) * memory.size
         if buffer.scope == "shared" and self.kernel and self.kernel.barriers == "explicit":
             # A tile allocated in a loop is the same memory on every trip, so its history carries over.
@@ -139,6 +150,8 @@ class Machine:
         for stmt in body:
             self.stmt = stmt
             try:
+                if self.observer:
+                    self.observer.statement(stmt, lanes, self)
                 self.execute(stmt, lanes)
             except Error as error:
                 error.locate(stmt.span)
@@ -201,14 +214,20 @@ class Machine:
         outputs = [buffer for buffer in written_buffers(kernel.body) if buffer.scope == "global"]
         self.kernel, across_blocks = kernel, {buffer: races.Shadow(self.memory[buffer]) for buffer in outputs}
         batch = self.plan.batch(kernel.body, kernel.thread_count, kernel)
-        for first in range(0, count, batch):
-            lanes = host.widened(min(batch, count - first), kernel.thread_count)
-            block, lanes.thread = lanes.last_coordinates(2)
-            lanes.block = block + first
+        chosen = self.chosen_blocks(kernel, tuple(grid)) if self.chosen_blocks else None
+        blocks = range(count) if chosen is None else sorted(set(chosen))
+        if blocks and not 0 <= blocks[0] <= blocks[-1] < count:
+            raise Error(f"This grid has no block {blocks[0] if blocks[0] < 0 else blocks[-1]}.", f"0 to {count - 1}.")
+        for first in range(0, len(blocks), batch):
+            numbers = np.array(blocks[first : first + batch], np.int32)
+            lanes = host.widened(len(numbers), kernel.thread_count)
+            lanes.block, lanes.thread = numbers[:, None], lanes.last_coordinates(1)[0]
             lanes.values.update(zip(kernel.blocks, _digits(lanes.block, grid), strict=True))
             lanes.values.update(zip(kernel.threads, _digits(lanes.thread, kernel.block_shape), strict=True))
             self.shadows, self.epochs = dict(across_blocks), np.zeros(lanes.shape[BLOCK_AXIS], np.int64)
             self.run(kernel.body, lanes)
+            if self.observer:
+                self.observer.progress(kernel, first + len(numbers), len(blocks))
         self.kernel, self.shadows = None, {}
 
     def barrier(self, lanes: Lanes) -> None:
@@ -222,6 +241,8 @@ class Machine:
         for buffer, shadow in self.shadows.items():
             if buffer.scope == "shared" and lanes.active is None:
                 shadow.forget()
+        if self.observer:
+            self.observer.barrier(self.stmt, lanes)
 
 
 def _digits(number: Any, extents: Sequence[int]) -> list[Any]:

@@ -31,6 +31,8 @@ class Memory:
         self.data = np.zeros(instances * self.size, dtypes.to_numpy(buffer.dtype)) if contents is None else contents
         self.written = np.zeros(len(self.data), bool) if contents is None else None
         """Which elements hold a value. None once all do."""
+        self.first_byte = 0
+        """Where a shared tile starts in its block's shared memory."""
 
     def extents(self, indices: Sequence[Any]) -> tuple[int, ...]:
         return self.shape if len(indices) == len(self.shape) else (self.size,)
@@ -59,8 +61,8 @@ class Memory:
         address = sum(sorted([*terms, lanes.bases.get(self.buffer, np.intp(0))], key=np.size))
         return address if outside is None else np.where(outside, 0, address)
 
-    def check_alignment(self, address: Any, lanes: Lanes, alignment: int, first_byte: int) -> None:
-        byte = address % self.size * self.data.itemsize + first_byte
+    def check_alignment(self, address: Any, lanes: Lanes, alignment: int) -> None:
+        byte = address % self.size * self.data.itemsize + self.first_byte
         if (lane := lanes.first(byte % alignment != 0)) is not None:
             raise Fault(
                 "alignment",

@@ -49,12 +49,12 @@ class _Place:
     """A region, with a lane for each of its elements."""
 
     def __init__(self, machine: Machine, operation: Operation, region: Region, lanes: Lanes) -> None:
-        self.machine, self.buffer = machine, region.buffer
+        self.machine, self.buffer, self.axes = machine, region.buffer, len(region.shape)
         memory = machine.memory[region.buffer]
         starts = [machine.evaluate(start, lanes) for start in region.starts]
         if isinstance(operation, Instruction):
             first = memory.address(starts, lanes, "accesses")
-            memory.check_alignment(first, lanes, operation.alignment(region), machine.offsets.get(region.buffer, 0))
+            memory.check_alignment(first, lanes, operation.alignment(region))
         self.lanes = lanes.widened(*region.shape)
         offsets = iter(self.lanes.last_coordinates(len(region.shape)))
         new_axes = (..., *(None,) * len(region.shape))
@@ -67,7 +67,7 @@ class _Place:
 
     def read(self) -> Any:
         zero = np.zeros((), dtypes.to_numpy(self.buffer.dtype))
-        values = self.machine.load(self.buffer, self.indices, self.inside) if self.inside else zero
+        values = self.machine.load(self.buffer, self.indices, self.inside, self.axes) if self.inside else zero
         return (
             values if self.outside is None else np.broadcast_to(np.where(self.outside, zero, values), self.lanes.shape)
         )
@@ -75,7 +75,7 @@ class _Place:
     def write(self, values: Any) -> None:
         if self.inside:
             values = np.asarray(values).astype(dtypes.to_numpy(self.buffer.dtype), copy=False)
-            self.machine.store(self.buffer, self.indices, values, self.inside)
+            self.machine.store(self.buffer, self.indices, values, self.inside, self.axes)
 
 
 def _by_group(values: Array, size: int) -> Array:

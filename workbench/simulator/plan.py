@@ -18,7 +18,8 @@ LANE_BUDGET = 1 << 19
 
 
 class Plan:
-    def __init__(self, function: Function, sizes: dict[Var, int]) -> None:
+    def __init__(self, function: Function, sizes: dict[Var, int], in_order: bool = False) -> None:
+        self.in_order = in_order
         self.ranges = ranges_of(function.body, {var: Interval(size, size) for var, size in sizes.items()})
         self._together: dict[int, bool] = {}
         self._meanings: dict[int, Body | None] = {}
@@ -33,7 +34,7 @@ class Plan:
 
     def runs_together(self, loop: For, kernel: Kernel | None) -> bool:
         if id(loop) not in self._together:
-            self._together[id(loop)] = self._may_widen(loop, kernel)
+            self._together[id(loop)] = not self.in_order and self._may_widen(loop, kernel)
         return self._together[id(loop)]
 
     def _may_widen(self, loop: For, kernel: Kernel | None) -> bool:
