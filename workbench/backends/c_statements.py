@@ -1,0 +1,87 @@
+"""Prints the statements that C and CUDA have in common. Each language adds its kernels and its memory."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+
+from workbench.backends.c_expressions import CExpressions
+from workbench.backends.c_names import c_identifier
+from workbench.ir import dtypes
+from workbench.ir.arith.bounds import ranges_of
+from workbench.ir.errors import located
+from workbench.ir.expr import Binary, Load, Var
+from workbench.ir.module import Module
+from workbench.ir.rewrite import find
+from workbench.ir.stmt import Alloc, Body, For, If, Let, Pragma, Stmt, Store
+from workbench.ir.text.printer import Line
+
+
+class CStatements(CExpressions, ABC):
+    def __init__(self, module: Module) -> None:
+        super().__init__(ranges_of(module.entry))
+        self.module = module
+        self.lines: list[Line] = []
+
+    @abstractmethod
+    def allocation(self, alloc: Alloc) -> str:
+        """The declaration of a buffer."""
+
+    def loop_pragma(self, loop: For) -> str | None:
+        """What passes a loop's kind on to the compiler."""
+        return "#pragma unroll" if loop.kind == "unroll" else None
+
+    def listing(self) -> list[Line]:
+        """The helpers that were needed, then the kernels."""
+        helpers = [Line(text) for helper in self.helpers for text in (*helper.splitlines(), "")]
+        return helpers + self.lines[:-1]
+
+    def emit(self, text: str, stmt: Stmt, depth: int) -> None:
+        self.lines.append(Line("  " * depth + text, stmt.origin))
+
+    def block(self, body: Body, owner: Stmt, depth: int, closing: str = "}") -> None:
+        with self.names.scope():
+            for stmt in body:
+                with located(stmt.span):
+                    self.stmt(stmt, depth + 1)
+        self.emit(closing, owner, depth)
+
+    def stmt(self, stmt: Stmt, depth: int) -> None:
+        match stmt:
+            case For():
+                self.loop(stmt, depth)
+            case Pragma(label, body):
+                self.emit(f"{{  // {c_identifier(label)}", stmt, depth)
+                self.block(body, stmt, depth)
+            case If(condition, body, otherwise):
+                self.emit(f"if ({self.expr(condition)}) {{", stmt, depth)
+                self.block(body, stmt, depth, "} else {" if otherwise else "}")
+                if otherwise:
+                    self.block(otherwise, stmt, depth)
+            case _:
+                self.emit(self.simple(stmt), stmt, depth)
+
+    def loop(self, loop: For, depth: int) -> None:
+        var, stop = loop.var, loop.stop
+        if pragma := self.loop_pragma(loop):
+            self.emit(pragma, loop, depth)
+        with self.names.scope():
+            index, first, end = self.names.declare(var), self.expr(loop.start), self.expr(var < stop)
+            if find(stop, Load):  # C would read it again on every trip
+                limit = Var("stop", var.dtype)
+                first, end = f"{first}, {self.names.declare(limit)} = {self.expr(stop)}", self.expr(var < limit)
+            self.emit(f"for ({self.c_type(var.dtype)} {index} = {first}; {end}; {index}++) {{", loop, depth)
+            self.block(loop.body, loop, depth)
+
+    def simple(self, stmt: Stmt) -> str:
+        match stmt:
+            case Let(var, value):
+                return f"const {self.c_type(var.dtype)} {self.names.declare(var)} = {self.expr(value)};"
+            case Store(buffer, indices, Binary("+", old, added)) if (
+                old == Load(buffer, indices) and dtypes.size_of(buffer.dtype) >= 4
+            ):
+                return f"{self.element(buffer, indices)} += {self.expr(added)};"
+            case Store(buffer, indices, value):
+                return f"{self.element(buffer, indices)} = {self.expr(value)};"
+            case Alloc():
+                return self.allocation(stmt)
+        raise TypeError(f"Cannot print {stmt!r}")
