@@ -13,7 +13,7 @@ INSTALL := $(BIN)/uv pip install --quiet --python $(BIN)/python --constraints $(
 
 lab: .venv/.lab-$(CUDA)
 	$(BIN)/jupyter lab --ip=127.0.0.1 $(if $(filter 0,$(shell id -u)),--allow-root) \
-		--ServerApp.root_dir=. $(LAB_FLAGS) notebooks/tour.ipynb
+		--LabApp.default_url=/lab/tree/notebooks/tour.ipynb $(LAB_FLAGS)
 
 test: .venv/.dev-$(CUDA)
 	$(BIN)/ruff check
