@@ -1,0 +1,39 @@
+"""The figure of a software pipeline."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Literal
+
+
+@dataclass(frozen=True)
+class Action:
+    """One thing that a role does on every trip of the loop.
+
+    On trip `k` it concerns the tile of trip `k + ahead`, which lies in stage `(k + ahead) % stages`.
+    A load that runs ahead also runs before the loop, for the first `ahead` tiles.
+    """
+
+    kind: Literal["load", "use", "wait", "signal"]
+    text: str
+    """Short, such as "cp.async a, b", "T.gemm", "wait full" or "sync_threads"."""
+    ahead: int = 0
+
+
+@dataclass(frozen=True)
+class Role:
+    """Warps that run the same loop, and one trip of it in program order."""
+
+    name: str
+    actions: tuple[Action, ...]
+
+
+@dataclass(frozen=True)
+class Pipeline:
+    """With several roles, those that load run up to `stages` trips ahead of those that use."""
+
+    loop: str
+    stages: int
+    trips: int | None
+    """None if only known at run time."""
+    roles: tuple[Role, ...]
