@@ -17,6 +17,7 @@ from workbench.passes.poly.footprint import IN, PARAM, SET, ComputeAtTransform
 from workbench.passes.poly.isl_bridge import bounded_effort, isl_identifier, membership, value_of
 from workbench.passes.poly.transform_loops import LoopOrder
 from workbench.views.formulas import formula
+from workbench.views.registry import draws
 
 _UNBOUNDED = 40
 """How much of an endless axis or parameter to offer."""
@@ -30,7 +31,14 @@ class Layer:
     """One of domain, context and focus, in order of emphasis."""
 
 
+@draws(isl.Map, isl.BasicMap)
+def map_picture(relation: isl.Map) -> dict[str, Any]:
+    return set_picture(relation.wrap().flatten())
+
+
+@draws(isl.Set, isl.BasicSet)
 def set_picture(points: isl.Set) -> dict[str, Any]:
+    points = isl.Set.from_basic_set(points) if isinstance(points, isl.BasicSet) else points
     with bounded_effort():
         drawn, extra = points, points.dim(SET) - 2
         if extra > 0:  # the leading axes get sliders
@@ -44,6 +52,7 @@ def set_picture(points: isl.Set) -> dict[str, Any]:
         return picture
 
 
+@draws(LoopOrder)
 def order_picture(order: LoopOrder) -> dict[str, Any]:
     with bounded_effort():
         loops = [order.points.get_dim_name(IN, axis) or f"loop{axis}" for axis in range(order.points.dim(IN))]
@@ -60,6 +69,7 @@ def order_picture(order: LoopOrder) -> dict[str, Any]:
         return _picture(f"loops of {name}", frozen[-1], {}, [(name, order.axes, layers, None)])
 
 
+@draws(Placement, ComputeAtTransform)
 def placement_picture(placement: Placement | ComputeAtTransform) -> dict[str, Any]:
     with bounded_effort():
         transform = placement.transform if isinstance(placement, Placement) else placement
