@@ -1,6 +1,7 @@
 // The domain view: sliders for the parameters, and for each space a small map of it all beside a window of points.
 import { h } from "./dom.js";
 import { evaluator, sharpCanvas, themeColours, clamp } from "./canvas.js";
+import { registerView } from "./registry.js";
 
 const PITCH = 12, MAP = 72, LEFT = 34, TOP = 16;
 
@@ -126,3 +127,5 @@ export function domainView(picture, onSelect) {
   const element = h(".wb-picture.wb-domains", h(".wb-sliders", sliders.map((slider) => slider.element)), h(".wb-panels", panels.map((panel) => panel.element)));
   return { element, paint: update, select };
 }
+
+registerView("domain", "Domains", domainView);

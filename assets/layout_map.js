@@ -1,6 +1,7 @@
 // The layout map: the whole tile in colour, and a magnified window that names each element's place.
 import { h, choices } from "./dom.js";
 import { evaluator, sharpCanvas, themeColours, clamp, shadeOf, hueOf, css } from "./canvas.js";
+import { registerView } from "./registry.js";
 
 function unravel(number, shape) {
   const indices = Array(shape.length);
@@ -151,3 +152,5 @@ export function layoutMap(picture, onSelect) {
   paintColours();
   return { element, paint, select };
 }
+
+registerView("layout", "Layouts", layoutMap);
