@@ -76,7 +76,7 @@ class For(Stmt):
     """Runs its body for `var` from `start` up to `stop`, in order.
 
     `kind` never changes that meaning. It asks later passes for a way to run the loop: "serial", "unroll",
-    "vectorized", "pipelined" with so many `stages`, or one of the block and thread axes.
+    "vectorized", "parallel", "pipelined" with so many `stages`, or one of the block and thread axes.
     """
 
     var: Var
@@ -116,6 +116,7 @@ class Kernel(Stmt):
     """A launch: every thread of every block of the grid runs the body.
 
     At the "tile" level a statement may speak for the whole block; at the "thread" level none does.
+    At the "cpu" level there is one block of one thread, on the host, and only "parallel" loops use more cores.
     While `barriers` is "implicit", a block's threads finish each statement before any starts the next.
     """
 
@@ -124,7 +125,7 @@ class Kernel(Stmt):
     threads: tuple[Var, ...]
     block_shape: tuple[int, ...]
     body: Body
-    level: Literal["tile", "thread"] = "tile"
+    level: Literal["tile", "thread", "cpu"] = "tile"
     barriers: Literal["implicit", "explicit"] = "implicit"
 
     def binds(self) -> tuple[Var, ...]:
@@ -142,9 +143,13 @@ class Kernel(Stmt):
 
 @dataclass(frozen=True, slots=True)
 class Schedule(Stmt):
-    """The "stages" level: a loop nest for each tensor, then the directives that are still to be applied."""
+    """The "stages" level: a loop nest for each tensor, then the directives that are still to be applied.
+
+    Its nests become kernels for the module's target, unless `device` is "cpu".
+    """
 
     body: Body
+    device: Literal["target", "cpu"] = "target"
 
 
 def loop(var: Var, extent: Expr | int, body: Body, kind: str = "serial") -> For:

@@ -21,10 +21,13 @@ class Target:
     """The compute capability: 80 for sm_80."""
     shared_bytes: int
     """The most shared memory that one block can ask for."""
+    kind: str = "gpu"
+    """Where kernels run: "gpu" or "cpu"."""
 
 
 _SHARED_KB = {75: 64, 80: 163, 86: 99, 87: 163, 89: 99, 90: 227, 100: 227, 103: 227, 110: 227, 120: 99, 121: 99}
 TARGETS = {f"sm_{level}": Target(f"sm_{level}", level, size * 1024) for level, size in _SHARED_KB.items()}
+TARGETS["c"] = Target("c", 0, 0, "cpu")
 DEFAULT_TARGET = TARGETS["sm_90"]
 
 

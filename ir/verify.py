@@ -47,7 +47,7 @@ class Level:
 
 
 _SCALAR = (Alloc, Let, Store, If, For, Pragma)
-_LOOPS = ("serial", "unroll", "vectorized", "pipelined")
+_LOOPS = ("serial", "unroll", "vectorized", "parallel", "pipelined")
 _STAGE_LOOPS = _LOOPS + BLOCK_AXES + THREAD_AXES
 LEVELS = {
     "host": Level("outside a kernel", (Alloc, Kernel, Schedule), ("global",)),
@@ -62,6 +62,7 @@ LEVELS = {
     ),
     "parallel": Level("in a T.Parallel loop", (*_SCALAR, Parallel), ("local",), _LOOPS),
     "thread": Level("at the thread level", (*_SCALAR, Instruction), ("shared", "local"), _LOOPS),
+    "cpu": Level("in a CPU kernel", _SCALAR, ("local",), _LOOPS),
 }
 
 
@@ -227,6 +228,8 @@ def _check(stmt: Stmt, level: Level) -> None:
 
 
 def _check_launch(kernel: Kernel) -> None:
+    if kernel.level == "cpu" and (kernel.grid, kernel.block_shape) != ((Const(1),), (1,)):
+        raise Error("A CPU kernel is one block of one thread.", "T.Kernel(1, threads=1, ...), and a T.parallel loop.")
     too_wide = any(count > most for count, most in zip(kernel.block_shape, MAX_BLOCK_SHAPE, strict=False))
     if kernel.thread_count > MAX_THREADS or too_wide:
         shape = " x ".join(map(str, kernel.block_shape))

@@ -57,12 +57,13 @@ def level_of(stmt: Stmt) -> str | None:
 
 
 def block_pass(
-    level: str, group: str, when: Callable[[Any], bool] = lambda block: True
+    level: str | tuple[str, ...], group: str, when: Callable[[Any], bool] = lambda block: True
 ) -> Callable[[Callable[[Any, Context], Any]], Pass]:
     """Makes a pass of a function that transforms one kernel or schedule at `level`, `when` it has work for it."""
+    levels = (level,) if isinstance(level, str) else level
 
     def blocks(function: Function) -> list[Stmt]:
-        return [block for block in function.body if level_of(block) == level and when(block)]
+        return [block for block in function.body if level_of(block) in levels and when(block)]
 
     def decorate(transform: Callable[[Any, Context], Any]) -> Pass:
         def run(module: Module) -> Module:

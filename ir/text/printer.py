@@ -87,8 +87,9 @@ class _Printer(ExpressionPrinter):
             case Kernel():
                 with self.scope():
                     self.kernel(stmt, depth)
-            case Schedule(body):
-                self.emit("with T.Schedule():", stmt, depth)
+            case Schedule(body, device):
+                placement = "" if device == "target" else f'device="{device}"'
+                self.emit(f"with T.Schedule({placement}):", stmt, depth)
                 with self.scope():
                     self.in_schedule = True
                     self.body(body, stmt, depth)
