@@ -128,4 +128,4 @@ export function domainView(picture, onSelect) {
   return { element, paint: update, select };
 }
 
-registerView("domain", "Domains", domainView);
+registerView("domain", domainView);

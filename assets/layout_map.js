@@ -153,4 +153,4 @@ export function layoutMap(picture, onSelect) {
   return { element, paint, select };
 }
 
-registerView("layout", "Layouts", layoutMap);
+registerView("layout", layoutMap);

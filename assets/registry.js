@@ -2,7 +2,7 @@
 
 export const VIEWS = {};
 
-// `draw(picture, onSelect)` returns `{ element, paint(), select(selection) }`. The stepper shows it under `tab`.
-export function registerView(kind, tab, draw) {
-  VIEWS[kind] = { tab, draw };
+// `draw(picture, onSelect, host)` returns `{ element, paint(), select(selection) }`.
+export function registerView(kind, draw) {
+  VIEWS[kind] = draw;
 }

@@ -112,7 +112,13 @@ def _picture(title: str, valid: isl.Set, labels: dict[str, str], panels: Sequenc
         sliders.append(
             {"name": name, "label": labels.get(name, ""), "low": whole[0], "high": max(whole[1], value), "value": value}
         )
-    return {"kind": "domain", "title": title, "sliders": sliders, "panels": [_panel(names, *panel) for panel in panels]}
+    return {
+        "kind": "domain",
+        "tab": "Domains",
+        "title": title,
+        "sliders": sliders,
+        "panels": [_panel(names, *panel) for panel in panels],
+    }
 
 
 def _panel(

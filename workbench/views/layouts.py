@@ -7,23 +7,10 @@ from typing import Any
 from workbench.ir import dtypes
 from workbench.ir.expr import TRUE, row_major
 from workbench.ir.layout import AXES, REGISTER, THREAD, Fragment, Layout
-from workbench.ir.rewrite import find
-from workbench.ir.stmt import Alloc
 from workbench.ir.text.expressions import ExpressionPrinter
-from workbench.passes.manager import Record
 from workbench.passes.tile.figures import Picture
 from workbench.views.formulas import formula
-from workbench.views.registry import draws, finds_figures
-
-
-@finds_figures
-def inferred_layouts(record: Record) -> list[Picture]:
-    allocs = find(record.ir, Alloc) if record.name == "infer_layouts" else []
-    return [
-        Picture(alloc.buffer.name, alloc.layout or Layout.row_major(alloc.buffer.static_shape), alloc.buffer.dtype)
-        for alloc in allocs
-        if alloc.buffer.scope in ("shared", "fragment")
-    ]
+from workbench.views.registry import draws
 
 
 @draws(Layout, Fragment)
@@ -34,7 +21,7 @@ def bare_layout_picture(layout: Layout | Fragment) -> dict[str, Any]:
 @draws(Picture)
 def layout_picture(picture: Picture) -> dict[str, Any]:
     layout = picture.layout
-    common = {"kind": "layout", "title": picture.title, "shape": layout.shape}
+    common = {"kind": "layout", "tab": "Layouts", "title": picture.title, "shape": layout.shape}
     if isinstance(layout, Fragment):
         condition = "" if layout.valid == TRUE else f" if {layout.valid}"
         return common | {

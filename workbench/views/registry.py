@@ -1,29 +1,23 @@
 """Which function draws which figure. Each file of this package registers its own.
 
 A *figure* is a plain object that a pass attaches to a step or an error, or that a user shows. Its *picture* is
-JSON with a `kind`, which names the view in `assets/*_view.js` that draws it, and a `title`.
+JSON with a `kind`, which names the view in `assets/*_view.js` that draws it, a `title`, and the stepper's `tab`.
 
     @draws(Timeline)
     def timeline_picture(timeline: Timeline) -> PictureData:
-        return {"kind": "timeline", "title": timeline.name, "rows": ...}
-
-A picture that is slow to work out puts a function under `"later"`, which returns the rest of its keys.
+        return {"kind": "timeline", "tab": "Time", "title": timeline.name, "rows": ...}
 """
 
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from typing import Any, TypeVar
 
 from workbench.ir.errors import Error
-from workbench.passes.manager import Record
 
 PictureData = dict[str, Any]
 Drawer = TypeVar("Drawer", bound=Callable[[Any], PictureData])
-Finder = Callable[[Record], Iterable[object]]
-
-FINDERS: list[Finder] = []
 
 
 @functools.singledispatch
@@ -43,9 +37,3 @@ def draws(*classes: type) -> Callable[[Drawer], Drawer]:
         return drawer
 
     return register
-
-
-def finds_figures(finder: Finder) -> Finder:
-    """Registers a function that reads figures off a snapshot, for pictures that no step has to attach."""
-    FINDERS.append(finder)
-    return finder
