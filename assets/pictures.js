@@ -1,7 +1,8 @@
 // Draws any picture from views/pictures.py into `parent`.
 import { h } from "./dom.js";
-import { domainView } from "./domain_view.js";
-import { layoutMap } from "./layout_map.js";
+import { VIEWS, registerView } from "./registry.js";
+import "./layout_map.js";
+import "./*_view.js";
 
 function graphView(picture) {
   // Graphviz wrote this SVG, and it escapes every label.
@@ -9,8 +10,10 @@ function graphView(picture) {
   return { element: h(".wb-picture.wb-graph", h(".wb-muted", picture.title), svg), paint() {}, select() {} };
 }
 
-export function mountPicture(parent, picture, selection, onSelect) {
-  const view = { domain: domainView, layout: layoutMap, graph: graphView }[picture.kind](picture, onSelect);
+registerView("graph", graphView);
+
+export function mountPicture(parent, picture, selection, onSelect, host = { mark() {}, live: false }) {
+  const view = VIEWS[picture.kind](picture, onSelect, host);
   parent.append(view.element);
   // Colours come from the style sheet, which applies only once the element is on the page.
   const observer = new ResizeObserver(() => { if (view.element.offsetWidth) { observer.disconnect(); view.paint(); } });

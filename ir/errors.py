@@ -21,10 +21,12 @@ class Error(Exception):
 
     trace: Any = None
     """The snapshots taken before a pass failed, as a `Trace`."""
+    figure: object = None
+    """What a notebook draws below the message: anything that `wb.show` takes."""
 
-    def __init__(self, message: str, hint: str = "", span: Span | None = None) -> None:
+    def __init__(self, message: str, hint: str = "", span: Span | None = None, *, figure: object = None) -> None:
         super().__init__(message)
-        self.message, self.hint = message, hint
+        self.message, self.hint, self.figure = message, hint, figure
         self.span = span or caller_span()
         self._located = span is not None
 

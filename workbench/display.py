@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from workbench import te
+from workbench.ir.errors import Error
 from workbench.passes.poly.footprint import ComputeAtTransform
 
 
@@ -21,6 +22,24 @@ def show(subject: object) -> Any:
 def _bundle(subject: object, **_: Any) -> Any:
     return show(subject)._repr_mimebundle_()
 
+
+def _traceback_then_figure(error: Error) -> list[str]:
+    """IPython prints these lines once this returns, so the figure waits for the end of the cell."""
+    from IPython.core.getipython import get_ipython
+    from IPython.display import display
+
+    def draw_once() -> None:
+        shell.events.unregister("post_execute", draw_once)
+        display(show(error.figure))  # type: ignore[no-untyped-call]
+
+    shell: Any = get_ipython()  # type: ignore[no-untyped-call]
+    if shell and error.figure is not None:
+        shell.events.register("post_execute", draw_once)
+    return _traceback(error)
+
+
+_traceback = Error._render_traceback_
+Error._render_traceback_ = _traceback_then_figure  # type: ignore[method-assign,assignment]
 
 # These classes sit below the widgets and cannot import them, so they are taught to display from up here.
 for _cls in (te.Schedule, ComputeAtTransform):

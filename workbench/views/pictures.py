@@ -1,47 +1,34 @@
-"""The picture for an object, whatever it is."""
+"""The picture for an object, whatever it is. `registry.py` says how a view adds its own."""
 
 from __future__ import annotations
 
-from typing import Any
+import functools
+import importlib
+import pkgutil
 
-import islpy as isl
-
-from workbench import te
+from workbench import te, views
 from workbench.ir.build import Value
-from workbench.ir.errors import Error
 from workbench.ir.expr import Expr
-from workbench.ir.layout import Fragment, Layout
 from workbench.passes.notes import Step
-from workbench.passes.poly.compute_at import Placement
-from workbench.passes.poly.footprint import ComputeAtTransform
-from workbench.passes.poly.transform_loops import LoopOrder
-from workbench.passes.tile.figures import Picture
-from workbench.views import domains, graphs, layouts
+from workbench.views import graphs
+from workbench.views.registry import PictureData, draw, draws
 
 
-def picture_of(subject: object) -> dict[str, Any]:
+def picture_of(subject: object) -> PictureData:
+    register_views()
     match subject:
         case Step(figure=figure) if figure is not None:
             return picture_of(figure)
-        case Picture():
-            return layouts.layout_picture(subject)
-        case Layout() | Fragment():
-            return layouts.layout_picture(Picture("layout", subject))
-        case Placement() | ComputeAtTransform():
-            return domains.placement_picture(subject)
-        case LoopOrder():
-            return domains.order_picture(subject)
-        case isl.Set() | isl.BasicSet():
-            return domains.set_picture(
-                isl.Set.from_basic_set(subject) if isinstance(subject, isl.BasicSet) else subject
-            )
-        case isl.Map() | isl.BasicMap():
-            return picture_of(subject.wrap().flatten())
-        case te.Schedule():
-            return graphs.schedule_picture(subject)
         case te.Tensor(te.Operation(body=Expr() as expr)) | Value(expr=expr) | (Expr() as expr):
             return graphs.expression_picture(expr)
-    raise Error(
-        f"There is no picture of this {type(subject).__name__}.",
-        "an isl set or map, a layout, a schedule, a computed tensor, an expression, or a step that has a figure.",
-    )
+    return draw(subject)
+
+
+@functools.cache
+def register_views() -> None:
+    """Imports every file of this package, so that each registers its pictures and its offers."""
+    for module in pkgutil.iter_modules(views.__path__):
+        importlib.import_module(f"{views.__name__}.{module.name}")
+
+
+draws(te.Schedule)(graphs.schedule_picture)

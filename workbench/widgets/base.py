@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import fnmatch
 import re
 from importlib.resources import files
 from typing import Any
@@ -9,22 +10,31 @@ from typing import Any
 import anywidget
 
 _ASSETS = files("workbench.assets")
-_IMPORT = re.compile(r'^import .* from "\./(.+)";\n', re.MULTILINE)
+_IMPORT = re.compile(r'^import (?:(\{[^}]*\}) from )?"\./(.+)";$', re.MULTILINE)
+_EXPORT = re.compile(r"^export (?=(?:async )?(?:function\*?|class|const) (\w+))", re.MULTILINE)
 
 
 def script(entry: str) -> str:
-    """One ES module made of `entry` and those it imports, since a widget's module cannot fetch its neighbours."""
-    texts: dict[str, str] = {}
+    """One ES module made of `entry` and those it imports, since a widget's module cannot fetch its neighbours.
 
-    def include(name: str) -> None:
-        if name not in texts:
-            text = (_ASSETS / name).read_text(encoding="utf-8")
-            for dependency in _IMPORT.findall(text):
-                include(dependency)
-            texts[name] = _IMPORT.sub("", text)
+    Each of those keeps a scope of its own, and `import "./*_view.js";` runs every file that matches.
+    """
+    names = sorted(each.name for each in _ASSETS.iterdir())
+    modules: dict[str, str] = {}
 
-    include(entry)
-    return "\n".join(texts.values())
+    def link(line: re.Match[str]) -> str:
+        for name in fnmatch.filter(names, line[2]):
+            if name not in modules:
+                text = linked(name)
+                exports = ", ".join(_EXPORT.findall(text))
+                modules[name] = f'MODULES["{name}"] = (() => {{\n{_EXPORT.sub("", text)}return {{ {exports} }};\n}})();'
+        return f'const {line[1]} = MODULES["{line[2]}"];' if line[1] else ""
+
+    def linked(name: str) -> str:
+        return _IMPORT.sub(link, (_ASSETS / name).read_text(encoding="utf-8"))
+
+    main = linked(entry)
+    return "\n".join(["const MODULES = {};", *modules.values(), main])
 
 
 def style_sheet() -> str:
