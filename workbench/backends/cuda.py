@@ -5,18 +5,16 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass
 
-from workbench.backends.c_expressions import CExpressions
-from workbench.backends.c_names import c_identifier
+from workbench.backends.c_statements import CStatements
 from workbench.ir import dtypes
-from workbench.ir.arith.bounds import ranges_of
 from workbench.ir.effects import written_buffers
-from workbench.ir.errors import Error, located
-from workbench.ir.expr import Binary, Buffer, Expr, Load, Region, Var
+from workbench.ir.errors import Error
+from workbench.ir.expr import Buffer, Expr, Region, Var
 from workbench.ir.instructions import Instruction
 from workbench.ir.module import Module
 from workbench.ir.operation import arguments_of
 from workbench.ir.rewrite import find, variables
-from workbench.ir.stmt import BLOCK_AXES, THREAD_AXES, Alloc, Body, For, If, Kernel, Let, Pragma, Stmt, Store
+from workbench.ir.stmt import BLOCK_AXES, THREAD_AXES, Alloc, Kernel, Stmt
 from workbench.ir.text.printer import Line
 
 
@@ -54,19 +52,13 @@ def emit_cuda(module: Module) -> CudaProgram:
             raise Error(
                 "This was not lowered to the thread level.", "keeping the lowering passes in the pipeline.", stmt.span
             )
-    helpers = [Line(text) for helper in emitter.helpers for text in (*helper.splitlines(), "")]
-    return CudaProgram(module, helpers + emitter.lines[:-1], signatures)
+    return CudaProgram(module, emitter.listing(), signatures)
 
 
-class _Emitter(CExpressions):
+class _Emitter(CStatements):
     def __init__(self, module: Module) -> None:
-        super().__init__(ranges_of(module.entry))
-        self.module = module
-        self.lines: list[Line] = []
+        super().__init__(module)
         self.alignments: dict[Buffer, int] = {}
-
-    def emit(self, text: str, stmt: Stmt, depth: int) -> None:
-        self.lines.append(Line("  " * depth + text, stmt.origin))
 
     def kernel(self, kernel: Kernel, available: list[Buffer | Var]) -> Signature:
         name = self.names.fresh(f"{self.module.entry.name}_kernel")
@@ -104,51 +96,8 @@ class _Emitter(CExpressions):
         pointer = "{}*" if is_written else "const {}* __restrict__"
         return f"{pointer.format(self.c_type(param.dtype))} {self.names.declare(param)}"
 
-    def block(self, body: Body, owner: Stmt, depth: int, closing: str = "}") -> None:
-        with self.names.scope():
-            for stmt in body:
-                with located(stmt.span):
-                    self.stmt(stmt, depth + 1)
-        self.emit(closing, owner, depth)
-
-    def stmt(self, stmt: Stmt, depth: int) -> None:
-        match stmt:
-            case For(var, start, stop, body, kind):
-                if kind == "unroll":
-                    self.emit("#pragma unroll", stmt, depth)
-                with self.names.scope():
-                    index, first, end = self.names.declare(var), self.expr(start), self.expr(var < stop)
-                    if find(stop, Load):  # C would read it again on every trip
-                        limit = Var("stop", var.dtype)
-                        first, end = f"{first}, {self.names.declare(limit)} = {self.expr(stop)}", self.expr(var < limit)
-                    self.emit(f"for ({self.c_type(var.dtype)} {index} = {first}; {end}; {index}++) {{", stmt, depth)
-                    self.block(body, stmt, depth)
-            case Pragma(label, body):
-                self.emit(f"{{  // {c_identifier(label)}", stmt, depth)
-                self.block(body, stmt, depth)
-            case If(condition, body, otherwise):
-                self.emit(f"if ({self.expr(condition)}) {{", stmt, depth)
-                self.block(body, stmt, depth, "} else {" if otherwise else "}")
-                if otherwise:
-                    self.block(otherwise, stmt, depth)
-            case _:
-                self.emit(self.simple(stmt), stmt, depth)
-
     def simple(self, stmt: Stmt) -> str:
-        match stmt:
-            case Let(var, value):
-                return f"const {self.c_type(var.dtype)} {self.names.declare(var)} = {self.expr(value)};"
-            case Store(buffer, indices, Binary("+", old, added)) if (
-                old == Load(buffer, indices) and dtypes.size_of(buffer.dtype) >= 4
-            ):
-                return f"{self.element(buffer, indices)} += {self.expr(added)};"
-            case Store(buffer, indices, value):
-                return f"{self.element(buffer, indices)} = {self.expr(value)};"
-            case Alloc():
-                return self.allocation(stmt)
-            case Instruction():
-                return self.instruction(stmt)
-        raise TypeError(f"Cannot print {stmt!r}")
+        return self.instruction(stmt) if isinstance(stmt, Instruction) else super().simple(stmt)
 
     def allocation(self, alloc: Alloc) -> str:
         buffer = alloc.buffer
