@@ -23,13 +23,14 @@ test: .venv/.dev-$(CUDA)
 	$(BIN)/pytest -n 2 --dist loadgroup
 
 bench: .venv/.dev-$(CUDA)
+	$(INSTALL) --group bench
 	$(BIN)/python -m benchmarks
 
 lock: $(BIN)/uv
 	$(BIN)/uv pip compile $(COMPILE) --extra gpu --output-file locks/cuda13.txt
 	$(BIN)/uv pip compile $(COMPILE) --extra gpu-cuda12 --output-file locks/cuda12.txt
 
-COMPILE := --quiet --universal --python-version 3.11 --no-annotate --no-header pyproject.toml --extra lab --group dev
+COMPILE := --quiet --universal --python-version 3.11 --no-annotate --no-header pyproject.toml --extra lab --group dev --group bench
 
 $(BIN)/uv:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or later is needed: make PYTHON=python3.12")'
