@@ -48,7 +48,14 @@ class Error(Exception):
 
 
 class Fault(Error):
-    """A mistake found while simulating. `kind` says which sort."""
+    """A mistake found while simulating. `kind` says which sort, and the other fields are its witness."""
+
+    buffer: str | None = None
+    element: tuple[int, ...] | None = None
+    threads: tuple[tuple[int, int], ...] = ()
+    """Each as (block, thread)."""
+    statements: tuple[Any, ...] = ()
+    """The IR statements involved. The last one was running."""
 
     def __init__(self, kind: FaultKind, message: str, hint: str = "", span: Span | None = None) -> None:
         super().__init__(message, hint, span)
