@@ -69,6 +69,13 @@ class Layout:
     def size(self) -> int:
         return int(self.table.max()) + 1
 
+    def keeps_runs(self, length: int) -> bool:
+        """Whether each aligned run of `length` elements of a row is still one in memory."""
+        if self.shape[-1] % length:
+            return False
+        runs = self.table.reshape(-1, length)
+        return bool((runs == runs[:, :1] // length * length + np.arange(length)).all())
+
     @functools.lru_cache(256)  # noqa: B019 (layouts are values, and the verifier meets each many times)
     def check(self) -> None:
         check_table_size(self.size)

@@ -2,13 +2,13 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from workbench.ir.expr import Node
-from workbench.ir.rewrite import rewrite
-from workbench.ir.stmt import Body, For, Kernel, Parallel
+from workbench.ir.rewrite import adopt
+from workbench.ir.stmt import Body, For, Kernel, Parallel, Stmt
 from workbench.passes.manager import Context, block_pass
 from workbench.passes.notes import remark
 from workbench.passes.tile.legality import check_collectives
 from workbench.passes.tile.operator import Operator, Site
+from workbench.passes.tile.thread_ranges import rewrite_at
 
 
 @block_pass("tile", "tile")
@@ -22,10 +22,11 @@ def canonicalize(kernel: Kernel, context: Context) -> Kernel:
     """
     site = Site.of(kernel, context)
 
-    def standard(node: Node) -> Node | Body | None:
+    def standard(node: Stmt, site: Site) -> Stmt | Body | None:
         match node:
             case Operator():
-                return node.canonicalize(site)
+                simpler = node.canonicalize(site)
+                return None if simpler is None else rewrite_at(adopt(simpler, node.origin), site, standard)
             case Parallel(outer, extents, (Parallel(inner, inner_extents, body, None),), None):
                 remark(node, "Nested T.Parallel loops share out one set of iterations, so they become one loop.")
                 return replace(node, vars=outer + inner, extents=extents + inner_extents, body=body)
@@ -38,6 +39,6 @@ def canonicalize(kernel: Kernel, context: Context) -> Kernel:
                 return replace(node, kind="serial", stages=0)
         return None
 
-    kernel = rewrite(kernel, standard, expressions=False)
+    kernel = replace(kernel, body=rewrite_at(kernel.body, site, standard))
     check_collectives(kernel, site)
     return kernel

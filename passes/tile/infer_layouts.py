@@ -7,13 +7,14 @@ import numpy as np
 from workbench.ir.errors import Error, located
 from workbench.ir.expr import Buffer, Node
 from workbench.ir.layout import NOTHING, Fragment
-from workbench.ir.rewrite import find, rewrite, statements
+from workbench.ir.rewrite import find, rewrite
 from workbench.ir.stmt import Alloc, Kernel, Parallel, Stmt
 from workbench.passes.manager import Context, block_pass
 from workbench.passes.notes import at_line, remark, step
 from workbench.passes.tile.figures import Picture
 from workbench.passes.tile.operator import Level, Operator, Proposal, Site
 from workbench.passes.tile.ops import parallel
+from workbench.passes.tile.thread_ranges import collectives, rewrite_at
 
 
 @block_pass("tile", "tile")
@@ -42,31 +43,27 @@ def infer_layouts(kernel: Kernel, context: Context) -> Kernel:
         elif alloc.buffer.scope == "shared" and alloc.buffer not in inference.site.layouts:
             remark(alloc, f"No operator cares how `{alloc.buffer.name}` is arranged, so it stays row-major.")
 
-    def settle(node: Node) -> Node | None:
-        choice = parallel.choose_layout(node, inference.site) if isinstance(node, Parallel) else None
+    def settle(node: Stmt, site: Site) -> Stmt | None:
+        choice = parallel.choose_layout(node, site) if isinstance(node, Parallel) else None
         return replace(node, layout=choice[0]) if choice and isinstance(node, Parallel) else None
 
-    return rewrite(inference.kernel, settle, expressions=False)
+    return replace(kernel, body=rewrite_at(inference.kernel.body, inference.site, settle))
 
 
 class _Inference:
     def __init__(self, kernel: Kernel, site: Site) -> None:
         self.kernel, self.site = kernel, site
-        self.users = [stmt for stmt in statements(kernel) if isinstance(stmt, Operator | Parallel)]
+        found = collectives(kernel.body, site)
+        self.users, self.sites = [user for user, _ in found], {id(user): at for user, at in found}
         self.fixed_by: dict[Buffer, Stmt] = {alloc.buffer: alloc for alloc in find(kernel, Alloc) if alloc.layout}
-        for buffer, alloc in self.fixed_by.items():
-            if (layout := site.fragment(buffer)) and layout.threads != site.threads:
-                raise Error(
-                    f"This layout is for {layout.threads} threads, but the block has {site.threads}.", span=alloc.span
-                )
 
     def ask(self, user: Operator | Parallel, level: Level) -> bool:
         """Whether a buffer gained a layout."""
         with located(user.span):
             if isinstance(user, Parallel):
-                proposals = parallel.infer_layout(user, self.site, level)
+                proposals = parallel.infer_layout(user, self.sites[id(user)], level)
             else:
-                proposals = user.infer_layout(self.site, level)
+                proposals = user.infer_layout(self.sites[id(user)], level)
             return any([self.accept(user, level, proposal) for proposal in proposals])
 
     def spread(self) -> None:

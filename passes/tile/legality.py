@@ -17,12 +17,13 @@ from workbench.ir.uniformity import Divergence
 from workbench.passes.notes import at_line
 from workbench.passes.tile.operator import Operator, Site
 from workbench.passes.tile.ops.elementwise import Elementwise
+from workbench.passes.tile.thread_ranges import branch_sites
 
 
 def check_collectives(kernel: Kernel, site: Site) -> None:
     divergence = Divergence(kernel)
 
-    def visit(body: Body, branch: Stmt | None) -> None:
+    def visit(body: Body, branch: Stmt | None, site: Site) -> None:
         for stmt in body:
             with located(stmt.span):
                 if isinstance(stmt, Operator | Parallel):
@@ -36,13 +37,15 @@ def check_collectives(kernel: Kernel, site: Site) -> None:
                             "a T.Parallel loop, or copying the fragment to shared memory.",
                         )
             if isinstance(stmt, If):
-                visit(stmt.body + stmt.otherwise, stmt if divergence.varies(stmt.condition) else branch)
+                for side, inside in zip((stmt.body, stmt.otherwise), branch_sites(stmt, site), strict=True):
+                    scattered = inside is None and divergence.varies(stmt.condition)
+                    visit(side, stmt if scattered else branch, inside or site)
             elif isinstance(stmt, Pragma):
-                visit(stmt.body, branch)
+                visit(stmt.body, branch, site)
             elif isinstance(stmt, For):
-                visit(stmt.body, stmt if divergence.varies(stmt.var) else branch)
+                visit(stmt.body, stmt if divergence.varies(stmt.var) else branch, site)
 
-    visit(kernel.body, None)
+    visit(kernel.body, None, site)
 
 
 def _check_collective(stmt: Operator | Parallel, branch: Stmt | None, divergence: Divergence, site: Site) -> None:
@@ -57,7 +60,8 @@ def _check_collective(stmt: Operator | Parallel, branch: Stmt | None, divergence
             )
     if branch:
         raise Error(
-            f"{what} needs all the block's threads, but whether it runs depends on the thread{at_line(branch)}."
+            f"{what} needs a fixed range of threads, but whether it runs depends on the thread{at_line(branch)}.",
+            "moving it out of the branch, or a condition such as `tx < 128`.",
         )
     if divergence.varies(stmt):
         raise Error(f"{what} speaks for the whole block, so it cannot use a value that differs from thread to thread.")

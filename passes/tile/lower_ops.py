@@ -4,13 +4,14 @@ from dataclasses import replace
 
 from workbench.ir.arith.bounds import ranges_of
 from workbench.ir.errors import Error
-from workbench.ir.expr import Buffer, Const, Node
-from workbench.ir.rewrite import find, rewrite
-from workbench.ir.stmt import Alloc, Body, Kernel, Parallel
+from workbench.ir.expr import Buffer, Const
+from workbench.ir.rewrite import find
+from workbench.ir.stmt import Alloc, Body, Kernel, Parallel, Stmt
 from workbench.passes.loops.simplify import tidy
 from workbench.passes.manager import Context, block_pass
 from workbench.passes.tile.operator import Operator, Site
 from workbench.passes.tile.ops import parallel
+from workbench.passes.tile.thread_ranges import rewrite_at
 
 
 @block_pass("tile", "tile")
@@ -32,18 +33,19 @@ def lower_ops(kernel: Kernel, context: Context) -> Kernel:
     }
     site = replace(site, registers=registers)
 
-    def lower(node: Node) -> Node | Body | None:
+    def lower(node: Stmt, site: Site) -> Stmt | Body | None:
         match node:
             case Alloc(buffer) if buffer in registers:
                 return Alloc(registers[buffer], origin=node.origin)
             case Parallel():
                 return parallel.lower(node, site)
             case Operator():
-                body = node.lower(site)
-                return tidy(body, ranges_of(body, site.ranges))
+                site = replace(site, workspaces=[])
+                body = rewrite_at(node.lower(site), site, lower)
+                return (*map(Alloc, site.workspaces), *tidy(body, ranges_of(body, site.ranges)))
         return None
 
-    return replace(rewrite(kernel, lower, expressions=False), level="thread")
+    return replace(kernel, body=rewrite_at(kernel.body, site, lower), level="thread")
 
 
 def _registers(alloc: Alloc, site: Site) -> Buffer:

@@ -8,9 +8,9 @@ from dataclasses import dataclass, field
 
 from workbench.ir.arith.bounds import Ranges, ranges_of
 from workbench.ir.errors import Error
-from workbench.ir.expr import Buffer, Expr
+from workbench.ir.expr import Buffer, Const, Expr, Region
 from workbench.ir.layout import Fragment, Layout
-from workbench.ir.operation import TileOperation
+from workbench.ir.operation import Mask, TileOperation, arguments_of
 from workbench.ir.rewrite import find
 from workbench.ir.stmt import Alloc, Body, Kernel
 from workbench.ir.target import Options, Target
@@ -42,12 +42,16 @@ class Site:
     target: Target
     options: Options
     threads: int
+    """How many threads get here: the block's, unless an enclosing `if` on the thread index lets fewer in."""
     thread: Expr
+    """The running thread's number among those. Layouts count from `first_thread`."""
     ranges: Ranges
     layouts: dict[Buffer, Layout | Fragment]
     """Those known so far. When lowering, every fragment has one."""
     registers: Mapping[Buffer, Buffer] = field(default_factory=dict)
     """When lowering, the array in which each thread keeps its share of each fragment."""
+    first_thread: int = 0
+    workspaces: list[Buffer] = field(default_factory=list)
 
     @staticmethod
     def of(kernel: Kernel, context: Context) -> Site:
@@ -59,10 +63,19 @@ class Site:
         layout = self.layouts.get(buffer)
         return layout if isinstance(layout, Fragment) else None
 
+    def add_workspace(self, count: int, dtype: str, name: str = "workspace") -> Buffer:
+        """When lowering, scratch space in shared memory. The pass allocates it."""
+        self.workspaces.append(Buffer(name, (Const(count),), dtype, "shared"))
+        return self.workspaces[-1]
+
 
 @dataclass(frozen=True, slots=True)
 class Operator(TileOperation):
     """Its meaning is its `reference`, which owes nothing to the three methods here. So one can check the other."""
+
+    def named_operands(self) -> dict[str, tuple[Region, Mask]]:
+        names = [spec.name for spec in arguments_of(type(self)) if "mask" in spec.metadata]
+        return dict(zip(names, self.operands(), strict=True))
 
     def canonicalize(self, site: Site) -> Body | None:
         """Simpler statements to stand in its place, if there are any."""

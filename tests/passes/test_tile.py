@@ -1,4 +1,5 @@
 import itertools
+import re
 
 import numpy as np
 import pytest
@@ -132,7 +133,7 @@ def test_fragments_and_parallel_loops(name, emulated_gpu):
         ("for i in range(64):\n    y[i] = f[i]", "held by only some"),
         ("for i, j in T.Parallel(8, 8):\n    y[i] += j", r"\(0, 0\) writes an element of `y` that \(0, 1\)"),
         ("for i in T.Parallel(63):\n    y[i] = y[i + 1]", "run in any order"),
-        ("if t < 32:\n    T.copy(f, y)", "needs all the block's threads"),
+        ("if t % 2:\n    T.copy(f, y)", "needs a fixed range of threads"),
         ("for i in T.Parallel(64):\n    y[i] = t", "differs from thread to thread"),
         ("T.copy(f, y[0:32])", r"reads \(64,\) elements of `f`, but writes \(32,\)"),
     ],
@@ -144,12 +145,13 @@ def test_what_cannot_be_shared_among_threads_is_refused(body, message):
 
 
 @pytest.mark.parametrize(
-    ("sizes", "message"),
-    [((48, 40, 16), r"(?s)4 warps.*48 × 40.*threads=160"), ((64, 64, 40), "(?s)k is 40.*of 16.*48")],
+    ("sizes", "reason"), [((48, 40, 16), r"4 warps.*48 × 40.*threads=96"), ((64, 64, 40), "k is 40.*of 16.*48")]
 )
-def test_a_gemm_that_does_not_fit_the_instruction_suggests_one_that_does(sizes, message):
-    with pytest.raises(wb.Error, match=message):
-        wb.compile(gemm(*sizes), target="sm_80")
+def test_a_gemm_that_does_not_fit_the_instruction_runs_without_it_and_says_what_would(sizes, reason):
+    m, n, k = sizes
+    trace = wb.compile(gemm(*sizes), target="sm_80")
+    check_every_snapshot(trace, [np.ones((m, k), "f2"), np.ones((k, n), "f2")], np.full((m, n), k + 1, "f4"))
+    assert any(re.search(reason, remark.text) for remark in trace["lower_ops"].remarks)
 
 
 def test_vector_width_follows_alignment_and_says_why():

@@ -1,14 +1,16 @@
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 from workbench.ir.build import as_region, cast
 from workbench.ir.dtypes import Array
 from workbench.ir.errors import Error
-from workbench.ir.expr import Const, Load, Region, Select, Var
+from workbench.ir.expr import Const, Expr, Load, Region, Select, Var
 from workbench.ir.operation import Mask, Operation, operand, register
 from workbench.ir.stmt import Body, If, Store
+from workbench.passes.tile.operator import Site
 from workbench.passes.tile.ops.elementwise import Elementwise, exists
 
 
@@ -18,15 +20,29 @@ class Copy(Elementwise):
     """`T.copy(src, dst)` copies a tile, converting its dtype if needed.
 
     Each side is a buffer, a slice such as `A[y:y + 64, :]`, or a corner such as `A[y, x]`, which takes its
-    extents from the other side. Past the edge of a buffer it reads 0 and writes nothing.
+    extents from the other side. Past the edge of a buffer it reads `fill`, or 0, and writes nothing.
     """
 
     src: Region = operand(Mask.READ)
     dst: Region = operand(Mask.WRITE)
+    disable_tma: bool = False
+    fill: Expr | None = None
 
     @classmethod
-    def build(cls, src: Any, dst: Any) -> Operation:
-        return cls(_grown(src, dst), _grown(dst, src))
+    def build(
+        cls,
+        src: Any,
+        dst: Any,
+        *,
+        coalesced_width: int | None = None,
+        disable_tma: bool = False,
+        fill: Any = None,
+        eviction_policy: str | None = None,
+    ) -> Operation:
+        """`eviction_policy` is a hint to the cache, which changes no result and is not passed on."""
+        source, target = grown(src, dst), grown(dst, src)
+        padding = None if fill is None else cast(fill, target.buffer.dtype)
+        return cls(source, target, bool(disable_tma), padding, coalesced_width=coalesced_width)
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -40,17 +56,31 @@ class Copy(Elementwise):
                 "slices of one shape, or a corner such as A[y, x] on one side.",
             )
 
+    def meaning(self) -> Body | None:
+        return None if self.fill is None else (self.as_loop(),)
+
     def reference(self, *inputs: Array) -> Array:
         return inputs[0]
 
     def element(self, offsets: tuple[Var, ...]) -> Body:
         src, dst = self.src.buffer, self.dst.buffer
         value = cast(Load(src, self.src.element(offsets)), dst.dtype)
-        padded = Select(exists(self.src, offsets), value, Const(0, dst.dtype))
+        padded = Select(exists(self.src, offsets), value, self.fill or Const(0, dst.dtype))
         return (If(exists(self.dst, offsets), (Store(dst, self.dst.element(offsets), padded),)),)
 
+    def lower(self, site: Site) -> Body:
+        for route in ROUTES:
+            if (body := route(self, site)) is not None:
+                return body
+        return Elementwise.lower(self, site)
 
-def _grown(side: Any, other: Any) -> Region:
+
+ROUTES: tuple[Callable[[Copy, Site], Body | None], ...] = ()
+"""Special instructions, best first. Each gives the statements, or None. Failing all, a copy is a parallel loop."""
+
+
+def grown(side: Any, other: Any) -> Region:
+    """One side of a copy. A corner takes the other side's extents on its last axes."""
     if not isinstance(side, Load):
         return as_region(side)
     rank, model = len(side.indices), as_region(other)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from workbench.ir.arith.bounds import upto
 from workbench.ir.expr import Expr, Region, Var, all_of, inside
@@ -15,6 +15,9 @@ from workbench.passes.tile.ops import parallel
 
 @dataclass(frozen=True, slots=True)
 class Elementwise(Operator):
+    coalesced_width: int | None = field(default=None, kw_only=True)
+    """How many neighbouring elements a thread takes at a time, where no layout has decided that."""
+
     @property
     def shape(self) -> tuple[int, ...]:
         raise NotImplementedError
@@ -23,10 +26,11 @@ class Elementwise(Operator):
         """The statements for one element."""
         raise NotImplementedError
 
-    def as_loop(self, site: Site) -> Parallel:
+    def as_loop(self, site: Site | None = None) -> Parallel:
         offsets = tuple(Var(axis.name) for axis in AXES[: len(self.shape)])
-        ranges = {**site.ranges, **dict(zip(offsets, map(upto, self.shape), strict=True))}
-        return Parallel(offsets, self.shape, tidy(self.element(offsets), ranges), origin=self.origin)
+        ranges = {**(site.ranges if site else {}), **dict(zip(offsets, map(upto, self.shape), strict=True))}
+        loop = Parallel(offsets, self.shape, tidy(self.element(offsets), ranges), origin=self.origin)
+        return parallel.with_width(loop, self.coalesced_width, site.threads) if site else loop
 
     def infer_layout(self, site: Site, level: Level) -> list[Proposal]:
         return parallel.infer_layout(self.as_loop(site), site, level)

@@ -1,32 +1,27 @@
-"""`T.gemm` on tensor cores.
-
-The block's warps tile the accumulator, and each warp covers its part with 16 x 8 `mma` instructions.
-For each 16 steps along k, a warp loads its rows of A and its columns of B once, and multiplies every pair.
-"""
+"""`T.gemm`: what it means, and which back end carries it out. The back ends are in `gemm_*.py`."""
 
 from __future__ import annotations
 
 import enum
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Protocol
 
 import numpy as np
 
+from workbench.ir import dtypes
 from workbench.ir.arith.simplify import proves
+from workbench.ir.build import as_condition
 from workbench.ir.dtypes import Array
 from workbench.ir.errors import Error
-from workbench.ir.expr import Buffer, Const, Expr, Region, Var, all_of, inside
-from workbench.ir.instructions import LoadMatrix, Mma
-from workbench.ir.instructions.mma import COLUMNS, ROWS, left_element
-from workbench.ir.layout import REGISTER, THREAD, Fragment, swizzled
+from workbench.ir.expr import Const, Expr, Region, all_of, inside
 from workbench.ir.operation import Mask, operand, register
-from workbench.ir.stmt import Alloc, Body, loop
-from workbench.ir.target import WARP
+from workbench.ir.stmt import Body, guarded
 from workbench.ir.text.vocabulary import WORDS
-from workbench.passes.notes import step
-from workbench.passes.tile.figures import Picture
+from workbench.passes.notes import remark
 from workbench.passes.tile.operator import Level, Operator, Proposal, Site
-
-DEPTH = 16
+from workbench.passes.tile.ops import gemm_fma, gemm_mma
+from workbench.passes.tile.ops.fill import Fill
+from workbench.passes.tile.staging import staged
 
 
 class GemmWarpPolicy(enum.StrEnum):
@@ -40,31 +35,30 @@ class GemmWarpPolicy(enum.StrEnum):
 WORDS["GemmWarpPolicy"] = GemmWarpPolicy
 
 
-@dataclass(frozen=True)
-class WarpGrid:
-    """`down` x `across` warps, each with `row_tiles` x `column_tiles` instructions' worth of the accumulator."""
+class Backend(Protocol):
+    """A module that can multiply tiles. C is a whole fragment, and A and B are whole fragments or in shared memory."""
 
-    down: int
-    across: int
-    row_tiles: int
-    column_tiles: int
+    NAME: str
 
-    def corner(self, thread: Expr) -> tuple[Expr, Expr]:
-        warp = thread // WARP
-        return warp % self.down * (self.row_tiles * ROWS), warp // self.down * (self.column_tiles * COLUMNS)
+    def obstacle(self, gemm: Gemm, site: Site) -> str | None:
+        """Why it cannot take this gemm, if it cannot. An empty reason is not worth a remark."""
 
-    def accumulator(self) -> Fragment:
-        tile, (top, left) = REGISTER // 4, self.corner(THREAD)
-        row, column = left_element(THREAD % WARP, REGISTER % 4)
-        holds = top + tile // self.column_tiles * ROWS + row, left + tile % self.column_tiles * COLUMNS + column
-        shape = self.down * self.row_tiles * ROWS, self.across * self.column_tiles * COLUMNS
-        return Fragment.of(shape, self.down * self.across * WARP, self.row_tiles * self.column_tiles * 4, holds)
+    def infer_layout(self, gemm: Gemm, site: Site, level: Level) -> list[Proposal]: ...
+
+    def lower(self, gemm: Gemm, site: Site) -> Body: ...
+
+
+BACKENDS: tuple[Backend, ...] = (gemm_mma, gemm_fma)
+"""Fastest first. The last takes anything."""
 
 
 @register("gemm")
 @dataclass(frozen=True, slots=True)
 class Gemm(Operator):
-    """`T.gemm(A, B, C)` adds `A @ B` to the fragment `C`. A and B are float16 or bfloat16 tiles in shared memory."""
+    """`T.gemm(A, B, C)` adds `A @ B` to `C`, or with `clear_accum` overwrites it.
+
+    It runs on tensor cores if A and B are float16 or bfloat16 and the shape allows, and else as plain multiply-adds.
+    """
 
     A: Region = operand(Mask.READ)
     B: Region = operand(Mask.READ)
@@ -72,141 +66,101 @@ class Gemm(Operator):
     transpose_A: bool = False
     transpose_B: bool = False
     policy: str = "Square"
+    clear_accum: bool | Expr = False
 
     @property
     def sizes(self) -> tuple[int, int, int]:
         """m, n and k."""
-        return self.C.shape[0], self.C.shape[1], self.A.shape[0 if self.transpose_A else 1]
+        return *matrix_shape(self.C), matrix_shape(self.A)[0 if self.transpose_A else 1]
+
+    def operands(self) -> list[tuple[Region, Mask]]:
+        total = Mask.WRITE if self.clear_accum is True else Mask.UPDATE
+        return [(self.A, Mask.READ), (self.B, Mask.READ), (self.C, total)]
 
     def check(self) -> None:
-        if any(len(region.shape) != 2 for region, _ in self.operands()):
+        if any(len(region.shape) > 2 or len(region.extents) < 2 for region, _ in self.operands()):
             raise Error("T.gemm takes three tiles with two axes each.")
-        (m, k), (k_of_b, n) = (
-            self.A.shape[:: -1 if self.transpose_A else 1],
-            self.B.shape[:: -1 if self.transpose_B else 1],
-        )
-        if k != k_of_b or (m, n) != self.C.shape:
+        m, k = matrix_shape(self.A)[:: -1 if self.transpose_A else 1]
+        k_of_b, n = matrix_shape(self.B)[:: -1 if self.transpose_B else 1]
+        if k != k_of_b or (m, n) != matrix_shape(self.C):
             raise Error(
-                f"T.gemm cannot add {m} × {k} times {k_of_b} × {n} to {self.C.shape}.", "transpose_A or transpose_B."
+                f"T.gemm cannot add {m} × {k} times {k_of_b} × {n} to {matrix_shape(self.C)}.",
+                "transpose_A or transpose_B.",
             )
         if self.policy not in list(GemmWarpPolicy):
             raise Error(f"{self.policy!r} is not a warp policy.", "T.GemmWarpPolicy.Square, .FullRow or .FullCol.")
+        total = self.C.buffer.dtype
+        if total not in dtypes.FLOATS and (
+            total == "bool" or {self.A.buffer.dtype, self.B.buffer.dtype} & {*dtypes.FLOATS}
+        ):
+            raise Error(f"T.gemm cannot sum these products in {total}.", "a float32 accumulator.")
+
+    def meaning(self) -> Body | None:
+        if not self.clear_accum:
+            return None
+        clear = Fill(self.C, Const(0, self.C.buffer.dtype))
+        return (*guarded(as_condition(self.clear_accum), (clear,)), replace(self, clear_accum=False))
 
     def reference(self, *inputs: Array) -> Array:
-        wide = np.promote_types(inputs[2].dtype, np.float32)
-        a, b, c = (tile.astype(wide, copy=False) for tile in inputs)
-        return np.asarray((a.mT if self.transpose_A else a) @ (b.mT if self.transpose_B else b) + c)
+        wide = dtypes.to_numpy(_summed_in(self.C))
+        a, b, c = (
+            tile.astype(wide, copy=False).reshape(*tile.shape[: tile.ndim - len(region.shape)], *matrix_shape(region))
+            for tile, (region, _) in zip(inputs, self.operands(), strict=True)
+        )
+        total = (a.mT if self.transpose_A else a) @ (b.mT if self.transpose_B else b) + c
+        return np.asarray(total).reshape((*total.shape[:-2], *self.C.shape))
+
+    def canonicalize(self, site: Site) -> Body | None:
+        if self.clear_accum:
+            remark(self, "`clear_accum` becomes a T.fill before the T.gemm.")
+            return self.meaning()
+        if not _is_whole_fragment(self.C) or self.C.buffer.dtype != _summed_in(self.C):
+            remark(self, f"T.gemm sums in a whole {_summed_in(self.C)} fragment, so `{self.C.buffer.name}` is copied.")
+            return staged(self, "C", "fragment", _summed_in(self.C))
+        for name, region in (("A", self.A), ("B", self.B)):
+            in_registers = _is_whole_fragment(region) and region.buffer is not self.C.buffer
+            if not _is_inside_shared(region, site) and not (in_registers and self.backend(site) is not gemm_fma):
+                remark(self, f"This T.gemm cannot read `{region.buffer.name}` in place, so it gets a shared copy.")
+                return staged(self, name, "shared")
+        return None
+
+    def backend(self, site: Site) -> Backend:
+        return next(backend for backend in BACKENDS if backend.obstacle(self, site) is None)
 
     def infer_layout(self, site: Site, level: Level) -> list[Proposal]:
-        if level is not Level.STRICT:
-            return []
-        warps = self._warp_grid(site)
-        because = (
-            f"`mma.sync` fixes which lane holds each element of a 16 × 8 piece, and the {warps.down} × {warps.across} "
-            f"warps take {warps.row_tiles} × {warps.column_tiles} pieces each"
-        )
-        proposals = [Proposal(self.C.buffer, warps.accumulator(), because)]
-        for buffer in (self.A.buffer, self.B.buffer):
-            if buffer not in site.layouts:
-                layout = swizzled(buffer.static_shape, buffer.dtype)
-                because = (
-                    "`ldmatrix` reads 16 bytes from each of eight rows at once, and they should lie in different banks"
-                )
-                proposals.append(Proposal(buffer, layout, because))
-        return proposals
-
-    def _warp_grid(self, site: Site) -> WarpGrid:
-        self._check_tensor_cores(site)
-        (m, n, _), warps = self.sizes, site.threads // WARP
-        grids = [
-            WarpGrid(down, across, m // ROWS // down, n // COLUMNS // across)
-            for down in range(1, m // ROWS + 1)
-            for across in range(1, n // COLUMNS + 1)
-            if m // ROWS % down == 0 and n // COLUMNS % across == 0
-        ]
-        fitting = [grid for grid in grids if grid.down * grid.across * WARP == site.threads]
-        if not fitting:
-            nearest = min((grid.down * grid.across for grid in grids), key=lambda count: abs(count - warps))
-            raise Error(
-                f"{site.threads} threads ({warps} warps) cannot share a {m} × {n} tile evenly in 16 × 8 pieces.",
-                f"threads={nearest * WARP}.",
-            )
-        if self.policy == GemmWarpPolicy.Square:  # the fewest elements for a warp to load
-            return min(fitting, key=lambda grid: grid.row_tiles * ROWS + grid.column_tiles * COLUMNS)
-        return fitting[-1 if self.policy == GemmWarpPolicy.FullRow else 0]
-
-    def _check_tensor_cores(self, site: Site) -> None:
-        a, b, c = self.A.buffer, self.B.buffer, self.C.buffer
-        if (a.scope, b.scope, c.scope) != ("shared", "shared", "fragment") or not self.C.is_whole or len(c.shape) != 2:
-            raise Error(
-                "T.gemm takes A and B in shared memory, and a whole fragment as C.", "T.copy into T.alloc_shared tiles."
-            )
-        inputs = ("float16", "bfloat16") if site.target.capability >= 80 else ("float16",)
-        if a.dtype != b.dtype or a.dtype not in inputs or c.dtype != "float32":
-            raise Error(
-                f"The tensor cores of {site.target.name} cannot add {a.dtype} × {b.dtype} to {c.dtype}.",
-                f"{' or '.join(inputs)} tiles and a float32 accumulator.",
-            )
-        for axis, size, unit in zip("mnk", self.sizes, (ROWS, COLUMNS, DEPTH), strict=True):
-            if size % unit:
-                raise Error(
-                    f"This tile's {axis} is {size}, but `mma.sync` works in steps of {unit}.", f"{size + -size % unit}."
-                )
-        for region in (self.A, self.B):
-            last = region.element(tuple(Const(extent - 1) for extent in region.shape))
-            within = all_of(inside(region.starts, region.buffer.shape) + inside(last, region.buffer.shape))
-            if not proves(within, site.ranges) or region.extents[-1] == 1:
-                raise Error(f"T.gemm's slice of `{region.buffer.name}` must lie inside it, and span its last axis.")
+        return self.backend(site).infer_layout(self, site, level)
 
     def lower(self, site: Site) -> Body:
-        warps, dtype = self._warp_grid(site), self.A.buffer.dtype
-        layout = site.fragment(self.C.buffer)
-        if layout is None or not layout.same_as(warps.accumulator()):
-            raise Error(f"The layout of `{self.C.buffer.name}` is not the one that `mma.sync` produces.")
-        left = Buffer(f"{self.A.buffer.name}_regs", (Const(warps.row_tiles * 8),), dtype, "local")
-        right = Buffer(f"{self.B.buffer.name}_regs", (Const(warps.column_tiles * 4),), dtype, "local")
-        kk, i, j = Var("kk"), Var("i"), Var("j")
-        top, first_column = warps.corner(site.thread)
+        if self.clear_accum or self.C.buffer.scope != "fragment":
+            raise Error("This T.gemm is not in standard form.", "keeping the canonicalize pass in the pipeline.")
+        chosen = self.backend(site)
+        for backend in BACKENDS[: BACKENDS.index(chosen)]:
+            if reason := backend.obstacle(self, site):
+                remark(self, f"T.gemm uses {chosen.NAME} and not {backend.NAME}, because {reason}.")
+        return chosen.lower(self, site)
 
-        # Lane 8m + r points at row r of the m-th 8 x 8 matrix. A's come in pairs down its rows, B's along k.
-        line, matrix = site.thread % 8, site.thread % WARP // 8
-        at = Var("i")
-        a_row = _matrix_row(
-            self.A, not self.transpose_A, top + at * ROWS + matrix % 2 * 8, kk * DEPTH + matrix // 2 * 8, line
-        )
-        load_a = loop(
-            at, warps.row_tiles, (LoadMatrix(a_row, Region(left, (at * 8,), (8,)), bool(self.transpose_A)),), "unroll"
-        )
-        pair = 2 - warps.column_tiles % 2
-        at, b_column = Var("j"), first_column + matrix // 2 % pair * COLUMNS
-        b_row = _matrix_row(
-            self.B, self.transpose_B, b_column + at * (pair * COLUMNS), kk * DEPTH + matrix % 2 * 8, line
-        )
-        b_share = Region(right, (at * (pair * 4),), (pair * 4,))
-        load_b = loop(at, warps.column_tiles // pair, (LoadMatrix(b_row, b_share, not self.transpose_B),), "unroll")
-
-        depth = DEPTH if site.target.capability >= 80 else 8
-        total = Region(site.registers[self.C.buffer], ((i * warps.column_tiles + j) * 4,), (4,))
-        products = tuple(
-            Mma(
-                Region(left, (i * 8 + part * 4,), (depth // 2,)),
-                Region(right, (j * 4 + part * 2,), (depth // 4,)),
-                total,
-            )
-            for part in range(DEPTH // depth)
-        )
-        multiply = loop(i, warps.row_tiles, (loop(j, warps.column_tiles, products, "unroll"),), "unroll")
-        steps = self.sizes[2] // DEPTH
-        why = (
-            f"Each warp loads its rows of `{self.A.buffer.name}` and its columns of `{self.B.buffer.name}` "
-            "with `ldmatrix`, then runs "
-            f"{warps.row_tiles} × {warps.column_tiles} `mma.m16n8k{depth}` on them, {steps * len(products)} "
-            "times along k."
-        )
-        step(self, "Lower T.gemm", why, figure=Picture(self.C.buffer.name, layout))
-        return Alloc(left), Alloc(right), loop(kk, steps, (load_a, load_b, multiply), "unroll")
+    def element(self, region: Region, row: Expr, column: Expr) -> tuple[Expr, ...]:
+        """The indices of one element of an operand, as it is stored."""
+        offsets = (offset for offset, extent in zip((row, column), matrix_shape(region), strict=True) if extent > 1)
+        return region.element(tuple(offsets))
 
 
-def _matrix_row(tile: Region, k_is_contiguous: bool, across: Expr, k: Expr, line: Expr) -> Region:
-    """Row `line` of the 8 x 8 matrix at (`across`, `k`), whichever way round the tile is stored."""
-    return Region.run(tile.buffer, tile.element((across + line, k) if k_is_contiguous else (k + line, across)), 8)
+def matrix_shape(region: Region) -> tuple[int, int]:
+    """Rows and columns. A matrix of one row or column is the region's last two axes."""
+    if len(region.shape) == 2:
+        return region.shape[0], region.shape[1]
+    return max(region.extents[:-1]), region.extents[-1]
+
+
+def _summed_in(total: Region) -> str:
+    return "float32" if total.buffer.dtype in ("float16", "bfloat16") else total.buffer.dtype
+
+
+def _is_whole_fragment(region: Region) -> bool:
+    return region.buffer.scope == "fragment" and region.is_whole
+
+
+def _is_inside_shared(region: Region, site: Site) -> bool:
+    last = region.element(tuple(Const(extent - 1) for extent in region.shape))
+    within = all_of(inside(region.starts, region.buffer.shape) + inside(last, region.buffer.shape))
+    return region.buffer.scope == "shared" and proves(within, site.ranges)

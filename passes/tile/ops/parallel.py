@@ -39,6 +39,15 @@ def infer_layout(loop: Parallel, site: Site, level: Level) -> list[Proposal]:
     return [Proposal(buffer, implied, because) for buffer, implied in proposals.items() if implied]
 
 
+def with_width(loop: Parallel, width: int | None, threads: int) -> Parallel:
+    """The loop, with each thread made to take `width` neighbouring iterations at a time."""
+    if width is None:
+        return loop
+    if type(width) is not int or width < 1:
+        raise Error(f"coalesced_width must be a positive integer, not {width!r}.")
+    return replace(loop, layout=Fragment.dealt(loop.extents, threads, width))
+
+
 def fragment_uses(loop: Parallel) -> list[Access]:
     return [access for access in accesses(loop.body) if access.buffer.scope == "fragment"]
 
@@ -127,7 +136,7 @@ def _implied(layout: Fragment, loop: Parallel, use: Access) -> Fragment | None:
     return Fragment.of(shape, layout.threads, len(distinct), tuple(holds_), valid)
 
 
-def lower(parallel: Parallel, site: Site, what: str = "T.Parallel") -> Body:
+def lower(parallel: Parallel, site: Site, what: str = "T.Parallel", kind: str = "vectorized") -> Body:
     """One loop over the thread's share of the iterations, with each fragment element replaced by its register."""
     layout, because = choose_layout(parallel, site) or (None, "")
     assert layout
@@ -150,4 +159,4 @@ def lower(parallel: Parallel, site: Site, what: str = "T.Parallel") -> Body:
     body = substitute(guarded(layout.valid, body), {THREAD: site.thread, REGISTER: slot})
     why = f"Each thread runs {layout.registers} of the {math.prod(parallel.extents)} iterations: {because}."
     step(parallel, f"Lower {what}", why, figure=Picture(f"iterations of {what}", layout))
-    return tidy((loop(slot, layout.registers, body, "vectorized"),), {**site.ranges, slot: upto(layout.registers)})
+    return tidy((loop(slot, layout.registers, body, kind),), {**site.ranges, slot: upto(layout.registers)})

@@ -1,0 +1,88 @@
+"""Atomic updates: many threads combine values into one element, in no particular order, and none is lost."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from workbench.ir.dtypes import Array
+from workbench.ir.errors import Error
+from workbench.ir.expr import Expr, Region
+from workbench.ir.instructions.base import Instruction
+from workbench.ir.operation import Mask, operand, register, scalar
+
+DTYPES = ("int32", "uint32", "int64", "uint64", "float16", "bfloat16", "float32", "float64")
+
+_HELPERS = {
+    "float16": """\
+static __device__ __forceinline__ half atomicAdd(half* place, half value) {
+  half old;
+  asm volatile("atom.add.noftz.f16 %0, [%1], %2;" : "=h"(old.bits) : "l"(place), "h"(value.bits) : "memory");
+  return old;
+}""",
+    "bfloat16": """\
+static __device__ __forceinline__ bfloat16 atomicAdd(bfloat16* place, bfloat16 value) {
+  for (bfloat16 old = *place;;) {  // only sm_90 can add these itself, so try until nobody else came between
+    unsigned short seen = atomicCAS(&place->bits, old.bits, bfloat16(float(old) + float(value)).bits);
+    if (seen == old.bits) return old;
+    old.bits = seen;
+  }
+}""",
+    "int64": """\
+static __device__ __forceinline__ long long atomicAdd(long long* place, long long value) {
+  return atomicAdd((unsigned long long*)place, (unsigned long long)value);
+}""",
+}
+
+
+@register("atomic")
+@dataclass(frozen=True, slots=True)
+class Atomic(Instruction):
+    """Adds `value` to one element of global or shared memory. Two atomics never race with each other."""
+
+    dst: Region = operand(Mask.UPDATE)
+    value: Expr = scalar()
+
+    def check(self) -> None:
+        buffer = self.dst.buffer
+        if buffer.scope not in ("global", "shared") or buffer.dtype not in DTYPES:
+            raise Error(
+                f"`{buffer.name}` is {buffer.scope} {buffer.dtype}, which cannot be added to atomically.",
+                f"global or shared memory, of {', '.join(DTYPES)}.",
+            )
+        if self.dst.shape or self.value.dtype != buffer.dtype:
+            raise Error(f"T.{self.name} adds one {buffer.dtype} value to one element.", "T.atomic_add.")
+
+    def apply(self, memory: Array, addresses: Array, values: Array) -> Array | None:
+        """The meaning, for one address and value per active thread. A subclass may return a result for each."""
+        np.add.at(memory, addresses, values)
+        return None
+
+    def cuda(self, *operands: str) -> str:
+        return f"atomicAdd({operands[0]}, {operands[1]});"
+
+    def helper(self) -> str:
+        return _HELPERS.get(self.dst.buffer.dtype, "")
+
+
+@register("atomic_fetch")
+@dataclass(frozen=True, slots=True)
+class AtomicFetch(Atomic):
+    """An atomic add that also leaves the element's value from just before it in `previous`."""
+
+    previous: Region = operand(Mask.WRITE)
+
+    def check(self) -> None:
+        Atomic.check(self)
+        self.expect(self.previous, ("local",), 1, (self.value.dtype,))
+
+    def apply(self, memory: Array, addresses: Array, values: Array) -> Array:
+        previous = np.empty_like(values)
+        for turn, address in enumerate(addresses):
+            previous[turn] = memory[address]
+            memory[address] += values[turn]
+        return previous
+
+    def cuda(self, *operands: str) -> str:
+        return f"*{operands[2]} = {Atomic.cuda(self, *operands)}"

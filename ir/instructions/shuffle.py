@@ -1,0 +1,43 @@
+"""The warp shuffle: threads read each other's registers, without going through memory."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from workbench.ir.dtypes import Array
+from workbench.ir.errors import Error
+from workbench.ir.expr import Expr, Region
+from workbench.ir.instructions.base import Instruction
+from workbench.ir.operation import Mask, operand, register, scalar
+from workbench.ir.target import WARP
+
+_WORDS = ("int32", "uint32", "int64", "uint64", "float32", "float64")
+
+
+@register("shuffle")
+@dataclass(frozen=True, slots=True)
+class Shuffle(Instruction):
+    """Each thread of a warp offers `value`, and receives in `dst` what the warp's thread number `lane` offered."""
+
+    together = WARP
+    dst: Region = operand(Mask.WRITE)
+    value: Expr = scalar()
+    lane: Expr = scalar()
+
+    def check(self) -> None:
+        buffer = self.dst.buffer
+        if buffer.scope != "local" or self.dst.shape or buffer.dtype not in _WORDS or self.value.dtype != buffer.dtype:
+            raise Error("T.shuffle moves one value of 32 or 64 bits into a local element of the same dtype.")
+        if self.lane.dtype != "int32":
+            raise Error(f"A lane is an int32, not {self.lane.dtype}.")
+
+    def reference(self, *inputs: Array) -> Array:
+        values, lanes = inputs
+        return np.take_along_axis(values, lanes % WARP, axis=-2)
+
+    def cuda(self, *operands: str) -> str:
+        dst, value, lane = operands
+        place = dst[1:] if dst.startswith("&") else f"{dst}[0]"
+        return f"{place} = __shfl_sync(0xFFFFFFFF, {value}, {lane});"

@@ -1,0 +1,42 @@
+"""`T.gemm` as plain multiply-adds, for any dtype, shape and layout. Each thread updates the elements that it holds."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from workbench.ir.build import cast
+from workbench.ir.expr import Binary, Expr, Load, Region, Var
+from workbench.ir.stmt import Body, Parallel, Store, loop
+from workbench.passes.tile.operator import Level, Proposal, Site
+from workbench.passes.tile.ops import parallel
+
+if TYPE_CHECKING:
+    from workbench.passes.tile.ops.gemm import Gemm
+
+NAME = "plain multiply-adds"
+
+
+def obstacle(gemm: Gemm, site: Site) -> str | None:
+    return None
+
+
+def infer_layout(gemm: Gemm, site: Site, level: Level) -> list[Proposal]:
+    return parallel.infer_layout(_update(gemm, Var("k")), site, level)
+
+
+def lower(gemm: Gemm, site: Site) -> Body:
+    k = Var("k")
+    return (loop(k, gemm.sizes[2], parallel.lower(_update(gemm, k), site, "T.gemm", kind="unroll")),)
+
+
+def _update(gemm: Gemm, k: Var) -> Parallel:
+    """Adds column `k` of A times row `k` of B."""
+    i, j, total = Var("i"), Var("j"), gemm.C.buffer
+
+    def factor(region: Region, transposed: bool, row: Expr, column: Expr) -> Expr:
+        at = gemm.element(region, column, row) if transposed else gemm.element(region, row, column)
+        return cast(Load(region.buffer, at), total.dtype)
+
+    product = Binary("*", factor(gemm.A, gemm.transpose_A, i, k), factor(gemm.B, gemm.transpose_B, k, j))
+    at = gemm.element(gemm.C, i, j)
+    return Parallel((i, j), gemm.sizes[:2], (Store(total, at, Load(total, at) + product),), origin=gemm.origin)

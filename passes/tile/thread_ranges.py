@@ -1,0 +1,72 @@
+"""Which threads reach a statement. Under `if tx >= 128:` an operator shares its work among those threads alone."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+
+from workbench.ir.arith.simplify import simplify
+from workbench.ir.arith.tables import grid, tabulate
+from workbench.ir.dtypes import Array
+from workbench.ir.errors import located
+from workbench.ir.expr import Load
+from workbench.ir.rewrite import adopt, bodies, find, map_children, variables
+from workbench.ir.stmt import Body, If, Parallel, Stmt
+from workbench.passes.tile.operator import Operator, Site
+
+
+def branch_sites(branch: If, site: Site) -> tuple[Site | None, Site | None]:
+    """The site of each side, if the threads that take it are consecutive and chosen by their index alone."""
+    axes = variables(site.thread)
+    if not variables(branch.condition) <= axes or find(branch.condition, Load):
+        return None, None
+    values = grid({axis: int(site.ranges[axis].high) + 1 for axis in axes})
+    numbers, taken = np.broadcast_arrays(tabulate(site.thread, values), tabulate(branch.condition, values))
+    here = (numbers >= 0) & (numbers < site.threads)
+    return _narrowed(site, numbers[here & taken]), _narrowed(site, numbers[here & ~taken])
+
+
+def _narrowed(site: Site, threads: Array) -> Site | None:
+    if not len(threads):
+        return site
+    first = int(threads.min())
+    if threads.max() - first + 1 != len(threads):
+        return None
+    thread = simplify(site.thread - first)
+    return replace(site, threads=len(threads), thread=thread, first_thread=site.first_thread + first)
+
+
+def rewrite_at(body: Body, site: Site, rule: Callable[[Stmt, Site], Stmt | Body | None]) -> Body:
+    """Like `rewrite` on statements, but the rule is also told each statement's site."""
+
+    def visit(old: Stmt) -> Stmt | Body:
+        stmt = old
+        if isinstance(old, If):
+            first, second = branch_sites(old, site)
+            sides = rewrite_at(old.body, first or site, rule), rewrite_at(old.otherwise, second or site, rule)
+            if sides[0] is not old.body or sides[1] is not old.otherwise:
+                stmt = replace(old, body=sides[0], otherwise=sides[1])
+        elif bodies(old):
+            stmt = map_children(old, lambda child: visit(child) if isinstance(child, Stmt) else child)
+        with located(old.span):
+            new = rule(stmt, site)
+        return stmt if new is None or new is stmt else adopt(new, old.origin)
+
+    results = list(map(visit, body))
+    if all(new is old for new, old in zip(results, body, strict=True)):
+        return body
+    return tuple(stmt for new in results for stmt in (new if isinstance(new, tuple) else (new,)))
+
+
+def collectives(body: Body, site: Site) -> list[tuple[Operator | Parallel, Site]]:
+    """Each tile operator and parallel loop with its site, in program order."""
+    found: list[tuple[Operator | Parallel, Site]] = []
+
+    def note(stmt: Stmt, at: Site) -> None:
+        if isinstance(stmt, Operator | Parallel):
+            found.append((stmt, at))
+
+    rewrite_at(body, site, note)
+    return found
