@@ -265,7 +265,7 @@ class Reader:
             match header:
                 case vocabulary.Schedule():
                     self.in_schedule = True
-                    self.emit(Schedule(self.block(nodes)))
+                    self.emit(Schedule(self.block(nodes), header.device))
                     self.in_schedule = False
                 case vocabulary.Kernel(grid=grid, block_shape=shape):
                     blocks = self.declare(target, len(grid)) if target else tuple(Var("block") for _ in grid)

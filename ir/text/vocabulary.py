@@ -97,7 +97,7 @@ class Kernel:
         self.level, self.barriers = level, barriers
         if len(self.grid) > 3 or not 1 <= len(self.block_shape) <= 3:
             raise Error("A grid and a block have one to three axes each.")
-        for setting, choices in ((level, ("tile", "thread")), (barriers, ("implicit", "explicit"))):
+        for setting, choices in ((level, ("tile", "thread", "cpu")), (barriers, ("implicit", "explicit"))):
             if setting not in choices:
                 raise Error(f"T.Kernel has no setting {setting!r}.", one_of(setting, choices))
 
@@ -105,6 +105,11 @@ class Kernel:
 @word
 class Schedule:
     """`with T.Schedule():` holds a loop nest for each tensor, and the directives that will rearrange them."""
+
+    def __init__(self, device: Any = "target") -> None:
+        if device not in ("target", "cpu"):
+            raise Error(f"T.Schedule has no device {device!r}.", 'leaving it out, or device="cpu".')
+        self.device = device
 
 
 @word
@@ -165,6 +170,12 @@ def unroll(start: object, stop: object = None, step: object = None) -> Range:
 def vectorized(start: object, stop: object = None) -> Range:
     """A serial loop whose neighbouring accesses become wide ones, where that is possible."""
     return Range.of("vectorized", start, stop)
+
+
+@word
+def parallel(start: object, stop: object = None) -> Range:
+    """A loop whose trips are independent, and on a CPU are shared among its cores."""
+    return Range.of("parallel", start, stop)
 
 
 @word
