@@ -1,0 +1,158 @@
+"""A reduction, as one statement that stays right however the loops around it are rearranged.
+
+    for i in range(4):
+        for k in range(8):
+            T.accumulate(total[i], x[i, k], first=k == 0)
+
+The trip in which `first` holds starts from the identity, and every trip combines its value into the total.
+Unlike `total[i] += ...`, this also promises that the order of the trips does not matter.
+"""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from workbench.ir import build, dtypes
+from workbench.ir.build import Value
+from workbench.ir.errors import Error, one_of
+from workbench.ir.expr import TRUE, Binary, Const, Expr, Load, Region, Var
+from workbench.ir.operation import Mask, Operation, register
+from workbench.ir.rewrite import find, substitute, variables
+from workbench.ir.stmt import Body, Let, Store, guarded
+
+BUILT_IN = ("+", "max", "min")
+
+
+def as_tuple(value: Any) -> tuple[Any, ...]:
+    return tuple(value) if isinstance(value, tuple | list) else (value,)
+
+
+def _bare(items: Sequence[Any]) -> Any:
+    return items[0] if len(items) == 1 else tuple(items)
+
+
+@functools.cache
+def _operands(types: tuple[str, ...]) -> tuple[Var, ...]:
+    """One set of variables for all combiners of these dtypes, so that equal formulas compare equal."""
+    return tuple(Var(f"{side}{at}", dtype) for side in "ab" for at, dtype in enumerate(types))
+
+
+@dataclass(frozen=True)
+class Combiner:
+    """A user's way to merge two partial results, each of one number or of several."""
+
+    formulas: tuple[Expr, ...]
+
+    @staticmethod
+    def of(function: Callable[..., Any], types: tuple[str, ...]) -> Combiner:
+        """`function` takes the numbers of one partial result, then those of the other."""
+        results = as_tuple(function(*map(Value, _operands(types))))
+        if len(results) != len(types):
+            raise Error(f"This combiner returns {len(results)} values, but {len(types)} are reduced.")
+        formulas = tuple(map(build.cast, results, types))
+        if find(formulas, Load) or not variables(formulas) <= set(_operands(types)):
+            raise Error("A combiner can use nothing but its own arguments.", "moving the rest into the reduced value.")
+        return Combiner(formulas)
+
+    @property
+    def operands(self) -> tuple[Var, ...]:
+        return _operands(tuple(formula.dtype for formula in self.formulas))
+
+    def __repr__(self) -> str:
+        results = ", ".join(map(str, self.formulas))
+        return f"lambda {', '.join(var.name for var in self.operands)}: ({results})"
+
+
+def identity_of(op: str, dtype: str) -> Const:
+    """The number that a built-in combiner leaves any other unchanged by."""
+    if op == "+":
+        return Const(0, dtype)
+    if dtype in dtypes.INTEGERS:
+        limits = np.iinfo(dtype)
+        return Const(limits.min if op == "max" else limits.max, dtype)
+    return Const(op == "min", dtype) if dtype == "bool" else Const(-math.inf if op == "max" else math.inf, dtype)
+
+
+def combined(combine: str | Combiner, left: Sequence[Expr], right: Sequence[Expr]) -> tuple[Expr, ...]:
+    if isinstance(combine, str):
+        return tuple(Binary(combine, a, b) for a, b in zip(left, right, strict=True))
+    return substitute(combine.formulas, dict(zip(combine.operands, (*left, *right), strict=True)))
+
+
+@register("accumulate")
+@dataclass(frozen=True, slots=True)
+class Accumulate(Operation):
+    """Combines `value` into the element `total`. Both are tuples where several results are reduced together."""
+
+    total: Region | tuple[Region, ...]
+    value: Expr | tuple[Expr, ...]
+    first: Expr = TRUE
+    combine: str | Combiner = "+"
+    identity: Expr | tuple[Expr, ...] | None = None
+    """Only a `Combiner` needs one."""
+
+    @classmethod
+    def build(cls, total: Any, value: Any, first: Any = True, combine: Any = "+", identity: Any = None) -> Accumulate:
+        totals = tuple(map(build.as_region, as_tuple(total)))
+        types = tuple(region.buffer.dtype for region in totals)
+
+        def typed(given: Any) -> Any:
+            if len(as_tuple(given)) != len(types):
+                raise Error(f"T.accumulate has {len(types)} totals, and needs as many values and identities.")
+            return _bare(tuple(map(build.cast, as_tuple(given), types)))
+
+        combine = Combiner.of(combine, types) if callable(combine) else combine
+        start = None if identity is None else typed(identity)
+        return cls(_bare(totals), typed(value), build.as_condition(first), combine, start)
+
+    @property
+    def totals(self) -> tuple[Load, ...]:
+        return tuple(Load(region.buffer, region.starts) for region in as_tuple(self.total))
+
+    @property
+    def values(self) -> tuple[Expr, ...]:
+        return as_tuple(self.value)
+
+    @property
+    def identities(self) -> tuple[Expr, ...]:
+        if isinstance(self.combine, str):
+            return tuple(identity_of(self.combine, total.dtype) for total in self.totals)
+        return as_tuple(self.identity)
+
+    def operands(self) -> list[tuple[Region, Mask]]:
+        return [(region, Mask.UPDATE) for region in as_tuple(self.total)]
+
+    def check(self) -> None:
+        if not isinstance(self.combine, Combiner) and self.combine not in BUILT_IN:
+            raise Error(f"T.accumulate cannot combine by {self.combine!r}.", one_of(self.combine, BUILT_IN))
+        if isinstance(self.combine, Combiner) == (self.identity is None):
+            raise Error("T.accumulate takes an identity exactly when it combines by a lambda.")
+        if any(region.shape or region.starts != self.totals[0].indices for region in as_tuple(self.total)):
+            raise Error("T.accumulate works on one element, which is the same for all its totals.")
+        if any(load.buffer is total.buffer for load in find(self.values, Load) for total in self.totals):
+            raise Error("A reduced value cannot read its own total.", "a plain assignment.")
+
+    def start(self, totals: Sequence[Load]) -> Body:
+        """Statements that set `totals` to the identity."""
+        return stores(totals, self.identities)
+
+    def update(self, totals: Sequence[Load], values: Sequence[Expr]) -> Body:
+        """Statements that combine `values` into `totals`. Several totals change together, as in `a, b = b, a`."""
+        results = combined(self.combine, totals, values)
+        if len(totals) == 1:
+            return stores(totals, results)
+        held = [Let(Var(f"next_{t.buffer.name}", t.dtype), result) for t, result in zip(totals, results, strict=True)]
+        return (*held, *stores(totals, [let.var for let in held]))
+
+    def meaning(self) -> Body:
+        return (*guarded(self.first, self.start(self.totals)), *self.update(self.totals, self.values))
+
+
+def stores(places: Sequence[Load], values: Sequence[Expr]) -> Body:
+    return tuple(Store(place.buffer, place.indices, value) for place, value in zip(places, values, strict=True))
