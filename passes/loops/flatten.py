@@ -15,7 +15,7 @@ from workbench.passes.notes import remark
 _LARGEST_32_BIT_ARRAY = 2**30  # leaves room for the partial sums of an offset
 
 
-@block_pass("thread", "addresses")
+@block_pass(("thread", "cpu"), "addresses")
 def flatten(kernel: Kernel, context: Context) -> Kernel:
     """Turn each list of indices into one offset, because memory has only one axis.
 

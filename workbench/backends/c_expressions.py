@@ -1,4 +1,7 @@
-"""Prints expressions in C's syntax, with Python's meaning."""
+"""Prints expressions in C's syntax, with Python's meaning.
+
+Where C and CUDA differ, the methods here spell CUDA, and `c_dialect.py` overrides them.
+"""
 
 from __future__ import annotations
 
@@ -19,10 +22,10 @@ C_TYPES = {
     **{"float16": "half", "bfloat16": "bfloat16", "float32": "float", "float64": "double"},
 }
 _SUFFIXES = {"int32": "", "uint32": "u", "int64": "LL", "uint64": "ULL", "float32": "f", "float64": ""}
-_HALVES = ("float16", "bfloat16")
+HALVES = ("float16", "bfloat16")
 _LEVELS = ["?", "||", "&&", "|", "^", "&", "== !=", "< <= > >=", "<< >>", "+ -", "* / %", "sign", "atom"]
 _PRECEDENCE = {op: level for level, ops in enumerate(_LEVELS) for op in ops.split()}
-_SIGN, _ATOM = _PRECEDENCE["sign"], _PRECEDENCE["atom"]
+SIGN, ATOM = _PRECEDENCE["sign"], _PRECEDENCE["atom"]
 _SPELLING = {"and": "&&", "or": "||", "not": "!", "//": "/"}
 
 _FLOOR_DIVISION = """\
@@ -64,7 +67,7 @@ class CExpressions:
         """The definitions that the printed code relies on. There are no headers to take them from."""
 
     def c_type(self, dtype: str) -> str:
-        if dtype in _HALVES:
+        if dtype in HALVES:
             self.helpers[_HALF if dtype == "float16" else _BFLOAT16] = None
         return C_TYPES[dtype]
 
@@ -90,19 +93,19 @@ class CExpressions:
             case Const():
                 return self._constant(expr)
             case Var():
-                return self.names[expr], _ATOM
+                return self.names[expr], ATOM
             case Load(buffer, indices):
-                return self.element(buffer, indices), _ATOM
+                return self.element(buffer, indices), ATOM
             case Cast(value, dtype):
                 source = self._widened(value)
-                direct = value.dtype in ("float32", *_HALVES) or (value.dtype, dtype) == ("float64", "float16")
-                if dtype == "float32" and value.dtype in _HALVES:
+                direct = value.dtype in ("float32", *HALVES) or (value.dtype, dtype) == ("float64", "float16")
+                if dtype == "float32" and value.dtype in HALVES:
                     return source
                 return self._converted(
-                    source if direct or dtype not in _HALVES else self._converted(source, "float32"), dtype
+                    source if direct or dtype not in HALVES else self._converted(source, "float32"), dtype
                 )
             case Select(condition, then, otherwise):
-                parts = (_bracket(self._ranked(part), 1) for part in (condition, then, otherwise))
+                parts = (bracket(self._ranked(part), 1) for part in (condition, then, otherwise))
                 return "{} ? {} : {}".format(*parts), 0
             case Unary(op, operand):
                 return self._narrowed(self._unary(op, self._widened(operand), expr.dtype), expr.dtype)
@@ -113,23 +116,26 @@ class CExpressions:
     def _constant(self, const: Const) -> Ranked:
         value, dtype = const.value, const.dtype
         if dtype == "bool":
-            return str(value).lower(), _ATOM
+            return str(value).lower(), ATOM
         if dtype not in _SUFFIXES:
-            return self._converted(self._constant(Const(value, "float32" if dtype in _HALVES else "int32")), dtype)
+            return self._converted(self._constant(Const(value, "float32" if dtype in HALVES else "int32")), dtype)
         if not math.isfinite(value):
-            bits = "0x7FC00000" if math.isnan(value) else "0x7F800000" if value > 0 else "0xFF800000"
-            special = f"__uint_as_float({bits}) /* {value} */", _ATOM
+            special = self._not_finite(value)
             return special if dtype == "float32" else self._converted(special, dtype)
         if isinstance(value, int) and not dtypes.fits(abs(value), dtype):  # C reads -N as minus N, and this N overflows
-            return f"({value + 1}{_SUFFIXES[dtype]} - 1)", _ATOM
-        return number_text(const) + _SUFFIXES[dtype], _SIGN
+            return f"({value + 1}{_SUFFIXES[dtype]} - 1)", ATOM
+        return number_text(const) + _SUFFIXES[dtype], SIGN
+
+    def _not_finite(self, value: float) -> Ranked:
+        bits = "0x7FC00000" if math.isnan(value) else "0x7F800000" if value > 0 else "0xFF800000"
+        return f"__uint_as_float({bits}) /* {value} */", ATOM
 
     def _converted(self, value: Ranked, dtype: str) -> Ranked:
         name = self.c_type(dtype)
-        return (f"({name}){_bracket(value, _SIGN)}", _SIGN) if " " in name else (f"{name}({value[0]})", _ATOM)
+        return (f"({name}){bracket(value, SIGN)}", SIGN) if " " in name else (f"{name}({value[0]})", ATOM)
 
     def _widened(self, expr: Expr) -> Ranked:
-        return self._converted(self._ranked(expr), "float32") if expr.dtype in _HALVES else self._ranked(expr)
+        return self._converted(self._ranked(expr), "float32") if expr.dtype in HALVES else self._ranked(expr)
 
     def _narrowed(self, result: Ranked, dtype: str) -> Ranked:
         """C computes on small types in a larger one, so each result is rounded or wrapped back."""
@@ -137,32 +143,35 @@ class CExpressions:
 
     def _unary(self, op: str, operand: Ranked, dtype: str) -> Ranked:
         if op in ("-", "~", "not"):
-            return _SPELLING.get(op, op) + _bracket(operand, _ATOM), _SIGN
-        return operand if dtype.startswith("u") else _call(op, dtype, operand)
+            return _SPELLING.get(op, op) + bracket(operand, ATOM), SIGN
+        return operand if dtype.startswith("u") else self._call(op, dtype, operand)
 
     def _binary(self, expr: Binary) -> Ranked:
         op, dtype = expr.op, expr.right.dtype
         left, right = self._widened(expr.left), self._widened(expr.right)
         if op in ("min", "max", "pow"):
-            return _call(op, dtype, left, right)
+            return self._call(op, dtype, left, right)
         if op in ("//", "%") and not dtype.startswith("u"):
             if bounds(expr.left, self.ranges).low < 0 or bounds(expr.right, self.ranges).low < 0:
                 self.helpers[_FLOOR_DIVISION] = None
-                return f"floor_{'div' if op == '//' else 'mod'}({left[0]}, {right[0]})", _ATOM
+                return f"floor_{'div' if op == '//' else 'mod'}({left[0]}, {right[0]})", ATOM
         symbol = _SPELLING.get(op, op)
         level = _PRECEDENCE[symbol]
         if op in ("&", "|", "^", "<<", ">>"):
-            return f"{_bracket(left, _SIGN)} {symbol} {_bracket(right, _SIGN)}", level
+            return f"{bracket(left, SIGN)} {symbol} {bracket(right, SIGN)}", level
         weakest = _PRECEDENCE["<<"] if op in COMPARISONS else level
-        return f"{_bracket(left, weakest)} {symbol} {_bracket(right, max(weakest, level + 1))}", level
+        return f"{bracket(left, weakest)} {symbol} {bracket(right, max(weakest, level + 1))}", level
+
+    def _call(self, name: str, dtype: str, *operands: Ranked) -> Ranked:
+        if dtype in dtypes.FLOATS:
+            name = "f" * (name in ("abs", "min", "max")) + name + "f" * (dtype != "float64")
+        return call(name, *operands)
 
 
-def _bracket(ranked: Ranked, weakest: int) -> str:
+def bracket(ranked: Ranked, weakest: int) -> str:
     text, level = ranked
     return text if level >= weakest else f"({text})"
 
 
-def _call(name: str, dtype: str, *operands: Ranked) -> Ranked:
-    if dtype in dtypes.FLOATS:
-        name = "f" * (name in ("abs", "min", "max")) + name + "f" * (dtype != "float64")
-    return f"{name}({', '.join(text for text, _ in operands)})", _ATOM
+def call(name: str, *operands: Ranked) -> Ranked:
+    return f"{name}({', '.join(text for text, _ in operands)})", ATOM

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 import unicodedata
 
+from workbench.ir import dtypes
 from workbench.ir.functions import MATHS
 
 _RESERVED = frozenset(
@@ -18,9 +19,11 @@ _RESERVED = frozenset(
     xor xor_eq main std linux unix NULL assert offsetof va_start va_arg va_end va_copy size_t ptrdiff_t
     threadIdx blockIdx blockDim gridDim warpSize dim3 uint2 uint4 half bfloat16 shared_memory
     floor_div floor_mod min max abs fmin fminf fmax fmaxf fabs fabsf pow powf
+    malloc free abort memcpy memset memmove to_half from_half to_bfloat16 from_bfloat16 typeof_unqual i386
     """.split()
 ) | {name + suffix for name in MATHS for suffix in ("", "f")}
 _RESERVED_PREFIXES = ("cuda", "CUDA", "CU_", "NV_", "mma_", "ldmatrix_")
+_HELPER_SUFFIXES = tuple(f"_{dtype}" for dtype in dtypes.NAMES)
 
 
 def c_identifier(name: str) -> str:
@@ -28,4 +31,4 @@ def c_identifier(name: str) -> str:
     text = re.sub(r"[^A-Za-z0-9]+", "_", spelled).strip("_")
     if not text[:1].isalpha() or text.startswith(_RESERVED_PREFIXES):
         return f"v{text}"
-    return f"{text}_" if text in _RESERVED else text
+    return f"{text}_" if text in _RESERVED or text.endswith(_HELPER_SUFFIXES) else text

@@ -30,6 +30,10 @@ class CStatements(CExpressions, ABC):
         """What passes a loop's kind on to the compiler."""
         return "#pragma unroll" if loop.kind == "unroll" else None
 
+    def adds_in_place(self, dtype: str) -> bool:
+        """Does `+=` mean what the IR's addition does?"""
+        return dtypes.size_of(dtype) >= 4
+
     def listing(self) -> list[Line]:
         """The helpers that were needed, then the kernels."""
         helpers = [Line(text) for helper in self.helpers for text in (*helper.splitlines(), "")]
@@ -77,7 +81,7 @@ class CStatements(CExpressions, ABC):
             case Let(var, value):
                 return f"const {self.c_type(var.dtype)} {self.names.declare(var)} = {self.expr(value)};"
             case Store(buffer, indices, Binary("+", old, added)) if (
-                old == Load(buffer, indices) and dtypes.size_of(buffer.dtype) >= 4
+                old == Load(buffer, indices) and self.adds_in_place(buffer.dtype)
             ):
                 return f"{self.element(buffer, indices)} += {self.expr(added)};"
             case Store(buffer, indices, value):

@@ -1,0 +1,1 @@
+"""Passes that make kernels for the CPU, and make them fast."""

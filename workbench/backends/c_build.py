@@ -1,0 +1,84 @@
+"""Builds C into a shared library with the system's compiler."""
+
+from __future__ import annotations
+
+import functools
+import hashlib
+import os
+import platform
+import shlex
+import shutil
+import subprocess
+import tempfile
+import warnings
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from workbench.ir.errors import Error
+
+# A multiplication and an addition are never fused, so results are the simulator's, bit for bit.
+_FLAGS = ("-std=c11", "-O2", "-ffp-contract=off", "-fno-math-errno", "-fno-trapping-math", "-fPIC", "-shared", "-pipe")
+_THIS_PROCESSOR = {"x86_64": "-march=native", "aarch64": "-mcpu=native"}
+_NO_THREADS = (
+    "{} has no OpenMP, so parallel loops run on one core. The results are the same. "
+    "For threads, set CC to gcc, or to a clang that has libomp."
+)
+
+
+@dataclass(frozen=True)
+class NativeBuild:
+    """Machine code for this computer."""
+
+    library: Path
+    command: tuple[str, ...]
+    has_threads: bool
+    """Whether any loop is shared among cores."""
+    log: str = field(repr=False)
+
+
+def find_compiler() -> tuple[str, ...]:
+    """The command in $CC, or else the first of cc, gcc and clang that is installed."""
+    chosen = shlex.split(os.environ.get("CC", ""))
+    for name in chosen[:1] or ("cc", "gcc", "clang"):
+        if path := shutil.which(name):
+            return (path, *chosen[1:])
+    raise Error(
+        f"CC names the C compiler {chosen[0]!r}, which is not installed." if chosen else "There is no C compiler here.",
+        "installing one (`apt install gcc`, or `xcode-select --install` on macOS), or naming it in CC. "
+        "trace.source and trace.run work without one.",
+    )
+
+
+def build(source: str) -> NativeBuild:
+    compiler = find_compiler()
+    return _build(source, compiler, os.stat(compiler[0]).st_mtime_ns)
+
+
+@functools.cache
+def _folder() -> tempfile.TemporaryDirectory[str]:
+    """Only this user can read or write it, and it goes when the process ends."""
+    return tempfile.TemporaryDirectory(prefix="workbench-")
+
+
+@functools.lru_cache(maxsize=128)
+def _build(source: str, compiler: tuple[str, ...], version: int) -> NativeBuild:
+    wants_threads = "#pragma omp parallel" in source
+    processor = [flag for machine, flag in _THIS_PROCESSOR.items() if machine == platform.machine()]
+    for openmp in [["-fopenmp"]] * wants_threads + [["-fopenmp-simd"], []]:
+        command = (compiler[0], *_FLAGS, *processor, *openmp, *compiler[1:])
+        # A loader knows a library by its path, so different code never gets the same one.
+        library = Path(_folder().name, hashlib.sha256(repr((source, command, version)).encode()).hexdigest() + ".so")
+        result = subprocess.run(
+            [*command, "-x", "c", "-", "-o", str(library), "-lm"],
+            input=source,
+            capture_output=True,
+            text=True,
+            errors="replace",
+            check=False,
+        )
+        if result.returncode == 0:
+            has_threads = openmp == ["-fopenmp"]
+            if wants_threads and not has_threads:
+                warnings.warn(_NO_THREADS.format(compiler[0]), stacklevel=2)
+            return NativeBuild(library, command, has_threads, result.stderr)
+    raise Error(f"{compiler[0]} could not build this:\n{result.stderr.strip()}", "naming gcc or clang in CC.")

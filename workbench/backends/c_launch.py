@@ -1,0 +1,95 @@
+"""Runs CPU kernels on the caller's arrays."""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+import platform
+import time
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from workbench.backends.c_build import build
+from workbench.backends.c_safety import is_harmless
+from workbench.backends.c_source import CProgram
+from workbench.backends.launch import Launch
+from workbench.backends.worker import WORKER
+from workbench.ir import dtypes
+from workbench.ir.arguments import Call
+from workbench.ir.dtypes import Array
+from workbench.ir.errors import Error
+from workbench.ir.expr import Buffer, Var
+from workbench.ir.stmt import Alloc
+
+
+@dataclass(frozen=True)
+class _Job:
+    """Plain data, so that a worker can run it."""
+
+    library: str
+    calls: tuple[tuple[str, tuple[int | np.generic, ...]], ...]
+    """Each function with its arguments. An `int` is the number of an array, and a NumPy scalar is itself."""
+    workspaces: tuple[tuple[tuple[int, ...], int], ...]
+    """The shapes and element sizes of the arrays that are numbered after the caller's."""
+
+
+def launch_c(program: CProgram, call: Call) -> Launch:
+    job = _job(program, call)
+    arrays = {buffer: np.require(argument.read(), requirements="CA") for buffer, argument in call.arrays.items()}
+    outputs = {number: buffer for number, buffer in enumerate(arrays) if buffer in call.outputs}
+    sizes = tuple((var, int(value)) for var, value in call.scalars.items() if var.dtype in ("int32", "int64"))
+    raw = [array.reshape(-1).view(np.uint8) for array in arrays.values()]
+    if _runs_in_place(program, sizes):
+        results, milliseconds = _run(job, raw, list(outputs))
+    else:
+        results, milliseconds = WORKER.call(_run, job, raw, list(outputs))
+    for buffer, result in zip(outputs.values(), results, strict=True):
+        argument = call.arrays[buffer]
+        if argument.on_device or not np.may_share_memory(result, argument.given):
+            argument.write(result.view(arrays[buffer].dtype).reshape(call.shape_of(buffer)))
+    return Launch(f"this {platform.machine()} CPU", program.module.target.name, lambda: float(milliseconds))
+
+
+@functools.lru_cache(maxsize=128)
+def _runs_in_place(program: CProgram, sizes: tuple[tuple[Var, int], ...]) -> bool:
+    return all(is_harmless(function.kernel, dict(sizes)) for function in program.functions)
+
+
+def _job(program: CProgram, call: Call) -> _Job:
+    workspaces = [stmt.buffer for stmt in program.module.entry.body if isinstance(stmt, Alloc)]
+    numbers = {buffer: number for number, buffer in enumerate((*call.arrays, *workspaces))}
+
+    def argument(param: Buffer | Var) -> Any:
+        if isinstance(param, Buffer):
+            return numbers[param]
+        return call.scalars[param].view(np.uint16) if param.dtype in ("float16", "bfloat16") else call.scalars[param]
+
+    calls = tuple((function.name, tuple(map(argument, function.params))) for function in program.functions)
+    sizes = tuple((call.shape_of(buffer), dtypes.size_of(buffer.dtype)) for buffer in workspaces)
+    return _Job(str(build(program.source).library), calls, sizes)
+
+
+@functools.cache
+def _load(path: str) -> ctypes.CDLL:
+    try:
+        return ctypes.CDLL(path)
+    except OSError as error:
+        raise Error(f"The compiled kernel could not be loaded: {error}", "another folder in TMPDIR.") from None
+
+
+def _run(job: _Job, arrays: list[Array], outputs: list[int]) -> tuple[list[Array], float]:
+    library = _load(job.library)
+    memory = [*arrays, *(np.empty((*shape, size), np.uint8) for shape, size in job.workspaces)]
+
+    def as_c(value: int | np.generic) -> Any:
+        if isinstance(value, int):
+            return ctypes.c_void_p(memory[value].ctypes.data)
+        return np.ctypeslib.as_ctypes_type(value.dtype)(value.item())
+
+    calls = [(library[name], [as_c(value) for value in arguments]) for name, arguments in job.calls]
+    started = time.perf_counter()
+    for function, arguments in calls:
+        function(*arguments)
+    return [arrays[number] for number in outputs], (time.perf_counter() - started) * 1000

@@ -1,0 +1,128 @@
+"""Prints CPU kernels as C, statement for statement. A loop's kind becomes an OpenMP pragma, which is only a hint."""
+
+from __future__ import annotations
+
+import functools
+import operator
+from dataclasses import dataclass
+
+from workbench.backends.c_dialect import CDialect
+from workbench.backends.c_statements import CStatements
+from workbench.ir import dtypes
+from workbench.ir.arith.simplify import simplify
+from workbench.ir.build import cast
+from workbench.ir.effects import written_buffers
+from workbench.ir.errors import Error
+from workbench.ir.expr import Buffer, Const, Load, Var
+from workbench.ir.module import Module
+from workbench.ir.rewrite import find, variables
+from workbench.ir.stmt import Alloc, Body, For, Kernel, Stmt
+from workbench.ir.text.printer import Line
+
+STACK_BYTES = 128 * 1024
+"""A kernel's local buffers beyond this come from malloc. A thread's stack may be as small as 512 KB."""
+_LONGEST_UNROLL = 1024
+_HEAP = "void* malloc(__SIZE_TYPE__);\nvoid free(void*);"
+
+
+@dataclass(frozen=True)
+class CFunction:
+    name: str
+    kernel: Kernel
+    params: tuple[Buffer | Var, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class CProgram:
+    module: Module
+    lines: list[Line]
+    functions: list[CFunction]
+
+    @functools.cached_property
+    def source(self) -> str:
+        return "".join(f"{line.text}\n" for line in self.lines)
+
+
+def emit_c(module: Module) -> CProgram:
+    emitter, functions = _Emitter(module), []
+    available = [*module.entry.params, *module.entry.sizes]
+    for stmt in module.entry.body:
+        if isinstance(stmt, Alloc):
+            available.append(stmt.buffer)
+        elif isinstance(stmt, Kernel) and stmt.level == "cpu":
+            functions.append(emitter.kernel(stmt, available))
+        else:
+            raise Error("This was not lowered to a CPU kernel.", 'the passes of wb.pipeline("c").', stmt.span)
+    return CProgram(module, emitter.listing(), functions)
+
+
+class _Emitter(CDialect, CStatements):
+    def __init__(self, module: Module) -> None:
+        super().__init__(module)
+        self.on_heap: set[Buffer] = set()
+        self.open_loops: list[For] = []
+
+    def kernel(self, kernel: Kernel, available: list[Buffer | Var]) -> CFunction:
+        name = self.names.fresh(f"{self.module.entry.name}_kernel")
+        buffers = [alloc.buffer for alloc in find(kernel, Alloc)]
+        used = {*find(kernel.body, Buffer), *variables(kernel.body), *(v for b in buffers for v in variables(b.shape))}
+        params, written = tuple(each for each in available if each in used), written_buffers(kernel.body)
+        self.on_heap = _too_large_for_the_stack(buffers)
+        with self.names.scope():
+            declared = ", ".join(self.parameter(param, param in written) for param in params)
+            self.emit(f"void {name}({declared or 'void'}) {{", kernel, 0)
+            for index in kernel.binds():
+                self.names.alias(index, "0")
+            self.block(kernel.body, kernel, 0)
+        self.lines.append(Line(""))
+        return CFunction(name, kernel, params)
+
+    def parameter(self, param: Buffer | Var, is_written: bool) -> str:
+        form = "{}" if isinstance(param, Var) else "{}* restrict" if is_written else "const {}* restrict"
+        return f"{form.format(self.c_type(param.dtype))} {self.names.declare(param)}"
+
+    def block(self, body: Body, owner: Stmt, depth: int, closing: str = "}") -> None:
+        super().block(body, owner, depth, closing)
+        last = self.lines.pop()
+        for stmt in body:
+            if isinstance(stmt, Alloc) and stmt.buffer in self.on_heap:
+                self.emit(f"free({self.names[stmt.buffer]});", stmt, depth + 1)
+        self.lines.append(last)
+
+    def allocation(self, alloc: Alloc) -> str:
+        buffer = alloc.buffer
+        name, c_type = self.names.declare(buffer), self.c_type(buffer.dtype)
+        if not buffer.shape:
+            return f"{c_type} {name};"
+        if buffer not in self.on_heap:
+            return f"_Alignas(64) {c_type} {name}[{max(1, buffer.nbytes // dtypes.size_of(buffer.dtype))}];"
+        self.helpers[_HEAP] = None
+        count = simplify(functools.reduce(operator.mul, (cast(extent, "int64") for extent in buffer.shape)))
+        return f"{c_type}* restrict {name} = malloc(sizeof({c_type}) * ({self.expr(count)}));"
+
+    def loop(self, loop: For, depth: int) -> None:
+        self.open_loops.append(loop)
+        super().loop(loop, depth)
+        self.open_loops.pop()
+
+    def loop_pragma(self, loop: For) -> str | None:
+        if loop.kind == "unroll":
+            trips = simplify(loop.stop - loop.start)
+            is_short = isinstance(trips, Const) and 1 < trips.value <= _LONGEST_UNROLL
+            return f"#pragma GCC unroll {trips}" if is_short else None
+        in_vector_loop = any(outer.kind == "vectorized" for outer in self.open_loops[:-1])
+        if in_vector_loop or find(loop.stop, Load):  # OpenMP accepts neither
+            return None
+        return {"parallel": "#pragma omp parallel for", "vectorized": "#pragma omp simd"}.get(loop.kind)
+
+    def adds_in_place(self, dtype: str) -> bool:
+        return super().adds_in_place(dtype) and not dtype.startswith("int")
+
+
+def _too_large_for_the_stack(buffers: list[Buffer]) -> set[Buffer]:
+    left, on_heap = STACK_BYTES, {buffer for buffer in buffers if not buffer.is_static}
+    for buffer in sorted((each for each in dict.fromkeys(buffers) if each.is_static), key=lambda each: each.nbytes):
+        left -= buffer.nbytes
+        if left < 0 and buffer.shape:
+            on_heap.add(buffer)
+    return on_heap
