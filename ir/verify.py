@@ -14,6 +14,7 @@ from workbench.ir.instructions import Instruction
 from workbench.ir.layout import Fragment, Layout
 from workbench.ir.module import Function, Module
 from workbench.ir.operation import Operation, TileOperation
+from workbench.ir.reduction import Accumulate
 from workbench.ir.rewrite import bodies, child_fields, find, variables
 from workbench.ir.stmt import (
     BLOCK_AXES,
@@ -53,7 +54,7 @@ LEVELS = {
     "host": Level("outside a kernel", (Alloc, Kernel, Schedule), ("global",)),
     "stages": Level(
         "in a schedule",
-        (Alloc, Store, If, For, Pragma, Directive),
+        (*_SCALAR, Accumulate, Directive),
         ("global", "local"),
         _LOOPS + BLOCK_AXES + THREAD_AXES,
     ),

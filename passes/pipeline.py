@@ -9,21 +9,15 @@ from workbench.passes.loops.name_offsets import name_offsets
 from workbench.passes.loops.simplify import simplify
 from workbench.passes.loops.vectorize import vectorize
 from workbench.passes.manager import Pass
-from workbench.passes.poly.bind_loops import bind_loops
-from workbench.passes.poly.check_stages import check_stages
-from workbench.passes.poly.compute_at import compute_at
 from workbench.passes.poly.form_kernels import form_kernels
-from workbench.passes.poly.transform_loops import transform_loops
+from workbench.passes.poly.pipeline import SCHEDULE_PASSES
 from workbench.passes.tile.apply_layouts import apply_layouts
 from workbench.passes.tile.canonicalize import canonicalize
 from workbench.passes.tile.infer_layouts import infer_layouts
 from workbench.passes.tile.lower_ops import lower_ops
 
 CUDA_PIPELINE: tuple[Pass, ...] = (
-    check_stages,
-    transform_loops,
-    compute_at,
-    bind_loops,
+    *SCHEDULE_PASSES,
     form_kernels,
     canonicalize,
     infer_layouts,
