@@ -42,7 +42,7 @@ def tighten_loops(kernel: Kernel, context: Context) -> Kernel:
 def _tightened(loop: For, ranges: Ranges) -> Body | None:
     (branch,) = loop.body
     assert isinstance(branch, If)
-    start, stop, fixed, kept = loop.start, loop.stop, [], []
+    start, stop, fixed, kept = loop.start, loop.stop, list[Expr](), list[Expr]()
     for part in conjuncts(branch.condition):
         if loop.var not in variables(part):
             (kept if _may_fail(part) else fixed).append(part)
@@ -66,7 +66,7 @@ def _tightened(loop: For, ranges: Ranges) -> Body | None:
     if start != loop.start or loop.kind != "serial":
         return None
     remark(loop, f"Loop `{name}` is cut in two at `{stop}`, where its test starts to fail.")
-    cut = simplify(Binary("max", start, stop), ranges)
+    cut: Expr = simplify(Binary("max", start, stop), ranges)
     if fixed:
         cut = Select(all_of(fixed), cut, start)
     return replace(loop, stop=cut, body=branch.body), replace(loop, start=cut, body=branch.otherwise)

@@ -37,7 +37,7 @@ class _Job:
 
 def launch_c(program: CProgram, call: Call) -> Launch:
     job = _job(program, call)
-    arrays = {buffer: np.require(argument.read(), requirements="CA") for buffer, argument in call.arrays.items()}
+    arrays = {buffer: np.require(argument.read(), requirements=["C", "A"]) for buffer, argument in call.arrays.items()}
     outputs = {number: buffer for number, buffer in enumerate(arrays) if buffer in call.outputs}
     sizes = tuple((var, int(value)) for var, value in call.scalars.items() if var.dtype in ("int32", "int64"))
     raw = [array.reshape(-1).view(np.uint8) for array in arrays.values()]
@@ -83,7 +83,7 @@ def _run(job: _Job, arrays: list[Array], outputs: list[int]) -> tuple[list[Array
     library = _load(job.library)
     memory = [*arrays, *(np.empty((*shape, size), np.uint8) for shape, size in job.workspaces)]
 
-    def as_c(value: int | np.generic) -> Any:
+    def as_c(value: Any) -> Any:
         if isinstance(value, int):
             return ctypes.c_void_p(memory[value].ctypes.data)
         return np.ctypeslib.as_ctypes_type(value.dtype)(value.item())

@@ -9,6 +9,7 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from typing import Any
 
 from workbench.ir import dtypes
 from workbench.ir.arith.bounds import Ranges, bounds, ranges_of
@@ -16,9 +17,9 @@ from workbench.ir.arith.inequalities import excess
 from workbench.ir.arith.linear import Linear
 from workbench.ir.arith.tables import tabulate
 from workbench.ir.effects import Access, accesses
-from workbench.ir.expr import ZERO, Binary, Buffer, Cast, Const, Expr, Load, Node, Var, all_of, conjuncts
+from workbench.ir.expr import ZERO, Binary, Buffer, Cast, Const, Expr, Load, Node, Select, Var, all_of, conjuncts
 from workbench.ir.rewrite import find, map_children, rewrite
-from workbench.ir.stmt import Alloc, Body, For, Kernel, Let, Stmt
+from workbench.ir.stmt import Alloc, Body, For, If, Kernel, Let, Stmt
 
 MOST_STATEMENTS = 2**32
 MOST_LOCAL_BYTES = 2**28
@@ -55,8 +56,14 @@ def _written_out(body: Body, values: Mapping[Var, Expr]) -> Body:
     result = []
     for old in body:
         stmt = map_children(old, part)
-        inner = {name: _written_out(getattr(stmt, name), values) for name in ("body", "otherwise") if hasattr(stmt, name)}
-        result.append(replace(stmt, **inner))
+        inner: dict[str, Any] = {
+            name: _written_out(getattr(stmt, name), values) for name in ("body", "otherwise") if hasattr(stmt, name)
+        }
+        match replace(stmt, **inner):
+            case For(_, start, Select(condition, stop, never)) as loop if never == start:
+                result.append(If(condition, (replace(loop, stop=stop),)))
+            case other:
+                result.append(other)
         if isinstance(stmt, Let) and not find(stmt.value, Load) and len(find(stmt.value, Expr)) <= _LONGEST_OFFSET:
             values[stmt.var] = stmt.value
     return tuple(result)

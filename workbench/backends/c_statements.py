@@ -80,8 +80,8 @@ class CStatements(CExpressions, ABC):
         match stmt:
             case Let(var, value):
                 return f"const {self.c_type(var.dtype)} {self.names.declare(var)} = {self.expr(value)};"
-            case Store(buffer, indices, Binary("+", old, added)) if (
-                old == Load(buffer, indices) and self.adds_in_place(buffer.dtype)
+            case Store(buffer, indices, Binary("+", old, added)) if old == Load(buffer, indices) and self.adds_in_place(
+                buffer.dtype
             ):
                 return f"{self.element(buffer, indices)} += {self.expr(added)};"
             case Store(buffer, indices, value):
