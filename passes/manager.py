@@ -33,6 +33,8 @@ class Pass:
     group: str = field(default="yours", repr=False)
     applies: Callable[[Module], bool] = field(default=lambda module: True, repr=False)
     """If not, the pass is skipped and leaves no snapshot, so that a simple kernel has a short trace."""
+    levels: tuple[str, ...] = field(default=(), repr=False)
+    """The levels of the blocks that it works on, if it works block by block."""
 
     def __call__(self, module: Module) -> Module:
         return self.function(module)
@@ -75,7 +77,7 @@ def block_pass(
             return module
 
         doc = inspect.getdoc(transform) or ""
-        return Pass(transform.__name__, run, doc, group, lambda module: any(map(blocks, module.functions)))
+        return Pass(transform.__name__, run, doc, group, lambda module: any(map(blocks, module.functions)), levels)
 
     return decorate
 

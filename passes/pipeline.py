@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from workbench.passes.cpu.form_cpu_kernels import form_cpu_kernels
+from workbench.passes.cpu.isolate_full_tiles import isolate_full_tiles
+from workbench.passes.cpu.tighten_loops import tighten_loops
 from workbench.passes.gpu.insert_barriers import insert_barriers
 from workbench.passes.gpu.plan_memory import plan_memory
 from workbench.passes.loops.flatten import flatten
@@ -18,15 +21,23 @@ from workbench.passes.tile.lower_ops import lower_ops
 
 CUDA_PIPELINE: tuple[Pass, ...] = (
     *SCHEDULE_PASSES,
+    form_cpu_kernels,
     form_kernels,
     canonicalize,
     infer_layouts,
     lower_ops,
     apply_layouts,
     simplify,
+    isolate_full_tiles,
+    tighten_loops,
     vectorize,
     insert_barriers,
     plan_memory,
     flatten,
     name_offsets,
 )
+
+C_PIPELINE = tuple(
+    each for each in CUDA_PIPELINE if each is not form_kernels and each.levels not in (("tile",), ("thread",))
+)
+"""Without the passes that only a GPU needs."""

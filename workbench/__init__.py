@@ -11,6 +11,7 @@ from workbench.compiler import compile, pipeline
 from workbench.display import show
 from workbench.ir.errors import Error, Fault
 from workbench.ir.text.parser import parse
+from workbench.ir.warp_costs import sectors, wavefronts
 from workbench.passes.manager import compiler_pass
 from workbench.passes.poly.footprint import ComputeAtTransform
 from workbench.trace import Snapshot, Trace
@@ -25,7 +26,9 @@ __all__ = [
     "compiler_pass",
     "parse",
     "pipeline",
+    "sectors",
     "show",
     "te",
     "tile",
+    "wavefronts",
 ]

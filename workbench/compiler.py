@@ -12,7 +12,7 @@ from workbench.ir.errors import Error
 from workbench.ir.module import Module
 from workbench.ir.target import Options, Target, target_named
 from workbench.passes.manager import Pass
-from workbench.passes.pipeline import CUDA_PIPELINE
+from workbench.passes.pipeline import C_PIPELINE, CUDA_PIPELINE
 from workbench.trace import Trace
 
 
@@ -27,7 +27,8 @@ def compile(
     """Compile a program, keeping a snapshot after every pass. As a cell's last line, this shows the stepper.
 
     program   a schedule (with its input and output tensors as `args`), a `@T.prim_func`, or the result of `wb.parse`
-    target    "sm_75", "sm_80", "sm_90" and so on; "cuda" is the attached GPU, or sm_90 if there is none
+    target    "sm_75", "sm_80", "sm_90" and so on; "cuda" is the attached GPU, or sm_90 if there is none;
+              "c" is this computer's CPU
     passes    the passes to run, in place of `wb.pipeline(target)`
     """
     machine = _target(target)
@@ -53,8 +54,7 @@ def compile(
 
 def pipeline(target: str = "cuda") -> list[Pass]:
     """The default passes for a target, as a new list that is yours to change."""
-    _target(target)
-    return list(CUDA_PIPELINE)
+    return list(C_PIPELINE if _target(target).kind == "cpu" else CUDA_PIPELINE)
 
 
 def _target(name: str) -> Target:

@@ -8,10 +8,13 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, overload
 
-from workbench.backends import nvrtc
-from workbench.backends.cuda import CudaProgram, emit_cuda
+from workbench.backends import c_build, nvrtc
+from workbench.backends.c_launch import launch_c
+from workbench.backends.c_source import CProgram
+from workbench.backends.cuda import CudaProgram
 from workbench.backends.device import require_device
 from workbench.backends.launch import Launch, device_index, launch
+from workbench.backends.mixed import MixedProgram, build_mixed, emit, launch_mixed
 from workbench.ir.arguments import bind_arguments
 from workbench.ir.diff import Diff
 from workbench.ir.errors import Error, one_of
@@ -121,29 +124,36 @@ class Trace(Sequence[Snapshot]):
         return self.records[0].ir.target.name
 
     @functools.cached_property
-    def program(self) -> CudaProgram:
+    def program(self) -> CudaProgram | CProgram | MixedProgram:
         """The emitted code line by line, with what is needed to launch it."""
         if not self.is_complete:
             raise Error("Compilation stopped early, so there is no CUDA.")
-        return emit_cuda(self.records[-1].ir)
+        return emit(self.records[-1].ir)
 
     @property
     def source(self) -> str:
-        """The final CUDA. It needs no headers."""
+        """The final CUDA or C. It needs no toolkit."""
         return self.program.source
 
     def run(self, *arrays: Any) -> Run:
         """Simulate the last snapshot with every check on. Outputs are written in place."""
         return self[-1].run(*arrays)
 
-    def build(self) -> nvrtc.Build:
-        """Build `source` with NVRTC, which needs no GPU. Has `.registers`, `.spilled_bytes` and `.shared_bytes`."""
-        return nvrtc.build(self.program)
+    def build(self) -> nvrtc.Build | c_build.NativeBuild:
+        """Build `source` with NVRTC, which needs no GPU. Has `.registers`, `.spilled_bytes` and `.shared_bytes`.
+
+        C is built with the system's compiler instead, and the result has `.library` and `.command`.
+        """
+        if isinstance(self.program, CProgram):
+            return c_build.build(self.source)
+        return build_mixed(self.program) if isinstance(self.program, MixedProgram) else nvrtc.build(self.program)
 
     def launch(self, *arrays: Any) -> Launch:
-        """Run on the GPU, with NumPy, CuPy or PyTorch arrays. Outputs are written in place."""
+        """Run on the GPU, or natively for "c", with NumPy, CuPy or PyTorch arrays. Outputs are written in place."""
         module = self.records[0].ir
         call = bind_arguments(self.records[-1].ir.entry, arrays)
+        if isinstance(self.program, CProgram):
+            return launch_c(self.program, call)
         device, trace = require_device(device_index(call)), self
         if not device.runs(module.target):
             if device.target not in self._retargeted:
@@ -154,7 +164,10 @@ class Trace(Sequence[Snapshot]):
                 warnings.warn(message, stacklevel=2)
                 self._retargeted[device.target] = Trace.of(replace(module, target=device.target), self.passes)
             trace = self._retargeted[device.target]
-        return launch(trace.program, trace.build().cubin, call, device)
+        if isinstance(trace.program, CudaProgram):
+            return launch(trace.program, nvrtc.build(trace.program).cubin, call, device)
+        assert isinstance(trace.program, MixedProgram)
+        return launch_mixed(trace.program, call, device)
 
     def stepper(self, at: int | str | None = None) -> Any:
         """The stepper as a widget, opened at one snapshot. Its `selected` trait is that snapshot's name."""

@@ -25,7 +25,7 @@ from workbench.ir.target import MAX_GRID
 
 @dataclass(frozen=True)
 class Launch:
-    """A run on a real GPU. Like any CUDA launch on device arrays, it may not have finished yet."""
+    """A run on real hardware. Like any CUDA launch on device arrays, it may not have finished yet."""
 
     device: str
     target: str
