@@ -1,49 +1,78 @@
 // Lines of code, alone or as a side-by-side diff, from views/listings.py.
-import { h } from "./dom.js";
+import { h, prose } from "./dom.js";
+import { syntaxColors } from "./code_colors.js";
 
-const CONTEXT = 1, BATCH = 60;
+const CONTEXT = 1, BATCH = 40;
 
 // One line, cut wherever its colour, a changed token or a search hit starts or ends.
-export function codeLine(data, [number, origin], label, changed = [], search = "") {
-  const [text, ...styles] = data.lines[number], characters = [...text], ranges = changed.map(([start, stop]) => [start, stop, "changed"]);
-  for (let at = 0; at < styles.length; at += 3) ranges.push(styles.slice(at, at + 3));
+export function codeLine(text, label, { language = "python", origin = 0, changed = [], search = "", note } = {}) {
+  const units = (position) => [...text].slice(0, position).join("").length;  // Python counts characters, not UTF-16 units
+  const ranges = [...changed.map(([start, stop]) => [units(start), units(stop), "changed"]), ...syntaxColors(text, language)];
   for (let at = search ? text.indexOf(search) : -1; at >= 0; at = text.indexOf(search, at + 1)) ranges.push([at, at + search.length, "hit"]);
   const indent = Math.max(0, text.search(/\S/));
-  const cuts = [...new Set([indent, characters.length, ...ranges.flatMap(([start, stop]) => [start, stop])])].filter((at) => at >= indent).sort((a, b) => a - b);
+  const cuts = [...new Set([indent, text.length, ...ranges.flatMap(([start, stop]) => [start, stop])])].filter((at) => at >= indent).sort((a, b) => a - b);
   const pieces = cuts.slice(1).map((stop, at) => {
-    const piece = characters.slice(cuts[at], stop).join("");
+    const piece = text.slice(cuts[at], stop);
     const classes = ranges.filter((range) => range[0] <= cuts[at] && stop <= range[1]).map((range) => `.wb-${range[2]}`);
     return classes.length ? h(`span${classes.join("")}`, piece) : piece;
   });
   // Half-width indentation leaves room for deep nests, and a wrapped line hangs under its own start.
   const code = h("span.wb-text", pieces, { style: `padding-left: ${indent / 2 + 2}ch` });
-  return h(".wb-line", { "data-origin": origin }, h("span.wb-number", label), code);
+  const aside = note && h("span.wb-annotation", note.text, { title: note.detail, style: `--wb-heat: ${Math.round(note.heat * 100)}%` });
+  return h(".wb-line", { "data-origin": origin }, h("span.wb-number", label), code, aside);
 }
 
-// Appends rows a batch at a time as the reader nears the end, so that a long listing opens as fast as a short one.
-export function fillLazily(scroller, makers, onAdded) {
-  let next = 0;
-  const more = (count = BATCH) => {
-    scroller.append(...makers.slice(next, (next += count)).map((make) => make()));
-    onAdded();
+// A function that draws any row of a listing. Of several rows with one origin, the first gets its note.
+export function rowDrawer(store, listing, { search, notes } = {}) {
+  const { language, rows } = store.listings[listing], firstWith = new Map();
+  if (notes) rows.forEach(([, origin], at) => firstWith.has(origin) || firstWith.set(origin, at));
+  return (at, changed) => {
+    const [line, origin] = rows[at];
+    return codeLine(store.lines[line], at + 1, { language, origin, changed, search, note: firstWith.get(origin) === at && notes[origin] });
   };
+}
+
+// Draws only the rows near `start`, and more as the reader nears them, so a long listing opens as fast as a short one.
+export function fillLazily(scroller, count, draw, start, onAdded) {
+  let first = start > BATCH / 2 ? start - BATCH / 4 : 0, next = first;
+  const rows = (from, to) => Array.from({ length: to - from }, (_, at) => draw(from + at));
+  const earlier = () => h("button.wb-fold", "⋯ earlier lines", {
+    onclick({ currentTarget }) {
+      const stop = first;
+      first = Math.max(0, first - 4 * BATCH);
+      currentTarget.replaceWith(...(first ? [earlier()] : []), ...rows(first, stop));
+      onAdded();
+    },
+  });
+  const later = () => scroller.append(...rows(next, (next = Math.min(count, next + BATCH))));
   scroller.onscroll = () => {
-    if (next < makers.length && scroller.scrollTop + 3 * scroller.clientHeight > scroller.scrollHeight) more();
+    if (next < count && scroller.scrollTop + 2 * scroller.clientHeight > scroller.scrollHeight) { later(); onAdded(); }
   };
-  more();
-  return (index) => { if (index >= next) more(index - next + BATCH); };
+  scroller.replaceChildren(...(first ? [earlier()] : []));
+  later();
 }
 
-// `keep(line)` says which unchanged lines must not be folded away.
-export function diffView(data, diff, { search, keep, onAdded }) {
-  const [before, after] = [data.listings[diff.before], data.listings[diff.after]];
-  const isChanged = diff.rows.some(Array.isArray), scroller = h(".wb-code.wb-diff");
-  const side = (listing, at, kind, marks) => {
-    const line = at === null ? h(".wb-line.wb-absent") : codeLine(data, listing[at], at + 1, marks, search);
-    if (kind && at !== null) line.classList.add(kind);
+export function codeFrame(captions, content) {
+  return h(".wb-frame", h(".wb-row.wb-captions", captions.map((caption) => h("span", caption))), content);
+}
+
+// What stands in for a part that has not arrived, or that Python refused.
+export function standIn(part) {
+  return h(".wb-stand-in", part ? prose(part.refused) : "Working…");
+}
+
+// Unchanged lines are folded away, but for those that `isMarked` or contain `search`. With `notes`, only the result shows.
+export function diffView(store, diff, { search = "", isMarked = () => false, notes, captions, aside, onAdded = () => {} }) {
+  const after = store.listings[diff.after].rows, rows = notes ? [{ same: [0, 0, after.length] }] : diff.rows;
+  const isChanged = rows.some(Array.isArray), scroller = h(".wb-code.wb-diff");
+  const [drawBefore, drawAfter] = [rowDrawer(store, diff.before, { search }), rowDrawer(store, diff.after, { search, notes })];
+  const side = (draw, at, kind, changed) => {
+    if (at === null) return h(".wb-line.wb-absent");
+    const line = draw(at, changed);
+    line.classList.add(kind);
     return line;
   };
-  const same = (left, right) => h(".wb-row", isChanged && side(before, left), side(after, right));
+  const same = (left, right) => h(".wb-row", isChanged && drawBefore(left), drawAfter(right));
   const fold = (left, right, count) => h("button.wb-fold", `⋯ ${count} unchanged lines`, {
     onclick({ currentTarget }) {
       const opened = Math.min(count, 4 * BATCH);
@@ -53,20 +82,26 @@ export function diffView(data, diff, { search, keep, onAdded }) {
     },
   });
 
-  const makers = diff.rows.flatMap((row, index) => {
-    if (Array.isArray(row)) return [() => h(".wb-row", side(before, row[0], "wb-removed", row[2]), side(after, row[1], "wb-added", row[3]))];
-    const [left, right, count] = row.same, parts = [];
-    const isShown = (at) => !isChanged || (index > 0 && at < CONTEXT) || (index < diff.rows.length - 1 && at >= count - CONTEXT) || keep(after[right + at]);
+  const makers = [];
+  let firstMarked = -1;
+  const add = (make, right) => {
+    if (firstMarked < 0 && right !== null && isMarked(after[right][1])) firstMarked = makers.length;
+    makers.push(make);
+  };
+  const isWanted = ([line, origin]) => isMarked(origin) || (search && store.lines[line].includes(search));
+  rows.forEach((row, index) => {
+    if (Array.isArray(row)) return add(() => h(".wb-row", side(drawBefore, row[0], "wb-removed", row[2]), side(drawAfter, row[1], "wb-added", row[3])), row[1]);
+    const [left, right, count] = row.same;
+    const isShown = (at) => !isChanged || (index > 0 && at < CONTEXT) || (index < rows.length - 1 && at >= count - CONTEXT) || isWanted(after[right + at]);
     for (let at = 0; at < count; ) {
       const start = at;
       while (at < count && !isShown(at)) at++;
       const hidden = at - start;
-      if (hidden > 1) parts.push(() => fold(left + start, right + start, hidden));
-      else { parts.push(() => same(left + start, right + start)); at = start + 1; }
+      if (hidden > 1) add(() => fold(left + start, right + start, hidden), null);
+      else { add(() => same(left + start, right + start), right + start); at = start + 1; }
     }
-    return parts;
   });
-  fillLazily(scroller, makers, onAdded);
-  const captions = isChanged ? ["before", "after"] : ["the program, unchanged"];
-  return h(".wb-frame", h(".wb-row.wb-captions", captions.map((caption) => h("span", caption))), scroller);
+  fillLazily(scroller, makers.length, (at) => makers[at](), firstMarked, onAdded);
+  const labels = isChanged ? captions ?? ["before", "after"] : [notes ? "the program" : captions ? "the same in both" : "the program, unchanged"];
+  return codeFrame([...labels.slice(0, -1), [labels.at(-1), aside]], scroller);
 }

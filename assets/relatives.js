@@ -1,56 +1,76 @@
 // Which lines are related: a statement, those it was made from, and those made from it.
-import { h } from "./dom.js";
-import { codeLine, fillLazily } from "./code_view.js";
+import { h, choices } from "./dom.js";
+import { codeFrame, codeLine, fillLazily, rowDrawer, standIn } from "./code_view.js";
 
-export function familyTree(data) {
-  const children = {};
-  for (const [id, { parents }] of Object.entries(data.origins)) for (const parent of parents) (children[parent] ??= []).push(+id);
+export function familyTree(store) {
   const reach = (ids, next) => {
     const found = new Set(ids);
     for (const id of found) for (const other of next(id) ?? []) found.add(other);
     return found;
   };
   const covers = (id, source, line) => {
-    const span = data.origins[id].span;
+    const span = store.origins[id].span;
     return span && span[0] === source && span[1] <= line && line <= span[2];
   };
-  const ancestorsOf = (ids) => reach(ids.filter(Boolean), (id) => data.origins[id]?.parents);
+  const ancestorsOf = (ids) => reach(ids.filter(Boolean), (id) => store.origins[id]?.parents);
   return {
     ancestorsOf,
-    relativesOf: (ids) => new Set([...ancestorsOf(ids), ...reach(ids.filter(Boolean), (id) => children[id])]),
-    writtenAt: (source, line) => Object.keys(data.origins).map(Number).filter((id) => covers(id, source, line)),
+    relativesOf: (ids) => new Set([...ancestorsOf(ids), ...reach(ids.filter(Boolean), (id) => store.children[id])]),
+    writtenAt: (source, line) => Object.keys(store.origins).map(Number).filter((id) => covers(id, source, line)),
     sourceLinesOf: (ids) => new Set([...ids].flatMap((id) => {
-      const [source, first, last] = data.origins[id]?.span ?? [0, 1, 0];
+      const [source, first, last] = store.origins[id]?.span ?? [0, 1, 0];
       return Array.from({ length: last - first + 1 }, (_, at) => `${source}:${first + at}`);
     })),
   };
 }
 
-export function scrollToMarked(scroller) {
-  const line = scroller.querySelector(".wb-related");
-  if (line) scroller.scrollTop += line.getBoundingClientRect().top - scroller.getBoundingClientRect().top - scroller.clientHeight / 3;
+export function scrollToLine(scroller, line = scroller?.querySelector(".wb-related"), margin = scroller?.clientHeight / 3) {
+  if (line) scroller.scrollTop += line.getBoundingClientRect().top - scroller.getBoundingClientRect().top - margin;
 }
 
-// The user's Python beside the final CUDA.
-export function sourceAndCuda(data, onAdded) {
-  const python = h(".wb-code.wb-python"), cuda = h(".wb-code.wb-cuda"), emitted = data.listings[data.cuda];
-  data.sources.forEach(({ name, first, listing }, source) => {
-    if (data.sources.length > 1) python.append(h(".wb-fold", name));
-    data.listings[listing].forEach((entry, at) => {
-      const line = codeLine(data, entry, first + at);
-      line.dataset.source = `${source}:${first + at}`;
-      python.append(line);
-    });
-  });
-  const fillTo = fillLazily(cuda, emitted.map((entry, at) => () => codeLine(data, entry, at + 1)), onAdded);
-  const frame = (caption, code) => h(".wb-frame", h(".wb-row.wb-captions", h("span", caption)), code);
-  return {
-    element: h(".wb-ends", frame("your Python", python), frame("the final CUDA", cuda)),
-    reveal(relatives, except) {
-      const index = emitted.findIndex(([, origin]) => (relatives.size ? relatives.has(origin) : origin));
-      fillTo(index);
-      if (!relatives.size && index > 0) cuda.scrollTop += cuda.children[index].getBoundingClientRect().top - cuda.getBoundingClientRect().top;
-      for (const scroller of [python, cuda]) if (!scroller.contains(except)) scrollToMarked(scroller);
-    },
-  };
+// The user's source beside the final code, which may have other forms to choose from.
+export class SourceAndCode {
+  constructor(store, endings, onAdded) {
+    Object.assign(this, { store, endings, onAdded, chosen: 0, relatives: new Set(), notes: undefined });
+    [this.python, this.code] = [h(".wb-code.wb-python"), h(".wb-code.wb-cuda")];
+    const choose = (at) => { this.chosen = at; this.drawCode(); };
+    const forms = endings.length > 1 && choices(endings.map(({ name }) => name), 0, choose, "wb-switches");
+    this.element = h(".wb-ends", codeFrame(["your source"], this.python), codeFrame([[`the final ${endings[0].name}`, forms]], this.code));
+  }
+
+  // Call it once the element is on the page. The side that holds `clicked` stays where it is.
+  reveal(relatives, notes, clicked = null) {
+    Object.assign(this, { relatives, notes });
+    if (!this.code.contains(clicked)) this.drawCode();
+    if (!this.python.contains(clicked)) this.drawSource();
+  }
+
+  drawSource() {
+    const { sources } = this.store;
+    if (sources !== this.drawnSources) {
+      this.python.replaceChildren(...sources.flatMap(({ name, number, first, lines }) => [
+        ...(sources.length > 1 ? [h(".wb-fold", name)] : []),
+        ...lines.map((text, at) => {
+          const line = codeLine(text, first + at);
+          line.dataset.source = `${number}:${first + at}`;
+          return line;
+        }),
+      ]));
+    }
+    this.drawnSources = sources;
+    this.onAdded();
+    scrollToLine(this.python);
+  }
+
+  drawCode() {
+    const { store, relatives, code } = this;
+    const part = store.get(this.endings[this.chosen].part, () => this.reveal(this.relatives, this.notes));
+    if (!part || part.refused) { code.onscroll = null; return code.replaceChildren(standIn(part)); }
+    const { rows } = store.listings[part.listing];
+    const related = rows.findIndex(([, origin]) => relatives.has(origin)), start = related >= 0 ? related : rows.findIndex(([, origin]) => origin);
+    fillLazily(code, rows.length, rowDrawer(store, part.listing, { notes: this.notes }), start, this.onAdded);
+    this.onAdded();
+    if (related >= 0) scrollToLine(code);
+    else scrollToLine(code, code.querySelector('.wb-line:not([data-origin="0"])'), 0);
+  }
 }

@@ -1,52 +1,72 @@
 // The stepper: the list of passes, one pass's diff and explanation, and the pictures below them.
-import { h, prose, choices, themedRoot } from "./dom.js";
-import { diffView } from "./code_view.js";
-import { familyTree, scrollToMarked, sourceAndCuda } from "./relatives.js";
-import { mountPicture } from "./pictures.js";
+import { h, prose } from "./dom.js";
+import { codeFrame, diffView, standIn } from "./code_view.js";
+import { familyTree, scrollToLine } from "./relatives.js";
+import { PageStore } from "./stepper_store.js";
+import { StepperTabs } from "./stepper_tabs.js";
+import { StepperActions } from "./stepper_actions.js";
+import { SnapshotEditor } from "./stepper_editor.js";
 
-const WHOLE_PASS = -1, ENDS = "Python and CUDA", TAB_OF = { domain: "Domains", layout: "Layouts" };
+const WHOLE_PASS = -1, LISTED_NOTES = 100, VERDICT_SIGNS = { good: "✓", bad: "✗", unchecked: "–" };
 
 export class Stepper {
-  // `host.request(message)` asks Python to run something, and `host.onSelect(name)` tells it where the reader is.
+  // `host.ask(request)` gives a promise of Python's answer, if there is a Python. `host.onSelect(name)` follows the reader.
   constructor(root, data, host) {
-    Object.assign(this, { root, data, host, family: familyTree(data), pass: 0, step: WHOLE_PASS, search: "", tab: ENDS });
-    Object.assign(this, { relatives: new Set(), sourceLines: new Set(), selections: {}, picture: null });
-    this.ends = sourceAndCuda(data, () => this.mark());
-    this.passButtons = data.passes.map((pass, at) => h("button.wb-pass", { onclick: () => this.go(at) }, h("span", pass.name), changeCounts(pass)));
-    this.actions = [
-      h("button.wb-action", "Simulate", { title: "Run this snapshot on random inputs", onclick: () => this.run("simulate") }),
-      h("button.wb-action.wb-primary", "Launch", { title: "Run the final kernel on a GPU", onclick: () => this.run("launch") }),
-    ];
+    const store = new PageStore(data, host.ask);
+    Object.assign(this, { root, data, host, store, family: familyTree(store), pass: 0, step: WHOLE_PASS, search: "" });
+    Object.assign(this, { marked: [], relatives: new Set(), sourceLines: new Set(), editors: {}, isEditing: false, annotation: null });
+    Object.assign(this, { tabs: new StepperTabs(this), actions: new StepperActions(this), upper: h(".wb-upper") });
+    this.passButtons = data.passes.map((pass, at) => h("button.wb-pass", { onclick: () => this.go(at) }, h("i.wb-verdict"), h("span", pass.name), h("small")));
     const search = h("input.wb-search", { type: "search", placeholder: "Find in every pass", "aria-label": "Find in every pass" });
-    search.oninput = () => { this.search = search.value; this.drawPass(); };
+    search.oninput = () => { this.search = search.value; this.drawRail(); this.drawPass(); };
     const rail = data.passes.flatMap((pass, at) => [at > 0 && pass.group !== data.passes[at - 1].group && h(".wb-group", pass.group), this.passButtons[at]]);
-    [this.banner, this.upper, this.lower] = [h(".wb-banner", { role: "status" }), h(".wb-upper"), h(".wb-lower")];
+    this.launchMark = h(".wb-pass", { hidden: "" }, h("i.wb-verdict"), h("span", "launch"));
     root.classList.add("wb-stepper");
     root.tabIndex = 0;
-    root.append(
-      h(".wb-header", h("b", data.title), h("span.wb-chip", data.target), h("span.wb-push"), search, this.actions),
-      this.banner,
-      h(".wb-columns", h("nav.wb-rail", rail, h(".wb-keys", "↑ ↓ passes", h("br"), "← → steps")), h(".wb-main", this.upper, this.lower)),
+    root.replaceChildren(
+      h(".wb-header", h("b", data.title), h("span.wb-chip", data.target), h("span.wb-push"), search, this.actions.buttons),
+      this.actions.banner,
+      h(".wb-columns", h("nav.wb-rail", rail, this.launchMark, h(".wb-keys", "↑ ↓ passes", h("br"), "← → steps")), h(".wb-main", this.upper, this.tabs.element)),
     );
     root.onkeydown = (event) => this.onKey(event);
     root.onclick = ({ target }) => target.closest(".wb-line") && getSelection().isCollapsed && this.onLine(target.closest(".wb-line"));
+    this.drawRail();
   }
 
   get current() { return this.data.passes[this.pass]; }
 
+  open(name) {
+    this.select(name);
+    if (this.data.report) this.actions.report(this.data.report);
+    this.loadDiffs();
+  }
+
+  // One at a time, so that whatever the reader asks for meanwhile need not wait long.
+  async loadDiffs() {
+    for (const { diff } of this.data.passes.filter((pass) => !this.store.parts[pass.diff])) {
+      await this.store.load(diff);
+      if (this.isClosed) return;
+      this.drawRail();
+    }
+  }
+
+  close() {
+    this.isClosed = true;
+    this.tabs.view?.dispose?.();
+  }
+
   select(name) {
     const at = this.data.passes.findIndex((pass) => pass.name === name);
-    if (at >= 0 && (at !== this.pass || !this.upper.firstChild)) this.go(at);
+    if (!this.upper.firstChild || (at >= 0 && at !== this.pass)) this.go(Math.max(at, 0));
   }
 
   go(pass, step = WHOLE_PASS) {
     if (!this.data.passes[pass]) return;
     const hadFocus = this.root.contains(document.activeElement);
-    Object.assign(this, { pass, step });
-    const picture = this.current.steps[step]?.picture ?? this.current.pictures[0];
-    if (picture !== undefined) Object.assign(this, { picture, tab: TAB_OF[this.data.pictures[picture].kind] });
+    Object.assign(this, { pass, step, isEditing: false });
+    this.passButtons.forEach((button, at) => button.setAttribute("aria-current", at === pass));
     this.drawPass();
-    this.drawTabs();
+    this.tabs.follow(this.current, this.current.steps[step]);
     if (hadFocus && !this.root.contains(document.activeElement)) this.root.focus({ preventScroll: true });
     this.host.onSelect(this.current.name);
   }
@@ -60,7 +80,7 @@ export class Stepper {
   }
 
   onKey(event) {
-    if (event.target.matches("input") || event.ctrlKey || event.metaKey || event.altKey) return;
+    if (event.defaultPrevented || event.target.matches("input, select") || event.ctrlKey || event.metaKey || event.altKey) return;
     const action = {
       ArrowDown: () => this.go(this.pass + 1), ArrowUp: () => this.go(this.pass - 1),
       ArrowRight: () => this.advance(1), ArrowLeft: () => this.advance(-1),
@@ -73,104 +93,118 @@ export class Stepper {
     action();
   }
 
+  // ---- The list of passes
+
+  drawRail() {
+    const { store, search } = this;
+    this.data.passes.forEach((pass, at) => {
+      const diff = store.parts[pass.diff];
+      if (!diff?.rows) return;
+      const mentions = (side, row) => row !== null && store.lines[store.listings[side].rows[row][0]].includes(search);
+      const isTouched = (row) => Array.isArray(row) && (mentions(diff.before, row[0]) || mentions(diff.after, row[1]));
+      this.passButtons[at].classList.toggle("wb-found", Boolean(search) && diff.rows.some(isTouched));
+      this.passButtons[at].lastChild.replaceWith(changeCounts(diff));
+    });
+  }
+
+  showMarks(marks) {
+    const rows = [...this.data.passes.map(({ name }, at) => [marks.passes[name], this.passButtons[at]]), [marks.launch, this.launchMark]];
+    for (const [mark, row] of rows.filter(([mark]) => mark)) {
+      Object.assign(row, { hidden: false, title: mark.text });
+      row.dataset.verdict = mark.tone;
+      row.firstChild.textContent = VERDICT_SIGNS[mark.tone];
+    }
+  }
+
   // ---- The pass
 
   drawPass() {
-    const pass = this.current, step = pass.steps[this.step], { data, search } = this;
-    const mentions = ([line]) => search && data.lines[line][0].includes(search);
-    const keep = (line) => mentions(line) || this.relatives.has(line[1]);
-    data.passes.forEach(({ diff }, at) => {
-      const touched = (row) => Array.isArray(row) && [diff.before, diff.after].some((side, index) => row[index] !== null && mentions(data.listings[side][row[index]]));
-      this.passButtons[at].setAttribute("aria-current", at === this.pass);
-      this.passButtons[at].classList.toggle("wb-found", Boolean(search) && diff.rows.some(touched));
-    });
-    const position = step ? `step ${this.step + 1} of ${pass.steps.length}` : pass.steps.length ? `all ${pass.steps.length} steps` : "whole pass";
+    if (this.isClosed) return;
+    const pass = this.current, step = pass.steps[this.step];
+    const position = step ? `step ${this.step + 1} of ${pass.steps.length}` : ["whole pass", "1 step"][pass.steps.length] ?? `all ${pass.steps.length} steps`;
     const arrow = (label, title, by) => h("button.wb-arrow", label, { title, "aria-label": title, onclick: () => this.advance(by) });
+    const title = h(".wb-title", h("div", h("h3", pass.name), h("span", prose(pass.summary))),
+      h(".wb-stepping", arrow("◀", "Previous step", -1), h("span", position), arrow("▶", "Next step", 1)));
+    const diff = this.store.get(step?.diff ?? pass.diff, () => this.relate(this.marked, { reveal: false, takesFocus: false }));
+    if (this.isEditing && diff?.rows) return this.upper.replaceChildren(title, this.editor(pass, diff).element);
+    const relatives = step && step.diff === null ? this.family.relativesOf([step.origin]) : this.relatives;
+    const options = { search: this.search, isMarked: (origin) => relatives.has(origin), onAdded: () => this.mark(relatives) };
     this.upper.replaceChildren(
-      h(".wb-title", h("div", h("h3", pass.name), h("span", prose(pass.summary))),
-        h(".wb-stepping", arrow("◀", "Previous step", -1), h("span", pass.steps.length === 1 && !step ? "1 step" : position), arrow("▶", "Next step", 1))),
-      diffView(data, step?.diff ?? pass.diff, { search, keep, onAdded: () => this.mark() }),
+      title,
+      diff?.rows ? diffView(this.store, diff, { ...options, ...(step ? {} : this.annotationsOf(pass)) }) : codeFrame(["the program"], standIn(diff)),
       step ? h(".wb-why", h("b", step.title), h("p", prose(step.why))) : this.notes(pass),
     );
-    this.mark(step && !step.diff ? this.family.relativesOf([step.origin]) : undefined);
-    scrollToMarked(this.upper.querySelector(".wb-diff"));
+    this.mark(relatives);
+    scrollToLine(this.upper.querySelector(".wb-diff"));
+    const nextDiff = pass.steps[this.step + 1]?.diff;
+    if (step && nextDiff) this.store.load(nextDiff);
+  }
+
+  annotationsOf(pass) {
+    const redraw = () => { this.drawPass(); this.tabs.showRelatives(false); };
+    const chosen = pass.annotations.find(({ name }) => name === this.annotation), part = chosen && this.store.get(chosen.part, redraw);
+    const toggle = (name) => { this.annotation = name === this.annotation ? null : name; redraw(); this.root.focus({ preventScroll: true }); };
+    const switches = pass.annotations.map(({ name }) => h("button", name, { "aria-pressed": name === this.annotation, onclick: () => toggle(name) }));
+    return { notes: part?.notes, aside: h(".wb-switches", chosen && !part?.notes && standIn(part), switches) };
+  }
+
+  get finalNotes() {
+    return this.store.parts[this.data.passes.at(-1).annotations.find(({ name }) => name === this.annotation)?.part]?.notes;
   }
 
   notes(pass) {
     const paragraphs = pass.explanation.map(({ text, code }) => (code ? h("pre", code) : h("p", prose(text))));
-    const link = (text, onclick) => h("li", h("button", prose(text), { onclick }));
-    const remarks = pass.remarks.slice(0, 200).map(({ text, origin }) => link(text, () => this.relate([origin])));
-    if (pass.remarks.length > 200) remarks.push(h("li", `and ${pass.remarks.length - 200} more, in .remarks`));
-    const steps = pass.steps.map(({ title }, at) => link(title, () => this.go(this.pass, at)));
+    const list = (tag, heading, entries, link) => entries.length > 0 && [
+      h("h4", heading),
+      h(tag, entries.slice(0, LISTED_NOTES).map((entry, at) => h("li", link(entry, at)))),
+      entries.length > LISTED_NOTES && h("p.wb-muted", `and ${entries.length - LISTED_NOTES} more, in .${heading.toLowerCase()}`),
+    ];
     return h(".wb-notes",
       paragraphs.length > 0 && h("section.wb-explanation", h("h4", "How it works"), paragraphs),
-      remarks.length + steps.length > 0 && h("section.wb-decisions",
-        steps.length > 0 && [h("h4", "Steps"), h("ol", steps)], remarks.length > 0 && [h("h4", "Remarks"), h("ul", remarks)]));
+      pass.remarks.length + pass.steps.length > 0 && h("section.wb-decisions",
+        list("ol", "Steps", pass.steps, ({ title }, at) => h("button", prose(title), { onclick: () => this.go(this.pass, at) })),
+        list("ul", "Remarks", pass.remarks, ({ text, origin }) => h("button", prose(text), { onclick: () => this.relate([origin]) }))));
   }
 
-  // ---- The tabs
+  // ---- Editing
 
-  drawTabs() {
-    const { pictures } = this.data, inTab = (tab) => pictures.map((_, at) => at).filter((at) => TAB_OF[pictures[at].kind] === tab);
-    const tabs = [...Object.values(TAB_OF).filter((tab) => inTab(tab).length), ENDS], offered = inTab(this.tab);
-    if (offered.length && !offered.includes(this.picture)) this.picture = offered[0];
-    const key = `${this.tab} ${this.picture}`;
-    if (key === this.drawnTab) return;
-    this.drawnTab = key;
-    const choose = (change) => { Object.assign(this, change); this.drawTabs(); this.root.focus({ preventScroll: true }); };
-    const picker = h("select", { "aria-label": "Picture", onchange: () => choose({ picture: +picker.value }) }, offered.map((at) => h("option", pictures[at].title, { value: at })));
-    picker.value = this.picture;
-    const hint = h("span.wb-muted", "Click any line to mark its relatives.");
-    this.lower.replaceChildren(h(".wb-tabbar", choices(tabs, tabs.indexOf(this.tab), (at) => choose({ tab: tabs[at] }), "wb-tabs"), h("span.wb-push"), offered.length > 1 && picker, !offered.length && hint));
-    this.view = null;
-    if (offered.length) {
-      const at = this.picture;
-      this.view = mountPicture(this.lower, pictures[at], this.selections[at] ?? {}, (selection) => { this.selections[at] = selection; });
-    } else {
-      this.lower.append(this.ends.element);
-      this.mark();
-      this.ends.reveal(this.relatives, null);
-    }
+  edit(isEditing) {
+    Object.assign(this, { isEditing, step: WHOLE_PASS });
+    this.drawPass();
+    (this.upper.querySelector("textarea") ?? this.root).focus({ preventScroll: true });
+  }
+
+  editor({ name }, diff) {
+    const onRun = async (text) => {
+      const { mistake, line } = await this.host.ask({ action: "resume", snapshot: name, text });
+      this.editors[name].showMistake(mistake, line);
+    };
+    return (this.editors[name] ??= new SnapshotEditor(name, this.store.textOf(diff.after), { onRun, onClose: () => this.edit(false) }));
   }
 
   // ---- Relatives
 
   onLine(line) {
     const place = line.dataset.source?.split(":").map(Number), origin = +line.dataset.origin;
-    this.relate(place ? this.family.writtenAt(...place) : origin ? [origin] : [], line);
+    this.relate(place ? this.family.writtenAt(...place) : origin ? [origin] : [], { clicked: line });
   }
 
-  relate(origins, clicked = null) {
-    this.relatives = this.family.relativesOf(origins);
+  relate(origins, { clicked = null, reveal = origins.length > 0, takesFocus = true } = {}) {
+    const hadFocus = this.upper.contains(document.activeElement);
+    Object.assign(this, { marked: origins, relatives: this.family.relativesOf(origins) });
     // Only ancestors say where a line was written; its descendants may also stem from other lines.
     this.sourceLines = this.family.sourceLinesOf(this.family.ancestorsOf(origins));
-    if (origins.length) this.tab = ENDS;
-    if (!this.upper.contains(clicked)) this.drawPass();
-    this.drawTabs();
-    this.mark();
-    this.ends.reveal(this.relatives, clicked);
-    this.root.focus({ preventScroll: true });
+    if (this.upper.contains(clicked)) this.mark(); else this.drawPass();
+    this.tabs.showRelatives(reveal, clicked);
+    if (takesFocus || hadFocus) this.root.focus({ preventScroll: true });
   }
 
   mark(relatives = this.relatives) {
-    for (const line of this.root.querySelectorAll(".wb-line"))
+    for (const line of this.root.querySelectorAll(":is(.wb-upper, .wb-ends) .wb-line"))
       line.classList.toggle("wb-related", this.sourceLines.has(line.dataset.source) || relatives.has(+line.dataset.origin));
-  }
-
-  // ---- Running
-
-  run(action, snapshot = this.current.name) {
-    this.report({ tone: "busy", text: action === "launch" ? "Building and launching…" : `Simulating \`${snapshot}\`…` });
-    this.host.request({ action, snapshot });
-  }
-
-  report({ tone, text, offer }) {
-    const instead = offer && h("button.wb-action", "Simulate it instead", { onclick: () => this.run(offer, this.data.passes.at(-1).name) });
-    this.banner.dataset.tone = tone;
-    this.banner.replaceChildren(h("span", { good: "✓ ", bad: "✗ " }[tone] ?? "", prose(text)), instead || "");
   }
 }
 
-function changeCounts({ added, removed }) {
+export function changeCounts({ added, removed }) {
   return h("small", added > 0 && h("span.wb-plus", `+${added}`), removed > 0 && h("span.wb-minus", `−${removed}`), !added && !removed && "·");
 }

@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any, Protocol
 
+from workbench.ir.errors import Error
+from workbench.ir.text.printer import Line
 from workbench.passes.manager import Pass, Record
 
 
@@ -17,3 +20,17 @@ class Traced(Protocol):
     def __getitem__(self, key: int | str) -> Any: ...
     def build(self) -> Any: ...
     def launch(self, *arrays: Any) -> Any: ...
+
+
+def language_of(trace: Traced) -> str:
+    """What to call the final code."""
+    return {"c": "C", "vector": "vector listing"}.get(trace.records[0].ir.target.name, "CUDA")
+
+
+def final_lines(trace: Traced) -> Sequence[Line]:
+    """The final code, or a comment that says why there is none."""
+    try:
+        lines: Sequence[Line] = trace.program.lines
+    except Error as error:
+        return [Line(f"// {line}") for line in error.message.splitlines()]
+    return lines

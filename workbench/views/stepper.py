@@ -1,107 +1,175 @@
-"""Everything that the stepper shows, so that stepping never has to ask Python."""
+"""What the stepper shows: an outline of the trace, and numbered parts that are computed when first wanted.
+
+A small trace is sent whole, so stepping never has to ask Python. A large one opens with its outline, and the
+browser fetches the diffs as it needs them.
+"""
 
 from __future__ import annotations
 
-import html
+import functools
 import textwrap
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import asdict, dataclass
 from typing import Any
 
+from workbench.debugger.traced import Traced, final_lines, language_of
 from workbench.ir.diff import Diff
-from workbench.ir.layout import Layout
-from workbench.ir.rewrite import find
-from workbench.ir.stmt import Alloc
+from workbench.ir.errors import Error
+from workbench.ir.rewrite import statements
 from workbench.ir.text.printer import Line, print_lines
 from workbench.passes.manager import Record
-from workbench.passes.tile.figures import Picture
 from workbench.views.listings import Listings
-from workbench.views.pictures import picture_of
+from workbench.views.offers import PROVIDERS, Annotation, AnnotationOffer, ListingOffer, PictureOffer
+from workbench.views.pictures import picture_of, register_views
+
+_SENT_WHOLE = 12_000  # statements, over all snapshots and steps
+_SAVED_WHOLE = 400_000
 
 
-def stepper_data(records: Sequence[Record], cuda: Sequence[Line]) -> dict[str, Any]:
-    listings, figures = Listings(), _Figures()
-    passes = [_pass(record, listings, figures) for record in records]
-    module = records[0].ir
-    page = {
-        "title": module.entry.name,
-        "target": module.target.name,
-        "passes": passes,
-        "cuda": listings.add(cuda, "cuda"),
-    }
-    return page | {"pictures": figures.pictures} | listings.data()
+@dataclass(frozen=True)
+class _Part:
+    compute: Callable[..., Any]
+    sent_first: bool
+    saved: bool
 
 
-class _Figures:
-    def __init__(self) -> None:
-        self.pictures: list[dict[str, Any]] = []
-        self._numbers: dict[object, int] = {}
+class Page:
+    """One trace, as plain data."""
 
-    def add(self, figure: object) -> int:
-        key = figure if isinstance(figure, Picture) else id(figure)
-        if key not in self._numbers:
-            self._numbers[key] = len(self.pictures)
-            self.pictures.append(picture_of(figure))
-        return self._numbers[key]
+    def __init__(self, trace: Traced) -> None:
+        register_views()
+        self.trace, self.listings = trace, Listings()
+        self._parts: list[_Part] = []
+        self._values: dict[int, Any] = {}
+        self._pictures: list[dict[str, Any]] = []
+        self._figures: dict[object, int] = {}
+        self._endings: list[dict[str, Any]] = []
+        size = max(sum(1 for _ in statements(record.ir)) for record in (trace.records[0], trace.records[-1]))
+        weight = size * sum(1 + len(record.steps) for record in trace.records)
+        self.is_small, self._saves_steps = weight <= _SENT_WHOLE, weight <= _SAVED_WHOLE
+        self._add_ending(ListingOffer(language_of(trace), functools.partial(final_lines, trace), True), self.is_small)
+        self._passes = [self._pass(record) for record in trace.records]
 
+    @property
+    def first_change(self) -> str:
+        """The snapshot to open at."""
+        changed = (each for each in self.trace.records if each.previous and each.ir is not each.previous.ir)
+        return next((each for each in changed if not self.is_small or each.diff), self.trace.records[0]).name
 
-def _pass(record: Record, listings: Listings, figures: _Figures) -> dict[str, Any]:
-    steps, before = [], (record.previous or record).lines
-    for step in record.steps:
-        after = print_lines(step.ir) if step.ir else before
-        changes_text = any(each.ir for each in record.steps)
-        steps.append(
-            {
+    def opening(self) -> dict[str, Any]:
+        """The outline, with the parts that are worth sending before anyone asks."""
+        return self._outline([number for number, part in enumerate(self._parts) if part.sent_first])
+
+    def complete(self) -> dict[str, Any]:
+        """The outline, with every part that belongs in a saved file."""
+        return self._outline([number for number, part in enumerate(self._parts) if part.saved])
+
+    def fetch(self, number: int, have: Mapping[str, int], arguments: Mapping[str, Any]) -> dict[str, Any]:
+        """One part, and whatever it adds to the tables of a reader who has so many entries of each."""
+        value = self._computed(number, arguments) if arguments else self._value(number)
+        return {"value": value, "tables": self.listings.since(**have)}
+
+    def _outline(self, numbers: Sequence[int]) -> dict[str, Any]:
+        module = self.trace.records[0].ir
+        return {
+            "title": module.entry.name,
+            "target": module.target.name,
+            "passes": self._passes,
+            "pictures": self._pictures,
+            "endings": self._endings,
+            "parts": {str(number): self._value(number) for number in numbers},
+            "tables": self.listings.since(),
+        }
+
+    # ---- Parts
+
+    def _defer(self, compute: Callable[..., Any], sent_first: bool, saved: bool = True) -> int:
+        self._parts.append(_Part(compute, sent_first, saved))
+        return len(self._parts) - 1
+
+    def _value(self, number: int) -> Any:
+        if number not in self._values:
+            self._values[number] = self._computed(number, {})
+        return self._values[number]
+
+    def _computed(self, number: int, arguments: Mapping[str, Any]) -> Any:
+        try:
+            return self._parts[number].compute(**arguments)
+        except Error as error:
+            return {"refused": f"{error.message} Try: {error.hint}" if error.hint else error.message}
+
+    # ---- Passes
+
+    def _pass(self, record: Record) -> dict[str, Any]:
+        steps = list(self._steps(record))
+        pictures = [step["picture"] for step in steps if step["picture"] is not None]
+        others, annotations = [], []
+        for offer in (offer for provider in PROVIDERS for offer in provider(self.trace, record)):
+            match offer:
+                case PictureOffer(opens=True):
+                    pictures.append(self._add_picture(offer))
+                case PictureOffer():
+                    others.append(self._add_picture(offer))
+                case ListingOffer():
+                    self._add_ending(offer)
+                case AnnotationOffer(name, compute, saved):
+                    part = self._defer(functools.partial(_annotations, compute), False, saved)
+                    annotations.append({"name": name, "part": part})
+        summary, _, rest = record.doc.partition("\n\n")
+        return {
+            "name": record.name,
+            "group": record.group,
+            "summary": " ".join(summary.split()),
+            "explanation": [_paragraph(text) for text in rest.split("\n\n") if text],
+            "diff": self._defer(lambda: self.listings.diff(record.diff), self.is_small),
+            "remarks": [{"text": each.text, "origin": self.listings.origin(each.origin)} for each in record.remarks],
+            "steps": steps,
+            "pictures": list(dict.fromkeys(pictures)),
+            "others": others,
+            "annotations": annotations,
+        }
+
+    def _steps(self, record: Record) -> Iterator[dict[str, Any]]:
+        before: Callable[[], list[Line]] = lambda: (record.previous or record).lines  # noqa: E731
+        changes_text = any(step.ir for step in record.steps)
+        for step in record.steps:
+            after = functools.cache(functools.partial(print_lines, step.ir)) if step.ir else before
+            diff = functools.partial(self._step_diff, before, after)
+            yield {
                 "title": step.title,
                 "why": step.why,
-                "origin": listings.origin(step.origin),
-                "diff": listings.diff(Diff(before, after)) if changes_text else None,
-                "picture": None if step.figure is None else figures.add(step.figure),
+                "origin": self.listings.origin(step.origin),
+                "diff": self._defer(diff, self.is_small, self._saves_steps) if changes_text else None,
+                "picture": None if step.figure is None else self._add_figure(step.figure),
             }
-        )
-        before = after
-    pictures = [step["picture"] for step in steps if step["picture"] is not None]
-    if record.name == "infer_layouts":
-        pictures += [
-            figures.add(_tile_picture(alloc)) for alloc in find(record.ir, Alloc) if alloc.buffer.scope in _TILES
-        ]
-    summary, _, rest = record.doc.partition("\n\n")
-    return {
-        "name": record.name,
-        "group": record.group,
-        "summary": " ".join(summary.split()),
-        "explanation": [_paragraph(text) for text in rest.split("\n\n") if text],
-        "added": record.diff.added,
-        "removed": record.diff.removed,
-        "diff": listings.diff(record.diff),
-        "remarks": [{"text": remark.text, "origin": listings.origin(remark.origin)} for remark in record.remarks],
-        "steps": steps,
-        "pictures": list(dict.fromkeys(pictures)),
-    }
+            before = after
+
+    def _step_diff(self, before: Callable[[], list[Line]], after: Callable[[], list[Line]]) -> dict[str, Any]:
+        return self.listings.diff(Diff(before(), after()))
+
+    # ---- Pictures and listings
+
+    def _add_figure(self, figure: object) -> int:
+        """Its tab and title are known only once it has been computed."""
+        if id(figure) not in self._figures:
+            self._figures[id(figure)] = len(self._pictures)
+            part = self._defer(functools.partial(picture_of, figure), self.is_small, self._saves_steps)
+            self._pictures.append({"part": part})
+        return self._figures[id(figure)]
+
+    def _add_picture(self, offer: PictureOffer) -> int:
+        part = self._defer(offer.compute, offer.opens and self.is_small, offer.saved and self._saves_steps)
+        self._pictures.append({"part": part, "tab": offer.tab, "title": offer.title})
+        return len(self._pictures) - 1
+
+    def _add_ending(self, offer: ListingOffer, sent_first: bool = False) -> None:
+        part = self._defer(lambda: {"listing": self.listings.add(offer.compute(), "c")}, sent_first, offer.saved)
+        self._endings.append({"name": offer.name, "part": part})
 
 
-_TILES = ("shared", "fragment")
-
-
-def _tile_picture(alloc: Alloc) -> Picture:
-    return Picture(alloc.buffer.name, alloc.layout or Layout.row_major(alloc.buffer.static_shape), alloc.buffer.dtype)
+def _annotations(compute: Callable[[], Mapping[int, Annotation]]) -> dict[str, Any]:
+    return {"notes": {str(origin): asdict(annotation) for origin, annotation in compute().items()}}
 
 
 def _paragraph(text: str) -> dict[str, str]:
     return {"code": textwrap.dedent(text)} if text.startswith("    ") else {"text": " ".join(text.split())}
-
-
-def static_html(records: Sequence[Record], cuda: Sequence[Line]) -> str:
-    """For a saved notebook that is read without a kernel: each pass, folded, with its remarks and its diff."""
-
-    def section(title: str, note: str, text: str, is_open: bool = False) -> str:
-        heading = f"<summary><b>{html.escape(title)}</b> {html.escape(note)}</summary>"
-        return f"<details{' open' * is_open}>{heading}<pre>{html.escape(text)}</pre></details>"
-
-    first, *others = records
-    sections = [section(first.name, first.doc, str(first.ir), is_open=True)]
-    for record in others:
-        said = [f"# {remark.text}" for remark in record.remarks]
-        sections.append(
-            section(record.name, record.doc.partition("\n")[0], "\n".join([*said, str(record.diff) or "No change."]))
-        )
-    return "".join([*sections, section("CUDA", "", "\n".join(line.text for line in cuda))])

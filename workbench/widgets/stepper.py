@@ -1,36 +1,21 @@
-"""The stepper. The browser steps by itself; Python is asked only to run things."""
+"""The stepper. The browser steps by itself; Python is asked only to run things, and for parts of a large trace."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from typing import Any, Protocol
+import threading
+from collections.abc import Callable
+from typing import Any
 
 import traitlets
 
-from workbench.backends.cuda import CudaProgram
-from workbench.backends.device import require_device
-from workbench.backends.nvrtc import Build
-from workbench.debugger.inputs import difference, made_up_arguments
+from workbench.debugger.progress import Progress, Stopped
+from workbench.debugger.traced import Traced
 from workbench.ir.errors import Error
-from workbench.ir.text.printer import Line
-from workbench.passes.manager import Record
-from workbench.views.stepper import static_html, stepper_data
+from workbench.views.static import static_html
+from workbench.views.stepper import Page
+from workbench.widgets import runs
 from workbench.widgets.base import Widget, script
-
-Report = dict[str, Any]
-"""A `tone` (busy, good, bad or plain), a `text`, and perhaps an action to `offer`."""
-
-
-class Runnable(Protocol):
-    """What the stepper needs of a `Trace`."""
-
-    records: list[Record]
-
-    @property
-    def program(self) -> CudaProgram: ...
-    def __getitem__(self, key: int | str) -> Any: ...
-    def build(self) -> Build: ...
-    def launch(self, *arrays: Any) -> Any: ...
+from workbench.widgets.runs import Report
 
 
 class Stepper(Widget):
@@ -40,62 +25,54 @@ class Stepper(Widget):
     data = traitlets.Dict().tag(sync=True)
     selected = traitlets.Unicode().tag(sync=True)
 
-    def __init__(self, trace: Runnable, selected: str | None = None) -> None:
-        self._trace = trace
-        try:
-            self._cuda = trace.program.lines
-        except Error as error:
-            self._cuda = [Line(f"// {line}") for line in str(error).splitlines()]
-        first_change = next((record for record in trace.records if record.diff), trace.records[0])
-        super().__init__(data=stepper_data(trace.records, self._cuda), selected=selected or first_change.name)
+    def __init__(self, trace: Traced, selected: str | None = None) -> None:
+        self._page = Page(trace)
+        self._progress: Progress | None = None
+        self.job: threading.Thread | None = None
+        super().__init__(data=self._page.opening(), selected=selected or self._page.first_change)
         self.on_msg(self._on_request)
 
+    @property
+    def trace(self) -> Traced:
+        return self._page.trace
+
     def static_view(self) -> dict[str, str]:
-        return {"text/plain": repr(self._trace), "text/html": static_html(self._trace.records, self._cuda)}
+        return {"text/plain": repr(self.trace), "text/html": static_html(self.trace, self._page.is_small)}
 
-    def _on_request(self, _widget: object, request: dict[str, str], _buffers: object) -> None:
-        try:
-            for report in self._launch() if request["action"] == "launch" else self._simulate(request["snapshot"]):
-                self.send(report)
-        except Error as error:
-            self.send({"tone": "bad", "text": str(error)})
-        except BaseException as error:  # the buttons wait for an answer, even after an interrupt
-            self.send({"tone": "bad", "text": f"Stopped: {error!r}"})
-            raise
+    def _on_request(self, _widget: object, request: dict[str, Any], _buffers: object) -> None:
+        def answer(message: dict[str, Any]) -> None:
+            self.send(message | {"id": request.get("id")})
 
-    def _simulate(self, name: str) -> Iterator[Report]:
-        arguments = made_up_arguments(self._trace.records[0].ir.entry)
-        run = self._trace[name].run(*arguments)
-        text = f"Simulated `{name}` on random inputs in {run.seconds * 1000:.0f} ms, with no race or bad access."
-        if name == self._trace.records[0].name:
-            yield {"tone": "good", "text": text}
-        else:
-            yield from self._compared(text, arguments, "the input program")
+        match request:
+            case {"action": "fetch", "part": part, "have": have, "arguments": arguments}:
+                try:
+                    answer(self._page.fetch(part, have, arguments))
+                except BaseException as error:  # the browser waits for an answer, even after an interrupt
+                    answer({"value": {"refused": f"Stopped: {error!r}"}})
+                    raise
+            case {"action": "simulate", "snapshot": name}:
+                self._start(lambda progress: runs.simulate(self.trace, name, progress), answer)
+            case {"action": "launch"}:
+                self._start(lambda progress: runs.launch(self.trace, progress), answer)
+            case {"action": "stop"} if self._progress:
+                self._progress.stop()
 
-    def _launch(self) -> Iterator[Report]:
-        try:
-            require_device()
-        except Error as error:
-            yield {"tone": "plain", "text": f"{error.message} {self._build_figures()}", "offer": "simulate"}
-            return
-        arguments = made_up_arguments(self._trace.records[0].ir.entry)
-        yield from self._compared(repr(self._trace.launch(*arguments)), arguments, "the simulator")
+    def _start(self, work: Callable[[Progress], Report], answer: Callable[[Report], None]) -> None:
+        """Works in a thread, so that the notebook stays usable and the Stop button is heard."""
+        if self._progress:
+            self._progress.stop()
+        progress = self._progress = Progress(lambda text, part: answer({"tone": "busy", "text": text, "fraction": part}))
 
-    def _build_figures(self) -> str:
-        try:
-            build = self._trace.build()
-        except Error as error:
-            return error.message
-        return (
-            f"The kernel builds: {build.registers} registers a thread, {build.spilled_bytes} bytes spilled, "
-            f"{build.shared_bytes:,} bytes of shared memory."
-        )
+        def run() -> None:
+            try:
+                answer(work(progress))
+            except Stopped:
+                answer({"tone": "plain", "text": "Stopped."})
+            except Error as error:
+                answer({"tone": "bad", "text": str(error)})
+            except BaseException as error:
+                answer({"tone": "bad", "text": f"Stopped: {error!r}"})
+                raise
 
-    def _compared(self, text: str, results: list[Any], rival: str) -> Iterator[Report]:
-        yield {"tone": "busy", "text": f"{text} Comparing with {rival}…"}
-        function = self._trace.records[0].ir.entry
-        expected = made_up_arguments(function)
-        self._trace[0].run(*expected)
-        gap = difference(function, results, expected)
-        verdict = f"Largest error against {rival}: {gap.largest:.3g}, on values up to {gap.scale:.3g}."
-        yield {"tone": "good" if gap.is_rounding else "bad", "text": f"{text} {verdict}"}
+        self.job = threading.Thread(target=run, daemon=True)
+        self.job.start()

@@ -1,0 +1,14 @@
+// The entry point of a saved trace, which has no Python to ask.
+import { themedRoot } from "./dom.js";
+import { Stepper } from "./stepper.js";
+
+function openSavedTrace() {
+  const { page, selected } = JSON.parse(document.getElementById("wb-page").textContent);
+  if (matchMedia("(prefers-color-scheme: dark)").matches) document.documentElement.setAttribute("theme", "dark");
+  const { root } = themedRoot(document.body, () => {});
+  const stepper = new Stepper(root, page, { onSelect: (name) => history.replaceState(null, "", `#${encodeURIComponent(name)}`) });
+  stepper.open(decodeURIComponent(location.hash.slice(1)) || selected);
+  root.focus();
+}
+
+openSavedTrace();

@@ -1,0 +1,70 @@
+"""Says how far a long simulation has come, and lets another thread stop it."""
+
+from __future__ import annotations
+
+import contextlib
+import sys
+import time
+from collections.abc import Callable, Iterator
+
+from workbench.ir.stmt import Kernel, Stmt
+from workbench.simulator import Observer
+
+_SECONDS_BETWEEN_REPORTS = 0.25
+_QUIET_SECONDS = 2.0
+
+
+class Stopped(BaseException):
+    """Like an interrupt, this is not an `Error`: it must never be taken for a fault of the program being run."""
+
+
+class Progress(Observer):
+    """Calls `show(text, fraction done)` now and then, once the work has taken `quiet` seconds."""
+
+    def __init__(self, show: Callable[[str, float], None], quiet: float = _SECONDS_BETWEEN_REPORTS) -> None:
+        self._show, self._next_report = show, time.monotonic() + quiet
+        self._task, self._blocks, self._fraction = "Simulating", "", 0.0
+        self._position, self._count = 0, 1
+        self.is_stopped = False
+
+    def begin(self, task: str, position: int = 0, count: int = 1) -> None:
+        """What follows is the task at `position` among `count`."""
+        self._task, self._blocks, self._fraction = task, "", position / count
+        self._position, self._count = position, count
+        self.tick()
+
+    def stop(self) -> None:
+        self.is_stopped = True
+
+    def tick(self) -> None:
+        if self.is_stopped:
+            raise Stopped
+        if (now := time.monotonic()) > self._next_report:
+            self._next_report = now + _SECONDS_BETWEEN_REPORTS
+            self._show(f"{self._task}{self._blocks}…", self._fraction)
+
+    def statement(self, stmt: Stmt, *_: object) -> None:  # type: ignore[override]
+        self.tick()
+
+    def progress(self, kernel: Kernel, done: int, total: int) -> None:
+        self._blocks = f": {done:,} of {total:,} blocks"
+        self._fraction = (self._position + done / total) / self._count
+
+
+@contextlib.contextmanager
+def shown_on_stderr(given: Progress | None = None) -> Iterator[Progress]:
+    """One line that rewrites itself and then vanishes, in a terminal or a notebook. A log gets nothing."""
+    width = 0
+
+    def show(text: str, fraction: float) -> None:
+        nonlocal width
+        if sys.stderr.isatty() or "ipykernel" in sys.modules:
+            line = f"{fraction:4.0%} {text.replace('`', '')}"
+            print(f"\r{line:{width}}", end="", file=sys.stderr, flush=True)
+            width = len(line)
+
+    try:
+        yield given or Progress(show, _QUIET_SECONDS)
+    finally:
+        if width:
+            print(f"\r{'':{width}}\r", end="", file=sys.stderr, flush=True)
