@@ -17,6 +17,7 @@ def test_the_launch_button_reports_time_and_error(emulated_gpu):
     stepper, reports = wb.compile(matmul(128, 128, 32), target="sm_80").stepper(), []
     stepper.send = reports.append
     stepper._on_request(stepper, {"action": "launch"}, [])
+    stepper.job.join()
     assert reports[-1]["tone"] == "good"
     assert "on Emulated GPU in" in reports[-1]["text"]
     assert "Largest error against the simulator" in reports[-1]["text"]
