@@ -1,0 +1,141 @@
+"""The vector unit and its five instructions. It is a teaching machine, and exists only in the simulator.
+
+It works on an on-chip *unified buffer* (UB), which is cut into *blocks* of 32 bytes. One *repeat* of an
+instruction covers 8 blocks, and a *mask* says which of their lanes take part. For float16:
+
+    block      |0 ......... 15|16 ........ 31|  ...  |112 ....... 127|
+    mask 3, 5      #####                                                     lanes 3 to 7
+
+Every instruction costs 1. An operand is written as its first element, which in the UB must start a block.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from workbench.ir import dtypes
+from workbench.ir.errors import Error
+from workbench.ir.expr import Buffer, Expr, Load, Region
+from workbench.ir.operation import Mask, Operation, operand, register, scalar
+from workbench.ir.rewrite import find
+
+BLOCK_BYTES = 32
+BLOCKS_PER_REPEAT = 8
+MAX_LANES = 128
+MAX_REPEATS = 255
+
+
+def block_elements(dtype: str) -> int:
+    """E: how many elements fill a block."""
+    return BLOCK_BYTES // dtypes.size_of(dtype)
+
+
+def repeat_lanes(dtype: str) -> int:
+    """L: how many elements one repeat covers."""
+    return BLOCKS_PER_REPEAT * block_elements(dtype)
+
+
+def whole_blocks(buffer: Buffer) -> int:
+    """The bytes that a buffer takes in the UB."""
+    return -(-buffer.nbytes // BLOCK_BYTES) * BLOCK_BYTES
+
+
+@dataclass(frozen=True, slots=True)
+class UnitInstruction(Operation):
+    """An instruction of the vector unit. `simulator/vector_unit.py` gives each its meaning."""
+
+
+@register("set_mask")
+@dataclass(frozen=True, slots=True)
+class SetMask(UnitInstruction):
+    """Enables `count` lanes from lane `first` on, for every `T.dup` and `T.vec` until the next mask."""
+
+    first: int
+    count: int
+
+    def check(self) -> None:
+        if not (type(self.first) is type(self.count) is int and 0 <= self.first < self.first + self.count <= MAX_LANES):
+            raise Error(f"A mask enables at least one of the lanes 0 to {MAX_LANES - 1}.", "T.set_mask(first, count).")
+
+
+@dataclass(frozen=True, slots=True)
+class Masked(UnitInstruction):
+    """Writes `dst + repeat * L + lane`, for each repeat and each enabled lane."""
+
+    dst: Region = operand(Mask.WRITE)
+    value: Expr = scalar()
+    repeats: int
+
+    @property
+    def streams(self) -> list[Load]:
+        """The loads that move along with the lane."""
+        return []
+
+    def check(self) -> None:
+        _check_store(self.name, self.dst, self.value)
+        if type(self.repeats) is not int or not 1 <= self.repeats <= MAX_REPEATS:
+            raise Error(f"T.{self.name} runs 1 to {MAX_REPEATS} repeats, not {self.repeats!r}.")
+        if dtypes.size_of(self.value.dtype) not in (2, 4):
+            raise Error(f"T.{self.name} works on elements of 2 or 4 bytes, not {self.value.dtype}.", "T.scalar.")
+        for buffer in (self.dst.buffer, *(load.buffer for load in self.streams)):
+            if buffer.scope != "ub" or buffer.dtype != self.value.dtype:
+                raise Error(
+                    f"T.{self.name} works on {self.value.dtype} in the unified buffer here, but `{buffer.name}` is "
+                    f"{buffer.scope} {buffer.dtype}.",
+                    "T.dma to bring it there, or T.scalar.",
+                )
+
+
+@register("dup")
+@dataclass(frozen=True, slots=True)
+class Dup(Masked):
+    """`T.dup(A[16], x, repeats)` writes the one number `x` to every enabled lane."""
+
+
+@register("vec")
+@dataclass(frozen=True, slots=True)
+class Vec(Masked):
+    """`T.vec(C[0], A[0] + B[16], repeats)`: each enabled lane works out the value from its own lane of each source."""
+
+    @property
+    def streams(self) -> list[Load]:
+        return find(self.value, Load)
+
+
+@register("dma")
+@dataclass(frozen=True, slots=True)
+class Dma(UnitInstruction):
+    """`T.dma(A[0:48], X[0:48])` copies consecutive elements from global memory to the UB, or back."""
+
+    dst: Region = operand(Mask.WRITE)
+    src: Region = operand(Mask.READ)
+
+    def check(self) -> None:
+        dst, src = self.dst, self.src
+        if {dst.buffer.scope, src.buffer.scope} != {"global", "ub"}:
+            raise Error("T.dma copies between global memory and the unified buffer.", "T.vec within the UB.")
+        is_run = all(side == Region.run(side.buffer, side.starts, dst.extents[-1]) for side in (dst, src) if dst.starts)
+        if dst.buffer.dtype != src.buffer.dtype or not (dst.starts and src.starts and is_run):
+            raise Error("T.dma needs two runs of consecutive elements, of one length and one dtype.")
+
+
+@register("scalar")
+@dataclass(frozen=True, slots=True)
+class ScalarStore(UnitInstruction):
+    """`T.scalar(A[i], value)` stores one element, at any address."""
+
+    dst: Region = operand(Mask.WRITE)
+    value: Expr = scalar()
+
+    def check(self) -> None:
+        _check_store(self.name, self.dst, self.value)
+
+
+def _check_store(name: str, dst: Region, value: Expr) -> None:
+    if dst.shape:
+        raise Error(f"T.{name} takes one element as its destination, not a slice.")
+    if value.dtype != dst.buffer.dtype:
+        raise Error(
+            f"`{dst.buffer.name}` holds {dst.buffer.dtype}, but `{value}` is {value.dtype}.",
+            f"T.{dst.buffer.dtype}(...) around it.",
+        )
