@@ -17,7 +17,7 @@ from workbench.ir import dtypes
 from workbench.ir.errors import Error
 from workbench.ir.functions import COMPARISONS
 
-Scope = Literal["global", "shared", "fragment", "local"]
+Scope = Literal["global", "shared", "fragment", "local", "ub"]
 
 
 class Node:
@@ -122,6 +122,7 @@ class Buffer(Node):
     shared    the threads of one block
     fragment  one block too, but spread over its threads' registers by a layout
     local     one thread
+    ub        the vector unit, whose unified buffer it is in
     """
 
     name: str

@@ -117,6 +117,7 @@ class Kernel(Stmt):
 
     At the "tile" level a statement may speak for the whole block; at the "thread" level none does.
     At the "cpu" level there is one block of one thread, on the host, and only "parallel" loops use more cores.
+    The "vector" level is the vector unit's one program, and the "intrinsic" level declares a tensor intrinsic.
     While `barriers` is "implicit", a block's threads finish each statement before any starts the next.
     """
 
@@ -125,7 +126,7 @@ class Kernel(Stmt):
     threads: tuple[Var, ...]
     block_shape: tuple[int, ...]
     body: Body
-    level: Literal["tile", "thread", "cpu"] = "tile"
+    level: Literal["tile", "thread", "cpu", "vector", "intrinsic"] = "tile"
     barriers: Literal["implicit", "explicit"] = "implicit"
 
     def binds(self) -> tuple[Var, ...]:

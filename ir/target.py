@@ -22,12 +22,13 @@ class Target:
     shared_bytes: int
     """The most shared memory that one block can ask for."""
     kind: str = "gpu"
-    """Where kernels run: "gpu" or "cpu"."""
+    """Where kernels run: "gpu", "cpu" or "vector"."""
 
 
 _SHARED_KB = {75: 64, 80: 163, 86: 99, 87: 163, 89: 99, 90: 227, 100: 227, 103: 227, 110: 227, 120: 99, 121: 99}
 TARGETS = {f"sm_{level}": Target(f"sm_{level}", level, size * 1024) for level, size in _SHARED_KB.items()}
 TARGETS["c"] = Target("c", 0, 0, "cpu")
+TARGETS["vector"] = Target("vector", 0, 256 * 1024, "vector")  # its on-chip memory is the unified buffer
 DEFAULT_TARGET = TARGETS["sm_90"]
 
 

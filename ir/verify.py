@@ -32,6 +32,7 @@ from workbench.ir.stmt import (
     Store,
 )
 from workbench.ir.target import MAX_BLOCK_SHAPE, MAX_GRID, MAX_THREADS
+from workbench.ir.vector import UnitInstruction
 
 MAX_DEPTH = 150
 MAX_NODES = 100_000
@@ -55,15 +56,17 @@ LEVELS = {
     "stages": Level(
         "in a schedule",
         (*_SCALAR, Accumulate, Directive),
-        ("global", "local"),
+        ("global", "local", "ub"),
         _LOOPS + BLOCK_AXES + THREAD_AXES,
     ),
     "tile": Level(
-        "in a kernel", (*_SCALAR, Parallel, TileOperation, Instruction), ("shared", "fragment", "local"), _LOOPS
+        "in a kernel", (*_SCALAR, Parallel, TileOperation, Instruction), ("shared", "fragment", "local", "ub"), _LOOPS
     ),
     "parallel": Level("in a T.Parallel loop", (*_SCALAR, Parallel), ("local",), _LOOPS),
     "thread": Level("at the thread level", (*_SCALAR, Instruction), ("shared", "local"), _LOOPS),
     "cpu": Level("in a CPU kernel", _SCALAR, ("local",), _LOOPS),
+    "vector": Level("on the vector unit", (*_SCALAR, UnitInstruction), ("ub", "local"), _LOOPS),
+    "intrinsic": Level("in a tensor intrinsic", (*_SCALAR, Instruction, Directive), ("local",), _LOOPS),
 }
 
 
@@ -71,6 +74,9 @@ def verify(module: Module) -> None:
     """Raises `Error` at the first statement that is out of place, ill-typed, or uses a name that is not in scope."""
     for function in module.functions:
         _Verifier().body((function,), LEVELS["host"], 0)
+    for param in module.entry.params:
+        if isinstance(param, Buffer) and param.scope not in ("global", "ub"):
+            raise Error(f"The argument `{param.name}` cannot be in {param.scope} memory.", span=module.entry.span)
 
 
 def check_size(expr: Expr) -> None:
@@ -229,8 +235,8 @@ def _check(stmt: Stmt, level: Level) -> None:
 
 
 def _check_launch(kernel: Kernel) -> None:
-    if kernel.level == "cpu" and (kernel.grid, kernel.block_shape) != ((Const(1),), (1,)):
-        raise Error("A CPU kernel is one block of one thread.", "T.Kernel(1, threads=1, ...), and a T.parallel loop.")
+    if kernel.level in ("cpu", "vector") and (kernel.grid, kernel.block_shape) != ((Const(1),), (1,)):
+        raise Error(f"A {kernel.level} kernel is one block of one thread.", "T.Kernel(1, threads=1, ...), and a loop.")
     too_wide = any(count > most for count, most in zip(kernel.block_shape, MAX_BLOCK_SHAPE, strict=False))
     if kernel.thread_count > MAX_THREADS or too_wide:
         shape = " x ".join(map(str, kernel.block_shape))
@@ -251,7 +257,7 @@ def _check_alloc(alloc: Alloc, level: Level) -> None:
     if buffer.scope not in level.allocates:
         raise Error(f"{buffer.scope.capitalize()} memory cannot be allocated {level.where}.")
     if buffer.scope != "global":
-        kind = {"shared": Layout, "fragment": Fragment}.get(buffer.scope, type(None))
+        kind = {"shared": Layout, "ub": Layout, "fragment": Fragment}.get(buffer.scope, type(None))
         _check_layout(alloc.layout, kind, buffer.static_shape)
     if alloc.offset is not None and (type(alloc.offset) is not int or alloc.offset < 0 or buffer.scope != "shared"):
         raise Error("Only a shared buffer has an offset, and that is a number of bytes.")

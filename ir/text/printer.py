@@ -161,9 +161,10 @@ class _Printer(ExpressionPrinter):
         self.body(function.body, function, 0)
 
     def annotation(self, param: Buffer | Var) -> str:
-        return (
-            f"T.{param.dtype}" if isinstance(param, Var) else f'T.Tensor({self.sequence(param.shape)}, "{param.dtype}")'
-        )
+        if isinstance(param, Var):
+            return f"T.{param.dtype}"
+        scope = "" if param.scope == "global" else f', scope="{param.scope}"'
+        return f'T.Tensor({self.sequence(param.shape)}, "{param.dtype}"{scope})'
 
     def kernel(self, kernel: Kernel, depth: int) -> None:
         threads = kernel.block_shape if len(kernel.block_shape) > 1 else kernel.block_shape[0]
