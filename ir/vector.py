@@ -11,18 +11,23 @@ Every instruction costs 1. An operand is written as its first element, which in 
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 
 from workbench.ir import dtypes
 from workbench.ir.errors import Error
 from workbench.ir.expr import Buffer, Expr, Load, Region
+from workbench.ir.layout import Layout
 from workbench.ir.operation import Mask, Operation, operand, register, scalar
 from workbench.ir.rewrite import find
+from workbench.ir.stmt import Alloc, Kernel, Pragma
 
 BLOCK_BYTES = 32
 BLOCKS_PER_REPEAT = 8
 MAX_LANES = 128
 MAX_REPEATS = 255
+ARGUMENT = "argument"
+"""Labels the copy by which a caller hands over a padded argument. The unit does not run it, so it costs nothing."""
 
 
 def block_elements(dtype: str) -> int:
@@ -35,9 +40,20 @@ def repeat_lanes(dtype: str) -> int:
     return BLOCKS_PER_REPEAT * block_elements(dtype)
 
 
-def whole_blocks(buffer: Buffer) -> int:
-    """The bytes that a buffer takes in the UB."""
-    return -(-buffer.nbytes // BLOCK_BYTES) * BLOCK_BYTES
+def ub_buffers(kernel: Kernel) -> list[Buffer]:
+    """Those that take room. An argument that was handed over to a padded copy takes none of its own."""
+    body = tuple(stmt for stmt in kernel.body if not (isinstance(stmt, Pragma) and stmt.label == ARGUMENT))
+    return [buffer for buffer in dict.fromkeys(find(body, Buffer)) if buffer.scope == "ub"]
+
+
+def ub_bytes(kernel: Kernel) -> dict[Buffer, int]:
+    """The room that each buffer takes, padding included."""
+    sizes = {alloc.buffer: alloc.layout.size for alloc in find(kernel, Alloc) if isinstance(alloc.layout, Layout)}
+    return {
+        buffer: math.ceil(sizes.get(buffer, math.prod(buffer.static_shape)) / block_elements(buffer.dtype))
+        * BLOCK_BYTES
+        for buffer in ub_buffers(kernel)
+    }
 
 
 @dataclass(frozen=True, slots=True)

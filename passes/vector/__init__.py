@@ -1,0 +1,1 @@
+"""The passes of the vector unit: from labelled loop nests to a list of instructions."""

@@ -1,0 +1,102 @@
+from __future__ import annotations
+
+from dataclasses import replace
+
+from workbench.ir.directives import Directive
+from workbench.ir.errors import Error
+from workbench.ir.expr import ONE, ZERO, Buffer, Load, Node, Var
+from workbench.ir.module import Function, Module
+from workbench.ir.operation import Operation
+from workbench.ir.origin import descend
+from workbench.ir.rewrite import adopt, exchange, find, rewrite, statements, substitute, variables
+from workbench.ir.stmt import Alloc, Body, For, Kernel, Let, Parallel, Schedule, Stmt, loop
+from workbench.ir.vector import UnitInstruction
+from workbench.passes.manager import Pass, compiler_pass, level_of
+from workbench.passes.notes import remark
+
+
+def _form_program(module: Module) -> Module:
+    """Put all of the function into one program for the vector unit, which has one core and no threads.
+
+    Blocks and parallel loops become plain loops, every on-chip buffer goes to the unified buffer (UB),
+    and named indices are written out, so that the later passes can read the strides off each access.
+
+        with T.Kernel(4) as b:          ->      for b in range(4):
+            base = b * 64                           A[0] = X[b * 64]
+            A[0] = X[base]
+    """
+    function = module.entry
+    if function.sizes:
+        raise Error(
+            f"The vector unit needs static shapes, but the size `{function.sizes[0].name}` is known only at run time.",
+            "compiling once for each size.",
+            function.span,
+        )
+    body = tuple(stmt for block in function.body for stmt in _contents(block))
+    in_global = tuple(stmt for stmt in body if isinstance(stmt, Alloc) and stmt.buffer.scope == "global")
+    body = _into_ub(tuple(stmt for stmt in body if not any(stmt is alloc for alloc in in_global)))
+    origin = descend(*(block.origin for block in function.body if level_of(block)))
+    kernel = Kernel((Var("core"),), (ONE,), (Var("thread"),), (1,), _plain(body), "vector", origin=origin)
+    return exchange(module, function, replace(function, body=(*in_global, kernel)))
+
+
+def _contents(block: Stmt) -> Body:
+    match block:
+        case Schedule(body):
+            return body
+        case Kernel(blocks, grid, threads, _, body):
+            if variables(body) & set(threads):
+                raise Error(
+                    "The vector unit has no threads, but this kernel uses a thread index.", "a loop.", block.span
+                )
+            for var, extent in zip(blocks, grid, strict=True):
+                body = substitute(body, {var: ZERO}) if extent == ONE else (loop(var, extent, body),)
+            return adopt(body, block.origin)
+    return (block,)
+
+
+def _into_ub(body: Body) -> Body:
+    moved: dict[Buffer, Buffer] = {}
+    for alloc in find(body, Alloc):
+        if alloc.buffer.scope != "ub" and alloc.buffer.shape:
+            moved[alloc.buffer] = replace(alloc.buffer, scope="ub")
+            remark(alloc, f"`{alloc.buffer.name}` was {alloc.buffer.scope}. The unit's only on-chip memory is the UB.")
+    bare = rewrite(body, lambda node: Alloc(node.buffer) if isinstance(node, Alloc) and node.buffer in moved else None)
+    return substitute(bare, moved)
+
+
+def _plain(body: Body) -> Body:
+    names = {let.var: let.value for let in find(body, Let) if not find(let.value, Load)}
+
+    def lower(node: Node) -> Node | Body | None:
+        match node:
+            case Var() if node in names:
+                return rewrite(names[node], lower)
+            case For() if node.kind != "serial":
+                return replace(node, kind="serial", stages=0)
+            case Parallel(indices, extents, inner):
+                for var, extent in reversed(list(zip(indices, extents, strict=True))):
+                    inner = (loop(var, extent, inner),)
+                return inner
+            case Directive():
+                raise Error(f"T.{node.name} was never applied.", "checking that its loop still exists.")
+            case Operation() if not isinstance(node, UnitInstruction):
+                raise Error(f"The vector unit has no T.{node.name}.", 'plain loops inside `with T.pragma("..."):`.')
+        return None
+
+    unnamed = rewrite(body, lambda node: () if isinstance(node, Let) and node.var in names else None, expressions=False)
+    return rewrite(unnamed, lower)
+
+
+def _is_formed(function: Function) -> bool:
+    blocks = [level_of(block) for block in function.body if level_of(block)]
+    names = (stmt for stmt in statements(function.body) if isinstance(stmt, Let) and not find(stmt.value, Load))
+    return blocks == ["vector"] and not function.sizes and not any(names)
+
+
+form_program: Pass = replace(
+    compiler_pass(_form_program),
+    name="form_program",
+    group="vector unit",
+    applies=lambda module: not _is_formed(module.entry),
+)
