@@ -16,11 +16,13 @@ from dataclasses import dataclass
 
 from workbench.ir import dtypes
 from workbench.ir.errors import Error
-from workbench.ir.expr import Buffer, Expr, Load, Region
+from workbench.ir.expr import ONE, Buffer, Expr, Load, Region, Var
 from workbench.ir.layout import Layout
+from workbench.ir.module import Module
 from workbench.ir.operation import Mask, Operation, operand, register, scalar
-from workbench.ir.rewrite import find
-from workbench.ir.stmt import Alloc, Kernel, Pragma
+from workbench.ir.origin import Origin
+from workbench.ir.rewrite import find, statements
+from workbench.ir.stmt import Alloc, Body, Kernel, Pragma, Schedule
 
 BLOCK_BYTES = 32
 BLOCKS_PER_REPEAT = 8
@@ -155,3 +157,28 @@ def _check_store(name: str, dst: Region, value: Expr) -> None:
             f"`{dst.buffer.name}` holds {dst.buffer.dtype}, but `{value}` is {value.dtype}.",
             f"T.{dst.buffer.dtype}(...) around it.",
         )
+
+
+def as_program(params: tuple[Buffer | Var, ...], body: Body, origin: Origin) -> Body:
+    """A function with regions or UB buffers, but no kernel, is one program for the unit. Others stay as they are."""
+    if any(isinstance(stmt, Kernel | Schedule) for stmt in statements(body)):
+        return body
+    is_for_unit = find(body, Pragma) or any(buffer.scope == "ub" for buffer in find((*params, *body), Buffer))
+    return one_program(body, origin) if is_for_unit else body
+
+
+def one_program(body: Body, origin: Origin) -> Body:
+    """The statements as a kernel of the vector level, after the global memory that the host allocates for it."""
+    in_global = {id(stmt): stmt for stmt in body if isinstance(stmt, Alloc) and stmt.buffer.scope == "global"}
+    rest = tuple(stmt for stmt in body if id(stmt) not in in_global)
+    return *in_global.values(), Kernel((Var("core"),), (ONE,), (Var("thread"),), (1,), rest, "vector", origin=origin)
+
+
+def check_target(module: Module) -> None:
+    """No other machine has a unified buffer."""
+    entry = module.entry
+    on_unit = any(kernel.level == "vector" for kernel in find(entry, Kernel))
+    buffers = (*entry.params, *(alloc.buffer for alloc in find(entry, Alloc)))
+    in_ub = any(isinstance(buffer, Buffer) and buffer.scope == "ub" for buffer in buffers)
+    if module.target.kind != "vector" and (on_unit or in_ub):
+        raise Error(f"This program is for the vector unit, not for {module.target.name}.", 'target="vector".')

@@ -10,7 +10,7 @@ from workbench.ir.operation import Operation
 from workbench.ir.origin import descend
 from workbench.ir.rewrite import adopt, exchange, find, rewrite, statements, substitute, variables
 from workbench.ir.stmt import Alloc, Body, For, Kernel, Let, Parallel, Schedule, Stmt, loop
-from workbench.ir.vector import UnitInstruction
+from workbench.ir.vector import UnitInstruction, one_program
 from workbench.passes.manager import Pass, compiler_pass, level_of
 from workbench.passes.notes import remark
 
@@ -33,11 +33,8 @@ def _form_program(module: Module) -> Module:
             function.span,
         )
     body = tuple(stmt for block in function.body for stmt in _contents(block))
-    in_global = tuple(stmt for stmt in body if isinstance(stmt, Alloc) and stmt.buffer.scope == "global")
-    body = _into_ub(tuple(stmt for stmt in body if not any(stmt is alloc for alloc in in_global)))
     origin = descend(*(block.origin for block in function.body if level_of(block)))
-    kernel = Kernel((Var("core"),), (ONE,), (Var("thread"),), (1,), _plain(body), "vector", origin=origin)
-    return exchange(module, function, replace(function, body=(*in_global, kernel)))
+    return exchange(module, function, replace(function, body=one_program(_plain(_into_ub(body)), origin)))
 
 
 def _contents(block: Stmt) -> Body:
@@ -58,7 +55,7 @@ def _contents(block: Stmt) -> Body:
 def _into_ub(body: Body) -> Body:
     moved: dict[Buffer, Buffer] = {}
     for alloc in find(body, Alloc):
-        if alloc.buffer.scope != "ub" and alloc.buffer.shape:
+        if alloc.buffer.scope not in ("ub", "global") and alloc.buffer.shape:
             moved[alloc.buffer] = replace(alloc.buffer, scope="ub")
             remark(alloc, f"`{alloc.buffer.name}` was {alloc.buffer.scope}. The unit's only on-chip memory is the UB.")
     bare = rewrite(body, lambda node: Alloc(node.buffer) if isinstance(node, Alloc) and node.buffer in moved else None)

@@ -61,9 +61,8 @@ def select_instructions(kernel: Kernel, context: Context) -> Kernel:
     cost = sum(selector.costs.values())
     loops = " Its scalar loops add one for each element that they store." * bool(find(body, ScalarStore))
     tally = f" ({_tally(selector.costs)})" * bool(cost)
-    remark(
-        kernel, f"The program costs {cost} instructions{tally} and {sum(ub_bytes(kernel).values())} bytes of UB.{loops}"
-    )
+    room = sum(ub_bytes(kernel).values())
+    remark(kernel, f"The program costs {cost} instructions{tally} and {room} bytes of UB.{loops}")
     return replace(kernel, body=body)
 
 

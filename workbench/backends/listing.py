@@ -35,6 +35,10 @@ def emit_listing(module: Module) -> Listing:
     return Listing(module, emitter.lines)
 
 
+def only_simulated() -> Error:
+    return Error("The vector unit exists only in the simulator, so there is nothing to build or launch.", "trace.run.")
+
+
 def _not_lowered(stmt: Stmt) -> Error:
     return Error("This was not turned into instructions.", "keeping the vector passes in the pipeline.", stmt.span)
 
