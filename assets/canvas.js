@@ -21,21 +21,38 @@ export function evaluator(formula) {
 }
 
 export function sharpCanvas(width, height, label) {
-  const canvas = h("canvas", { role: "img", "aria-label": label }), ratio = Math.max(2, window.devicePixelRatio);
-  [canvas.width, canvas.height] = [width * ratio, height * ratio];
-  canvas.style.width = `${width}px`;
-  const pen = canvas.getContext("2d");
-  pen.scale(ratio, ratio);
-  const pointer = (event) => {
-    const scale = width / canvas.getBoundingClientRect().width;
-    return [event.offsetY * scale, event.offsetX * scale];
-  };
-  return { canvas, pen, pointer, clear: () => pen.clearRect(0, 0, width, height) };
+  const canvas = h("canvas", { role: "img", "aria-label": label }), pen = canvas.getContext("2d");
+  function resize(...size) {
+    const ratio = Math.ceil(window.devicePixelRatio);
+    [width, height] = size;
+    [canvas.width, canvas.height] = [width * ratio, height * ratio];
+    canvas.style.width = `${width}px`;
+    pen.scale(ratio, ratio);
+    Object.assign(pen, { font: "10px ui-monospace, Menlo, Consolas, monospace", textAlign: "center", textBaseline: "middle" });
+  }
+  function pointer(event) {
+    const box = canvas.getBoundingClientRect(), scale = width / box.width;
+    return [(event.clientY - box.top) * scale, (event.clientX - box.left) * scale];
+  }
+  resize(width, height);
+  return { canvas, pen, pointer, resize, clear: () => pen.clearRect(0, 0, width, height) };
 }
 
 export function themeColours(element) {
   const style = getComputedStyle(element), read = (name) => style.getPropertyValue(`--wb-${name}`);
-  return Object.fromEntries(["text", "muted", "page", "line", "domain", "context", "focus"].map((name) => [name, read(name)]));
+  return Object.fromEntries(["text", "muted", "page", "line", "domain", "context", "focus", "bad", "keyword"].map((name) => [name, read(name)]));
+}
+
+// Calls `move(rows, columns)` for the arrow keys while the canvas has focus, and keeps them from the stepper and Lab.
+export function onArrowKeys(canvas, move) {
+  canvas.tabIndex = 0;
+  canvas.onkeydown = (event) => {
+    const by = { ArrowUp: [-1, 0], ArrowDown: [1, 0], ArrowLeft: [0, -1], ArrowRight: [0, 1] }[event.key];
+    if (!by) return;
+    event.preventDefault();
+    event.stopPropagation();
+    move(...by);
+  };
 }
 
 export const clamp = (value, low, high) => Math.max(low, Math.min(high, value));

@@ -1,131 +1,87 @@
-// The domain view: sliders for the parameters, and for each space a small map of it all beside a window of points.
-import { h } from "./dom.js";
-import { evaluator, sharpCanvas, themeColours, clamp } from "./canvas.js";
+// The domain view: a grid of points for each space, beside isl's text. Hovering follows the maps between them.
+import { h, prose } from "./dom.js";
+import { islText, parameterSliders } from "./controls.js";
+import { PointGrid } from "./point_grid.js";
 import { registerView } from "./registry.js";
+import { imagesIn, listImages, paintArrows, revealImages } from "./relations.js";
+import { contains, firstPoint } from "./scans.js";
 
-const PITCH = 12, MAP = 72, LEFT = 34, TOP = 16;
+function domainView(picture, onSelect) {
+  const { panels, relations, flipped } = picture, isAlone = panels.length === 1;
+  let chosen = 0;
+  const report = () => onSelect({ ...parameters.selection(), ...(grids.length && touched && { panel: chosen, ...grids[chosen].selection }) });
+  const parameters = parameterSliders(picture.sliders, () => { follow(); paint(); }, report);
+  let touched = false;
+  const grids = panels.map((panel, at) => new PointGrid(panel, {
+    width: isAlone ? 440 : 290, height: 260, pitch: relations.some(({ from, to }) => from === at && to === at) ? 26 : 13,
+    onChange: paint,
+    onPick() {
+      [chosen, touched] = [at, true];
+      grids.forEach((grid, other) => { if (other !== at) grid.picked = null; });
+      report();
+    },
+  }));
+  const firstOf = (at) => firstPoint(panels[at].layers[0].scans, parameters.values(), grids[at].rank);
 
-// Lines should break between constraints, not inside them.
-const constraints = (text) => text.split(/(?<=->|:)(?= )|(?= and | or )/).map((part) => h("span", part));
-
-function domainPanel(panel, columnsShown) {
-  const rank = panel.axes.length, none = { name: "", low: 0, high: 0 };
-  const drawn = [panel.axes.at(-2) ?? none, panel.axes.at(-1) ?? none], lengths = drawn.map(({ low, high }) => high - low + 1);
-  const shown = [Math.min(lengths[0], 15), Math.min(lengths[1], columnsShown)], first = drawn.map(({ low }) => low);
-  const tests = panel.layers.map(({ test }) => evaluator(test)), corners = panel.corner.map(evaluator);
-  const scale = MAP / Math.max(...lengths), mapSize = lengths.map((length) => Math.max(10, Math.round(length * scale)));
-  const map = sharpCanvas(mapSize[1], mapSize[0], "The whole space. Click to look elsewhere.");
-  const view = sharpCanvas(LEFT + shown[1] * PITCH + 8, TOP + shown[0] * PITCH + 2, `Points of ${panel.title}`);
-  const readout = h(".wb-readout");
-  let parameters = [], corner = [], hovered = null;
-
-  const lastTwo = (values, fill) => [fill, fill, ...values].slice(-2);
-  const pointAt = (row, column) => [...corner.slice(0, -2), ...[row, column].slice(2 - Math.min(rank, 2))];
-  const layerAt = (row, column) => {
-    const values = [...parameters, ...pointAt(row, column)];
-    return tests.findLastIndex((test) => test(values));
-  };
-  const scrollTo = (axis, start) => { first[axis] = clamp(Math.round(start), drawn[axis].low, drawn[axis].high - shown[axis] + 1); };
-
-  function follow(values) {
-    parameters = values;
-    corner = corners.map((value) => value(values));
-    lastTwo(corner, 0).forEach((at, axis) => {
-      const extent = Math.min(shown[axis], lastTwo(panel.box ?? [], 1)[axis]);
-      if (at < first[axis] || at + extent > first[axis] + shown[axis]) scrollTo(axis, at - Math.floor((shown[axis] - extent) / 3));
+  function follow() {
+    grids.forEach((grid, at) => {
+      const isInView = imagesIn(grid, panels[at].layers[0].scans, parameters.values()).length;
+      if (!isInView && firstOf(at)) grid.reveal(firstOf(at));
     });
-    paint();
   }
 
-  function paintMap(colours) {
-    const { pen } = map, cells = lengths.map((length, axis) => Math.min(length, mapSize[axis] >> 1));
-    const toPixel = (at, axis) => ((at - drawn[axis].low) / lengths[axis]) * mapSize[axis];
-    map.clear();
-    for (let i = 0; i < cells[0]; i++)
-      for (let j = 0; j < cells[1]; j++) {
-        const layer = layerAt(...[i, j].map((cell, axis) => drawn[axis].low + Math.floor((cell * lengths[axis]) / cells[axis])));
-        pen.fillStyle = colours[panel.layers[layer]?.role] ?? colours.page;
-        pen.fillRect((j * mapSize[1]) / cells[1], (i * mapSize[0]) / cells[0], mapSize[1] / cells[1] + 0.5, mapSize[0] / cells[0] + 0.5);
-      }
-    const [y, x] = lastTwo(corner, 0).map(toPixel);
-    pen.fillStyle = colours[panel.layers.at(-1).role];
-    if (panel.layers.length > 1) pen.fillRect(x - 1, y - 1, 4, 4);
-    pen.strokeStyle = colours.text;
-    pen.strokeRect(toPixel(first[1], 1), toPixel(first[0], 0), (shown[1] / lengths[1]) * mapSize[1], (shown[0] / lengths[0]) * mapSize[0]);
-  }
+  // The ways to go from a panel: along each map that starts there, and back along each that ends there.
+  const waysFrom = (at) => relations.flatMap(({ from, to, forward, backward }) =>
+    [from === at && { to, scans: forward, role: "focus", verb: "maps to" }, to === at && { to: from, scans: backward, role: "context", verb: "comes from" }].filter(Boolean));
 
   function paint() {
-    const colours = themeColours(readout), { pen } = view, counts = tests.map(() => 0);
-    paintMap(colours);
-    view.clear();
-    Object.assign(pen, { font: "10px ui-monospace, Menlo, Consolas, monospace", textAlign: "center", textBaseline: "middle" });
-    for (let i = 0; i < shown[0]; i++)
-      for (let j = 0; j < shown[1]; j++) {
-        const [row, column] = [first[0] + i, first[1] + j], x = LEFT + (j + 0.5) * PITCH, y = TOP + (i + 0.5) * PITCH;
-        const layer = layerAt(row, column), role = panel.layers[layer]?.role;
-        pen.fillStyle = colours.muted;
-        if (i === 0 && column % 4 === 0) pen.fillText(column, x, 7);
-        if (j === 0 && rank > 1 && row % 2 === 0) pen.fillText(row, LEFT / 2, y);
-        if (!role) continue;
-        counts[layer]++;
-        pen.fillStyle = colours[role];
-        pen.beginPath();
-        if (role === "context") pen.rect(x - 4, y - 4, 8, 8);
-        else pen.arc(x, y, role === "focus" ? 4.5 : 2, 0, 7);
-        pen.fill();
-      }
-    if (panel.box && counts.at(-1)) {
-      const [[y, x], [height, width]] = [lastTwo(corner, 0), lastTwo(panel.box, 1)];
-      pen.strokeStyle = colours.focus;
-      pen.strokeRect(LEFT + (x - first[1]) * PITCH - 0.5, TOP + (y - first[0]) * PITCH - 0.5, width * PITCH + 1, height * PITCH + 1);
-    }
-    const named = (point) => point.map((value, axis) => `${panel.axes[axis].name} = ${value}`).join(", ");
-    const box = panel.box ? `, in a box of ${panel.box.join(" × ")}` : "";
-    if (hovered) readout.textContent = `${named(pointAt(...hovered))}: ${panel.layers[layerAt(...hovered)]?.label ?? "outside"}`;
-    else readout.textContent = counts.at(-1) ? `from ${named(corner)}${box}` : "nothing here for these values";
+    const values = parameters.values(), pointed = grids.findIndex((grid) => grid.hovered);
+    const active = pointed >= 0 ? pointed : grids.findIndex((grid) => grid.picked), point = grids[active]?.focus;
+    const ways = point ? waysFrom(active) : [], known = [...values, ...(point ?? [])];
+    for (const { to, scans } of ways) if (to !== active && pointed >= 0) revealImages(grids[to], scans, known);
+    grids.forEach((grid, at) => {
+      const [{ scans, role, label }] = panels[at].layers, has = (place) => contains(scans, [...values, ...place]), points = grid.places().filter(has);
+      grid.begin((place) => (has(place) ? role : null));
+      grid.dots(points, role);
+      for (const way of ways) if (way.to === at) grid.dots(imagesIn(grid, way.scans, known), way.role);
+      for (const relation of relations) if (relation.from === at && relation.to === at) paintArrows(grid, relation, values, points);
+      if (flipped) paintFlipped(grid);
+      if (at === active) {
+        if (grid.inPlane(point)) grid.rings([point], "text");
+        const said = ways.map(({ to, scans: images, verb }) => `${verb} ${listImages(images, known, grids[to].rank)}`);
+        grid.readout.textContent = `${grid.describe(point)}: ${has(point) ? said.join("; ") || `in ${label}` : "outside"}`;
+      } else if (!firstOf(at)) grid.readout.textContent = "nothing here for these values";
+      else grid.readout.textContent = relations.length ? "Point at a dot to follow the map." : grid.rank ? `from ${grid.describe(firstOf(at))}` : "one point";
+    });
   }
 
-  view.canvas.onmousemove = (event) => {
-    const [y, x] = view.pointer(event);
-    hovered = [(y - TOP) / PITCH, (x - LEFT) / PITCH].map((at, axis) => first[axis] + clamp(Math.floor(at), 0, shown[axis] - 1));
+  function paintFlipped(grid) {
+    grid.dots([flipped.source], "context");
+    grid.dots([flipped.sink], "focus");
+    grid.arrows([[flipped.source, flipped.sink]], "bad", 3);
+  }
+
+  function select(selection) {
+    parameters.select(selection);
+    follow();
+    chosen = selection.panel in grids ? selection.panel : 0;
+    touched = "point" in selection || "axes" in selection;
+    grids.forEach((grid, at) => grid.select(at === chosen ? selection : {}));
+    const picked = grids[chosen]?.picked;
+    if (picked) for (const { to, scans } of waysFrom(chosen)) if (to !== chosen) revealImages(grids[to], scans, [...parameters.values(), ...picked]);
     paint();
-  };
-  view.canvas.onmouseleave = () => { hovered = null; paint(); };
-  map.canvas.onmousedown = map.canvas.onmousemove = (event) => {
-    if (!event.buttons) return;
-    map.pointer(event).forEach((at, axis) => scrollTo(axis, drawn[axis].low + (at / mapSize[axis]) * lengths[axis] - shown[axis] / 2));
-    paint();
-  };
-
-  const directions = rank > 1 ? `${drawn[0].name} ↓  ${drawn[1].name} →` : `${drawn[1].name} →`;
-  const sets = panel.layers.map((layer) => h(".wb-set", h(`i.wb-${layer.role}`), h("div", h("span", layer.label), h(".wb-formula", constraints(layer.text)))));
-  const fitsWhole = shown.every((count, axis) => count === lengths[axis]);
-  const element = h(".wb-panel", h(".wb-toolbar", h("b", panel.title), h("span.wb-muted", directions)),
-    h(".wb-panel-body", h("div", h(".wb-canvases", view.canvas, !fitsWhole && map.canvas), readout), h(".wb-sets", sets)));
-  return { element, follow, paint };
-}
-
-export function domainView(picture, onSelect) {
-  const panels = picture.panels.map((panel) => domainPanel(panel, picture.panels.length > 1 ? 20 : 36));
-  const sliders = picture.sliders.map(({ name, label, low, high, value }) => {
-    const input = h("input", { type: "range", min: low, max: high, value, "aria-label": name }), output = h("output");
-    input.oninput = update;
-    input.onchange = () => onSelect(Object.fromEntries(sliders.map((slider) => [slider.name, +slider.input.value])));
-    return { name, input, output, element: h("label", h("code", name), label && h("span.wb-muted", label), input, output) };
-  });
-
-  function update() {
-    for (const { input, output } of sliders) output.textContent = input.value;
-    for (const panel of panels) panel.follow(sliders.map(({ input }) => +input.value));
   }
 
-  function select(values) {
-    for (const { name, input } of sliders) if (name in values) input.value = values[name];
-    update();
+  if (flipped) {
+    const { source, sink } = flipped, apart = [0, 1].map((side) => grids[0].drawn[side]);
+    const differing = source.map((_, axis) => axis).filter((axis) => source[axis] !== sink[axis]);
+    if (grids[0].rank > 2) grids[0].setAxes([...new Set([...differing, ...apart])].slice(0, 2).sort());
+    grids[0].reveal(source.map((value, axis) => Math.min(value, sink[axis])), source.map((value, axis) => Math.abs(value - sink[axis]) + 1));
   }
-
-  const element = h(".wb-picture.wb-domains", h(".wb-sliders", sliders.map((slider) => slider.element)), h(".wb-panels", panels.map((panel) => panel.element)));
-  return { element, paint: update, select };
+  const textsOf = (at) => [...panels[at].layers, ...relations.filter(({ from }) => from === at).map((relation) => ({ ...relation, role: "arrow-key" }))];
+  const element = h(".wb-picture.wb-domains", flipped && h(".wb-warning", prose(flipped.text)), parameters.element, !panels.length && h(".wb-muted", "It is empty."),
+    h(".wb-panels", grids.map((grid, at) => h(".wb-panel", grid.element, h(".wb-sets", textsOf(at).map(islText))))));
+  return { element, paint, select };
 }
 
 registerView("domain", domainView);

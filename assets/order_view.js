@@ -1,0 +1,126 @@
+// Execution order: a stage's points filling in as its loops run, before and after a primitive.
+import { h } from "./dom.js";
+import { clamp } from "./canvas.js";
+import { grouped, islText, key, parameterSliders, slider } from "./controls.js";
+import { PointGrid } from "./point_grid.js";
+import { registerView } from "./registry.js";
+import { paintArrows } from "./relations.js";
+import { compare, firstPoint, rangeOf } from "./scans.js";
+
+const POINTS_A_SECOND = 24, product = (numbers) => numbers.reduce((a, b) => a * b, 1);
+
+// A loop nest at one setting of the parameters. Its trips are numbered from 0, and a time is the loops' values.
+function clockOf(nest, parameters, rank) {
+  const ranges = nest.ranges.map((scans) => rangeOf(scans, parameters)), extents = ranges.map(([low, high]) => Math.max(0, high - low + 1));
+  const strides = extents.map((_, loop) => product(extents.slice(loop + 1)));
+  return {
+    ranges, strides, trips: product(extents),
+    timeAt: (trip) => ranges.map(([low], loop) => low + (Math.floor(trip / strides[loop]) % extents[loop] || 0)),
+    tripAt: (time) => time.reduce((trip, value, loop) => trip + (value - ranges[loop][0]) * strides[loop], 0),
+    timeOf: (point) => firstPoint(nest.backward, [...parameters, ...point], ranges.length),
+    pointAt: (time) => firstPoint(nest.forward, [...parameters, ...time], rank),
+  };
+}
+
+function paintTiles(grid, cells, outer) {
+  const columns = grid.shown[1], half = grid.pitch / 2, tiles = cells.map(({ time }) => time && `${time.slice(0, outer)}`);
+  grid.stroke("text", 1, (pen) => cells.forEach(({ point }, at) => {
+    const [x, y] = grid.pixel(point).map((middle) => Math.round(middle - half) - 0.5);
+    if (at % columns && tiles[at] !== tiles[at - 1]) { pen.moveTo(x, y); pen.lineTo(x, y + grid.pitch); }
+    if (at >= columns && tiles[at] !== tiles[at - columns]) { pen.moveTo(x, y); pen.lineTo(x + grid.pitch, y); }
+  }));
+}
+
+// A line through the points that have run, in their order. It breaks where the loops leave the window.
+function paintPath(grid, done, clock) {
+  const ordered = done.map(({ point, time }) => ({ place: grid.pixel(point), trip: clock.tripAt(time) })).sort((a, b) => a.trip - b.trip);
+  grid.stroke("context", 1, (pen) => {
+    pen.globalAlpha = 0.45;
+    ordered.forEach(({ place, trip }, at) => pen[ordered[at - 1]?.trip === trip - 1 ? "lineTo" : "moveTo"](...place));
+  });
+}
+
+function orderView(picture, onSelect) {
+  const { nests, space, dependences } = picture, last = nests.length - 1;
+  let clocks = [], trip = 0, timer = null;
+  const report = () => onSelect({ ...parameters.selection(), trip });
+  const parameters = parameterSliders(picture.sliders, () => { rewind(); go(trip); }, report);
+  const grids = nests.map((nest, at) => new PointGrid({ ...space, title: last ? nest.label : space.title }, {
+    width: last ? 310 : 640, height: 236, pitch: dependences ? 18 : 9, onChange: () => paintNest(at),
+    onPick() {
+      const time = grids[at].picked && clocks[at].timeOf(grids[at].picked);
+      if (time) go(clocks[at].tripAt(time));
+      report();
+    },
+  }));
+  const scrubber = h("input.wb-scrubber", { type: "range", min: 0, "aria-label": "Trip", oninput: () => go(+scrubber.value), onchange: report });
+  const position = h("output"), play = h("button.wb-play", { onclick: () => setPlaying(!timer) });
+  const loops = nests[last].loops.map((name) => slider({ name, low: 0, high: 0, value: 0 }, () => go(clocks[last].tripAt(loops.map(({ value }) => value))), report));
+  const length = () => Math.max(...clocks.map(({ trips }) => trips));
+  const timeNow = (at) => clocks[at].timeAt(Math.min(trip, clocks[at].trips - 1));
+
+  function rewind() {
+    clocks = nests.map((nest) => clockOf(nest, parameters.values(), space.axes.length));
+    scrubber.max = length() - 1;
+    loops.forEach(({ input }, loop) => { [input.min, input.max] = clocks[last].ranges[loop]; });
+  }
+
+  function go(to) {
+    scrubber.value = trip = clamp(to, 0, length() - 1);
+    position.textContent = `trip ${grouped(trip)} of ${grouped(length())}`;
+    timeNow(last).forEach((value, loop) => loops[loop].set(value));
+    grids.forEach((grid, at) => {
+      const point = clocks[at].pointAt(timeNow(at));
+      if (point) grid.reveal(point);
+      paintNest(at);
+    });
+  }
+
+  function setPlaying(isPlaying) {
+    clearInterval(timer);
+    play.textContent = isPlaying ? "❚❚ Pause" : "▶ Play";
+    if (isPlaying && trip === length() - 1) go(0);
+    const advance = () => (element.isConnected && trip < length() - 1 ? go(trip + 1) : setPlaying(false));
+    if (timer) report();
+    timer = isPlaying ? setInterval(advance, 1000 / Math.min(POINTS_A_SECOND, 3 + length() / 10)) : null;
+  }
+
+  function paintNest(at) {
+    const grid = grids[at], clock = clocks[at], nest = nests[at], now = timeNow(at), current = clock.pointAt(now);
+    const roleOf = (time) => time && (compare(time, now) <= 0 ? "context" : "domain");
+    const cells = grid.places().map((point) => ({ point, time: clock.timeOf(point) }));
+    const [done, waiting] = ["context", "domain"].map((role) => cells.filter(({ time }) => roleOf(time) === role));
+    const pointsIn = (some) => some.map(({ point }) => point), inWords = (time) => time.map((value, loop) => `${nest.loops[loop]} = ${value}`).join(", ");
+    grid.begin((point) => roleOf(clock.timeOf(point)), current);
+    if (nest.outer) paintTiles(grid, cells, nest.outer);
+    if (dependences) paintArrows(grid, dependences, parameters.values(), pointsIn([...done, ...waiting]));
+    else paintPath(grid, done, clock);
+    grid.dots(pointsIn(waiting), "domain");
+    grid.dots(pointsIn(done), "context", 0.8);
+    if (current && grid.inPlane(current)) grid.dots([current], "focus", 1.4);
+    if (grid.hovered) {
+      const time = clock.timeOf(grid.hovered);
+      grid.rings([grid.hovered], "text");
+      grid.readout.textContent = `${grid.describe(grid.hovered)} ${time ? `runs at ${inWords(time)}` : "is outside"}`;
+    } else grid.readout.textContent = `${inWords(now)} ${current ? `computes ${space.title}[${current.join(", ")}]` : "has no point to compute"}`;
+  }
+
+  function select(selection) {
+    parameters.select(selection);
+    rewind();
+    // It opens part of the way through the second tile, where two orders are easiest to tell apart.
+    const tile = clocks[last].strides[nests[last].outer - 1] ?? 1;
+    go(Number.isInteger(selection.trip) ? selection.trip : Math.floor(Math.min(Math.max(tile, 16) * 1.4, length() * 0.6)));
+  }
+
+  const { outer, loops: names } = nests[last];
+  const element = h(".wb-picture.wb-order", h(".wb-toolbar", play, scrubber, position),
+    h(".wb-sliders", loops.map((loop) => loop.element), [...parameters.element.children]),
+    h(".wb-panels", grids.map((grid, at) => h(".wb-panel", grid.element, h(".wb-sets", islText({ label: "from the loops to the point", role: "arrow-key", text: nests[at].text }))))),
+    h(".wb-legend", key("context", "done"), key("focus", "now"), key("domain", "still to run"),
+      outer > 0 && key("outline", `one trip of ${names.slice(0, outer).join(", ")}`), dependences && key("arrow-key", dependences.label)));
+  setPlaying(false);
+  return { element, paint: () => grids.forEach((_, at) => paintNest(at)), select, dispose: () => clearInterval(timer) };
+}
+
+registerView("order", orderView);

@@ -1,0 +1,67 @@
+// Walks the sets of views/scans.py. `known` holds the parameters, then the coordinates that are given.
+
+const BUDGET = 20000;
+
+function bounds(rows, values) {
+  let low = -Infinity, high = Infinity;
+  for (const row of rows) {
+    const last = row.length - 1;
+    let rest = row[0];
+    for (let at = 1; at < last; at++) rest += row[at] * values[at - 1];
+    if (row[last] > 0) low = Math.max(low, Math.ceil(-rest / row[last]) + 0);
+    else high = Math.min(high, Math.floor(rest / -row[last]) + 0);
+  }
+  return [low, high];
+}
+
+function admits(scan, known) {
+  for (let at = 0; at < known.length; at++) {
+    const [low, high] = bounds(scan[at], known);
+    if (known[at] < low || known[at] > high) return false;
+  }
+  return true;
+}
+
+// At most `most` points of `rank` coordinates, each coordinate within its `[low, high]` of `limits`.
+export function pointsOf(scans, known, rank, { limits = [], most = Infinity } = {}) {
+  const found = [], values = [...known];
+  let budget = BUDGET;
+  function visit(scan, at) {
+    if (at === scan.length) return found.push(values.slice(known.length, known.length + rank));
+    const [low, high] = bounds(scan[at], values), [first, last] = limits[at - known.length] ?? [-Infinity, Infinity];
+    const stop = Math.min(high, last), start = Math.max(low, first);
+    values[at] = start > -Infinity ? start : Math.min(0, stop);
+    for (; values[at] <= stop && found.length < most && budget-- > 0; values[at]++) visit(scan, at + 1);
+  }
+  for (const scan of scans) if (found.length < most && admits(scan, known)) visit(scan, known.length);
+  return found;
+}
+
+export const contains = (scans, known) =>
+  scans.some((scan) => admits(scan, known) && (scan.length === known.length || pointsOf([scan], known, 0, { most: 1 }).length));
+
+// The lowest and highest value of a set of one coordinate that has no holes.
+export const rangeOf = (scans, known) => (scans.length && admits(scans[0], known) ? bounds(scans[0][known.length], known) : [0, -1]);
+
+export const compare = (a, b) => a.map((value, axis) => value - b[axis]).find(Boolean) ?? 0;
+
+// The lexicographically first point, or undefined.
+export const firstPoint = (scans, known, rank) => scans.flatMap((scan) => pointsOf([scan], known, rank, { most: 1 })).sort(compare)[0];
+
+// How many points there are. `exact` is false if counting stopped early, so that there are at least that many.
+export function countPoints(scans, known, budget = BUDGET) {
+  const values = [...known];
+  function count(scan, at) {
+    if (at === scan.length) return 1;
+    const [low, high] = bounds(scan[at], values);
+    if (low > high) return 0;
+    const matters = scan.some((rows, later) => later > at && rows.some((row) => row[at + 1]));
+    values[at] = low > -Infinity ? low : Math.min(0, high);
+    if (!matters) return (high - low + 1) * count(scan, at + 1) || 0;
+    let sum = 0;
+    for (; values[at] <= high && budget-- > 0; values[at]++) sum += count(scan, at + 1);
+    return sum;
+  }
+  const total = scans.reduce((sum, scan) => sum + (admits(scan, known) ? count(scan, known.length) : 0), 0);
+  return { total, exact: budget >= 0 };
+}
