@@ -10,6 +10,6 @@ export default {
       model.save_changes();
     });
     model.on("change:selection", () => view.select(model.get("selection")));
-    return dispose;
+    return () => { view.dispose?.(); dispose(); };
   },
 };

@@ -1,33 +1,27 @@
 // The parts of the compute_at view that are text: loop nests in C, and the table of costs.
 import { h } from "./dom.js";
+import { codeFrame, codeLine } from "./code_view.js";
 import { grouped } from "./controls.js";
 
-// Each line is `[text, start, stop, style, ...]`, from views/listings.py.
-export function listing(caption, lines) {
-  const spans = ([text, ...marks]) => {
-    const parts = [];
-    let done = 0;
-    for (let at = 0; at < marks.length; done = marks[at + 1], at += 3)
-      parts.push(text.slice(done, marks[at]), h(`span.wb-${marks[at + 2]}`, text.slice(marks[at], marks[at + 1])));
-    return [...parts, text.slice(done), "\n"];
-  };
-  return h(".wb-listing", h("span.wb-muted", caption), h("pre", lines.flatMap(spans)));
+export function listing(caption, code) {
+  const lines = code.trimEnd().split("\n").map((text, at) => codeLine(text.replace(/^ +/, "$&$&"), at + 1, { language: "cuda" }));
+  return codeFrame([caption], h(".wb-code", lines));
 }
 
-export function costTable({ root, levels, chosen, sliders, prefix }, onChoose) {
+export function costTable({ root, needed, levels, chosen, sliders, prefix }, onChoose) {
   const all = [root, ...levels], most = (name) => Math.max(1, ...all.map((costs) => costs[name]));
   const amount = (number, exact = true) => (number === null ? "no bound" : `${exact ? "" : "≈ "}${grouped(number)}`);
   const bar = (role, share) => h("td.wb-bar", h(`i.wb-${role}`, { style: `width: ${Math.max(2, 100 * share)}%` }));
   const cells = ({ shape, storage, evaluations, exact }) => [
     h("td", shape.map((side) => side ?? "∞").join(" × ")), h("td.wb-figure", amount(storage)), bar("context", Math.log1p(storage) / Math.log1p(most("storage"))),
-    h("td.wb-figure", amount(evaluations, exact)), h("td.wb-figure", evaluations && root.evaluations ? `${grouped(+(evaluations / root.evaluations).toFixed(2))}×` : ""),
+    h("td.wb-figure", amount(evaluations, exact)), h("td.wb-figure", evaluations && needed ? `${grouped(+(evaluations / needed).toFixed(2))}×` : ""),
     bar("focus", evaluations / most("evaluations")),
   ];
   const rows = levels.map((level, at) =>
     h("tr", { onclick: () => onChoose(at) }, h("td", h("button", h("code", level.loop)), at === chosen && h("span.wb-muted", " as scheduled")), cells(level)));
   const sizes = sliders.filter(({ name }) => !prefix.includes(name)).map(({ name, value }) => `${name} = ${value}`).join(", ");
   const head = h("tr", h("th", "compute at"), h("th", sizes ? `buffer, for ${sizes}` : "buffer"), h("th.wb-figure", "storage"), h("th", "(log scale)"),
-    h("th.wb-figure", "points computed"), h("th.wb-figure", "each"), h("th"));
+    h("th.wb-figure", "points computed"), h("th.wb-figure", "per point read"), h("th"));
   return {
     element: h("table.wb-costs", head, h("tr", h("td", "the root"), cells(root)), rows),
     choose: (depth) => rows.forEach((row, at) => row.setAttribute("aria-selected", at === depth)),

@@ -78,7 +78,7 @@ def domain_picture(
 
 
 def _members(members: Any) -> list[Any]:
-    return sorted((members.get_at(at) for at in range(members.size())), key=str)
+    return sorted((members.get_at(at) for at in range(len(members))), key=str)
 
 
 def _position(points: isl.Set, spaces: Sequence[isl.Set]) -> int | None:

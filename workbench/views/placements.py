@@ -15,7 +15,6 @@ from workbench.passes.poly.compute_at import Placement
 from workbench.passes.poly.footprint import ComputeAtTransform
 from workbench.passes.poly.isl_bridge import bounded_effort, value_of
 from workbench.views.formulas import formula
-from workbench.views.listings import highlighted
 from workbench.views.registry import PictureData, draws
 from workbench.views.scans import PARAM, SET, count, relation_scans
 from workbench.views.spaces import Parameters, axis_names, named, with_parameters_of
@@ -68,8 +67,9 @@ def _picture(chosen: ComputeAtTransform, writes: isl.Map, loops: Sequence[str], 
             "producer": parameters.space(f"producer {source}", producer)
             | {"points": parameters.layer("all points", "domain", producer)},
             "reads": parameters.relation("what each point reads", reads.coalesce()),
-            "root": _costs(_box(parameters.fix(producer)), needed),
-            "separate": _listing(_separate_nests(chosen)),
+            "root": _costs(_box(parameters.fix(producer)), parameters.fix(producer)),
+            "needed": count(needed).value if needed.is_bounded() else None,
+            "separate": _separate_nests(chosen),
             "chosen": sorted(transforms).index(chosen.level),
         }
     return picture | {
@@ -100,7 +100,7 @@ def _level(
             "loop": loop,
             "depth": transform.level + 1,
             "slice": parameters.layer("computed in this trip", "context", transform.slice.apply(writes), axes),
-            "footprint": parameters.layer("the footprint that it reads", "focus", footprint),
+            "footprint": parameters.layer("the footprint that it reads", "focus", footprint, axis_names(transform.pdomain)),
             "trips": relation_scans(trips, parameters.names),
             "origin": [formula(corner, list(variables.values())) for corner in origin],
             "originText": ", ".join(map(str, origin)),
@@ -112,8 +112,8 @@ def _level(
             else shape,
             "upstream": transform.upstream_shape,
             "transform": str(transform.adjusted_ptransform),
-            "open": _listing(transform.open_c_code),
-            "bound": _listing(transform.c_code),
+            "open": transform.open_c_code,
+            "bound": transform.c_code,
         }
 
 
@@ -146,7 +146,3 @@ def _separate_nests(transform: ComputeAtTransform) -> str:
         build.node_from_schedule_map(times.intersect_domain(points).to_union_map()).to_C_str()
         for times, points in stages
     )
-
-
-def _listing(code: str) -> list[list[Any]]:
-    return [highlighted(line, "cuda") for line in code.splitlines()]
