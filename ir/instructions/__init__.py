@@ -1,9 +1,27 @@
 """Hardware instructions. Each has its operands, its meaning and its PTX in one place."""
 
-from workbench.ir.instructions.base import Instruction
-from workbench.ir.instructions.ldmatrix import LoadMatrix
+from workbench.ir.instructions.atomic import Atomic, AtomicFetch
+from workbench.ir.instructions.base import Asynchronous, Instruction
+from workbench.ir.instructions.cp_async import CpAsync
+from workbench.ir.instructions.ldmatrix import LoadMatrix, StoreMatrix
+from workbench.ir.instructions.mbarrier import (
+    BarrierArrive,
+    BarrierExpect,
+    BarrierInit,
+    BarrierInstruction,
+    BarrierWait,
+)
 from workbench.ir.instructions.mma import Mma
 from workbench.ir.instructions.move import Move
-from workbench.ir.instructions.sync import SyncThreads
+from workbench.ir.instructions.printf import Printf
+from workbench.ir.instructions.shuffle import Shuffle
+from workbench.ir.instructions.sync import CommitGroup, FenceAsync, SetRegisters, SyncThreads, WaitGroup
+from workbench.ir.instructions.tma import TmaInstruction, TmaLoad, TmaStore
+from workbench.ir.instructions.wgmma import PinRegisters, Wgmma, WgmmaFence
 
-__all__ = ["Instruction", "LoadMatrix", "Mma", "Move", "SyncThreads"]
+__all__ = [
+    "Asynchronous", "Atomic", "AtomicFetch", "BarrierArrive", "BarrierExpect", "BarrierInit", "BarrierInstruction",
+    "BarrierWait", "CommitGroup", "CpAsync", "FenceAsync", "Instruction", "LoadMatrix", "Mma", "Move", "PinRegisters",
+    "Printf", "SetRegisters", "Shuffle", "StoreMatrix", "SyncThreads", "TmaInstruction", "TmaLoad", "TmaStore",
+    "WaitGroup", "Wgmma", "WgmmaFence",
+]  # fmt: skip

@@ -18,6 +18,10 @@ class Instruction(Operation):
 
     together: ClassVar[int] = 1
     """How many threads must run it as one. If several, `reference` gets them as the last axis but one."""
+    in_order: ClassVar[bool] = False
+    """Whether its place among the other statements matters beyond its operands, as a barrier's does."""
+    async_proxy: ClassVar[bool] = False
+    """Whether a unit beside the threads makes its accesses. Such a unit sees their stores only after a fence."""
 
     @property
     def capability(self) -> int:
@@ -49,8 +53,29 @@ class Instruction(Operation):
             )
 
 
+class Asynchronous:
+    """An operation that only starts its work. Its operands are in flight until a wait on its `queue`.
+
+    The queue is "copy", "store" or "wgmma" for `T.wait_group`, or "mbarrier" if its field `barrier` is signalled.
+    """
+
+    __slots__ = ()
+    queue: ClassVar[str]
+
+
 def byte_count(region: Region) -> int:
     return math.prod(region.extents) * dtypes.size_of(region.buffer.dtype)
+
+
+def ptx_function(signature: str, ptx: str, inputs: str = "") -> str:
+    """A device function around PTX that returns nothing."""
+    operands = f"\n               :: {inputs} :" if inputs else " :::"
+    return f'static __device__ __forceinline__ void {signature} {{\n  asm volatile("{ptx}"{operands} "memory");\n}}'
+
+
+def shared_address(pointer: str) -> str:
+    """The operand for a pointer into shared memory, which PTX takes as a 32-bit offset."""
+    return f'"r"((unsigned)__cvta_generic_to_shared({pointer}))'
 
 
 def placeholders(first: int, count: int) -> str:

@@ -1,4 +1,4 @@
-"""`ldmatrix`: a warp loads 8 x 8 matrices from shared memory, straight into the layout that `mma` wants."""
+"""`ldmatrix` and `stmatrix`: a warp moves 8 x 8 matrices between shared memory and the layout that `mma` uses."""
 
 from __future__ import annotations
 
@@ -7,11 +7,11 @@ from dataclasses import dataclass
 from workbench.ir.dtypes import Array
 from workbench.ir.errors import Error
 from workbench.ir.expr import Region
-from workbench.ir.instructions.base import Instruction, constraints, placeholders
+from workbench.ir.instructions.base import Instruction, constraints, placeholders, shared_address
 from workbench.ir.operation import Mask, operand, register
 from workbench.ir.target import WARP
 
-_SIXTEEN_BITS = ("float16", "bfloat16", "int16", "uint16")
+SIXTEEN_BITS = ("float16", "bfloat16", "int16", "uint16")
 
 
 @register("ldmatrix")
@@ -37,10 +37,7 @@ class LoadMatrix(Instruction):
         return 75
 
     def check(self) -> None:
-        self.expect(self.row, ("shared",), 8, _SIXTEEN_BITS)
-        if not self.dst.shape or self.count not in (1, 2, 4):
-            raise Error("T.ldmatrix fills 2, 4 or 8 elements in each thread.")
-        self.expect(self.dst, ("local",), 2 * self.count, (self.row.buffer.dtype,))
+        _check_matrices(self, self.row, self.dst)
 
     def reference(self, *inputs: Array) -> Array:
         (rows,) = inputs
@@ -66,5 +63,58 @@ static __device__ __forceinline__ void {self._function}(void* registers, const v
   unsigned* r = (unsigned*)registers;
   asm volatile("ldmatrix.sync.aligned.{shape}.shared.b16 {placeholders(0, self.count)}, [%{self.count}];"
                : {constraints("=r", "r", self.count)}
-               : "r"((unsigned)__cvta_generic_to_shared(row)) : "memory");
+               : {shared_address("row")} : "memory");
 }}"""
+
+
+@register("stmatrix")
+@dataclass(frozen=True, slots=True)
+class StoreMatrix(Instruction):
+    """The reverse of `T.ldmatrix`. With fewer than four matrices, the later lanes' rows are not written."""
+
+    together = WARP
+    src: Region = operand(Mask.READ)
+    row: Region = operand(Mask.WRITE)
+    transposed: bool = False
+
+    @property
+    def count(self) -> int:
+        return self.src.extents[-1] // 2
+
+    @property
+    def capability(self) -> int:
+        return 90
+
+    def check(self) -> None:
+        _check_matrices(self, self.row, self.src)
+
+    def reference(self, *inputs: Array) -> Array:
+        (shares,) = inputs
+        warps = shares.shape[:-2]
+        matrices = shares.reshape(*warps, WARP, self.count, 2).swapaxes(-3, -2).reshape(*warps, self.count, 8, 8)
+        rows = (matrices.swapaxes(-1, -2) if self.transposed else matrices).reshape(*warps, 8 * self.count, 8)
+        return rows.take(range(WARP), axis=-2, mode="wrap")
+
+    @property
+    def _function(self) -> str:
+        return f"stmatrix_x{self.count}{'_trans' * self.transposed}"
+
+    def cuda(self, *operands: str) -> str:
+        src, row = operands
+        return f"{self._function}({row}, {src});"
+
+    def helper(self) -> str:
+        shape = f"m8n8.x{self.count}{'.trans' * self.transposed}"
+        return f"""\
+static __device__ __forceinline__ void {self._function}(void* row, const void* registers) {{
+  const unsigned* r = (const unsigned*)registers;
+  asm volatile("stmatrix.sync.aligned.{shape}.shared.b16 [%0], {placeholders(1, self.count)};"
+               :: {shared_address("row")}, {constraints("r", "r", self.count)} : "memory");
+}}"""
+
+
+def _check_matrices(instruction: Instruction, row: Region, registers: Region) -> None:
+    instruction.expect(row, ("shared",), 8, SIXTEEN_BITS)
+    if registers.shape not in ((2,), (4,), (8,)):
+        raise Error(f"T.{instruction.name} moves 2, 4 or 8 elements of each thread.")
+    instruction.expect(registers, ("local",), registers.shape[0], (row.buffer.dtype,))

@@ -68,7 +68,7 @@ class Mma(Instruction):
 
     def reference(self, *inputs: Array) -> Array:
         layouts = operand_layouts(self.depth)
-        a, b, c = (_assemble(shares, layout) for shares, layout in zip(inputs, layouts, strict=True))
+        a, b, c = (assemble(shares, layout) for shares, layout in zip(inputs, layouts, strict=True))
         total: Array = a @ b + c
         return total.reshape(*total.shape[:-2], -1).take(layouts[2].table, axis=-1)
 
@@ -97,7 +97,7 @@ static __device__ __forceinline__ void {self._function}(float* c, const void* le
 }}"""
 
 
-def _assemble(shares: Array, layout: Fragment) -> Array:
+def assemble(shares: Array, layout: Fragment) -> Array:
     """The matrix whose elements the lanes hold."""
     warps = shares.shape[:-2]
     by_element = (

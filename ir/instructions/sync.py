@@ -1,17 +1,137 @@
-"""The block-wide barrier."""
+"""Barriers, fences, and waiting for groups of asynchronous operations."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass
 
-from workbench.ir.instructions.base import Instruction
+from workbench.ir.errors import Error, one_of
+from workbench.ir.instructions.base import Instruction, ptx_function
 from workbench.ir.operation import register
+from workbench.ir.target import MAX_THREADS, WARP
+
+NAMED_BARRIERS = range(1, 16)
+_QUEUES = {"copy": ("cp.async", "", 80), "store": ("cp.async.bulk", "", 90), "wgmma": ("wgmma", ".sync.aligned", 90)}
 
 
 @register("sync_threads")
 @dataclass(frozen=True, slots=True)
 class SyncThreads(Instruction):
-    """No thread of the block goes on until all have arrived. Then each sees what the others wrote."""
+    """No thread of the block goes on until all have arrived. Then each sees what the others wrote.
+
+    A part of the block uses a *named* barrier, from 1 to 15, and says how many threads will come to it.
+    """
+
+    in_order = True
+    barrier: int = 0
+    threads: int = 0
+
+    def check(self) -> None:
+        named = self.barrier in NAMED_BARRIERS and self.threads in range(WARP, MAX_THREADS + 1, WARP)
+        if not named and (self.barrier, self.threads) != (0, 0):
+            raise Error("A named barrier has a number from 1 to 15, and whole warps as its threads.")
 
     def cuda(self, *operands: str) -> str:
-        return "__syncthreads();"
+        return f"named_barrier({self.barrier}, {self.threads});" if self.barrier else "__syncthreads();"
+
+    def helper(self) -> str:
+        signature = "named_barrier(int barrier, int threads)"
+        return ptx_function(signature, "bar.sync %0, %1;", '"r"(barrier), "r"(threads)') if self.barrier else ""
+
+
+@register("fence_async")
+@dataclass(frozen=True, slots=True)
+class FenceAsync(Instruction):
+    """Lets TMA and `wgmma`, which reach shared memory by a path of their own, see what this thread has stored."""
+
+    in_order = True
+
+    @property
+    def capability(self) -> int:
+        return 90
+
+    def cuda(self, *operands: str) -> str:
+        return "fence_async();"
+
+    def helper(self) -> str:
+        return ptx_function("fence_async()", "fence.proxy.async.shared::cta;")
+
+
+@dataclass(frozen=True, slots=True)
+class _GroupInstruction(Instruction):
+    in_order = True
+    queue: str
+
+    @property
+    def capability(self) -> int:
+        return _QUEUES[self.queue][2]
+
+    def check(self) -> None:
+        if not isinstance(self.queue, str) or self.queue not in _QUEUES:
+            raise Error(f"There is no queue {self.queue!r}.", one_of(self.queue, _QUEUES))
+
+    @property
+    def _ptx(self) -> str:
+        unit, suffix, _ = _QUEUES[self.queue]
+        return f"{unit}.{self.name}{suffix}"
+
+
+@register("commit_group")
+@dataclass(frozen=True, slots=True)
+class CommitGroup(_GroupInstruction):
+    """Makes one group of all that this thread has started on a queue since its last commit. A group may be empty."""
+
+    def cuda(self, *operands: str) -> str:
+        return f"{self.queue}_commit_group();"
+
+    def helper(self) -> str:
+        return ptx_function(f"{self.queue}_commit_group()", f"{self._ptx};")
+
+
+@register("wait_group")
+@dataclass(frozen=True, slots=True)
+class WaitGroup(_GroupInstruction):
+    """Waits until all this thread's groups on a queue are complete, except for the latest `pending` of them."""
+
+    pending: int = 0
+
+    def check(self) -> None:
+        _GroupInstruction.check(self)
+        if type(self.pending) is not int or self.pending < 0:
+            raise Error("T.wait_group needs a count of groups that is known at compile time, and not negative.")
+
+    def cuda(self, *operands: str) -> str:
+        return f"{self.queue}_wait_group<{self.pending}>();"
+
+    def helper(self) -> str:
+        function = ptx_function(f"{self.queue}_wait_group()", f"{self._ptx} %0;", '"n"(pending)')
+        return f"template <int pending>\n{function}"
+
+
+@register("set_registers")
+@dataclass(frozen=True, slots=True)
+class SetRegisters(Instruction):
+    """A warpgroup gives registers back to its block, or with `more` waits until it can have those given back."""
+
+    together = 4 * WARP
+    in_order = True
+    count: int
+    more: bool = False
+
+    @property
+    def capability(self) -> int:
+        return 90
+
+    def check(self) -> None:
+        if self.count not in range(24, 257, 8):
+            raise Error("T.set_registers takes a multiple of 8, from 24 to 256.")
+
+    @property
+    def _function(self) -> str:
+        return "take_registers" if self.more else "keep_registers"
+
+    def cuda(self, *operands: str) -> str:
+        return f"{self._function}<{self.count}>();"
+
+    def helper(self) -> str:
+        ptx = f"setmaxnreg.{'inc' if self.more else 'dec'}.sync.aligned.u32 %0;"
+        return "template <int count>\n" + ptx_function(f"{self._function}()", ptx, '"n"(count)')

@@ -10,7 +10,8 @@ from workbench.ir import dtypes
 from workbench.ir.effects import written_buffers
 from workbench.ir.errors import Error
 from workbench.ir.expr import Buffer, Expr, Region, Var
-from workbench.ir.instructions import Instruction
+from workbench.ir.instructions import Instruction, SetRegisters, TmaInstruction
+from workbench.ir.instructions.tma import TensorMap
 from workbench.ir.module import Module
 from workbench.ir.operation import arguments_of
 from workbench.ir.rewrite import find, variables
@@ -27,6 +28,8 @@ class Signature:
     params: tuple[Buffer | Var, ...]
     shared_bytes: int
     alignments: dict[Buffer, int]
+    tensor_maps: tuple[TensorMap, ...] = ()
+    """These are passed after `params`."""
 
 
 @dataclass(frozen=True)
@@ -59,6 +62,7 @@ class _Emitter(CStatements):
     def __init__(self, module: Module) -> None:
         super().__init__(module)
         self.alignments: dict[Buffer, int] = {}
+        self.tensor_maps: dict[TensorMap, str] = {}
 
     def kernel(self, kernel: Kernel, available: list[Buffer | Var]) -> Signature:
         name = self.names.fresh(f"{self.module.entry.name}_kernel")
@@ -68,15 +72,20 @@ class _Emitter(CStatements):
         shared_bytes = max(((alloc.offset or 0) + alloc.buffer.nbytes for alloc in shared), default=0)
         self.alignments = _alignments(kernel)
         with self.names.scope():
-            declared = ", ".join(self.parameter(param, param in written) for param in params)
+            declared = [self.parameter(param, param in written) for param in params]
+            maps = dict.fromkeys(move.tensor_map for move in find(kernel, TmaInstruction))
+            self.tensor_maps = {each: self.names.declare(Var(f"{each.array.name}_map")) for each in maps}
+            declared += [f"const __grid_constant__ TensorMap {name}" for name in self.tensor_maps.values()]
+            # Warpgroups can trade registers only if the kernel starts with all that one block can have.
+            bounds = f"{kernel.thread_count}, 1" if find(kernel, SetRegisters) else kernel.thread_count
             launch = ", ".join(map(str, kernel.grid)), ", ".join(map(str, kernel.block_shape))
             self.emit(
                 "// grid ({}), block ({})".format(*launch) + f", {shared_bytes} bytes of shared memory" * bool(shared),
                 kernel,
                 0,
             )
-            self.emit(f'extern "C" __global__ void __launch_bounds__({kernel.thread_count})', kernel, 0)
-            self.emit(f"{name}({declared}) {{", kernel, 0)
+            self.emit(f'extern "C" __global__ void __launch_bounds__({bounds})', kernel, 0)
+            self.emit(f"{name}({', '.join(declared)}) {{", kernel, 0)
             if shared:
                 self.emit("extern __shared__ __align__(1024) unsigned char shared_memory[];", kernel, 1)
             for var, axis in (
@@ -87,7 +96,7 @@ class _Emitter(CStatements):
                     self.emit(f"const int {self.names.declare(var)} = {axis};", kernel, 1)
             self.block(kernel.body, kernel, 0)
         self.lines.append(Line(""))
-        return Signature(name, kernel, params, shared_bytes, self.alignments)
+        return Signature(name, kernel, params, shared_bytes, self.alignments, tuple(maps))
 
     def parameter(self, param: Buffer | Var, is_written: bool) -> str:
         if isinstance(param, Var):
@@ -118,11 +127,13 @@ class _Emitter(CStatements):
                 f"This T.{instruction.name} needs sm_{instruction.capability}, but the target is {target.name}."
             )
         if helper := instruction.helper():
-            self.helpers[helper] = None
+            self.helpers.update(dict.fromkeys(helper.split("\n\n")))
         values = (getattr(instruction, spec.name) for spec in arguments_of(type(instruction)))
         operands = [
             self.pointer(v) if isinstance(v, Region) else self.expr(v) for v in values if isinstance(v, Region | Expr)
         ]
+        if isinstance(instruction, TmaInstruction):
+            operands[:0] = f"&{self.tensor_maps[instruction.tensor_map]}", *map(self.expr, instruction.corner[::-1])
         return instruction.cuda(*operands)
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -10,8 +11,43 @@ from typing import Any
 import numpy as np
 
 from workbench.ir.dtypes import Array
+from workbench.ir.errors import Error
 
 _DEFAULT_SHARED_LIMIT = 48 * 1024
+
+
+@dataclass(frozen=True)
+class TensorMapRequest:
+    """What TMA must be told of a row-major array. The map holds the array's address, so it is made at the launch."""
+
+    array: int
+    shape: tuple[int, ...]
+    itemsize: int
+    box: tuple[int, ...]
+    swizzle: int
+
+    def encode(self, address: int) -> Array:
+        from cuda.bindings import driver
+
+        extents = self.shape[::-1]
+        strides = [self.itemsize * math.prod(extents[:axis]) for axis in range(1, len(extents))]
+        status, encoded = driver.cuTensorMapEncodeTiled(
+            getattr(driver.CUtensorMapDataType, f"CU_TENSOR_MAP_DATA_TYPE_UINT{8 * self.itemsize}"),
+            len(extents),
+            address,
+            list(map(driver.cuuint64_t, extents)),
+            list(map(driver.cuuint64_t, strides or [0])),  # the driver refuses a null list, even for one axis
+            list(map(driver.cuuint32_t, self.box[::-1])),
+            [driver.cuuint32_t(1)] * len(extents),
+            driver.CUtensorMapInterleave.CU_TENSOR_MAP_INTERLEAVE_NONE,
+            driver.CUtensorMapSwizzle((0, 32, 64, 128).index(self.swizzle)),
+            driver.CUtensorMapL2promotion.CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
+            driver.CUtensorMapFloatOOBfill.CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE,
+        )
+        if status:
+            raise Error(f"The driver refused a tensor map for {self}: {status!r}.", "disable_tma_lower=True.")
+        words = np.array([int(word) for word in encoded.opaque], np.uint64)
+        return words.view(np.dtype([("opaque", np.uint64, 16)]))  # CuPy passes one structured element by value
 
 
 @dataclass(frozen=True)
@@ -22,6 +58,7 @@ class KernelLaunch:
     shared_bytes: int
     arguments: tuple[int | np.generic, ...]
     """An `int` is the number of an array, and a NumPy scalar is itself."""
+    tensor_maps: tuple[TensorMapRequest, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -54,11 +91,12 @@ def enqueue(job: Job, addresses: Sequence[int]) -> Callable[[], float]:
         if launch.shared_bytes > _DEFAULT_SHARED_LIMIT:
             limit = cupy.cuda.driver.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
             cupy.cuda.driver.funcSetAttribute(kernel.ptr, limit, launch.shared_bytes)
+    maps = [tuple(each.encode(int(pointers[each.array])) for each in launch.tensor_maps) for launch in job.launches]
     start, end = cupy.cuda.Event(), cupy.cuda.Event()
     start.record()
-    for kernel, launch in zip(kernels, job.launches, strict=True):
+    for kernel, launch, encoded in zip(kernels, job.launches, maps, strict=True):
         arguments = tuple(pointers[each] if isinstance(each, int) else each for each in launch.arguments)
-        kernel(launch.grid, launch.block, arguments, shared_mem=launch.shared_bytes)
+        kernel(launch.grid, launch.block, arguments + encoded, shared_mem=launch.shared_bytes)
     end.record()
 
     def wait() -> float:

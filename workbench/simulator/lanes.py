@@ -29,6 +29,7 @@ class Lanes:
     """The lanes that the enclosing conditions let through. None means all."""
     block: Any = None
     thread: Any = None
+    speaks_for_block: bool = False
 
     def widened(self, *lengths: int) -> Lanes:
         """These lanes, with more axes at the end."""
@@ -37,8 +38,38 @@ class Lanes:
 
     def as_block(self) -> Lanes:
         """One lane for each block, for statements that speak for all its threads."""
-        shape = (self.shape[BLOCK_AXIS], 1, *self.shape[2:])
-        return self._mapped(shape, lambda array: array[:, :1])
+        if self.active is None or not self.active.ndim:
+            return replace(self.of_threads(slice(1)), speaks_for_block=True)
+        first = self.compacted().of_threads(slice(1))
+        return replace(first, active=np.asarray(self.active.any(THREAD_AXIS, keepdims=True)), speaks_for_block=True)
+
+    def of_threads(self, chosen: slice | Array) -> Lanes:
+        """Only some positions along the thread axis."""
+        threads = np.arange(self.shape[THREAD_AXIS])[chosen]
+        shape = (self.shape[BLOCK_AXIS], len(threads), *self.shape[2:])
+        return self._mapped(shape, lambda array: array[:, chosen] if array.shape[THREAD_AXIS] > 1 else array)
+
+    def compacted(self) -> Lanes:
+        """Without the threads that are nowhere active."""
+        if self.active is None:
+            return self
+        others = tuple(axis for axis in range(len(self.shape)) if axis != THREAD_AXIS)
+        fewer = self.of_threads(np.flatnonzero(self.mask.any(axis=others)))
+        return fewer.where(np.True_) or fewer
+
+    @property
+    def mask(self) -> Array:
+        """`active`, spelt out for every lane."""
+        return np.broadcast_to(True if self.active is None else self.active, self.shape)
+
+    @property
+    def slot(self) -> Array:
+        """The place of each lane's block among those that run together."""
+        return np.arange(self.shape[BLOCK_AXIS]).reshape(self.block.shape)
+
+    @property
+    def first_thread(self) -> int:
+        return int(self.thread.flat[0])
 
     def where(self, condition: Any) -> Lanes | None:
         """The lanes that also pass `condition`, or None if there are none."""
@@ -75,4 +106,6 @@ class Lanes:
 
         values = {var: each(value) for var, value in self.values.items()}
         bases = {buffer: each(base) for buffer, base in self.bases.items()}
-        return Lanes(shape, values, bases, each(self.active), each(self.block), each(self.thread))
+        return Lanes(
+            shape, values, bases, each(self.active), each(self.block), each(self.thread), self.speaks_for_block
+        )

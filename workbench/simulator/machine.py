@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import time
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -19,15 +19,21 @@ from workbench.ir.errors import Error
 from workbench.ir.expr import Binary, Buffer, Cast, Const, Expr, Load, Select, Unary, Var
 from workbench.ir.functions import BINARY, UNARY
 from workbench.ir.instructions import SyncThreads
+from workbench.ir.layout import Layout
 from workbench.ir.module import Module
 from workbench.ir.operation import Operation
 from workbench.ir.stmt import Alloc, Body, For, If, Kernel, Let, Parallel, Pragma, Schedule, Stmt, Store
-from workbench.simulator import races
+from workbench.simulator.clocks import MAX_BLOCKS
 from workbench.simulator.lanes import BLOCK_AXIS, THREAD_AXIS, Lanes
-from workbench.simulator.memory import Memory, active_only, who
+from workbench.simulator.mbarriers import Mbarriers
+from workbench.simulator.memory import Memory, active_only
+from workbench.simulator.monitor import Monitor
 from workbench.simulator.observer import Observer, Touch
 from workbench.simulator.operations import converged, perform
-from workbench.simulator.plan import Plan
+from workbench.simulator.plan import Plan, read_after_fences, roles_of
+from workbench.simulator.races import Shadow
+from workbench.simulator.roles import Roles
+from workbench.simulator.witness import blame, who
 
 
 @dataclass(frozen=True)
@@ -58,7 +64,7 @@ def simulate(
         machine.run(module.entry.body, Lanes(values=dict(call.scalars)))
     for buffer in call.outputs:
         call.arrays[buffer].write(machine.memory[buffer].data.reshape(call.shape_of(buffer)))
-    return Run(dict(machine.counters), time.perf_counter() - started)
+    return Run(dict(machine.counters), time.perf_counter() - started, "".join(line for _, line in machine.printed))
 
 
 class Machine:
@@ -67,9 +73,10 @@ class Machine:
         self.memory: dict[Buffer, Memory] = {}
         self.counters: Counter[str] = Counter()
         self.kernel: Kernel | None = None
-        self.shadows: dict[Buffer, races.Shadow] = {}
-        self.epochs = np.zeros(1, np.int64)
-        """The number of barriers that each running block has passed."""
+        self.monitor: Monitor | None = None
+        self.mbarriers: dict[Buffer, Mbarriers] = {}
+        self.printed: list[tuple[int, str]] = []
+        """Each line with its block."""
         self.stmt = Stmt()
 
     # ---- Expressions
@@ -90,7 +97,8 @@ class Machine:
                     raise Error(f"{who(lanes, lane)} divides an integer by zero in `{expr}`.")
                 return BINARY[op](a, b)
             case Load(buffer, indices):
-                return self.load(buffer, [self.evaluate(index, lanes) for index in indices], lanes)
+                memory, at = self.memory[buffer], [self.evaluate(index, lanes) for index in indices]
+                return self.read(memory, memory.address(at, lanes, "reads"), lanes)
             case Unary(op, operand):
                 return UNARY[op](self.evaluate(operand, lanes))
             case Cast(value, dtype):
@@ -104,43 +112,43 @@ class Machine:
 
     # ---- Memory
 
-    def load(self, buffer: Buffer, indices: list[Any], lanes: Lanes, operand_axes: int = 0) -> Any:
+    def store(self, buffer: Buffer, indices: list[Any], values: Any, lanes: Lanes) -> None:
         memory = self.memory[buffer]
-        address = memory.address(indices, lanes, "reads")
-        if shadow := self.shadows.get(buffer):
-            shadow.read(address, self.identity(lanes), lanes, self.stmt)
-        self.counters[f"{buffer.scope}_loads"] += lanes.count
+        self.write(memory, memory.address(indices, lanes, "writes"), values, lanes)
+
+    def read(self, memory: Memory, address: Any, lanes: Lanes, operand_axes: int = 0) -> Any:
         values = memory.read(address, lanes)
-        if self.observer:
-            self.observer.access(Touch(self.stmt, memory, address, values, lanes, False, operand_axes))
+        self.note(memory, "reads", address, values, lanes, operand_axes)
         return values
 
-    def store(self, buffer: Buffer, indices: list[Any], value: Any, lanes: Lanes, operand_axes: int = 0) -> None:
-        memory = self.memory[buffer]
-        address = memory.address(indices, lanes, "writes")
-        memory.write(address, value, lanes)
-        if shadow := self.shadows.get(buffer):
-            shadow.write(address, value, self.identity(lanes), lanes, self.stmt)
-        self.counters[f"{buffer.scope}_stores"] += lanes.count
-        if self.observer:
-            self.observer.access(Touch(self.stmt, memory, address, value, lanes, True, operand_axes))
+    def write(self, memory: Memory, address: Any, values: Any, lanes: Lanes, operand_axes: int = 0) -> None:
+        memory.write(address, values, lanes)
+        self.note(memory, "writes", address, values, lanes, operand_axes)
 
-    def identity(self, lanes: Lanes) -> Any:
-        """Under implicit barriers a block's threads cannot race with each other, so they count as one."""
-        explicit = self.kernel is not None and self.kernel.barriers == "explicit"
-        return races.identity(lanes.block, self.epochs.reshape(lanes.block.shape), lanes.thread if explicit else 0)
+    def note(self, memory: Memory, verb: str, address: Any, values: Any, lanes: Lanes, operand_axes: int = 0) -> None:
+        """Checks, counts and reports an access that has been made."""
+        if self.monitor:
+            self.monitor.access(self.stmt, memory, verb, address, lanes, values)
+        self.counters[f"{memory.buffer.scope}_{'loads' if verb == 'reads' else 'stores'}"] += lanes.count
+        if self.observer:
+            self.observer.access(Touch(self.stmt, memory, address, values, lanes, verb != "reads", operand_axes))
 
     def allocate(self, alloc: Alloc, lanes: Lanes) -> None:
-        buffer = alloc.buffer
+        buffer, monitor = alloc.buffer, self.monitor
         shape = tuple(int(self.evaluate(extent, lanes)) for extent in buffer.shape)
         own_axes = {"global": 0, "local": len(lanes.shape)}.get(buffer.scope, BLOCK_AXIS + 1)
         owners = lanes.shape[:own_axes] + (1,) * (len(lanes.shape) - own_axes)
-        memory = self.memory[buffer] = Memory(buffer, shape, math.prod(owners))
-        memory.first_byte = alloc.offset or 0
+        if monitor and buffer in monitor.tiles:  # it is the same memory on every trip of a loop, and for every role
+            memory = monitor.tiles[buffer]
+            memory.written = memory.written if monitor.clocks.warps else np.zeros(len(memory.data), bool)
+        else:
+            memory = Memory(buffer, shape, math.prod(owners))
+            if monitor and buffer.scope == "shared":
+                memory.first_byte, memory.is_placed = alloc.offset or 0, alloc.offset is not None
+                memory.layout = alloc.layout if isinstance(alloc.layout, Layout) else None
+                monitor.add_tile(memory)
+        self.memory[buffer] = memory
         lanes.bases[buffer] = np.arange(math.prod(owners)).reshape(owners) * memory.size
-        if buffer.scope == "shared" and self.kernel and self.kernel.barriers == "explicit":
-            # A tile allocated in a loop is the same memory on every trip, so its history carries over.
-            self.shadows.setdefault(buffer, races.Shadow(memory)).memory = memory
 
     # ---- Statements
 
@@ -148,14 +156,17 @@ class Machine:
         if lanes is None:
             return
         for stmt in body:
-            self.stmt = stmt
             try:
-                if self.observer:
-                    self.observer.statement(stmt, lanes, self)
+                self.enter(stmt, lanes)
                 self.execute(stmt, lanes)
             except Error as error:
-                error.locate(stmt.span)
+                blame(error, stmt)
                 raise
+
+    def enter(self, stmt: Stmt, lanes: Lanes) -> None:
+        self.stmt = stmt
+        if self.observer:
+            self.observer.statement(stmt, lanes, self)
 
     def execute(self, stmt: Stmt, lanes: Lanes) -> None:
         match stmt:
@@ -168,8 +179,9 @@ class Machine:
                 chosen = self.evaluate(condition, lanes)
                 self.run(body, lanes.where(chosen))
                 self.run(otherwise, lanes.where(~chosen) if otherwise else None)
-            case For():
-                self.loop(stmt, lanes)
+            case For(body=body):
+                for trip in self.trips(stmt, lanes):
+                    self.run(body, trip)
             case Parallel(indices, extents, body):
                 inner = lanes.as_block().widened(*extents)
                 inner.values.update(zip(indices, inner.last_coordinates(len(extents)), strict=True))
@@ -189,7 +201,8 @@ class Machine:
             case Operation():
                 perform(self, stmt, lanes)
 
-    def loop(self, loop: For, lanes: Lanes) -> None:
+    def trips(self, loop: For, lanes: Lanes) -> Iterator[Lanes | None]:
+        """The lanes of each trip in turn, or of many trips at once if they are independent."""
         start, stop = self.evaluate(loop.start, lanes), self.evaluate(loop.stop, lanes)
         starts, stops = active_only(lanes, start, stop)
         trips = np.arange(starts.min(), stops.max(), dtype=dtypes.to_numpy(loop.var.dtype))
@@ -199,48 +212,50 @@ class Machine:
             for first in range(0, len(trips), batch):
                 inner = lanes.widened(len(trips[first : first + batch]))
                 index = inner.values[loop.var] = inner.last_coordinates(1)[0] + trips[first]
-                inside = np.True_ if uniform else (start[..., None] <= index) & (index < stop[..., None])
-                self.run(loop.body, inner.where(inside))
+                yield inner.where(np.True_ if uniform else (start[..., None] <= index) & (index < stop[..., None]))
         else:
             for index in trips:
                 lanes.values[loop.var] = index
-                self.run(loop.body, lanes if uniform else lanes.where((start <= index) & (index < stop)))
+                yield lanes if uniform else lanes.where((start <= index) & (index < stop))
 
     def launch(self, kernel: Kernel, host: Lanes) -> None:
         grid = [int(self.evaluate(extent, host)) for extent in kernel.grid]
-        count = math.prod(max(0, extent) for extent in grid)
-        if count > races.MAX_BLOCKS:
-            raise Error(f"{count} blocks are past the simulator's limit of {races.MAX_BLOCKS}.", "a smaller size.")
+        blocks, roles, first_line = self.blocks_to_run(kernel, grid), roles_of(kernel), len(self.printed)
         outputs = [buffer for buffer in written_buffers(kernel.body) if buffer.scope == "global"]
-        self.kernel, across_blocks = kernel, {buffer: races.Shadow(self.memory[buffer]) for buffer in outputs}
-        batch = self.plan.batch(kernel.body, kernel.thread_count, kernel)
-        chosen = self.chosen_blocks(kernel, tuple(grid)) if self.chosen_blocks else None
-        blocks = range(count) if chosen is None else sorted(set(chosen))
-        if blocks and not 0 <= blocks[0] <= blocks[-1] < count:
-            raise Error(f"This grid has no block {blocks[0] if blocks[0] < 0 else blocks[-1]}.", f"0 to {count - 1}.")
+        self.kernel, across_blocks = kernel, {buffer: Shadow(self.memory[buffer]) for buffer in outputs}
+        batch, needs_fence = self.plan.batch(kernel.body, kernel.thread_count, kernel), read_after_fences(kernel)
         for first in range(0, len(blocks), batch):
             numbers = np.array(blocks[first : first + batch], np.int32)
             lanes = host.widened(len(numbers), kernel.thread_count)
             lanes.block, lanes.thread = numbers[:, None], lanes.last_coordinates(1)[0]
             lanes.values.update(zip(kernel.blocks, _digits(lanes.block, grid), strict=True))
             lanes.values.update(zip(kernel.threads, _digits(lanes.thread, kernel.block_shape), strict=True))
-            self.shadows, self.epochs = dict(across_blocks), np.zeros(lanes.shape[BLOCK_AXIS], np.int64)
-            self.run(kernel.body, lanes)
+            self.monitor, self.mbarriers = Monitor(kernel, len(numbers), across_blocks, bool(roles), needs_fence), {}
+            if roles:
+                Roles(self, kernel).run(roles, lanes)
+            else:
+                self.run(kernel.body, lanes)
+            self.monitor.flights.check_none_left()
             if self.observer:
                 self.observer.progress(kernel, first + len(numbers), len(blocks))
-        self.kernel, self.shadows = None, {}
+        self.printed[first_line:] = sorted(self.printed[first_line:], key=lambda line: line[0])
+        self.kernel = self.monitor = None
+
+    def blocks_to_run(self, kernel: Kernel, grid: list[int]) -> Sequence[int]:
+        count = math.prod(max(0, extent) for extent in grid)
+        if count > MAX_BLOCKS:
+            raise Error(f"{count} blocks are past the simulator's limit of {MAX_BLOCKS}.", "a smaller size.")
+        chosen = self.chosen_blocks(kernel, tuple(grid)) if self.chosen_blocks else None
+        blocks = range(count) if chosen is None else sorted(set(chosen))
+        if blocks and not 0 <= blocks[0] <= blocks[-1] < count:
+            raise Error(f"This grid has no block {blocks[0] if blocks[0] < 0 else blocks[-1]}.", f"0 to {count - 1}.")
+        return blocks
 
     def barrier(self, lanes: Lanes) -> None:
-        arrived = converged(lanes, lanes.shape[THREAD_AXIS], "barrier")
-        self.epochs = self.epochs + arrived.ravel()
+        assert self.monitor
+        arrived = converged(lanes, lanes.shape[THREAD_AXIS], "barrier").ravel()
+        self.monitor.pass_barrier(arrived)
         self.counters["barriers"] += int(arrived.sum())
-        if self.epochs.max() >= races.MAX_EPOCHS:
-            raise Error(
-                f"A block passed {races.MAX_EPOCHS} barriers, which is the simulator's limit.", "a smaller size."
-            )
-        for buffer, shadow in self.shadows.items():
-            if buffer.scope == "shared" and lanes.active is None:
-                shadow.forget()
         if self.observer:
             self.observer.barrier(self.stmt, lanes)
 

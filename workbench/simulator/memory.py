@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
+import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
 from workbench.ir import dtypes
 from workbench.ir.dtypes import Array
-from workbench.ir.errors import Error, Fault
+from workbench.ir.errors import Error
 from workbench.ir.expr import Buffer
+from workbench.ir.layout import Layout
 from workbench.simulator.lanes import Lanes
+from workbench.simulator.witness import misstep
 
 MAX_ELEMENTS = 1 << 29
 
@@ -33,6 +36,11 @@ class Memory:
         """Which elements hold a value. None once all do."""
         self.first_byte = 0
         """Where a shared tile starts in its block's shared memory."""
+        self.is_placed = False
+        self.layout: Layout | None = None
+        self.marks: Array | None = None
+        """What is in flight. See `flights.py`."""
+        self.evicted_by: Buffer | None = None
 
     def extents(self, indices: Sequence[Any]) -> tuple[int, ...]:
         return self.shape if len(indices) == len(self.shape) else (self.size,)
@@ -50,37 +58,64 @@ class Memory:
     def address(self, indices: Sequence[Any], lanes: Lanes, verb: str) -> Any:
         outside = self.outside(indices)
         if outside is not None and (lane := lanes.first(outside)) is not None:
-            element = ", ".join(str(lanes.value_at(index, lane)) for index in indices)
+            element, name = tuple(lanes.value_at(index, lane) for index in indices), self.buffer.name
             flat = ".flat" * (len(indices) < len(self.shape))
-            raise Fault(
-                "bounds",
-                f"{who(lanes, lane)} {verb} {self.buffer.name}{flat}[{element}], but its shape is {self.shape}.",
-                "an `if` that keeps the index in range.",
-            )
+            what = f"{verb} {name}{flat}{list(element)}, but its shape is {self.shape}"
+            raise misstep("bounds", lanes, lane, what, "an `if` that keeps the index in range.", name, element)
         terms = [index * np.intp(math.prod(self.extents(indices)[axis + 1 :])) for axis, index in enumerate(indices)]
         address = sum(sorted([*terms, lanes.bases.get(self.buffer, np.intp(0))], key=np.size))
         return address if outside is None else np.where(outside, 0, address)
 
+    def byte(self, address: Any) -> Any:
+        """Where elements lie: in the block's shared memory if they are shared, and else in their buffer."""
+        element = address % self.size
+        return (self.layout.table.take(element) if self.layout else element) * self.data.itemsize + self.first_byte
+
+    def at_byte(self, byte: Any, lanes: Lanes) -> Any:
+        """The inverse of `byte`, for the instructions that work out addresses themselves."""
+        element = offset = (byte - self.first_byte) // self.data.itemsize
+        if self.layout:
+            element = _elements(self.layout).take(np.clip(offset, -1, self.layout.size), mode="wrap")
+        if (lane := lanes.first((element < 0) | (element >= self.size))) is not None:
+            at, name = lanes.value_at(offset, lane), self.buffer.name
+            what = f"reaches offset {at} of `{name}`, where it has no element"
+            raise misstep("bounds", lanes, lane, what, "checking the box, or the descriptor.", name, (at,))
+        return np.clip(element, 0, self.size - 1) + lanes.bases[self.buffer]
+
+    def aliases(self, other: Memory, address: Any, lanes: Lanes) -> Iterator[tuple[Any, Lanes]]:
+        """The elements of this tile that share bytes with those at `address` of another, and the lanes with one."""
+        mine, theirs, gap = self.data.itemsize, other.data.itemsize, other.first_byte - self.first_byte
+        if not (self.is_placed and other.is_placed and -other.size * theirs < gap < self.size * mine):
+            return
+        for part in range(0, theirs, mine):
+            element = (other.byte(address) + part - self.first_byte) // mine
+            if sharing := lanes.where((element >= 0) & (element < self.size)):
+                yield np.clip(element, 0, self.size - 1) + lanes.slot * self.size, sharing
+
+    def evict(self, address: Any, lanes: Lanes, by: Buffer) -> None:
+        if self.written is None:
+            self.written = np.ones(len(self.data), bool)
+        self.written[active_only(lanes, address)[0]], self.evicted_by = False, by
+
     def check_alignment(self, address: Any, lanes: Lanes, alignment: int) -> None:
-        byte = address % self.size * self.data.itemsize + self.first_byte
+        byte = self.byte(address)
         if (lane := lanes.first(byte % alignment != 0)) is not None:
-            raise Fault(
-                "alignment",
-                f"{who(lanes, lane)} accesses {self.element(lanes.value_at(address, lane))} at byte "
-                f"{lanes.value_at(byte, lane)}, which must be a multiple of {alignment}.",
-            )
+            at = lanes.value_at(address, lane)
+            what = f"accesses {self.element(at)} at byte {lanes.value_at(byte, lane)}"
+            what += f", which must be a multiple of {alignment}"
+            raise misstep("alignment", lanes, lane, what, "", self.buffer.name, self.indices(at))
 
     def read(self, address: Any, lanes: Lanes) -> Any:
         if self.written is not None:
             if len(self.written) <= 64 * np.size(address) and self.written.all():
                 self.written = None
             elif (lane := lanes.first(~self.written.take(address))) is not None:
-                raise Fault(
-                    "uninitialized",
-                    f"{who(lanes, lane)} reads {self.element(lanes.value_at(address, lane))}, which nothing "
-                    "has written.",
-                    "writing it first, for instance with T.clear.",
-                )
+                at, hint = lanes.value_at(address, lane), "writing it first, for instance with T.clear."
+                what = f"reads {self.element(at)}, which nothing has written"
+                if self.evicted_by:
+                    what += f" since `{self.evicted_by.name}` took its bytes"
+                    hint = "offsets that overlap only for tiles that are never needed at once."
+                raise misstep("uninitialized", lanes, lane, what, hint, self.buffer.name, self.indices(at))
         return self.data.take(address)
 
     def write(self, address: Any, value: Any, lanes: Lanes) -> None:
@@ -89,9 +124,19 @@ class Memory:
         if self.written is not None:
             self.written[address] = True
 
+    def indices(self, address: int) -> tuple[int, ...]:
+        return tuple(map(int, np.unravel_index(address % self.size, self.shape)))
+
     def element(self, address: int) -> str:
-        indices = np.unravel_index(address % self.size, self.shape)
-        return f"{self.buffer.name}[{', '.join(map(str, indices))}]" if self.shape else f"`{self.buffer.name}`"
+        return f"{self.buffer.name}{list(self.indices(address))}" if self.shape else f"`{self.buffer.name}`"
+
+
+@functools.lru_cache(16)
+def _elements(layout: Layout) -> Array:
+    """The element at each offset, or -1. One more -1 follows, for the offsets outside."""
+    elements = np.full(layout.size + 1, -1)
+    elements[layout.table.ravel()] = np.arange(layout.table.size)
+    return elements
 
 
 def active_only(lanes: Lanes, *arrays: Any) -> Sequence[Array]:
@@ -100,10 +145,3 @@ def active_only(lanes: Lanes, *arrays: Any) -> Sequence[Array]:
         return np.broadcast_arrays(*arrays)
     active, *spread = np.broadcast_arrays(lanes.active, *arrays)
     return [array[active] for array in spread]
-
-
-def who(lanes: Lanes, lane: tuple[int, ...]) -> str:
-    if lanes.block is None:
-        return "The program"
-    block = lanes.value_at(lanes.block, lane)
-    return f"Thread {lanes.value_at(lanes.thread, lane)} of block {block}" if lanes.shape[1] > 1 else f"Block {block}"

@@ -18,7 +18,8 @@ class Touch:
     """One load or store, by many lanes at once. Its arrays broadcast to `lanes.shape`; `lanes.active` says which count.
 
     In a kernel the axes are the block, the thread, and then any loops that run at once. An operand of an
-    instruction or tile operator adds the `operand_axes` of its region at the end.
+    instruction or tile operator adds the `operand_axes` of its region at the end. Where warps have roles, the
+    thread axis has one role's threads at a time, so take their numbers from `lanes.thread`.
     """
 
     stmt: Stmt
@@ -38,7 +39,7 @@ class Touch:
     @property
     def byte(self) -> Any:
         """Byte offsets: in the block's shared memory for a shared tile, and else in the buffer."""
-        return self.element * self.memory.data.itemsize + self.memory.first_byte
+        return self.memory.byte(self.address)
 
 
 class Observer:

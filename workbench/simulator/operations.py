@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from workbench.ir import dtypes
 from workbench.ir.dtypes import Array
 from workbench.ir.errors import Fault
-from workbench.ir.expr import Region
-from workbench.ir.instructions import Instruction
+from workbench.ir.instructions import Asynchronous, Atomic, AtomicFetch, Instruction, Printf, StoreMatrix
 from workbench.ir.operation import Mask, Operation, TileOperation, arguments_of
+from workbench.ir.target import WARP
+from workbench.simulator import units
 from workbench.simulator.lanes import BLOCK_AXIS, THREAD_AXIS, Lanes
+from workbench.simulator.places import Place
+from workbench.simulator.witness import missing_threads
 
 if TYPE_CHECKING:
     from workbench.simulator.machine import Machine
@@ -25,57 +27,62 @@ def perform(machine: Machine, operation: Operation, lanes: Lanes) -> None:
     if together > 1:
         converged(lanes, together, f"T.{operation.name}")
     machine.counters[operation.name] += lanes.count // together
+    if isinstance(operation, Atomic):
+        _update(machine, operation, lanes)
+    elif isinstance(operation, Printf):
+        _print(machine, operation, lanes)
+    elif not (machine.monitor and isinstance(operation, Instruction) and units.execute(machine, operation, lanes)):
+        _apply_reference(machine, operation, lanes, together)
 
+
+def _apply_reference(machine: Machine, operation: Operation, lanes: Lanes, together: int) -> None:
     inputs, outputs = [], []
     for spec in arguments_of(type(operation)):
         value = getattr(operation, spec.name)
         if "scalar" in spec.metadata:
-            inputs.append(machine.evaluate(value, lanes))
+            inputs.append((machine.evaluate(value, lanes), 0))
         elif mask := spec.metadata.get("mask"):
-            place = _Place(machine, operation, value, lanes)
-            inputs += [place.read()] if Mask.READ in mask else []
+            users = lanes
+            if isinstance(operation, StoreMatrix) and Mask.WRITE in mask:
+                users = lanes.where(lanes.thread % WARP < 8 * operation.count) or lanes
+            place = Place(machine, operation, value, users)
+            inputs += [(place.read(), len(value.shape))] if Mask.READ in mask else []
             outputs += [place] if Mask.WRITE in mask else []
 
     if together == 1:
-        result = operation.reference(*inputs)
+        result = operation.reference(*(values for values, _ in inputs))
     else:
-        grouped = [_by_group(np.broadcast_to(each, lanes.shape + each.shape[-1:]), together) for each in inputs]
-        result = _by_thread(operation.reference(*grouped))
+        runs = [values if axes else values[..., None] for values, axes in inputs]
+        grouped = [_by_group(np.broadcast_to(run, lanes.shape + run.shape[-1:]), together) for run in runs]
+        result = _by_thread(operation.reference(*grouped)).reshape(outputs[0].lanes.shape)
     for place, value in zip(outputs, result if len(outputs) > 1 else [result], strict=True):
         place.write(value)
+        if isinstance(operation, Asynchronous) and operation.queue == "mbarrier":
+            units.signal(machine, operation, lanes, place.region, place.address("writes"), place.lanes)
+        elif isinstance(operation, Asynchronous):
+            place.start("writes")
 
 
-class _Place:
-    """A region, with a lane for each of its elements."""
+def _update(machine: Machine, atomic: Atomic, lanes: Lanes) -> None:
+    value, place = machine.evaluate(atomic.value, lanes), Place(machine, atomic, atomic.dst, lanes)
+    address, active = place.address("updates"), lanes.mask
+    addresses, values = (np.broadcast_to(each, lanes.shape)[active] for each in (address, value))
+    place.memory.read(address, lanes)
+    previous = atomic.apply(place.memory.data, addresses, values)
+    machine.note(place.memory, "atomically updates", address, place.memory.data.take(address), lanes)
+    if isinstance(atomic, AtomicFetch):
+        results = np.zeros(lanes.shape, values.dtype)
+        results[active] = previous
+        Place(machine, atomic, atomic.previous, lanes).write(results)
 
-    def __init__(self, machine: Machine, operation: Operation, region: Region, lanes: Lanes) -> None:
-        self.machine, self.buffer, self.axes = machine, region.buffer, len(region.shape)
-        memory = machine.memory[region.buffer]
-        starts = [machine.evaluate(start, lanes) for start in region.starts]
-        if isinstance(operation, Instruction):
-            first = memory.address(starts, lanes, "accesses")
-            memory.check_alignment(first, lanes, operation.alignment(region))
-        self.lanes = lanes.widened(*region.shape)
-        offsets = iter(self.lanes.last_coordinates(len(region.shape)))
-        new_axes = (..., *(None,) * len(region.shape))
-        self.indices = [
-            start[new_axes] + next(offsets) if extent > 1 else start[new_axes] if start.ndim else start
-            for start, extent in zip(starts, region.extents, strict=True)
-        ]
-        self.outside = memory.outside(self.indices) if isinstance(operation, TileOperation) else None
-        self.inside = self.lanes if self.outside is None else self.lanes.where(~self.outside)
 
-    def read(self) -> Any:
-        zero = np.zeros((), dtypes.to_numpy(self.buffer.dtype))
-        values = self.machine.load(self.buffer, self.indices, self.inside, self.axes) if self.inside else zero
-        return (
-            values if self.outside is None else np.broadcast_to(np.where(self.outside, zero, values), self.lanes.shape)
-        )
-
-    def write(self, values: Any) -> None:
-        if self.inside:
-            values = np.asarray(values).astype(dtypes.to_numpy(self.buffer.dtype), copy=False)
-            self.machine.store(self.buffer, self.indices, values, self.inside, self.axes)
+def _print(machine: Machine, printf: Printf, lanes: Lanes) -> None:
+    columns = lanes.block, lanes.thread, machine.evaluate(printf.value, lanes), machine.evaluate(printf.position, lanes)
+    for block, thread, value, position in zip(
+        *(np.broadcast_to(column, lanes.shape)[lanes.mask] for column in columns), strict=True
+    ):
+        line = printf.line(int(block), None if lanes.speaks_for_block else int(thread), value, int(position))
+        machine.printed.append((int(block), line))
 
 
 def _by_group(values: Array, size: int) -> Array:
@@ -90,21 +97,15 @@ def _by_thread(values: Array) -> Array:
 
 def converged(lanes: Lanes, size: int, what: str) -> Array:
     """Which groups of `size` consecutive threads are here. It is a fault if only a part of one is."""
-    if lanes.shape[THREAD_AXIS] % size:
-        raise Fault(
-            "barrier", f"{what} needs whole groups of {size} threads, but a block has {lanes.shape[THREAD_AXIS]}."
-        )
-    active = np.broadcast_to(True if lanes.active is None else lanes.active, lanes.shape)
-    groups = _by_group(active[..., None], size)[..., 0]
+    threads = lanes.shape[THREAD_AXIS]
+    if threads % size:
+        raise Fault("barrier", f"{what} needs whole groups of {size} threads, but {threads} threads run it.")
+    if lanes.active is None:
+        return np.ones((lanes.shape[BLOCK_AXIS], threads // size), bool)
+    groups = _by_group(lanes.mask[..., None], size)[..., 0]
     here = np.asarray(groups.any(axis=-1))
     if (split := here & ~groups.all(axis=-1)).any():
         at = tuple(np.argwhere(split)[0])
-        missing = np.flatnonzero(~groups[at]) + at[-1] * size
-        raise Fault(
-            "barrier",
-            f"In block {lanes.block.ravel()[at[BLOCK_AXIS]]}, {len(missing)} of {size} threads never reach "
-            f"this {what}: "
-            f"the first is {missing[0]} and the last is {missing[-1]}. On a GPU the others may hang.",
-            "moving it out of the branch or loop that depends on the thread.",
-        )
+        missing = np.flatnonzero(~groups[at]) + at[-1] * size + lanes.first_thread
+        raise missing_threads(int(lanes.block.ravel()[at[BLOCK_AXIS]]), missing.tolist(), size, what)
     return here

@@ -2,17 +2,22 @@
 
 from __future__ import annotations
 
+import itertools
 import math
+
+import numpy as np
 
 from workbench.ir.arith.bounds import Interval, bounds, ranges_of
 from workbench.ir.arith.independence import is_independent
+from workbench.ir.arith.tables import grid, tabulate
 from workbench.ir.effects import written_buffers
-from workbench.ir.expr import Var
-from workbench.ir.instructions import SyncThreads
+from workbench.ir.expr import Buffer, Load, Var
+from workbench.ir.instructions import BarrierInstruction, BarrierWait, Instruction, Printf, SyncThreads
 from workbench.ir.module import Function
 from workbench.ir.operation import Operation, TileOperation
-from workbench.ir.rewrite import bodies, statements
-from workbench.ir.stmt import Alloc, Body, For, Kernel, Parallel, Stmt
+from workbench.ir.rewrite import bodies, find, statements, variables
+from workbench.ir.stmt import Alloc, Body, For, If, Kernel, Parallel, Stmt
+from workbench.ir.target import WARP
 
 LANE_BUDGET = 1 << 19
 
@@ -24,6 +29,12 @@ class Plan:
         self._together: dict[int, bool] = {}
         self._meanings: dict[int, Body | None] = {}
         self._weights: dict[int, int] = {}
+        self._waits: dict[int, bool] = {}
+
+    def may_wait(self, stmt: Stmt) -> bool:
+        if id(stmt) not in self._waits:
+            self._waits[id(stmt)] = _may_wait(stmt)
+        return self._waits[id(stmt)]
 
     def meaning(self, operation: Operation) -> Body | None:
         """Built once and kept, because the other answers here are filed under the identity of its loops."""
@@ -39,7 +50,7 @@ class Plan:
 
     def _may_widen(self, loop: For, kernel: Kernel | None) -> bool:
         for stmt in statements(loop.body):
-            if isinstance(stmt, SyncThreads | TileOperation | Parallel):
+            if isinstance(stmt, Printf | TileOperation | Parallel) or (isinstance(stmt, Instruction) and stmt.in_order):
                 return False
             if isinstance(stmt, Alloc) and stmt.buffer.scope != "local":
                 return False
@@ -72,6 +83,39 @@ class Plan:
                 return inside * int(min(high - low + 1, LANE_BUDGET))
             case TileOperation():
                 return 1
+            case Instruction(async_proxy=True):
+                return 1
             case Operation():
                 return max((math.prod(region.extents) for region, _ in stmt.operands()), default=1)
         return inside
+
+
+def _may_wait(stmt: Stmt) -> bool:
+    return any(isinstance(inner, SyncThreads | BarrierWait) for inner in statements(stmt))
+
+
+def roles_of(kernel: Kernel) -> list[range]:
+    """The runs of warps that take the same branches around every wait. There are none if all waits are block-wide."""
+    instructions = find(kernel, Instruction)
+    if not any(
+        isinstance(each, BarrierInstruction) or (isinstance(each, SyncThreads) and each.barrier)
+        for each in instructions
+    ):
+        return []
+    unit, count = max(WARP, *(each.together for each in instructions)), kernel.thread_count
+    threads, starts = grid(dict(zip(kernel.threads[::-1], kernel.block_shape[::-1], strict=True))), {0, count}
+    for branch in find(kernel, If):
+        if _may_wait(branch) and variables(branch.condition) <= threads.keys() and not find(branch.condition, Load):
+            taken = np.broadcast_to(tabulate(branch.condition, threads), kernel.block_shape[::-1]).ravel()
+            starts |= {
+                at
+                for at in range(unit, count, unit)
+                if not np.array_equal(taken[at - unit : at], taken[at : at + unit])
+            }
+    return [range(*ends) for ends in itertools.pairwise(sorted(starts))]
+
+
+def read_after_fences(kernel: Kernel) -> set[Buffer]:
+    """The buffers in which TMA and `wgmma` see a thread's stores only after a fence. Implicit barriers imply fences."""
+    units = [each for each in find(kernel, Instruction) if each.async_proxy and kernel.barriers == "explicit"]
+    return {region.buffer for each in units for region, _ in each.operands() if region.buffer.scope != "global"}

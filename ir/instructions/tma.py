@@ -1,0 +1,153 @@
+"""TMA, Hopper's copy engine: one thread asks for a whole box of an array to be moved to or from shared memory.
+
+In shared memory the box lies row-major and is then swizzled. The host describes the array, the box and the
+swizzle in a *tensor map*, so an instruction gives only the box's corner.
+"""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar
+
+from workbench.ir import dtypes
+from workbench.ir.build import as_index
+from workbench.ir.errors import Error
+from workbench.ir.expr import Buffer, Const, Expr, Region
+from workbench.ir.instructions.base import Asynchronous, Instruction, ptx_function, shared_address
+from workbench.ir.instructions.mbarrier import BARRIER_DTYPE
+from workbench.ir.operation import Mask, Operation, operand, register
+
+SWIZZLES = (128, 64, 32)
+GRAIN, MAX_SIDE, MAX_RANK = 16, 256, 5
+TENSOR_MAP = "struct __align__(64) TensorMap { unsigned long long opaque[16]; };"
+
+
+def swizzle_address(byte: Any, width: int) -> Any:
+    """Where a swizzle of `width` bytes, or of none, moves a byte of shared memory."""
+    return byte ^ ((byte >> 7 & width // 16 - 1) << 4) if width else byte
+
+
+def tile_alignment(swizzle: int) -> int:
+    """A swizzle acts on addresses and repeats every eight rows, so a tile must start where its pattern does."""
+    return max(128, 8 * swizzle)
+
+
+@dataclass(frozen=True)
+class TensorMap:
+    array: Buffer
+    box: tuple[int, ...]
+    swizzle: int
+
+    def broken_rule(self) -> str | None:
+        """Why the hardware has no such map, if it has none."""
+        name, size = self.array.name, dtypes.size_of(self.array.dtype)
+        if not 1 <= len(self.box) <= MAX_RANK:
+            return f"`{name}` has {len(self.box)} axes, and TMA takes 1 to {MAX_RANK}"
+        columns = self.array.shape[-1]
+        if len(self.box) > 1 and not isinstance(columns, Const):
+            return f"the row pitch of `{name}` is known only at run time, and TMA needs a multiple of {GRAIN} bytes"
+        if len(self.box) > 1 and isinstance(columns, Const) and columns.value * size % GRAIN:
+            return f"the row pitch of `{name}` is {columns.value * size} bytes, and TMA needs a multiple of {GRAIN}"
+        if max(self.box) > MAX_SIDE:
+            return f"a box of `{name}` would have a side of {max(self.box)}, and TMA's limit is {MAX_SIDE}"
+        row = self.box[-1] * size
+        if row % GRAIN:
+            return f"a row of a box of `{name}` would be {row} bytes, and TMA needs a multiple of {GRAIN}"
+        if self.swizzle not in (0, *SWIZZLES) or self.swizzle not in (0, row):
+            return f"a row of a box of `{name}` is {row} bytes, which does not go with a swizzle of {self.swizzle}"
+        return None
+
+
+@dataclass(frozen=True, slots=True)
+class TmaInstruction(Instruction):
+    """`tile` is the element of shared memory at which the box starts."""
+
+    in_order = async_proxy = True
+    loads: ClassVar[bool]
+    array: Buffer
+    corner: tuple[Expr, ...]
+    box: tuple[int, ...]
+    tile: Region = operand(Mask.READ)
+
+    @classmethod
+    def build(cls, *args: Any, **keywords: Any) -> Operation:
+        node = super(TmaInstruction, cls).build(*args, **keywords)
+        assert isinstance(node, TmaInstruction)
+        return replace(node, corner=tuple(map(as_index, node.corner)))
+
+    @property
+    def tensor_map(self) -> TensorMap:
+        return TensorMap(self.array, self.box, getattr(self, "swizzle", 0))
+
+    @property
+    def size(self) -> int:
+        """In bytes."""
+        return math.prod(self.box) * dtypes.size_of(self.array.dtype)
+
+    @property
+    def capability(self) -> int:
+        return 90
+
+    def operands(self) -> list[tuple[Region, Mask]]:
+        """A box's place in a swizzled tile is no region, so all the tile stands for it."""
+        array, tile = (Mask.READ, Mask.WRITE) if self.loads else (Mask.WRITE, Mask.READ)
+        _, *barrier = Instruction.operands(self)
+        return [(Region(self.array, self.corner, self.box), array), (Region.whole(self.tile.buffer), tile), *barrier]
+
+    def alignment(self, region: Region) -> int:
+        if region.buffer is self.tile.buffer:
+            return tile_alignment(self.tensor_map.swizzle)
+        return GRAIN if region.buffer is self.array else dtypes.size_of(BARRIER_DTYPE)
+
+    def check(self) -> None:
+        is_array = isinstance(self.array, Buffer) and self.array.scope == "global"
+        if not is_array or not len(self.corner) == len(self.box) == len(self.array.shape):
+            raise Error(f"T.{self.name} takes a global array, and a corner and a box with a number for each axis.")
+        self.expect(self.tile, ("shared",), 1, (self.array.dtype,))
+        if rule := self.tensor_map.broken_rule():
+            raise Error(f"T.{self.name} cannot be used: {rule}.", "T.copy, which finds another route.")
+
+    def cuda(self, *operands: str) -> str:
+        """The operands are the tensor map, the corner with its innermost axis first, and then the regions."""
+        return f"{self.name}_{len(self.box)}d({', '.join(operands)});"
+
+    def _helper(self, pointers: tuple[str, ...], ptx: str) -> str:
+        rank = len(self.box)
+        axes = [f"x{axis}" for axis in range(rank)]
+        parameters = ["const TensorMap* map", *(f"int {x}" for x in axes), *(f"void* {name}" for name in pointers)]
+        inputs = ['"l"(map)', *(f'"r"({x})' for x in axes), *map(shared_address, pointers)]
+        box = "[%0, {" + ", ".join(f"%{1 + axis}" for axis in range(rank)) + "}]"
+        ptx = f"cp.async.bulk.tensor.{rank}d." + ptx.format(box=box, tile=f"[%{rank + 1}]", barrier=f"[%{rank + 2}]")
+        function = ptx_function(f"{self.name}_{rank}d({', '.join(parameters)})", ptx, ", ".join(inputs))
+        return f"{TENSOR_MAP}\n\n{function}"
+
+
+@register("tma_load")
+@dataclass(frozen=True, slots=True)
+class TmaLoad(TmaInstruction, Asynchronous):
+    """Starts to load a box, with zeros for what lies outside the array. Its bytes count towards `barrier`."""
+
+    loads, queue = True, "mbarrier"
+    barrier: Region = operand(Mask.READ)
+    swizzle: int = 0
+
+    def check(self) -> None:
+        TmaInstruction.check(self)
+        self.expect(self.barrier, ("shared",), 1, (BARRIER_DTYPE,))
+
+    def helper(self) -> str:
+        ptx = "shared::cluster.global.mbarrier::complete_tx::bytes {tile}, {box}, {barrier};"
+        return self._helper(("tile", "barrier"), ptx)
+
+
+@register("tma_store")
+@dataclass(frozen=True, slots=True)
+class TmaStore(TmaInstruction, Asynchronous):
+    """Starts to store a box, skipping what lies past the end of the array. Its corner cannot be negative."""
+
+    loads, queue = False, "store"
+    swizzle: int = 0
+
+    def helper(self) -> str:
+        return self._helper(("tile",), "global.shared::cta.bulk_group {box}, {tile};")

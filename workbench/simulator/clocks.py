@@ -1,0 +1,67 @@
+"""Happens-before: which earlier accesses a warp is sure to come after.
+
+A block's time moves on whenever some of its threads synchronise, and each access is stamped with it. A barrier
+of the whole block raises a floor, below which everything is ordered. Named barriers and mbarriers join only some
+warps, so each warp also has a vector clock: for every warp, the time before which it has seen all that one did.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from workbench.ir.dtypes import Array
+from workbench.ir.errors import Error
+from workbench.ir.target import WARP
+from workbench.simulator.lanes import Lanes
+
+# A stamp packs, from the top: block + 1, time, thread, statement. The stamp 0 is nobody.
+THREAD, TIME, BLOCK = 12, 22, 41
+THREAD_BITS = (1 << TIME) - (1 << THREAD)
+MAX_BLOCKS, MAX_TIME = (1 << 63 - BLOCK) - 2, 1 << BLOCK - TIME
+
+
+def stamp_of(block: Any, time: Any, thread: Any) -> Any:
+    return (block + np.int64(1)) << BLOCK | time << TIME | thread * np.int64(1 << THREAD)
+
+
+def thread_of(stamp: Any) -> Any:
+    return (stamp & THREAD_BITS) >> THREAD
+
+
+class Clocks:
+    """For the blocks that run together. With no `warps`, they have only barriers of the whole block."""
+
+    def __init__(self, blocks: int, warps: int = 0) -> None:
+        self.warps = warps
+        self.now, self.floor = np.zeros((2, blocks), np.int64)
+        self.seen = np.zeros((blocks, warps, warps), np.int64)
+
+    def pass_barrier(self, blocks: Array) -> None:
+        self._tick(blocks)
+        self.floor = np.where(blocks, self.now, self.floor)
+
+    def release(self, present: Array) -> Array:
+        """What the warps `present[block, warp]` have done and seen, as a vector clock for each block."""
+        self._tick(np.asarray(present.any(axis=1)))
+        return np.where(present, self.now[:, None], (self.seen * present[:, :, None]).max(axis=1))
+
+    def acquire(self, present: Array, clock: Array) -> None:
+        self.seen = np.maximum(self.seen, clock[:, None, :] * present[:, :, None])
+
+    def unordered(self, earlier: Any, stamp: Any, lanes: Lanes) -> Any:
+        """The lanes whose access, stamped `stamp`, may overlap in time with the one stamped `earlier`."""
+        difference = earlier ^ stamp
+        elsewhere = difference >= 1 << BLOCK
+        floor = stamp_of(lanes.block, self.floor.reshape(lanes.block.shape), 0)
+        open_ = (earlier >= floor) & (difference & THREAD_BITS != 0)
+        if self.warps and open_.any():
+            seen = self.seen[lanes.slot, thread_of(stamp) // WARP, thread_of(earlier) // WARP]
+            open_ &= (earlier >> TIME) % MAX_TIME >= seen
+        return np.where(elsewhere, earlier != 0, open_)
+
+    def _tick(self, blocks: Array) -> None:
+        self.now = self.now + blocks
+        if self.now.max() >= MAX_TIME:
+            raise Error(f"A block passed {MAX_TIME} barriers, which is the simulator's limit.", "a smaller size.")

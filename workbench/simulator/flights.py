@@ -1,0 +1,99 @@
+"""Asynchronous operations that have started, and that nobody has waited for yet.
+
+The simulator does their work at once, but marks their operands as *in flight*. On a GPU such memory may hold
+the old values, the new ones or a mixture, so touching it is a race even where the numbers come out right here.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from workbench.ir.errors import Fault
+from workbench.simulator.lanes import Lanes
+from workbench.simulator.memory import Memory, active_only
+from workbench.simulator.races import Use
+from workbench.simulator.witness import Party, quoted, race
+
+
+@dataclass(frozen=True)
+class Flight:
+    memory: Memory
+    use: Use
+    queue: str
+    ticket: Any
+    """For each lane, the number of the group or of the mbarrier's phase that it belongs to."""
+    barrier: Any = None
+    """For a TMA load, which mbarrier each lane signals."""
+
+    @property
+    def remedy(self) -> str:
+        if self.queue == "mbarrier":
+            return "T.mbarrier_wait on its barrier first, with the parity of this phase."
+        return f'T.commit_group("{self.queue}") and then a T.wait_group("{self.queue}") that leaves fewer pending.'
+
+
+class Flights:
+    """`memory.marks` has the number of the flight that writes each element, or minus that of one that reads it."""
+
+    def __init__(self) -> None:
+        self.flying: dict[int, Flight] = {}
+        self.started = 0
+
+    def start(self, flight: Flight) -> None:
+        self.started += 1
+        mark = self.started if flight.use.verb == "writes" else -self.started
+        self.flying[mark], memory = flight, flight.memory
+        if memory.marks is None:
+            memory.marks = np.zeros(len(memory.data), np.int32)
+        memory.marks[active_only(flight.use.lanes, flight.use.address)[0]] = mark
+
+    def check(self, memory: Memory, use: Use) -> None:
+        if memory.marks is None or not self.flying:
+            return
+        marks, lanes = memory.marks.take(use.address), use.lanes
+        if (lane := lanes.first(marks > 0 if use.verb == "reads" else marks != 0)) is None:
+            return
+        flight, address = self.flying[lanes.value_at(marks, lane)], lanes.value_at(use.address, lane)
+        old = flight.use
+        starter = Party.of(old.lanes, old.lanes.first(old.address == address) or (), old.verb, old.stmt)
+        how = ", while that is still in flight"
+        raise race(memory, address, starter, Party.of(lanes, lane, use.verb, use.stmt), how, flight.remedy)
+
+    def land(self, queue: str, is_done: Callable[[Flight], Any]) -> Iterator[tuple[Memory, Use]]:
+        """Ends the flights on a queue in the lanes where they are done, and yields what they accessed there."""
+        for mark, flight in list(self.flying.items()):
+            use, marks = flight.use, flight.memory.marks
+            if flight.queue != queue or marks is None or not (landed := use.lanes.where(done := is_done(flight))):
+                continue
+            (places,) = active_only(landed, use.address)
+            marks[places[marks[places] == mark]] = 0
+            if rest := use.lanes.where(~done):
+                self.flying[mark] = replace(flight, use=replace(use, lanes=rest))
+            else:
+                del self.flying[mark]
+            yield flight.memory, replace(use, lanes=landed)
+
+    def check_none_left(self) -> None:
+        for flight in self.flying.values():
+            use, lanes = flight.use, flight.use.lanes
+            lane = lanes.first(np.True_) or ()
+            starter, address = Party.of(lanes, lane, use.verb, use.stmt), lanes.value_at(use.address, lane)
+            fault = Fault(
+                "race",
+                f"Block {starter.block} ends while {flight.memory.element(address)} is still in flight: thread "
+                f"{starter.thread} started {quoted(use.stmt)}, and never waits for it.",
+                flight.remedy,
+                use.stmt.span,
+            )
+            fault.buffer, fault.element = flight.memory.buffer.name, flight.memory.indices(address)
+            fault.threads, fault.statements = ((starter.block, starter.thread),), (use.stmt,)
+            raise fault
+
+
+def per_thread(table: Any, lanes: Lanes) -> Any:
+    """Each lane's entry of a table with a row for each running block and a column for each thread."""
+    return table[lanes.slot, lanes.thread]

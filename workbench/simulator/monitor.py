@@ -1,0 +1,141 @@
+"""Watches the blocks that run together, and checks the order of their accesses."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from workbench.ir.dtypes import Array
+from workbench.ir.expr import Buffer
+from workbench.ir.instructions import Asynchronous, Instruction
+from workbench.ir.stmt import Kernel, Stmt
+from workbench.ir.target import WARP
+from workbench.simulator.clocks import Clocks, stamp_of
+from workbench.simulator.flights import Flight, Flights, per_thread
+from workbench.simulator.lanes import Lanes
+from workbench.simulator.memory import Memory, active_only
+from workbench.simulator.races import Shadow, Use
+from workbench.simulator.witness import misstep, quoted
+
+
+class Monitor:
+    def __init__(
+        self,
+        kernel: Kernel,
+        blocks: int,
+        across_blocks: dict[Buffer, Shadow],
+        has_roles: bool,
+        needs_fence: set[Buffer],
+    ) -> None:
+        self.explicit, self.shape = kernel.barriers == "explicit", (blocks, kernel.thread_count)
+        self.shadows, self.flights = dict(across_blocks), Flights()
+        self.clocks = Clocks(blocks, -(-kernel.thread_count // WARP) * has_roles)
+        self.role = range(kernel.thread_count)
+        """The threads that are running now."""
+        self.tiles: dict[Buffer, Memory] = {}
+        self.commits: dict[str, Array] = defaultdict(lambda: np.zeros(self.shape, np.int64))
+        self.unfenced: dict[Memory, list[Use]] = defaultdict(list)
+        """The stores that TMA and `wgmma` cannot see yet."""
+        self.needs_fence = needs_fence
+
+    def add_tile(self, memory: Memory) -> None:
+        self.tiles[memory.buffer] = memory
+        if self.explicit or self.clocks.warps:
+            self.shadows[memory.buffer] = Shadow(memory, self.clocks.warps)
+
+    def identity(self, lanes: Lanes) -> Any:
+        """Under implicit barriers the threads of one role cannot race with each other, so they count as one."""
+        thread = lanes.thread if self.explicit else self.role.start
+        return stamp_of(lanes.block, self.clocks.now.reshape(lanes.block.shape), thread)
+
+    def access(self, stmt: Stmt, memory: Memory, verb: str, address: Any, lanes: Lanes, value: Any = None) -> None:
+        """Checks and records one. A store of `value` must be in memory already."""
+        shadow, buffer = self.shadows.get(memory.buffer), memory.buffer
+        use = Use(stmt, verb, address, self.identity(lanes) if shadow or buffer.scope == "shared" else None, lanes)
+        queue = stmt.queue if isinstance(stmt, Asynchronous) else None
+        if queue != "wgmma" or buffer.scope != "local":  # products may queue up on one accumulator
+            self.flights.check(memory, use)
+        if shadow:
+            shadow.check(use, self.clocks)
+            shadow.record(use)
+        if verb != "reads" and buffer.scope == "shared":
+            self._evict_others(memory, use)
+        if verb == "writes" and shadow:
+            shadow.check_agreement(use, value, self.clocks)
+        if buffer in self.needs_fence:
+            self._check_fence(memory, use)
+
+    def start(self, stmt: Stmt, memory: Memory, verb: str, address: Any, lanes: Lanes) -> None:
+        """Puts an operand of an asynchronous operation in flight, in each thread's open group."""
+        assert isinstance(stmt, Asynchronous)
+        group = per_thread(self.commits[stmt.queue], lanes)
+        self.flights.start(Flight(memory, Use(stmt, verb, address, None, lanes), stmt.queue, group))
+
+    def commit(self, queue: str, lanes: Lanes) -> None:
+        self.commits[queue] += self.present(lanes)
+
+    def wait(self, queue: str, pending: int, lanes: Lanes) -> None:
+        """For all that others can know, what the lanes waited for has happened only now."""
+        complete = np.where(self.present(lanes), self.commits[queue] - pending, 0)
+        for memory, use in self.flights.land(queue, lambda each: each.ticket < per_thread(complete, each.use.lanes)):
+            if shadow := self.shadows.get(memory.buffer):
+                shadow.record(replace(use, identity=self.identity(use.lanes)))
+            if use.verb == "writes" and memory.buffer in self.needs_fence and queue == "copy":
+                self.unfenced[memory].append(use)
+
+    def fence(self, scope: str) -> None:
+        for memory in [memory for memory in self.unfenced if memory.buffer.scope == scope]:
+            del self.unfenced[memory]
+
+    def pass_barrier(self, blocks: Array) -> None:
+        self.clocks.pass_barrier(blocks)
+        for buffer in self.tiles.keys() & self.shadows.keys() if blocks.all() else ():
+            self.shadows[buffer].forget()
+
+    def present(self, lanes: Lanes) -> Array:
+        """A table of the threads that are here, with a row for each block."""
+        table = np.zeros(self.shape, bool)
+        slots, threads = active_only(lanes, lanes.slot, lanes.thread)
+        table[slots, threads] = True
+        return table
+
+    def present_warps(self, lanes: Lanes) -> Array:
+        here = np.logical_or.reduceat(self.present(lanes), range(0, self.shape[1], WARP), axis=1)
+        if not self.explicit:
+            here[:, self.role.start // WARP] |= here.any(axis=1)
+        return here
+
+    def _evict_others(self, memory: Memory, use: Use) -> None:
+        """A store to bytes that tiles share is a store to each of them, after which only one has a value there."""
+        for other in self.tiles.values():
+            for address, lanes in other.aliases(memory, use.address, use.lanes) if other is not memory else ():
+                theirs = replace(use, verb=f"overwrites (as `{memory.buffer.name}`)", address=address, lanes=lanes)
+                self.flights.check(other, theirs)
+                if shadow := self.shadows.get(other.buffer):
+                    shadow.check(theirs, self.clocks)
+                other.evict(address, lanes, memory.buffer)
+
+    def _check_fence(self, memory: Memory, use: Use) -> None:
+        if not (isinstance(use.stmt, Instruction) and use.stmt.async_proxy):
+            if use.verb != "reads" and not isinstance(use.stmt, Asynchronous):
+                self.unfenced[memory].append(use)
+            return
+        for store in self.unfenced.get(memory, ()) if use.verb == "reads" else ():
+            stale = np.isin(use.address, active_only(store.lanes, store.address)[0])
+            if (lane := use.lanes.first(stale)) is not None:
+                address, in_registers = use.lanes.value_at(use.address, lane), memory.buffer.scope == "local"
+                fault = misstep(
+                    "race",
+                    use.lanes,
+                    lane,
+                    f"starts {quoted(use.stmt)}, which may miss what {quoted(store.stmt)} stored to "
+                    f"{memory.element(address)}, because no fence came between",
+                    "T.wgmma_fence() first." if in_registers else "T.fence_async() after the store, then a barrier.",
+                    memory.buffer.name,
+                    memory.indices(address),
+                )
+                fault.statements = store.stmt, use.stmt
+                raise fault

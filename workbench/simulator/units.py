@@ -1,0 +1,152 @@
+"""The instructions that need more than a NumPy reference: they signal, wait, or find their own addresses."""
+
+from __future__ import annotations
+
+import math
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from workbench.ir import dtypes
+from workbench.ir.expr import Region
+from workbench.ir.instructions import (
+    BarrierArrive,
+    BarrierExpect,
+    BarrierInit,
+    CommitGroup,
+    CpAsync,
+    FenceAsync,
+    Instruction,
+    SetRegisters,
+    TmaInstruction,
+    TmaLoad,
+    WaitGroup,
+    Wgmma,
+    WgmmaFence,
+)
+from workbench.ir.instructions.mma import ROWS
+from workbench.ir.instructions.tma import GRAIN, swizzle_address, tile_alignment
+from workbench.ir.instructions.wgmma import DEPTH, GROUP_ROWS, operand_bytes
+from workbench.ir.operation import Operation
+from workbench.ir.target import WARP
+from workbench.simulator.lanes import Lanes
+from workbench.simulator.mbarriers import Mbarriers
+from workbench.simulator.places import Place
+from workbench.simulator.witness import misstep
+
+if TYPE_CHECKING:
+    from workbench.simulator.machine import Machine
+
+
+def execute(machine: Machine, instruction: Instruction, lanes: Lanes) -> bool:
+    """Whether it was one of these."""
+    monitor = machine.monitor
+    assert monitor
+    match instruction:
+        case CommitGroup(queue):
+            monitor.commit(queue, lanes)
+        case WaitGroup(queue, pending):
+            monitor.wait(queue, pending, lanes)
+        case FenceAsync() | WgmmaFence():
+            monitor.fence("shared" if isinstance(instruction, FenceAsync) else "local")
+        case BarrierInit(barrier, arrivals):
+            Place(machine, instruction, barrier, lanes).write(0)
+            barriers, address = barrier_at(machine, barrier, lanes)
+            barriers.set_up(address, machine.evaluate(arrivals, lanes), lanes)
+        case BarrierArrive(barrier) | BarrierExpect(barrier):
+            barriers, address = barrier_at(machine, barrier, lanes)
+            size = machine.evaluate(instruction.size, lanes) if isinstance(instruction, BarrierExpect) else 0
+            barriers.arrive(address, size, lanes)
+        case CpAsync(src, dst, present):
+            is_there, values = machine.evaluate(present, lanes), np.zeros(())
+            if reading := lanes.where(is_there):
+                found = Place(machine, instruction, src, reading).read()
+                values = np.where(is_there[(..., *(None,) * len(src.shape))], found, np.zeros((), found.dtype))
+            target = Place(machine, instruction, dst, lanes)
+            target.write(values)
+            target.start("writes")
+        case TmaInstruction():
+            _move_box(machine, instruction, lanes.compacted())
+        case Wgmma():
+            _multiply(machine, instruction, lanes)
+        case _:
+            return isinstance(instruction, SetRegisters)
+    return True
+
+
+def barrier_at(machine: Machine, barrier: Region, lanes: Lanes) -> tuple[Mbarriers, Any]:
+    memory = machine.memory[barrier.buffer]
+    address = memory.address([machine.evaluate(index, lanes) for index in barrier.starts], lanes, "uses")
+    machine.read(memory, address, lanes)
+    if barrier.buffer not in machine.mbarriers:
+        assert machine.monitor
+        machine.mbarriers[barrier.buffer] = Mbarriers(memory, machine.monitor)
+    return machine.mbarriers[barrier.buffer], address
+
+
+def signal(machine: Machine, load: Operation, lanes: Lanes, tile: Region, at: Any, to: Lanes) -> None:
+    """Counts the bytes of a TMA load, which `lanes` started, towards its barrier."""
+    barriers, address = barrier_at(machine, getattr(load, "barrier"), lanes)  # noqa: B009
+    size = math.prod(to.shape[len(lanes.shape) :]) * dtypes.size_of(tile.buffer.dtype)
+    barriers.deliver(load, address, size, lanes, machine.memory[tile.buffer], at, to)
+
+
+def _swizzled(machine: Machine, start: Region, lanes: Lanes, offsets: Any, swizzle: int, alignment: int) -> Any:
+    """The addresses at `offsets` bytes from the element `start`. The last axes of `lanes` are those of `offsets`."""
+    memory = machine.memory[start.buffer]
+    first = memory.address([machine.evaluate(index, lanes) for index in start.starts], lanes, "accesses")
+    memory.check_alignment(first, lanes, alignment)
+    return memory.at_byte(swizzle_address(memory.byte(first) + offsets, swizzle), lanes)
+
+
+def _move_box(machine: Machine, move: TmaInstruction, lanes: Lanes) -> None:
+    assert machine.monitor
+    array, tile = Region(move.array, move.corner, move.box), machine.memory[move.tile.buffer]
+    corner, itemsize = [machine.evaluate(index, lanes) for index in move.corner], tile.data.itemsize
+    wrong = corner[-1] * itemsize % GRAIN != 0
+    for index in () if move.loads else corner:
+        wrong = wrong | (index < 0)
+    if (lane := lanes.first(wrong)) is not None:
+        at = tuple(lanes.value_at(index, lane) for index in corner)
+        what = f"starts a box at {move.array.name}{list(at)}, which TMA cannot do"
+        hint = f"a corner at a multiple of {GRAIN} bytes along its row, and for a store one that is not negative."
+        raise misstep("alignment", lanes, lane, what, hint, move.array.name, at)
+    box = Place(machine, None, array, lanes)
+    offsets = np.arange(move.size, step=itemsize).reshape((1,) * len(lanes.shape) + array.shape)
+    swizzle = move.tensor_map.swizzle
+    address = _swizzled(machine, move.tile, box.lanes, offsets, swizzle, tile_alignment(swizzle))
+    if isinstance(move, TmaLoad):
+        machine.write(tile, address, box.read(), box.lanes, len(array.shape))
+        signal(machine, move, lanes, move.tile, address, box.lanes)
+    else:
+        box.write(machine.read(tile, address, box.lanes, len(array.shape)))
+        machine.monitor.start(move, tile, "reads", address, box.lanes)
+
+
+def _multiply(machine: Machine, product: Wgmma, lanes: Lanes) -> None:
+    """Each warp reads its 16 rows of A and all of B."""
+    assert machine.monitor
+    monitor, warps = machine.monitor, lanes.of_threads(slice(None, None, WARP))
+
+    def from_shared(start: Region, descriptor: tuple[int, ...], offsets: Any) -> Any:
+        memory, inner = machine.memory[start.buffer], warps.widened(*offsets.shape[-2:])
+        address = _swizzled(machine, start, inner, offsets, descriptor[2], product.alignment(start))
+        values = machine.read(memory, address, inner, 2)
+        monitor.start(product, memory, "reads", address, inner)
+        return values
+
+    def by_warp(values: Any) -> Any:
+        spread = np.broadcast_to(values, lanes.shape + values.shape[-1:])
+        return spread.reshape(lanes.shape[0], -1, WARP, values.shape[-1])
+
+    if product.a_descriptor:
+        quarters = operand_bytes(product.a_descriptor, product.transpose_a, GROUP_ROWS).reshape(-1, ROWS, DEPTH)
+        a = from_shared(product.a, product.a_descriptor, quarters[warps.thread // WARP % len(quarters)])
+    else:
+        registers = Place(machine, product, product.a, lanes)
+        a = by_warp(registers.read())
+        registers.start("reads")
+    columns = operand_bytes(product.b_descriptor, product.transpose_b, product.columns)
+    b, total = from_shared(product.b, product.b_descriptor, columns), Place(machine, product, product.c, lanes)
+    total.write(product.reference(a, b, by_warp(total.read())).reshape(total.lanes.shape))
+    total.start("writes")
