@@ -18,6 +18,7 @@ from workbench.passes.tile.apply_layouts import apply_layouts
 from workbench.passes.tile.canonicalize import canonicalize
 from workbench.passes.tile.infer_layouts import infer_layouts
 from workbench.passes.tile.lower_ops import lower_ops
+from workbench.passes.vector.pipeline import VECTOR_PASSES
 
 CUDA_PIPELINE: tuple[Pass, ...] = (
     *SCHEDULE_PASSES,
@@ -41,3 +42,5 @@ C_PIPELINE = tuple(
     each for each in CUDA_PIPELINE if each is not form_kernels and each.levels not in (("tile",), ("thread",))
 )
 """Without the passes that only a GPU needs."""
+
+VECTOR_PIPELINE = (*SCHEDULE_PASSES, *VECTOR_PASSES)

@@ -11,8 +11,9 @@ from workbench.backends.device import default_target
 from workbench.ir.errors import Error
 from workbench.ir.module import Module
 from workbench.ir.target import Options, Target, target_named
+from workbench.ir.vector import check_target
 from workbench.passes.manager import Pass
-from workbench.passes.pipeline import C_PIPELINE, CUDA_PIPELINE
+from workbench.passes.pipeline import C_PIPELINE, CUDA_PIPELINE, VECTOR_PIPELINE
 from workbench.trace import Trace
 
 
@@ -28,7 +29,7 @@ def compile(
 
     program   a schedule (with its input and output tensors as `args`), a `@T.prim_func`, or the result of `wb.parse`
     target    "sm_75", "sm_80", "sm_90" and so on; "cuda" is the attached GPU, or sm_90 if there is none;
-              "c" is this computer's CPU
+              "c" is this computer's CPU; "vector" is the simulated vector unit
     passes    the passes to run, in place of `wb.pipeline(target)`
     """
     machine = _target(target)
@@ -49,12 +50,14 @@ def compile(
     for each in chosen:
         if not isinstance(each, Pass):
             raise Error(f"{each!r} is not a pass.", "decorating it with @wb.compiler_pass.")
-    return Trace.of(replace(module, target=machine, options=Options.of(asdict(module.options) | options)), chosen)
+    module = replace(module, target=machine, options=Options.of(asdict(module.options) | options))
+    check_target(module)
+    return Trace.of(module, chosen)
 
 
 def pipeline(target: str = "cuda") -> list[Pass]:
     """The default passes for a target, as a new list that is yours to change."""
-    return list(C_PIPELINE if _target(target).kind == "cpu" else CUDA_PIPELINE)
+    return list({"gpu": CUDA_PIPELINE, "cpu": C_PIPELINE, "vector": VECTOR_PIPELINE}[_target(target).kind])
 
 
 def _target(name: str) -> Target:

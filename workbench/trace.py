@@ -14,6 +14,7 @@ from workbench.backends.c_source import CProgram
 from workbench.backends.cuda import CudaProgram
 from workbench.backends.device import require_device
 from workbench.backends.launch import Launch, device_index, launch
+from workbench.backends.listing import Listing, emit_listing, only_simulated
 from workbench.backends.mixed import MixedProgram, build_mixed, emit, launch_mixed
 from workbench.ir.arguments import bind_arguments
 from workbench.ir.diff import Diff
@@ -124,15 +125,16 @@ class Trace(Sequence[Snapshot]):
         return self.records[0].ir.target.name
 
     @functools.cached_property
-    def program(self) -> CudaProgram | CProgram | MixedProgram:
+    def program(self) -> CudaProgram | CProgram | MixedProgram | Listing:
         """The emitted code line by line, with what is needed to launch it."""
         if not self.is_complete:
             raise Error("Compilation stopped early, so there is no CUDA.")
-        return emit(self.records[-1].ir)
+        module = self.records[-1].ir
+        return emit_listing(module) if module.target.kind == "vector" else emit(module)
 
     @property
     def source(self) -> str:
-        """The final CUDA or C. It needs no toolkit."""
+        """The final CUDA, C or vector listing. It needs no toolkit."""
         return self.program.source
 
     def run(self, *arrays: Any) -> Run:
@@ -144,6 +146,8 @@ class Trace(Sequence[Snapshot]):
 
         C is built with the system's compiler instead, and the result has `.library` and `.command`.
         """
+        if isinstance(self.program, Listing):
+            raise only_simulated()
         if isinstance(self.program, CProgram):
             return c_build.build(self.source)
         return build_mixed(self.program) if isinstance(self.program, MixedProgram) else nvrtc.build(self.program)
@@ -152,6 +156,8 @@ class Trace(Sequence[Snapshot]):
         """Run on the GPU, or natively for "c", with NumPy, CuPy or PyTorch arrays. Outputs are written in place."""
         module = self.records[0].ir
         call = bind_arguments(self.records[-1].ir.entry, arrays)
+        if isinstance(self.program, Listing):
+            raise only_simulated()
         if isinstance(self.program, CProgram):
             return launch_c(self.program, call)
         device, trace = require_device(device_index(call)), self
