@@ -23,6 +23,7 @@ from workbench.ir.layout import Layout
 from workbench.ir.module import Module
 from workbench.ir.operation import Operation
 from workbench.ir.stmt import Alloc, Body, For, If, Kernel, Let, Parallel, Pragma, Schedule, Stmt, Store
+from workbench.ir.vector import UnitInstruction
 from workbench.simulator.clocks import MAX_BLOCKS
 from workbench.simulator.lanes import BLOCK_AXIS, THREAD_AXIS, Lanes
 from workbench.simulator.mbarriers import Mbarriers
@@ -33,6 +34,7 @@ from workbench.simulator.operations import converged, perform
 from workbench.simulator.plan import Plan, read_after_fences, roles_of
 from workbench.simulator.races import Shadow
 from workbench.simulator.roles import Roles
+from workbench.simulator.vector_unit import VectorUnit
 from workbench.simulator.witness import blame, who
 
 
@@ -78,6 +80,7 @@ class Machine:
         self.printed: list[tuple[int, str]] = []
         """Each line with its block."""
         self.stmt = Stmt()
+        self.vector_unit = VectorUnit(self)
 
     # ---- Expressions
 
@@ -194,6 +197,8 @@ class Machine:
                 self.run(body, lanes)
             case Directive():
                 pass
+            case UnitInstruction():
+                self.vector_unit.execute(stmt, lanes)
             case SyncThreads():
                 self.barrier(lanes)
             case Operation() if (meaning := self.plan.meaning(stmt)) is not None:

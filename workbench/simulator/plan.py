@@ -18,6 +18,7 @@ from workbench.ir.operation import Operation, TileOperation
 from workbench.ir.rewrite import bodies, find, statements, variables
 from workbench.ir.stmt import Alloc, Body, For, If, Kernel, Parallel, Stmt
 from workbench.ir.target import WARP
+from workbench.ir.vector import Masked, SetMask
 
 LANE_BUDGET = 1 << 19
 
@@ -50,7 +51,9 @@ class Plan:
 
     def _may_widen(self, loop: For, kernel: Kernel | None) -> bool:
         for stmt in statements(loop.body):
-            if isinstance(stmt, Printf | TileOperation | Parallel) or (isinstance(stmt, Instruction) and stmt.in_order):
+            if isinstance(stmt, Printf | TileOperation | Parallel | Masked | SetMask) or (
+                isinstance(stmt, Instruction) and stmt.in_order
+            ):
                 return False
             if isinstance(stmt, Alloc) and stmt.buffer.scope != "local":
                 return False
