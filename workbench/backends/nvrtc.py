@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import re
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 from workbench.backends.cuda import CudaProgram
 from workbench.ir.errors import Error
@@ -26,14 +26,18 @@ class Build:
 
 
 def build(program: CudaProgram) -> Build:
-    target = program.module.target
-    cubin, log = _compile(program.source, "sm_90a" if target.name == "sm_90" else target.name)
+    cubin, log = _compile(program.source, architecture_of(program))
 
     def largest(pattern: str) -> int:
         return max(map(int, re.findall(pattern, log)), default=0)
 
     shared_bytes = max((signature.shared_bytes for signature in program.signatures), default=0)
     return Build(largest(r"Used (\d+) registers"), largest(r"(\d+) bytes spill stores"), shared_bytes, cubin, log)
+
+
+def architecture_of(program: CudaProgram) -> str:
+    name = program.module.target.name
+    return "sm_90a" if name == "sm_90" else name
 
 
 def library() -> Any:
@@ -49,11 +53,22 @@ def library() -> Any:
     return nvrtc
 
 
-@functools.lru_cache(maxsize=32)
+class Output(NamedTuple):
+    cubin: bytes
+    log: str
+    ptx: str
+
+
 def _compile(source: str, architecture: str) -> tuple[bytes, str]:
+    return run(source, architecture)[:2]
+
+
+@functools.lru_cache(maxsize=32)
+def run(source: str, architecture: str, *extra_options: str) -> Output:
     # CuPy's own route to NVRTC flushes denormals to zero, which NumPy and the simulator do not.
     nvrtc = library()
     options = [f"--gpu-architecture={architecture}".encode(), b"--std=c++17", b"--ptxas-options=-v"]
+    options += [option.encode() for option in extra_options]
     _, program = nvrtc.nvrtcCreateProgram(source.encode(), b"kernel.cu", 0, [], [])
     try:
         (status,) = nvrtc.nvrtcCompileProgram(program, len(options), options)
@@ -64,6 +79,8 @@ def _compile(source: str, architecture: str) -> tuple[bytes, str]:
             raise Error(f"NVRTC could not build this for {architecture}:\n{text}")
         cubin = bytearray(nvrtc.nvrtcGetCUBINSize(program)[1])
         nvrtc.nvrtcGetCUBIN(program, cubin)
-        return bytes(cubin), text
+        ptx = bytearray(nvrtc.nvrtcGetPTXSize(program)[1])
+        nvrtc.nvrtcGetPTX(program, ptx)
+        return Output(bytes(cubin), text, ptx.decode().rstrip("\0"))
     finally:
         nvrtc.nvrtcDestroyProgram(program)
