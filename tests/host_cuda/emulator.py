@@ -31,10 +31,11 @@ FLAGS = [
 
 @functools.cache
 def _folder():
-    """A scratch folder, with the shim compiled once."""
+    """A scratch folder, with the shim and the headers that extend it compiled once."""
     folder = Path(tempfile.mkdtemp())
     atexit.register(shutil.rmtree, folder)
-    shutil.copy(HERE / "shim.h", folder)
+    headers = [HERE / "shim.h", *sorted(set(HERE.glob("*.h")) - {HERE / "shim.h"})]
+    (folder / "shim.h").write_text("".join(f'#include "{header}"\n' for header in headers))
     subprocess.run(["g++", *FLAGS, "-c", "shim.h"], cwd=folder, check=True)
     return folder
 

@@ -17,7 +17,7 @@
 struct dim3 { unsigned x, y, z; };
 struct alignas(8) uint2 { unsigned x, y; };
 struct alignas(16) uint4 { unsigned x, y, z, w; };
-static dim3 threadIdx, blockIdx;
+static dim3 threadIdx, blockIdx, gridDim, blockDim;
 extern "C" { alignas(1024) unsigned char shared_memory[232448]; }
 
 template <class T> T min(T a, T b) { return a < b ? a : b; }
@@ -77,6 +77,7 @@ inline void run_block(dim3 shape) {
 
 template <class... Args, size_t... At> void call(void (*f)(Args...), void** args, std::index_sequence<At...>) { f(*(Args*)args[At]...); }
 template <class... Args> void launch(void (*f)(Args...), dim3* sizes, void** args) {
+  gridDim = sizes[0], blockDim = sizes[1];
   kernel = [=] { call(f, args, std::index_sequence_for<Args...>()); };
   for (unsigned z = 0; z < sizes[0].z; z++)
     for (unsigned y = 0; y < sizes[0].y; y++)

@@ -75,10 +75,15 @@ def _job(program: CudaProgram, cubin: bytes, call: Call) -> gpu.Job:
             numbers[param] if isinstance(param, Buffer) else call.scalars[param].view(f"u{dtypes.size_of(param.dtype)}")
             for param in signature.params
         )
-        if min(grid) > 0:
-            launches.append(
-                gpu.KernelLaunch(signature.name, grid, signature.kernel.block_shape, signature.shared_bytes, arguments)
+        maps = tuple(
+            gpu.TensorMapRequest(
+                numbers[each.array], call.shape_of(each.array), dtypes.size_of(each.array.dtype), each.box, each.swizzle
             )
+            for each in signature.tensor_maps
+        )
+        if min(grid) > 0:
+            block = signature.kernel.block_shape
+            launches.append(gpu.KernelLaunch(signature.name, grid, block, signature.shared_bytes, arguments, maps))
     sizes = tuple(math.prod(call.shape_of(buffer)) * dtypes.size_of(buffer.dtype) for buffer in workspaces)
     return gpu.Job(cubin, tuple(launches), sizes)
 
