@@ -20,9 +20,23 @@ _RESERVED = frozenset(
     threadIdx blockIdx blockDim gridDim warpSize dim3 uint2 uint4 half bfloat16 shared_memory
     floor_div floor_mod min max abs fmin fminf fmax fmaxf fabs fabsf pow powf
     malloc free abort memcpy memset memmove to_half from_half to_bfloat16 from_bfloat16 typeof_unqual i386
+    TensorMap descriptor named_barrier fence_async pin_registers take_registers keep_registers
+    copy_commit_group copy_wait_group store_commit_group store_wait_group
     """.split()
 ) | {name + suffix for name in MATHS for suffix in ("", "f")}
-_RESERVED_PREFIXES = ("cuda", "CUDA", "CU_", "NV_", "mma_", "ldmatrix_")
+_RESERVED_PREFIXES = (
+    "cuda",
+    "CUDA",
+    "CU_",
+    "NV_",
+    "mma_",
+    "ldmatrix_",
+    "stmatrix_",
+    "wgmma_",
+    "tma_",
+    "mbarrier_",
+    "cp_async",
+)
 _HELPER_SUFFIXES = tuple(f"_{dtype}" for dtype in dtypes.NAMES)
 
 
