@@ -1,7 +1,6 @@
 from __future__ import annotations
 
 import itertools
-from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
@@ -29,6 +28,7 @@ from workbench.ir.vector import (
 )
 from workbench.passes.manager import Context, block_pass
 from workbench.passes.notes import remark, step
+from workbench.passes.vector.cost import Cost
 from workbench.passes.vector.regions import MASKED, Address, describe
 from workbench.passes.vector.runs import MAX_INSTRUCTIONS, Runs, Scalar, classify, too_long
 
@@ -58,11 +58,7 @@ def select_instructions(kernel: Kernel, context: Context) -> Kernel:
     """
     selector = _Selector(kernel)
     body = tuple(adopt(selector.statement(stmt), stmt.origin) for stmt in kernel.body)
-    cost = sum(selector.costs.values())
-    loops = " Its scalar loops add one for each element that they store." * bool(find(body, ScalarStore))
-    tally = f" ({_tally(selector.costs)})" * bool(cost)
-    room = sum(ub_bytes(kernel).values())
-    remark(kernel, f"The program costs {cost} instructions{tally} and {room} bytes of UB.{loops}")
+    remark(kernel, f"The program costs {Cost.of(body)} and {sum(ub_bytes(kernel).values())} bytes of UB.")
     return replace(kernel, body=body)
 
 
@@ -72,7 +68,7 @@ class _Selector:
         self.grown = {old: replace(old, shape=(Const(layout.size),)) for old, layout in self.layouts.items()}
         self.grown_layouts = {self.grown[buffer]: layout for buffer, layout in self.layouts.items()}
         self.mask: SetMask | None = None
-        self.costs: Counter[str] = Counter()
+        self.emitted = 0
 
     def statement(self, stmt: Stmt) -> Stmt:
         if isinstance(stmt, Pragma) and stmt.label == ARGUMENT:
@@ -86,9 +82,9 @@ class _Selector:
             remark(stmt, f"The {describe(stmt)} takes one `scalar` instruction for each store: {runs.reason}.")
             return self.one_by_one(stmt)
         mask, region = self.mask, replace(stmt, body=adopt(self.instructions(stmt, runs), runs.assignment.store.origin))
-        costs = Counter(each.name for each in region.body if not isinstance(each, Let))  # type: ignore[attr-defined]
-        self.costs += costs
-        why = f"The {describe(stmt)} has {runs.count} × {runs.length} consecutive elements, which take {_tally(costs)}."
+        self.emitted += len(region.body)
+        size = f"{runs.count} × {runs.length} consecutive elements"
+        why = f"The {describe(stmt)} has {size}, which take {Cost.of(region.body)}."
         remark(stmt, why)
         step(stmt, f"{stmt.label} → {runs.kind}", why, figure=Selection(region, mask, self.grown_layouts))
         return region
@@ -115,7 +111,7 @@ class _Selector:
     def instructions(self, region: Pragma, runs: Runs) -> Body:
         body: list[Stmt] = []
         starts = [(stream.buffer, runs.starts(stream)) for stream in runs.streams]
-        room = MAX_INSTRUCTIONS - self.costs.total()
+        room = MAX_INSTRUCTIONS - self.emitted
         for number in range(runs.count):
             indices = {var: Const(values[number], var.dtype) for var, values in runs.indices.items()}
             for first, length in self.pieces([(buffer, each[number]) for buffer, each in starts], runs.length):
@@ -206,7 +202,3 @@ def _cover(lead: int, length: int, lanes: int) -> Iterator[tuple[int, SetMask, i
         done += repeats * lanes
     if done < length:
         yield done, SetMask(0, length - done), 1
-
-
-def _tally(costs: Counter[str]) -> str:
-    return ", ".join(f"{count} {name}" for name, count in costs.items())

@@ -1,0 +1,44 @@
+"""What a program of instructions costs, read off its text. Every instruction costs 1."""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+from dataclasses import dataclass, field
+
+from workbench.ir.arith.bounds import bounds, ranges_of
+from workbench.ir.arith.simplify import simplify
+from workbench.ir.expr import Const
+from workbench.ir.rewrite import bodies
+from workbench.ir.stmt import Body, For, If
+from workbench.ir.vector import UnitInstruction
+
+_UNBOUNDED = 2**31
+
+
+@dataclass
+class Cost:
+    counts: Counter[str] = field(default_factory=Counter)
+    is_exact: bool = True
+    """If not, branches or loops of varying length may skip some of the instructions."""
+
+    @staticmethod
+    def of(body: Body) -> Cost:
+        cost, ranges = Cost(), ranges_of(body)
+
+        def add(statements: Body, times: int, is_exact: bool) -> None:
+            for stmt in statements:
+                if isinstance(stmt, UnitInstruction):
+                    cost.counts[stmt.name] += times
+                    cost.is_exact &= is_exact
+                trips = simplify(stmt.stop - stmt.start) if isinstance(stmt, For) else Const(1)
+                most = max(0, math.ceil(min(bounds(trips, ranges).high, _UNBOUNDED)))
+                for inner in bodies(stmt):
+                    add(inner, times * most, is_exact and isinstance(trips, Const) and not isinstance(stmt, If))
+
+        add(body, 1, True)
+        return cost
+
+    def __str__(self) -> str:
+        total, parts = self.counts.total(), ", ".join(f"{count} {name}" for name, count in self.counts.items())
+        return f"{'at most ' * (not self.is_exact)}{total} instruction{'s' * (total != 1)}{f' ({parts})' * bool(parts)}"
