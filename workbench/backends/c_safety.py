@@ -7,7 +7,7 @@ The proof is quick and only sufficient: a kernel that it cannot vouch for runs i
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -16,6 +16,7 @@ from workbench.ir.arith.bounds import Ranges, bounds, ranges_of
 from workbench.ir.arith.inequalities import excess
 from workbench.ir.arith.linear import Linear
 from workbench.ir.arith.tables import tabulate
+from workbench.ir.arith.work import statements_run
 from workbench.ir.effects import Access, accesses
 from workbench.ir.expr import ZERO, Binary, Buffer, Cast, Const, Expr, Load, Node, Select, Var, all_of, conjuncts
 from workbench.ir.rewrite import find, map_children, rewrite
@@ -35,7 +36,7 @@ def is_harmless(kernel: Kernel, sizes: Mapping[Var, int]) -> bool:
     numbers = {var: Const(size, var.dtype) for var, size in sizes.items()} | dict.fromkeys(kernel.binds(), ZERO)
     body = _written_out(kernel.body, numbers)
     ranges = ranges_of(body)
-    if not _statements_run(body, ranges) <= MOST_STATEMENTS:
+    if statements_run(body, ranges) > MOST_STATEMENTS:
         return False
     counts = {buffer: elements(buffer) for buffer in set(find(body, Buffer))}
     return all(_is_inside(access, counts[access.buffer], ranges) for access in accesses(body))
@@ -67,15 +68,6 @@ def _written_out(body: Body, values: Mapping[Var, Expr]) -> Body:
         if isinstance(stmt, Let) and not find(stmt.value, Load) and len(find(stmt.value, Expr)) <= _LONGEST_OFFSET:
             values[stmt.var] = stmt.value
     return tuple(result)
-
-
-def _statements_run(body: Sequence[Stmt], ranges: Ranges) -> float:
-    total = 0.0
-    for stmt in body:
-        inside = _statements_run((*getattr(stmt, "body", ()), *getattr(stmt, "otherwise", ())), ranges)
-        trips = _greatest(Linear.of(stmt.stop - stmt.start), (), ranges) if isinstance(stmt, For) else 1
-        total += max(trips, 1) * max(inside, 1)
-    return total
 
 
 def _is_inside(access: Access, count: int, ranges: Ranges) -> bool:

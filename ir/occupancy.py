@@ -1,0 +1,77 @@
+"""How many blocks of a kernel fit on one multiprocessor, and how fast a typical GPU of each architecture can go."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from workbench.ir.target import WARP, Target
+
+_REGISTER_FILES, _REGISTERS_PER_FILE, _REGISTER_GRAIN = 4, 16 * 1024, 256
+_WARPS_AND_BLOCKS = {
+    **{75: (32, 16), 80: (64, 32), 86: (48, 16), 87: (48, 16), 89: (48, 24), 90: (64, 32)},
+    **{100: (64, 32), 103: (64, 32), 110: (48, 24), 120: (48, 24), 121: (48, 24)},
+}
+
+
+@dataclass(frozen=True)
+class Occupancy:
+    """The theoretical figure: what the resources allow, given enough blocks."""
+
+    limits: dict[str, int]
+    """The blocks that each resource has room for."""
+    warps_per_block: int
+    most_warps: int
+
+    @property
+    def blocks(self) -> int:
+        return min(self.limits.values())
+
+    @property
+    def warps(self) -> int:
+        return self.blocks * self.warps_per_block
+
+    @property
+    def fraction(self) -> float:
+        return self.warps / self.most_warps
+
+    @property
+    def limited_by(self) -> list[str]:
+        return [resource for resource, blocks in self.limits.items() if blocks == self.blocks]
+
+
+def occupancy(target: Target, threads: int, shared_bytes: int, registers: int | None) -> Occupancy:
+    """`registers` are each thread's. They are known only once the code is built."""
+    most_warps, most_blocks = _WARPS_AND_BLOCKS[target.capability]
+    warps = -(-threads // WARP)
+    limits = {"warps": most_warps // warps, "block slots": most_blocks}
+    if registers:
+        per_warp = _rounded_up(registers * WARP, _REGISTER_GRAIN)
+        limits["registers"] = _REGISTERS_PER_FILE // per_warp * _REGISTER_FILES // warps
+    if shared_bytes:
+        reserved, grain = (1024, 128) if target.capability >= 80 else (0, 256)
+        limits["shared memory"] = (target.shared_bytes + reserved) // _rounded_up(shared_bytes + reserved, grain)
+    return Occupancy(limits, warps, most_warps)
+
+
+def _rounded_up(count: int, grain: int) -> int:
+    return -(-count // grain) * grain
+
+
+@dataclass(frozen=True)
+class Peaks:
+    """From NVIDIA's data sheets, per second. Tensor cores are counted for dense float16 with float32 sums."""
+
+    gpu: str
+    flops: float
+    tensor_flops: float
+    bytes: float
+
+
+PEAKS = {
+    "sm_75": Peaks("T4", 8.1e12, 65e12, 320e9),
+    "sm_80": Peaks("A100 80GB SXM", 19.5e12, 312e12, 2039e9),
+    "sm_86": Peaks("A10", 31.2e12, 125e12, 600e9),
+    "sm_89": Peaks("L4", 30.3e12, 121e12, 300e9),
+    "sm_90": Peaks("H100 SXM", 67e12, 989e12, 3350e9),
+    "sm_120": Peaks("GeForce RTX 5090", 104.8e12, 209.5e12, 1792e9),
+}

@@ -1,0 +1,190 @@
+"""One block's run, recorded statement by statement, so that it can be stepped through in either direction."""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from workbench.debugger.profile import scratch_arguments
+from workbench.debugger.recording import NOBODY, WHOLE_BLOCK, Moment, Recording, Tile, record
+from workbench.ir import dtypes
+from workbench.ir.dtypes import Array
+from workbench.ir.errors import Error, one_of
+from workbench.ir.expr import Var
+from workbench.ir.module import Module
+from workbench.ir.origin import Span
+
+
+@dataclass(frozen=True)
+class Write:
+    """The answer to "who wrote this element?"."""
+
+    element: str
+    value: Any
+    thread: int | None
+    """None for a statement that speaks for the whole block."""
+    step: int
+    line: int
+    text: str
+    span: Span | None
+
+    def __repr__(self) -> str:
+        who = "The block" if self.thread is None else f"Thread {self.thread}"
+        source = f", from {self.span}" if self.span else ""
+        return f"{who} wrote {self.element} = {self.value!s} at step {self.step}, in line {self.line}{source}."
+
+
+class Execution:
+    """A cursor over one block's run. At step `n`, the first `n` statements have run, each in all threads that reach it.
+
+    Lines are those of the snapshot's text, counted from 1. The methods that move return the execution itself.
+    As a cell's last line, it shows the execution view.
+    """
+
+    def __init__(self, module: Module, arrays: Sequence[Any] = (), block: Any = 0, kernel: int = 0) -> None:
+        self._module, self._arguments = module, scratch_arguments(module.entry, arrays)
+        self.recording: Recording = record(module, self._arguments, block, kernel)
+        self.step = 0
+        self.breakpoints: set[int] = set()
+        """Lines after which `resume` stops."""
+
+    def __len__(self) -> int:
+        """The number of the last step."""
+        return len(self.recording.moments) - 1
+
+    @property
+    def fault(self) -> Error | None:
+        """What ended the run at its last step, if anything did."""
+        return self.recording.fault
+
+    @property
+    def moment(self) -> Moment:
+        return self.recording.moments[self.step]
+
+    @property
+    def line(self) -> int:
+        """The line that ran last."""
+        return self.moment.line
+
+    @property
+    def threads(self) -> list[int]:
+        """The threads that ran it."""
+        return np.flatnonzero(self.moment.active).tolist()  # type: ignore[no-any-return]
+
+    # ---- Moving
+
+    def switch(self, block: Any, kernel: int = 0) -> Execution:
+        """To the start of another block, on the same inputs."""
+        self.recording = record(self._module, self._arguments, block, kernel)
+        return self.go(0)
+
+    def go(self, step: int) -> Execution:
+        """To a step, or to the nearer end if there is no such step."""
+        self.step = max(0, min(len(self), operator.index(step)))
+        return self
+
+    def forward(self, steps: int = 1) -> Execution:
+        return self.go(self.step + steps)
+
+    def back(self, steps: int = 1) -> Execution:
+        return self.go(self.step - steps)
+
+    def to_barrier(self, backwards: bool = False) -> Execution:
+        """To the next barrier, or to the end."""
+        return self._to_next([at for at, each in enumerate(self.recording.moments) if each.is_barrier], backwards)
+
+    def resume(self, backwards: bool = False) -> Execution:
+        """To the next breakpoint, or to the end."""
+        stops = [at for at, each in enumerate(self.recording.moments) if each.line in self.breakpoints]
+        return self._to_next(stops, backwards)
+
+    def _to_next(self, stops: list[int], backwards: bool) -> Execution:
+        if backwards:
+            return self.go(max((at for at in stops if at < self.step), default=0))
+        return self.go(min((at for at in stops if at > self.step), default=len(self)))
+
+    # ---- Looking
+
+    @property
+    def tiles(self) -> dict[str, Tile]:
+        """The buffers in scope at this step, by their names in the text."""
+        visible = self.recording.visible[id(self.moment.stmt)]
+        return {tile.name: tile for buffer, tile in self.recording.tiles.items() if tile.before or buffer in visible}
+
+    def buffer(self, name: str) -> np.ma.MaskedArray[Any, Any]:
+        """A buffer's contents, masked where nothing has been written. A local one has the thread as its first axis."""
+        tile = self._tile(name)
+        values, is_set = self.contents(tile, np.arange(math.prod(tile.shape)))
+        return np.ma.MaskedArray(values.reshape(tile.shape), ~is_set.reshape(tile.shape))
+
+    def contents(self, tile: Tile, positions: Array) -> tuple[Array, Array]:
+        """The values at ascending row-major positions, and which of them have been set."""
+        values, is_set = np.zeros(len(positions), dtypes.to_numpy(tile.buffer.dtype)), np.zeros(len(positions), bool)
+        if before := tile.before:
+            values[:], is_set[:] = before.data[positions], True if before.written is None else before.written[positions]
+        history = tile.history(self.step)
+        written = tile.writes.positions[history]
+        places = np.searchsorted(positions, written).clip(max=len(positions) - 1)
+        wanted = positions[places] == written
+        values[places[wanted]] = tile.writes.values[history][wanted]
+        is_set[places[wanted]] = tile.writes.threads[history][wanted] != NOBODY
+        return values, is_set
+
+    def registers(self, thread: int = 0) -> dict[str, Any]:
+        """One thread's variables and local buffers. Its variables are as they were when it last ran a statement."""
+        recording, count = self.recording, len(self.moment.active)
+        if thread not in range(count):
+            raise Error(f"There is no thread {thread!r}.", f"0 to {count - 1}.")
+        last = next(each for each in recording.moments[self.step :: -1] if each.active[thread])
+        found: dict[str, Any] = {}
+        for name in recording.visible[id(last.stmt)]:
+            if isinstance(name, Var) and np.size(value := last.values.get(name, ())) in (1, len(last.threads)):
+                found[recording.names.get(name, name.name)] = np.ravel(value)[last.threads.index(thread) % np.size(value)].item()
+        own = [name for name, tile in self.tiles.items() if tile.buffer.scope == "local"]
+        return found | {name: self.buffer(name)[thread] for name in own}
+
+    def who_wrote(self, name: str, *index: int) -> Write | None:
+        """The last write to an element, up to this step. None if this block has not written it."""
+        tile = self._tile(name)
+        if len(index) != len(tile.shape) or any(at not in range(n) for at, n in zip(index, tile.shape, strict=True)):
+            first = " The first index is the thread." * (tile.buffer.scope == "local")
+            raise Error(f"`{name}` has no element {list(index)}: its shape is {tile.shape}.{first}")
+        writes, history = tile.writes, tile.history(self.step)
+        hits = np.flatnonzero(writes.positions[history] == (np.ravel_multi_index(index, tile.shape) if index else 0))
+        if not len(hits) or writes.threads[hits[-1]] == NOBODY:
+            return None
+        at = hits[-1]
+        step, thread = int(writes.steps[at]), int(writes.threads[at])
+        moment = self.recording.moments[step]
+        text = self.recording.lines[moment.line - 1].text.strip()
+        writer = None if thread == WHOLE_BLOCK else thread
+        return Write(element_name(tile, index), writes.values[at], writer, step, moment.line, text, moment.stmt.span)
+
+    def _tile(self, name: str) -> Tile:
+        if name not in self.tiles:
+            raise Error(f"There is no buffer {name!r} at step {self.step}.", one_of(name, self.tiles))
+        return self.tiles[name]
+
+    def __repr__(self) -> str:
+        text = self.recording.lines[self.line - 1].text.strip()
+        fault = f"\n{self.fault}" if self.fault and self.step == len(self) else ""
+        return f"Step {self.step} of {len(self)}, {thread_list(self.threads)}, line {self.line}: {text}{fault}"
+
+
+def element_name(tile: Tile, index: Sequence[int]) -> str:
+    own = index[tile.buffer.scope == "local" :]
+    return f"{tile.name}[{', '.join(map(str, own))}]" if own else tile.name
+
+
+def thread_list(threads: Iterable[int]) -> str:
+    """Such as "threads 0-31, 64"."""
+    numbers = np.fromiter(threads, int)
+    runs = np.split(numbers, np.flatnonzero(np.diff(numbers) > 1) + 1)
+    parts = [f"{run[0]}-{run[-1]}" if len(run) > 1 else str(run[0]) for run in runs[:4] if len(run)]
+    more = f", … ({len(numbers)} in all)" * (len(runs) > 4)
+    return f"thread{'s' * (len(numbers) != 1)} {', '.join(parts)}{more}"

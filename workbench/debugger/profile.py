@@ -1,0 +1,224 @@
+"""A profile: what each line and each kernel costs, from a simulation."""
+
+from __future__ import annotations
+
+import math
+import random
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from workbench.backends.machine_code import resources
+from workbench.debugger.costs import CostCounter
+from workbench.debugger.inputs import made_up_arguments
+from workbench.ir.arguments import Argument, bind_arguments
+from workbench.ir.arith.bounds import Interval, ranges_of
+from workbench.ir.arith.work import statements_run
+from workbench.ir.errors import Error
+from workbench.ir.expr import Var
+from workbench.ir.module import Function, Module
+from workbench.ir.occupancy import PEAKS, Occupancy, Peaks, occupancy
+from workbench.ir.rewrite import find, statements
+from workbench.ir.stmt import Alloc, Kernel, Stmt
+from workbench.ir.text.printer import headline
+from workbench.ir.warp_costs import SECTOR_BYTES
+from workbench.simulator import simulate
+from workbench.simulator.lanes import Lanes
+from workbench.simulator.machine import Machine
+
+STATEMENT_BUDGET = 10_000_000
+"""A kernel whose threads may run more statements than this, all told, is sampled."""
+
+
+@dataclass(frozen=True)
+class LineCost:
+    """One statement, and its counters over the whole grid."""
+
+    stmt: Stmt
+    counters: Counter[str]
+    is_estimate: bool
+
+    @property
+    def coalescing(self) -> float:
+        """The fewest sectors that could have held what it asked for, as a part of those that it touched."""
+        return self.counters["fewest_sectors"] / self.counters["sectors"] if self.counters["sectors"] else 1.0
+
+    @property
+    def conflict_ways(self) -> float:
+        """How many times as long as they need to its shared accesses take."""
+        return self.counters["wavefronts"] / self.counters["fewest_wavefronts"] if self.counters["wavefronts"] else 1.0
+
+    def summary(self) -> str:
+        counters, parts = self.counters, []
+        if counters["sectors"]:
+            parts.append(f"{short(counters['sectors'])} sectors, {self.coalescing:.0%} coalesced")
+        if counters["wavefronts"]:
+            conflicts = f"{self.conflict_ways:.3g}-way conflicts" if counters["bank_conflicts"] else "no conflicts"
+            parts.append(f"{short(counters['wavefronts'])} wavefronts, {conflicts}")
+        if not parts and (moved := counters["global_bytes"] + counters["shared_bytes"]):
+            parts.append(f"{short(moved)} bytes")
+        for name, unit in (("flops", "flops"), ("tensor_flops", "tensor flops")):
+            if counters[name]:
+                parts.append(f"{short(counters[name])} {unit}")
+        return "≈ " * (self.is_estimate and bool(parts)) + " · ".join(parts)
+
+    def __repr__(self) -> str:
+        return f"{headline(self.stmt)}    # {self.summary()}"
+
+
+@dataclass(frozen=True)
+class Roofline:
+    """An estimate of the best that a typical GPU of the target could do. Nothing here is a measured time."""
+
+    peaks: Peaks
+    flops: int
+    peak_flops: float
+    """Of the units that do the work: the tensor cores, if the kernel uses them."""
+    array_bytes: int
+    """The traffic with a perfect cache, which moves each array once."""
+    sector_bytes: int
+    """The traffic with no cache, when every sector comes from memory."""
+
+    def seconds(self, traffic: int) -> float:
+        return max(self.flops / self.peak_flops, traffic / self.peaks.bytes)
+
+    @property
+    def least_bytes(self) -> int:
+        return min(self.array_bytes, self.sector_bytes)
+
+    @property
+    def bound(self) -> str:
+        """What limits it even with a perfect cache: "memory" or "arithmetic"."""
+        return "arithmetic" if self.flops / self.peak_flops > self.least_bytes / self.peaks.bytes else "memory"
+
+
+@dataclass(frozen=True)
+class KernelProfile:
+    kernel: Stmt
+    lines: list[LineCost]
+    blocks: int
+    simulated_blocks: int
+    registers: int | None
+    """For each thread, from NVRTC. None if it is not installed, or if this snapshot cannot be built yet."""
+    shared_bytes: int
+    occupancy: Occupancy | None
+    roofline: Roofline | None
+
+    @property
+    def counters(self) -> Counter[str]:
+        return sum((line.counters for line in self.lines), Counter())
+
+
+@dataclass(frozen=True)
+class Profile:
+    """What a program costs. As a cell's last line, it shows the costliest lines, the occupancy and a roofline."""
+
+    module: Module
+    kernels: list[KernelProfile]
+
+    @property
+    def lines(self) -> list[LineCost]:
+        """The statements that cost anything, in program order."""
+        return [line for kernel in self.kernels for line in kernel.lines]
+
+    @property
+    def counters(self) -> Counter[str]:
+        """The totals."""
+        return sum((kernel.counters for kernel in self.kernels), Counter())
+
+    @property
+    def is_estimate(self) -> bool:
+        """Whether some kernel's counts were scaled up from a sample of its blocks."""
+        return any(kernel.simulated_blocks < kernel.blocks for kernel in self.kernels)
+
+    def __repr__(self) -> str:
+        heading = f"Profile of {self.module.entry.name}" + " (≈ marks estimates from sampled blocks)" * self.is_estimate
+        return "\n".join([heading, *(f"  {line}" for line in self.lines if line.summary())])
+
+
+def profile(module: Module, arrays: Sequence[Any] = (), exact: bool = False) -> Profile:
+    if not can_profile(module):
+        raise Error("A tile kernel does not yet say which thread makes which access.", "a later snapshot.")
+    arguments = scratch_arguments(module.entry, arrays)
+    counter = _Sampler(module, bind_arguments(module.entry, arguments).scalars, exact)
+    simulate(module, arguments, counter, counter.choose)
+    registers = resources(module)
+    blocks = [stmt for stmt in module.entry.body if not isinstance(stmt, Alloc)]
+    return Profile(module, [_kernel_profile(module, stmt, counter, registers.get(id(stmt))) for stmt in blocks])
+
+
+def can_profile(module: Module) -> bool:
+    return not any(isinstance(stmt, Kernel) and stmt.level == "tile" for stmt in module.entry.body)
+
+
+def scratch_arguments(function: Function, arrays: Sequence[Any]) -> list[Any]:
+    """Copies of the user's arguments, which stay as they are, or else made-up ones."""
+    if not arrays:
+        return made_up_arguments(function)
+    bind_arguments(function, arrays)
+    return [
+        given if isinstance(param, Var) else np.array(Argument.of(given, param.name).read())
+        for param, given in zip(function.params, arrays, strict=True)
+    ]
+
+
+class _Sampler(CostCounter):
+    """Runs only as many blocks of each kernel as the budget allows."""
+
+    def __init__(self, module: Module, scalars: dict[Var, Any], exact: bool) -> None:
+        super().__init__(module)
+        sizes = {var: Interval(int(value), int(value)) for var, value in scalars.items() if var.dtype == "int32"}
+        self.ranges, self.exact = ranges_of(module.entry.body, sizes), exact
+        self.blocks: dict[int, tuple[int, int]] = {}
+
+    def choose(self, kernel: Kernel, grid: tuple[int, ...]) -> Sequence[int] | None:
+        total, work = math.prod(grid), statements_run(kernel.body, self.ranges) * kernel.thread_count
+        count = total if self.exact or math.isinf(work) else min(total, max(1, int(STATEMENT_BUDGET // max(work, 1))))
+        self.blocks[id(kernel)] = total, count
+        return random.Random(0).sample(range(total), count) if count < total else None
+
+    def statement(self, stmt: Stmt, lanes: Lanes, machine: Machine) -> None:
+        if machine.kernel is None and any(count < total for total, count in self.blocks.values()):
+            for buffer, memory in machine.memory.items():  # what the skipped blocks would have written reads as zero
+                if buffer.scope == "global":
+                    memory.written = None
+        super().statement(stmt, lanes, machine)
+
+
+def _kernel_profile(module: Module, block: Stmt, counter: _Sampler, registers: int | None) -> KernelProfile:
+    total, count = counter.blocks.get(id(block), (1, 1))
+    lines = []
+    for stmt in {id(stmt): stmt for stmt in statements(block)}.values():
+        costs = Counter({name: number * total // max(count, 1) for name, number in counter.costs[id(stmt)].items()})
+        costs["bank_conflicts"] = costs["wavefronts"] - costs["fewest_wavefronts"]
+        if +costs:
+            lines.append(LineCost(stmt, +costs, count < total))
+    if not isinstance(block, Kernel) or block.level != "thread":
+        return KernelProfile(block, lines, total, count, None, 0, None, None)
+    totals, shared = sum((line.counters for line in lines), Counter[str]()), _shared_bytes(block)
+    roofline = None
+    if (peaks := PEAKS.get(module.target.name)) and totals["sectors"]:
+        flops, peak = max(
+            [(totals["flops"], peaks.flops), (totals["tensor_flops"], peaks.tensor_flops)], key=lambda x: x[0] / x[1]
+        )
+        roofline = Roofline(peaks, flops, peak, sum(counter.arrays[id(block)].values()), totals["sectors"] * SECTOR_BYTES)
+    fit = occupancy(module.target, block.thread_count, shared, registers)
+    return KernelProfile(block, lines, total, count, registers, shared, fit, roofline)
+
+
+def _shared_bytes(kernel: Kernel) -> int:
+    tiles = [alloc for alloc in find(kernel, Alloc) if alloc.buffer.scope == "shared"]
+    if any(alloc.offset is None for alloc in tiles):
+        return sum(alloc.buffer.nbytes for alloc in tiles)
+    return max(((alloc.offset or 0) + alloc.buffer.nbytes for alloc in tiles), default=0)
+
+
+def short(number: float) -> str:
+    """A count in a few characters: 4,096 or 12.6 M."""
+    for limit, suffix in ((1e12, "T"), (1e9, "G"), (1e6, "M")):
+        if number >= limit:
+            return f"{number / limit:.3g} {suffix}"
+    return f"{number:,.0f}"
