@@ -5,6 +5,8 @@ from __future__ import annotations
 from typing import Any
 
 from workbench import te
+from workbench.debugger.execution import Execution
+from workbench.debugger.profile import Profile
 from workbench.ir.errors import Error
 from workbench.passes.poly.footprint import ComputeAtTransform
 
@@ -42,5 +44,5 @@ _traceback = Error._render_traceback_
 Error._render_traceback_ = _traceback_then_figure  # type: ignore[method-assign,assignment]
 
 # These classes sit below the widgets and cannot import them, so they are taught to display from up here.
-for _cls in (te.Schedule, ComputeAtTransform):
+for _cls in (te.Schedule, ComputeAtTransform, Execution, Profile):
     _cls._repr_mimebundle_ = _bundle  # type: ignore[union-attr]

@@ -16,6 +16,8 @@ from workbench.backends.device import require_device
 from workbench.backends.launch import Launch, device_index, launch
 from workbench.backends.listing import Listing, emit_listing, only_simulated
 from workbench.backends.mixed import MixedProgram, build_mixed, emit, launch_mixed
+from workbench.debugger.execution import Execution
+from workbench.debugger.profile import Profile, profile
 from workbench.ir.arguments import bind_arguments
 from workbench.ir.diff import Diff
 from workbench.ir.errors import Error, one_of
@@ -66,8 +68,20 @@ class Snapshot:
 
     def run(self, *arrays: Any) -> Run:
         """Simulate this snapshot with every check on. Outputs are written in place."""
+        return simulate(self._as_run, arrays)
+
+    def profile(self, *arrays: Any, exact: bool = False) -> Profile:
+        """What each line costs, on copies of the arrays or on made-up ones. Unless `exact`, a large grid is sampled."""
+        return profile(self.ir, arrays, exact)
+
+    def debug(self, *arrays: Any, block: int | tuple[int, ...] = 0, kernel: int = 0) -> Execution:
+        """Step through one block, forwards and backwards, on copies of the arrays or on made-up ones."""
+        return Execution(self._as_run, arrays, block, kernel)
+
+    @property
+    def _as_run(self) -> Module:
         is_final = self._trace.is_complete and self._index == len(self._trace) - 1
-        return simulate(_as_on_hardware(self.ir) if is_final else self.ir, arrays)
+        return _as_on_hardware(self.ir) if is_final else self.ir
 
     def __repr__(self) -> str:
         return self.text
@@ -140,6 +154,14 @@ class Trace(Sequence[Snapshot]):
     def run(self, *arrays: Any) -> Run:
         """Simulate the last snapshot with every check on. Outputs are written in place."""
         return self[-1].run(*arrays)
+
+    def profile(self, *arrays: Any, exact: bool = False) -> Profile:
+        """What each line of the last snapshot costs: sectors, bank conflicts and flops, occupancy and a roofline."""
+        return self[-1].profile(*arrays, exact=exact)
+
+    def debug(self, *arrays: Any, block: int | tuple[int, ...] = 0, kernel: int = 0) -> Execution:
+        """Step through one block of the last snapshot, forwards and backwards."""
+        return self[-1].debug(*arrays, block=block, kernel=kernel)
 
     def build(self) -> nvrtc.Build | c_build.NativeBuild:
         """Build `source` with NVRTC, which needs no GPU. Has `.registers`, `.spilled_bytes` and `.shared_bytes`.
