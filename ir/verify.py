@@ -10,7 +10,7 @@ from workbench.ir.directives import Directive
 from workbench.ir.errors import Error
 from workbench.ir.expr import Binary, Buffer, Cast, Const, Expr, Load, Node, Region, Select, Unary, Var
 from workbench.ir.functions import BINARY, INTEGER_ONLY, LOGICAL, MATHS, UNARY
-from workbench.ir.instructions import Instruction
+from workbench.ir.instructions import Atomic, Instruction, Printf
 from workbench.ir.layout import Fragment, Layout
 from workbench.ir.module import Function, Module
 from workbench.ir.operation import Operation, TileOperation
@@ -62,7 +62,7 @@ LEVELS = {
     "tile": Level(
         "in a kernel", (*_SCALAR, Parallel, TileOperation, Instruction), ("shared", "fragment", "local", "ub"), _LOOPS
     ),
-    "parallel": Level("in a T.Parallel loop", (*_SCALAR, Parallel), ("local",), _LOOPS),
+    "parallel": Level("in a T.Parallel loop", (*_SCALAR, Parallel, Atomic, Printf), ("local",), _LOOPS),
     "thread": Level("at the thread level", (*_SCALAR, Instruction), ("shared", "local"), _LOOPS),
     "cpu": Level("in a CPU kernel", _SCALAR, ("local",), _LOOPS),
     "vector": Level("on the vector unit", (*_SCALAR, UnitInstruction), ("ub", "local"), _LOOPS),
