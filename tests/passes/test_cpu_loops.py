@@ -20,7 +20,9 @@ def test_a_guard_becomes_a_bound():
 
 
 def test_full_tiles_are_vectorized_without_a_test():
-    body = "for o in range(13):\n  for i in T.vectorized(8):\n    if o * 8 + i < 100:\n      y[o * 8 + i] = x[o * 8 + i]"
+    body = (
+        "for o in range(13):\n  for i in T.vectorized(8):\n    if o * 8 + i < 100:\n      y[o * 8 + i] = x[o * 8 + i]"
+    )
     trace = on_cpu({"x": X, "y": X}, body)
     lines = [line.strip() for line in trace["tighten_loops"].text.splitlines()]
     at = lines.index("for o in range(12):")
@@ -50,7 +52,9 @@ def random_nest(rng):
     kinds = [rng.choice(each) for each in (["range", "T.parallel"], ["range", "T.unroll"], ["range", "T.vectorized"])]
     extents = [5, rng.choice([3, 7]), rng.choice([4, 40, f"T.min(8, {rng.randint(5, 30)} - a * 4)"])]
     lines = [f"{' ' * at}for {var} in {kinds[at]}({extents[at]}):" for at, var in enumerate("abc")]
-    lines += [f"   if {condition()}:", f"    y[a, b, c] = {value}"] + ["   else:", "    y[a, b, c] = -1"] * rng.randint(0, 1)
+    lines += [f"   if {condition()}:", f"    y[a, b, c] = {value}"] + ["   else:", "    y[a, b, c] = -1"] * rng.randint(
+        0, 1
+    )
     return "\n".join(lines)
 
 

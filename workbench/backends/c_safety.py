@@ -54,7 +54,7 @@ def _written_out(body: Body, values: Mapping[Var, Expr]) -> Body:
     def part(child: Node) -> Node:
         return child if isinstance(child, Stmt) else rewrite(child, known)
 
-    result = []
+    result: list[Stmt] = []
     for old in body:
         stmt = map_children(old, part)
         inner: dict[str, Any] = {

@@ -85,8 +85,16 @@ def _attributed(text: str, program: CudaProgram, marker: re.Pattern[str], number
     origin: Origin | None = None
     for line in filter(str.strip, text.splitlines()):
         if marker.match(line):
-            origins = [program.lines[int(at) - 1].origin for at in re.findall(number, line) if 0 < int(at) <= len(program.lines)]
+            origins = [
+                program.lines[int(at) - 1].origin
+                for at in re.findall(number, line)
+                if 0 < int(at) <= len(program.lines)
+            ]
             origin = next(filter(None, origins), origin)
         else:
-            lines.append(Line(line.rstrip(), origin if line.rstrip().endswith(";") and not line.lstrip().startswith(".") else None))
+            lines.append(
+                Line(
+                    line.rstrip(), origin if line.rstrip().endswith(";") and not line.lstrip().startswith(".") else None
+                )
+            )
     return lines

@@ -12,13 +12,12 @@ import numpy as np
 from workbench.ir import dtypes
 from workbench.ir.dtypes import Array
 from workbench.ir.expr import Binary, Buffer, Expr, Node, Select, Unary
-from workbench.ir.functions import COMPARISONS
 from workbench.ir.instructions import Instruction
 from workbench.ir.module import Module
 from workbench.ir.rewrite import child_fields, find, statements
 from workbench.ir.stmt import Kernel, Stmt
 from workbench.ir.target import WARP
-from workbench.ir.warp_costs import IDLE, SECTOR_BYTES, WIDTHS, sectors_of_warps, wavefronts_of_warps
+from workbench.ir.warp_costs import IDLE, WIDTHS, sectors_of_warps, wavefronts_of_warps
 from workbench.simulator import Observer, Touch
 from workbench.simulator.lanes import THREAD_AXIS, Lanes
 from workbench.simulator.machine import Machine
@@ -87,7 +86,10 @@ class CostCounter(Observer):
             # A matrix instruction takes its addresses from 8 lanes for each matrix, and never pairs them up.
             is_matrix = getattr(touch.stmt, "name", "") in ("ldmatrix", "stmatrix")
             offsets[:, 8 * getattr(touch.stmt, "count", 0) if is_matrix else WARP :] = IDLE
-            names, counts = ("wavefronts", "fewest_wavefronts"), wavefronts_of_warps(offsets, width, touch.writes or is_matrix)
+            names, counts = (
+                ("wavefronts", "fewest_wavefronts"),
+                wavefronts_of_warps(offsets, width, touch.writes or is_matrix),
+            )
         cost.update({name: int(count.sum()) * repeats for name, count in zip(names, counts, strict=True)})
         cost[f"{buffer.scope}_requests"] += int(np.count_nonzero(counts[0])) * repeats
 
@@ -100,7 +102,11 @@ def _expressions(node: Node) -> Iterator[Expr]:
 
 def _is_flop(expr: Expr) -> bool:
     """Negation and absolute value are free on a GPU."""
-    return isinstance(expr, Binary | Unary) and expr.dtype in dtypes.FLOATS and not (isinstance(expr, Unary) and expr.op in ("-", "abs"))
+    return (
+        isinstance(expr, Binary | Unary)
+        and expr.dtype in dtypes.FLOATS
+        and not (isinstance(expr, Unary) and expr.op in ("-", "abs"))
+    )
 
 
 def _tensor_flops(instruction: Any) -> int:
@@ -120,7 +126,8 @@ def _offsets(touch: Touch) -> Array:
 def _by_warp(touch: Touch) -> tuple[Array, int]:
     """A row of 32 offsets for each different request, and how many times each is made."""
     shape = touch.lanes.shape[: len(touch.lanes.shape) - touch.operand_axes]
-    firsts = np.moveaxis(_offsets(touch)[(..., *(0,) * touch.operand_axes)], THREAD_AXIS, -1)
+    every = _offsets(touch)
+    firsts = np.moveaxis(every.reshape(*every.shape[: len(shape)], -1)[..., 0], THREAD_AXIS, -1)
     threads = shape[THREAD_AXIS]
     offsets = np.full((*firsts.shape[:-1], threads + -threads % WARP), IDLE)
     offsets[..., :threads] = firsts

@@ -74,7 +74,7 @@ class Execution:
     @property
     def threads(self) -> list[int]:
         """The threads that ran it."""
-        return np.flatnonzero(self.moment.active).tolist()  # type: ignore[no-any-return]
+        return np.flatnonzero(self.moment.active).tolist()
 
     # ---- Moving
 
@@ -144,7 +144,9 @@ class Execution:
         found: dict[str, Any] = {}
         for name in recording.visible[id(last.stmt)]:
             if isinstance(name, Var) and np.size(value := last.values.get(name, ())) in (1, len(last.threads)):
-                found[recording.names.get(name, name.name)] = np.ravel(value)[last.threads.index(thread) % np.size(value)].item()
+                found[recording.names.get(name, name.name)] = np.ravel(value)[
+                    last.threads.index(thread) % np.size(value)
+                ].item()
         own = [name for name, tile in self.tiles.items() if tile.buffer.scope == "local"]
         return found | {name: self.buffer(name)[thread] for name in own}
 

@@ -204,7 +204,9 @@ def _kernel_profile(module: Module, block: Stmt, counter: _Sampler, registers: i
         flops, peak = max(
             [(totals["flops"], peaks.flops), (totals["tensor_flops"], peaks.tensor_flops)], key=lambda x: x[0] / x[1]
         )
-        roofline = Roofline(peaks, flops, peak, sum(counter.arrays[id(block)].values()), totals["sectors"] * SECTOR_BYTES)
+        roofline = Roofline(
+            peaks, flops, peak, sum(counter.arrays[id(block)].values()), totals["sectors"] * SECTOR_BYTES
+        )
     fit = occupancy(module.target, block.thread_count, shared, registers)
     return KernelProfile(block, lines, total, count, registers, shared, fit, roofline)
 

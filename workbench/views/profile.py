@@ -1,0 +1,168 @@
+"""A profile as notes beside the lines, and as a picture of each kernel."""
+
+from __future__ import annotations
+
+import functools
+from collections import Counter
+from collections.abc import Iterator
+from typing import Any
+
+from workbench.debugger.profile import KernelProfile, LineCost, Profile, Roofline, can_profile, profile, short
+from workbench.debugger.traced import Traced
+from workbench.ir.effects import written_buffers
+from workbench.ir.occupancy import Occupancy
+from workbench.ir.rewrite import statements
+from workbench.ir.text.printer import headline
+from workbench.passes.manager import Record
+from workbench.views.offers import Annotation, AnnotationOffer, Offer, PictureOffer, offers
+from workbench.views.registry import PictureData, draws
+
+_MOST_ROWS = 12
+
+
+@offers
+def profile_offers(trace: Traced, record: Record) -> Iterator[Offer]:
+    if can_profile(record.ir) and record.ir.target.kind in ("gpu", "cpu"):
+        measured = functools.cache(functools.partial(profile, record.ir))
+        yield AnnotationOffer("Profile", lambda: line_notes(measured()))
+        if record is trace.records[-1]:
+            yield PictureOffer("Profile", "profile", lambda: profile_picture(measured()), saved=False)
+
+
+def line_notes(result: Profile) -> dict[int, Annotation]:
+    """Copies of one statement share an origin, and so a note."""
+    merged: dict[int, LineCost] = {}
+    for line in result.lines:
+        if origin := line.stmt.origin:
+            earlier = merged[origin.id].counters if origin.id in merged else Counter()
+            merged[origin.id] = LineCost(line.stmt, line.counters + earlier, line.is_estimate)
+    copies = Counter(stmt.origin.id for stmt in statements(result.module) if stmt.origin and not hasattr(stmt, "body"))
+    return {
+        origin: Annotation(
+            line.summary(),
+            _explained(line) + f" These are the totals of this line's {copies[origin]} copies." * (copies[origin] > 1),
+            _waste(line),
+        )
+        for origin, line in merged.items()
+        if line.summary()
+    }
+
+
+def _waste(line: LineCost) -> float:
+    return 1 - min(line.coalescing, 1 / line.conflict_ways)
+
+
+def _explained(line: LineCost) -> str:
+    counters, sentences = line.counters, []
+    if requests := counters["global_requests"]:
+        sentences.append(
+            f"{requests:,} requests to global memory touch {counters['sectors'] / requests:.3g} sectors of 32 bytes "
+            f"each, and what they want would fit in {counters['fewest_sectors'] / requests:.3g}."
+        )
+    if requests := counters["shared_requests"]:
+        sentences.append(
+            f"{requests:,} requests to shared memory take {counters['wavefronts'] / requests:.3g} wavefronts each, "
+            f"and without bank conflicts would take {counters['fewest_wavefronts'] / requests:.3g}."
+        )
+    sentences.append("Estimated from a sample of the blocks." if line.is_estimate else "Counted over the whole run.")
+    return " ".join(sentences)
+
+
+@draws(Profile)
+def profile_picture(result: Profile) -> PictureData:
+    title = f"Profile of {result.module.entry.name} for {result.module.target.name}"
+    kernels = [_kernel(kernel) for kernel in result.kernels if kernel.lines]
+    return {"kind": "profile", "tab": "Profile", "title": title, "kernels": kernels, "text": repr(result)}
+
+
+def _kernel(kernel: KernelProfile) -> dict[str, Any]:
+    counters, is_sampled = kernel.counters, kernel.simulated_blocks < kernel.blocks
+    whole, about = LineCost(kernel.kernel, counters, is_sampled), "≈ " * is_sampled
+    figures = [
+        ("sectors", "global sectors", f"{whole.coalescing:.0%} coalesced", 1 - whole.coalescing),
+        (
+            "wavefronts",
+            "shared wavefronts",
+            f"{short(counters['bank_conflicts'])} from conflicts",
+            1 - 1 / whole.conflict_ways,
+        ),
+        ("global_bytes", "global bytes", "read and written", 0),
+        ("flops", "flops", "on ordinary cores", 0),
+        ("tensor_flops", "flops", "on tensor cores", 0),
+    ]
+    outputs = sorted(buffer.name for buffer in written_buffers((kernel.kernel,)) if buffer.scope == "global")
+    lines = [line for line in kernel.lines if line.summary()]
+    costliest = sorted(lines, key=lambda line: _share(line, counters), reverse=True)[:_MOST_ROWS]
+    sampled = f"Estimates, scaled up from {kernel.simulated_blocks:,} of {kernel.blocks:,} blocks."
+    return {
+        "name": ", ".join(outputs),
+        "basis": sampled if is_sampled else "Exact counts, from simulating all of it.",
+        "figures": [
+            {"value": about + short(counters[name]), "label": label, "note": note, "waste": waste}
+            for name, label, note, waste in figures
+            if counters[name]
+        ],
+        "lines": [_row(line, counters) for line in lines if any(line is each for each in costliest)],
+        "omitted": len(lines) - len(costliest),
+        "occupancy": kernel.occupancy and _occupancy(kernel.occupancy, kernel),
+        "roofline": kernel.roofline and _roofline(kernel.roofline),
+    }
+
+
+def _share(line: LineCost, totals: Counter[str]) -> float:
+    """Its largest part of any one of the kernel's totals."""
+    names = ("sectors", "wavefronts", "flops", "tensor_flops", "global_bytes")
+    return max(line.counters[name] / max(totals[name], 1) for name in names)
+
+
+def _row(line: LineCost, totals: Counter[str]) -> dict[str, Any]:
+    origin, span = line.stmt.origin, line.stmt.span
+    return {
+        "code": headline(line.stmt),
+        "source": f"source line {span.line}" if span else "",
+        "origin": origin.id if origin else 0,
+        "summary": line.summary(),
+        "detail": _explained(line),
+        "waste": _waste(line),
+    }
+
+
+def _occupancy(fit: Occupancy, kernel: KernelProfile) -> dict[str, Any]:
+    uses = {
+        "warps": f"{fit.warps_per_block} a block",
+        "registers": f"{kernel.registers} a thread",
+        "shared memory": f"{kernel.shared_bytes:,} bytes",
+    }
+    unknown = " Registers are not counted: that takes NVRTC and the last snapshot." * (kernel.registers is None)
+    verdict = (
+        f"At most {fit.warps} of a multiprocessor's {fit.most_warps} warps can be resident, limited by "
+        f"{' and '.join(fit.limited_by)}."
+    )
+    if fit.fraction == 1:
+        verdict = f"All {fit.most_warps} of a multiprocessor's warps can be resident."
+    return {
+        "percent": round(100 * fit.fraction),
+        "slots": fit.most_warps,
+        "warps": fit.warps,
+        "perBlock": fit.warps_per_block,
+        "limits": [[name, uses.get(name, ""), blocks, name in fit.limited_by] for name, blocks in fit.limits.items()],
+        "text": verdict + unknown,
+    }
+
+
+def _roofline(roof: Roofline) -> dict[str, Any]:
+    def point(label: str, traffic: int) -> dict[str, Any]:
+        return {"label": label, "intensity": roof.flops / traffic, "flops": roof.flops / roof.seconds(traffic)}
+
+    points = [point("perfect cache", roof.least_bytes), point("no cache", roof.sector_bytes)]
+    least, most = (f"{roof.seconds(traffic) * 1e6:.3g} µs" for traffic in (roof.least_bytes, roof.sector_bytes))
+    uncached = f", or {most} if no cache helped" * (least != most)
+    return {
+        "peak": roof.peak_flops,
+        "bandwidth": roof.peaks.bytes,
+        "peakLabel": f"{roof.peak_flops / 1e12:g} Tflop/s",
+        "bandwidthLabel": f"{roof.peaks.bytes / 1e9:,.0f} GB/s",
+        "points": points[: 2 if uncached else 1] if roof.flops else [],
+        "text": f"An estimate from the data sheet of the {roof.peaks.gpu}: bound by {roof.bound}, it needs at least "
+        f"{least}{uncached}.",
+    }
