@@ -28,6 +28,12 @@ def draw(figure: object) -> PictureData:
     )
 
 
+@functools.singledispatch
+def answer(figure: object, **request: Any) -> PictureData:
+    """What a view gets from `host.ask(request)`. A figure too large to send at once registers its own."""
+    return draw(figure)
+
+
 def draws(*classes: type) -> Callable[[Drawer], Drawer]:
     """Registers a function as the one that draws figures of these classes."""
 

@@ -7,7 +7,9 @@ from typing import Any
 
 import traitlets
 
+from workbench.ir.errors import Error
 from workbench.views.pictures import picture_of
+from workbench.views.registry import answer
 from workbench.widgets.base import Widget, script
 
 
@@ -21,6 +23,17 @@ class Picture(Widget):
     def __init__(self, subject: object) -> None:
         data = picture_of(subject)
         super().__init__(data=data, selection=data.get("selection", {}))
+        self._subject = subject
+        self.on_msg(self._on_request)
+
+    def _on_request(self, _widget: object, message: dict[str, Any], _buffers: object) -> None:
+        value: dict[str, Any] = {"refused": "Stopped."}
+        try:
+            value = answer(self._subject, **message["request"])
+        except Error as error:
+            value = {"refused": str(error)}
+        finally:  # the browser waits for an answer, even after an interrupt
+            self.send({"id": message["id"], "value": value})
 
     def static_view(self) -> dict[str, str]:
         data: dict[str, Any] = self.data
