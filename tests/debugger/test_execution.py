@@ -1,0 +1,112 @@
+import json
+
+import numpy as np
+import pytest
+
+import workbench as wb
+from tests.debugger.test_profile import two_kernels
+from tests.support import kernel
+from workbench.assets.samples.matmul import matmul
+from workbench.assets.samples.transpose import transpose
+from workbench.debugger import recording
+from workbench.views.execution import moved
+
+REVERSE = """
+s = T.alloc_shared(64, "int32")
+for i in range(2):
+    mine = T.alloc_local(1, "int32")
+    T.sync_threads()
+    mine[0] = bx * 1000 + i * 100 + t
+    s[t] = mine[0]
+    T.sync_threads()
+    if t < 40:
+        y[bx, i, t] = s[63 - t]
+"""
+
+
+def reverse(body=REVERSE):
+    program = kernel({"y": "(4, 2, 64), 'int32'"}, body, '4, threads=64, level="thread", barriers="explicit"')
+    return wb.compile(program, passes=[])
+
+
+def line_of(trace, words):
+    return next(number for number, text in enumerate(trace[-1].text.splitlines(), 1) if words in text)
+
+
+def test_stepping_forwards_and_backwards():
+    trace, y = reverse(), np.full((4, 2, 64), -1, np.int32)
+    run = trace.debug(y, block=3)
+    assert run.to_barrier().buffer("s").mask.all()
+    assert run.to_barrier().buffer("s").tolist() == list(range(3000, 3064))
+    assert run.to_barrier().registers(7)["mine"].mask.all()
+    assert run.to_barrier().buffer("s").tolist() == list(range(3100, 3164))
+    assert run.back(2).buffer("s")[5] == 3005
+    assert {name: run.registers(7)[name] for name in ("bx", "i", "t")} == {"bx": 3, "i": 1, "t": 7}
+    assert run.registers(7)["mine"].tolist() == [3107]
+    assert run.to_barrier(backwards=True).line == line_of(trace, "sync_threads")
+    assert run.resume().buffer("y")[2:, 1, 39:41].tolist() == [[-1, -1], [3124, -1]]
+    assert (run.step, run.forward().step, run.back(10**6).step) == (len(run), len(run), 0)
+    assert (y == -1).all()
+
+
+def test_breakpoints_and_who_wrote():
+    trace = reverse()
+    run = trace.debug()
+    run.breakpoints.add(line_of(trace, "y[bx"))
+    assert run.resume().threads == list(range(40))
+    first, write = run.step, run.who_wrote("s", 9)
+    assert (write.thread, write.value, write.text, write.span.text) == (9, 9, "s[t] = mine[0]", "s[t] = mine[0]")
+    assert run.resume().who_wrote("s", 9).value == 109
+    assert run.resume(backwards=True).step == first
+    assert run.who_wrote("y", 0, 1, 0) is None
+
+
+def test_a_fault_ends_the_recording_and_leaves_its_past_open():
+    trace = reverse(REVERSE.replace("63 - t", "63 - t + i"))
+    run = trace.debug()
+    assert run.fault.kind == "bounds"
+    assert run.resume().line == line_of(trace, "y[bx")
+    assert run.registers(0)["i"] == 1
+    assert "s[64]" in repr(run)
+
+
+@pytest.mark.parametrize("target", ["sm_80", "sm_90"])
+def test_a_block_of_a_product_ends_with_its_tile_at_each_level(target):
+    a, b = np.random.default_rng(0).integers(-2, 3, (2, 256, 64)).astype(np.float16)
+    arrays = a, b.T.copy(), np.zeros((256, 256), np.float16)
+    trace = wb.compile(matmul(256, 256, 64), target=target)
+    for snapshot in (trace[0], trace["lower_ops"], trace[-1]):
+        run = snapshot.debug(*arrays, block=(1, 0)).resume()
+        assert run.fault is None
+        expected = np.zeros((256, 256))
+        expected[:128, 128:] = (a @ b.T)[:128, 128:]
+        np.testing.assert_array_equal(run.buffer("C"), expected)
+        json.dumps(moved(run, "stay", len(run) // 2, thread=127, element=["C", 200]))
+
+
+def test_a_later_kernel_sees_all_that_the_earlier_one_wrote():
+    x = np.arange(256, dtype=np.float32)
+    run = two_kernels(256).debug(x, np.zeros_like(x), kernel=1).resume()
+    np.testing.assert_array_equal(run.buffer("y")[:64], x[:-65:-1] / 2 + 1)
+
+
+def test_a_long_run_is_cut_short_and_says_so(monkeypatch):
+    monkeypatch.setattr(recording, "MOST_STEPS", 5)
+    assert "too long" in moved(reverse().debug())["ending"]
+
+
+@pytest.mark.parametrize(
+    ("mistake", "words"),
+    [
+        (lambda trace: trace.debug(block=12), "no block 12"),
+        (lambda trace: trace.debug(block=(3, 0)), r"no block \(3, 0\)"),
+        (lambda trace: trace.debug(block="one"), "no block 'one'"),
+        (lambda trace: trace.debug(kernel=1), "no kernel 1"),
+        (lambda trace: trace.debug().buffer("tile"), "no buffer 'tile' at step 0"),
+        (lambda trace: trace.debug().registers(128), "no thread 128"),
+        (lambda trace: trace.debug().who_wrote("Y", 96, 0), "no element"),
+    ],
+)
+def test_what_does_not_exist_is_refused(mistake, words):
+    with pytest.raises(wb.Error, match=words):
+        mistake(wb.compile(transpose()))

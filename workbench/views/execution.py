@@ -1,0 +1,170 @@
+"""The execution view. The browser asks for one frame at a time, and says how to move from the last."""
+
+from __future__ import annotations
+
+import base64
+import functools
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from workbench.debugger.execution import Execution, element_name, thread_list
+from workbench.debugger.recording import NOBODY, Tile
+from workbench.debugger.traced import Traced
+from workbench.ir import dtypes
+from workbench.ir.dtypes import Array
+from workbench.ir.stmt import Kernel
+from workbench.ir.target import BANKS
+from workbench.ir.warp_costs import BANK_BYTES
+from workbench.passes.manager import Record
+from workbench.views.offers import PictureOffer, offers
+from workbench.views.registry import PictureData, answer, draws
+
+WINDOW = 128
+"""A heat map shows at most so many rows and columns."""
+_UNSET, _READ, _WRITTEN, _OWN = 1, 2, 4, 8
+_MOST_VALUES = 32
+_TITLE = "one block, step by step"
+
+
+@offers
+def execution_offer(trace: Traced, record: Record) -> Iterator[PictureOffer]:
+    kernels = [stmt for stmt in record.ir.entry.body if isinstance(stmt, Kernel)]
+    if not kernels or any(kernel.level not in ("tile", "thread", "cpu") for kernel in kernels):
+        return
+
+    recorded = functools.cache(lambda: trace[record.name].debug())
+    yield PictureOffer("Execution", _TITLE, lambda **request: moved(recorded(), **request), saved=False)
+
+
+@answer.register
+def moved(execution: Execution, move: str = "open", step: int | None = None, **state: Any) -> PictureData:
+    """The frame after a move from `step`, or the whole picture for "open". `state` is the reader's other choices."""
+    place = execution.recording.block, execution.recording.number
+    if (wanted := (state.get("block", place[0]), state.get("kernel", place[1]))) != place:
+        execution.switch(*wanted)
+    execution.go(execution.step if step is None else step)
+    execution.breakpoints = set(state.get("breakpoints", execution.breakpoints))
+    if move == "open":
+        return execution_picture(execution)
+    kind, _, direction = move.partition(" ")
+    if kind in ("barrier", "breakpoint"):
+        (execution.to_barrier if kind == "barrier" else execution.resume)(backwards=direction == "back")
+    return _frame(execution, state.get("thread", 0), state.get("element"))
+
+
+@draws(Execution)
+def execution_picture(execution: Execution) -> PictureData:
+    recording = execution.recording
+    first = recording.moments[0].line
+    inside = [len(line.text) - len(line.text.lstrip()) > 4 for line in recording.lines[first:]]
+    lines = recording.lines[first - 1 : first + [*inside, False].index(False)]
+    return {
+        "kind": "execution",
+        "tab": "Execution",
+        "title": _TITLE,
+        "text": repr(execution),
+        "first": first,
+        "lines": [
+            [line.text[4:], next((parent.id for parent in line.origin.parents), 0) if line.origin else 0]
+            for line in lines
+        ],
+        "steps": len(execution),
+        "barriers": [at for at, moment in enumerate(recording.moments) if moment.is_barrier][:400],
+        "breakpoints": sorted(execution.breakpoints),
+        "kernel": recording.number,
+        "kernels": recording.kernel_count,
+        "block": recording.block,
+        "blocks": math.prod(recording.grid),
+        "threads": recording.kernel.thread_count,
+        "ending": str(execution.fault or "")
+        or "The recording stops here: the block's run is too long." * recording.is_cut_short,
+        "frame": _frame(execution, 0, None),
+    }
+
+
+def _frame(execution: Execution, thread: int, element: Any) -> dict[str, Any]:
+    tiles = execution.tiles
+    return {
+        "step": execution.step,
+        "line": execution.line,
+        "threads": thread_list(execution.threads),
+        "active": _encoded(execution.moment.active, np.uint8),
+        "registers": [[name, _shown(value)] for name, value in reversed(execution.registers(thread).items())],
+        "tiles": [_heat_map(execution, tile, thread) for tile in tiles.values()],
+        "answer": _who_wrote(execution, tiles[element[0]], element[1]) if element and element[0] in tiles else None,
+    }
+
+
+def _shown(value: Any) -> str:
+    if value is np.ma.masked:
+        return "·"
+    if isinstance(value, np.ndarray):
+        return " ".join(map(_shown, value.ravel()[:_MOST_VALUES])) + " …" * (value.size > _MOST_VALUES)
+    return str(value) if isinstance(value, int | np.integer | np.bool_) else f"{float(value):.4g}"
+
+
+def _who_wrote(execution: Execution, tile: Tile, position: int) -> dict[str, Any]:
+    index = tuple(map(int, np.unravel_index(position, tile.shape))) if tile.shape else ()
+    if write := execution.who_wrote(tile.name, *index):
+        return {"text": repr(write), "step": write.step, "thread": write.thread}
+    (value,), (is_set,) = execution.contents(tile, np.array([position]))
+    name = element_name(tile, index)
+    return {
+        "text": f"{name} = {value!s} was there when the kernel started."
+        if is_set
+        else f"Nothing has written {name} yet."
+    }
+
+
+def _heat_map(execution: Execution, tile: Tile, thread: int) -> dict[str, Any]:
+    """The last axis runs across and all the others down; a local buffer has a column for each thread instead."""
+    step, writes = execution.step, tile.writes
+    is_local = tile.buffer.scope == "local"
+    pitch = max(1, math.prod(tile.shape[1:] if is_local else tile.shape[-1:]))
+    if len(tile.shape) == 1 and not is_local:
+        pitch = min(pitch, BANKS * BANK_BYTES // dtypes.size_of(tile.buffer.dtype))  # a column is then one bank
+    count = math.prod(tile.shape)
+    top, left, rows, columns = _window(tile, step, thread, pitch)
+    positions = ((top + np.arange(rows))[:, None] * pitch + left + np.arange(columns)).ravel()
+    values, is_set = execution.contents(tile, positions.clip(max=count - 1))
+    if tile.before and not tile.reads:  # what an output held before is only noise
+        is_set = np.isin(positions, writes.positions[tile.history(step)])
+    flags = _UNSET * ~(is_set & (positions < count))
+    now = slice(*np.searchsorted(writes.steps, (step, step + 1)))
+    touched = [(_READ, each.positions, each.threads) for each in tile.reads.get(step, [])]
+    for flag, where, threads in [*touched, (_WRITTEN, writes.positions[now], writes.threads[now])]:
+        flags |= flag * np.isin(positions, where[threads != NOBODY]) | _OWN * np.isin(
+            positions, where[threads == thread]
+        )
+    with np.errstate(over="ignore"):
+        numbers = _encoded(values, np.float32)
+    return {
+        "name": tile.name,
+        "scope": tile.buffer.scope,
+        "shape": tile.shape,
+        "caption": f"{' × '.join(map(str, tile.shape[is_local:])) or 'one'} {tile.buffer.dtype}"
+        + ", a column for each thread" * is_local
+        + ", a part" * (rows * columns < count),
+        "window": {"top": top, "left": left, "rows": rows, "columns": columns, "pitch": pitch},
+        "values": numbers,
+        "flags": _encoded(flags, np.uint8),
+    }
+
+
+def _window(tile: Tile, step: int, thread: int, pitch: int) -> tuple[int, int, int, int]:
+    """Where a buffer is too large to show whole, the part that the block touched most recently."""
+    height = -(-math.prod(tile.shape) // pitch)
+    if height <= WINDOW and pitch <= WINDOW:
+        return 0, 0, height, pitch
+    steps, corners = tile.corners
+    row, column = divmod(int(corners[max(0, int(np.searchsorted(steps, step, "right")) - 1)]), pitch)
+    row = thread if tile.buffer.scope == "local" else row
+    top, left = (max(0, min(at // WINDOW * WINDOW, size - WINDOW)) for at, size in ((row, height), (column, pitch)))
+    return top, left, min(height, WINDOW), min(pitch, WINDOW)
+
+
+def _encoded(array: Array, dtype: Any) -> str:
+    return base64.b64encode(np.ascontiguousarray(array, dtype).tobytes()).decode()
