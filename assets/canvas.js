@@ -20,6 +20,24 @@ export function evaluator(formula) {
   return b ? (values) => apply(a(values), b(values)) : (values) => apply(a(values));
 }
 
+const variablesOf = (formula) => (!Array.isArray(formula) ? 0 : formula[0] === "var" ? 1 << formula[1] : formula.slice(1).reduce((all, part) => all | variablesOf(part), 0));
+
+// A formula of two variables at every row and column. Parts that need just one of them are worked out once per value.
+export function tabulate(formula, rows, columns) {
+  const table = new Int32Array(rows * columns), variables = variablesOf(formula);
+  if (variables === 3) {
+    const [a, b, c] = formula.slice(1).map((part) => tabulate(part, rows, columns)), apply = OPERATORS[formula[0]];
+    if (formula[0] === "+") for (let at = 0; at < table.length; at++) table[at] = a[at] + b[at];
+    else for (let at = 0; at < table.length; at++) table[at] = c ? (a[at] ? b[at] : c[at]) : b ? apply(a[at], b[at]) : apply(a[at]);
+    return table;
+  }
+  const value = evaluator(formula), line = Int32Array.from({ length: variables === 2 ? columns : 0 }, (_, column) => value([0, column]));
+  for (let row = 0; row < rows; row++)
+    if (variables === 2) table.set(line, row * columns);
+    else table.fill(value([row, 0]), row * columns, (row + 1) * columns);
+  return table;
+}
+
 export function sharpCanvas(width, height, label) {
   const canvas = h("canvas", { role: "img", "aria-label": label }), pen = canvas.getContext("2d");
   function resize(...size) {
@@ -63,3 +81,6 @@ const SHADES = HUES.flatMap((hue) => [0.1, 0.27, 0.44, 0.6].map((white) => hue.m
 export const shadeOf = (number) => SHADES[number % 32];
 export const hueOf = (number) => SHADES[(number % 8) * 4 + (Math.floor(number / 8) % 4)];
 export const css = (colour) => `rgb(${colour})`;
+// For threads: the warp's hue, in a shade that changes from lane to lane.
+export const shadedHueOf = (number) => SHADES[((number >> 5) % 8) * 4 + ((number + (number >> 2)) % 4)];
+export const INK = "#15181e";

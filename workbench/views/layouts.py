@@ -2,27 +2,30 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 from workbench.ir import dtypes
-from workbench.ir.expr import TRUE, row_major
-from workbench.ir.layout import AXES, REGISTER, THREAD, Fragment, Layout
+from workbench.ir.expr import TRUE, ZERO, Var, row_major, unravel
+from workbench.ir.layout import AXES, REGISTER, THREAD, Fragment, Layout, check_table_size
 from workbench.ir.text.expressions import ExpressionPrinter
+from workbench.passes.figures.layouts import Conflict
 from workbench.passes.tile.figures import Picture
 from workbench.views.formulas import formula
-from workbench.views.registry import draws
+from workbench.views.registry import PictureData, draws
+
+ROW, COLUMN = Var("row"), Var("column")
 
 
 @draws(Layout, Fragment)
-def bare_layout_picture(layout: Layout | Fragment) -> dict[str, Any]:
+def bare_layout_picture(layout: Layout | Fragment) -> PictureData:
     return layout_picture(Picture("layout", layout))
 
 
 @draws(Picture)
-def layout_picture(picture: Picture) -> dict[str, Any]:
+def layout_picture(picture: Picture) -> PictureData:
+    """The page tabulates each formula over two variables, so the leading axes of a tile become one row number."""
     layout = picture.layout
     common = {"kind": "layout", "tab": "Layouts", "title": picture.title, "shape": layout.shape}
     if isinstance(layout, Fragment):
+        layout.check()
         condition = "" if layout.valid == TRUE else f" if {layout.valid}"
         return common | {
             "memory": "registers",
@@ -32,9 +35,27 @@ def layout_picture(picture: Picture) -> dict[str, Any]:
             "valid": formula(layout.valid, (THREAD, REGISTER)),
             "text": f"thread t, register r holds {ExpressionPrinter().sequence(layout.holds)}{condition}",
         }
+    check_table_size(layout.size)
+    indices = (*unravel(ROW, layout.shape[:-1]), COLUMN) if layout.shape else (ZERO,)
     return common | {
         "memory": "shared",
+        "dtype": picture.dtype,
         "bytes": dtypes.size_of(picture.dtype),
-        "offset": formula(layout.offset, AXES),
+        "size": layout.size,
+        "offset": formula(layout.offset_of(indices), (ROW, COLUMN)),
         "text": f"element {ExpressionPrinter().sequence(AXES[: len(layout.shape)])} is at {layout.offset}",
+    }
+
+
+@draws(Conflict)
+def conflict_picture(conflict: Conflict) -> PictureData:
+    sides = [layout_picture(Picture(who, layout)) for who, layout in (conflict.first, conflict.second)]
+    return {
+        "kind": "conflict",
+        "tab": "Layouts",
+        "title": f"two layouts of {conflict.buffer}",
+        "text": "\n".join(f"{side['title']}: {side['text']}" for side in sides),
+        "sides": sides,
+        "element": conflict.element,
+        "selection": {"element": list(conflict.element)},
     }

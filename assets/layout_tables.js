@@ -1,0 +1,88 @@
+// A layout as tables, in both directions: from a tile's elements to places in the hardware, and back.
+// Elements and places go by their row-major numbers. An owner is a thread, or a bank of shared memory.
+import { tabulate, shadeOf, hueOf, shadedHueOf } from "./canvas.js";
+
+export const NOTHING = -1;
+
+export function unravel(number, shape) {
+  const indices = Array(shape.length);
+  for (let axis = shape.length - 1; axis >= 0; number = Math.floor(number / shape[axis--])) indices[axis] = number % shape[axis];
+  return indices;
+}
+
+export const ravel = (indices, shape) => indices.reduce((number, index, axis) => number * shape[axis] + index, 0);
+
+function positionsOf(table, value) {
+  const found = [];
+  for (let at = table.indexOf(value); at >= 0; at = table.indexOf(value, at + 1)) found.push(at);
+  return found;
+}
+
+function inRegisters(picture, count) {
+  const { threads, registers } = picture, elementAt = tabulate(picture.element, threads, registers);
+  const valid = tabulate(picture.valid, threads, registers), placeOf = new Int32Array(count), copies = new Int32Array(count);
+  let mostCopies = 1;
+  for (let place = 0; place < elementAt.length; place++) {
+    if (!valid[place]) elementAt[place] = NOTHING;
+    else if (!copies[elementAt[place]]++) placeOf[elementAt[place]] = place;
+    else mostCopies = Math.max(mostCopies, copies[elementAt[place]]);
+  }
+  const threadAt = (place) => Math.floor(place / registers), named = (place) => `thread ${threadAt(place)}, register ${place % registers}`;
+  return {
+    elementAt, placeOf, mostCopies, placeColumns: registers, placeAxes: "thread ↓  register →", ownerName: "thread", owners: threads, ownerOf: threadAt,
+    summary: `on ${threads} threads, ${registers} registers each${mostCopies > 1 ? `, up to ${mostCopies} copies of an element` : ""}`,
+    modes: [
+      { name: "warp", value: (place) => threadAt(place) >> 5, colour: hueOf, count: Math.ceil(threads / 32), ownerColour: (thread) => hueOf(thread >> 5) },
+      { name: "thread", value: threadAt, colour: threads > 32 ? shadedHueOf : shadeOf, count: 0, ownerColour: threads > 32 ? shadedHueOf : shadeOf },
+      { name: "lane", value: (place) => threadAt(place) % 32, colour: shadeOf, count: 0, ownerColour: shadeOf },
+      { name: "register", value: (place) => place % registers, colour: shadeOf, count: Math.min(32, registers) },
+    ],
+    copiesOf: (element) => copies[element],
+    placesOf: (element) => (copies[element] > 1 ? positionsOf(elementAt, element) : [placeOf[element]]),
+    ownedBy: (thread) => Array.from({ length: registers }, (_, register) => thread * registers + register),
+    label: (place) => [`t${threadAt(place)}`, `r${place % registers}`],
+    describeEmpty: (place) => `${named(place)} is empty`,
+    describe([place, ...others]) {
+      const thread = threadAt(place), more = others.slice(0, 7).map(threadAt).join(", ") + (others.length > 7 ? `, … (${others.length + 1} in all)` : "");
+      return `thread ${thread} (warp ${thread >> 5}, lane ${thread % 32}), register ${place % registers}${others.length ? `, and copies in threads ${more}` : ""}`;
+    },
+  };
+}
+
+function inSharedMemory(picture, count, columns) {
+  const { bytes, size } = picture, placeOf = tabulate(picture.offset, count / columns, columns), placeColumns = 128 / bytes;
+  const elementAt = new Int32Array(Math.ceil(size / placeColumns) * placeColumns).fill(NOTHING), bank = (place) => ((place * bytes) >> 2) % 32;
+  let isRowMajor = true;
+  for (let element = 0; element < count; element++) {
+    elementAt[placeOf[element]] = element;
+    isRowMajor &&= placeOf[element] === element;
+  }
+  const byBank = { colour: shadeOf, count: 0, ownerColour: shadeOf }, plainBank = (_, element) => bank(element);
+  return {
+    elementAt, placeOf, mostCopies: 1, placeColumns, placeAxes: "each row is 128 bytes, once across the banks", ownerName: "bank", owners: 32, ownerOf: bank,
+    summary: `of ${picture.dtype} in shared memory`,
+    modes: [
+      { name: "bank", value: bank, ...byBank },
+      ...(isRowMajor ? [] : [{ name: "bank if row-major", value: plainBank, label: plainBank, ...byBank }]),
+      { name: "offset", value: (place) => Math.floor((place * 32) / size), label: (place) => place, colour: shadeOf, count: 0 },
+    ],
+    copiesOf: () => 1,
+    placesOf: (element) => [placeOf[element]],
+    ownedBy(owner) {
+      const places = [], first = Math.ceil((owner * 4) / bytes), stop = Math.ceil(((owner + 1) * 4) / bytes);
+      for (let row = 0; row < elementAt.length; row += placeColumns) for (let at = first; at < stop; at++) places.push(row + at);
+      return places;
+    },
+    label: (place, element, mode) => [`${(mode.label ?? bank)(place, element)}`],
+    describeEmpty: (place) => `offset ${place} is padding`,
+    describe: ([place]) => `bank ${bank(place)}, byte ${place * bytes}, offset ${place}`,
+  };
+}
+
+const known = new WeakMap();
+
+export function tablesOf(picture) {
+  const count = picture.shape.reduce((a, b) => a * b, 1), columns = picture.shape.at(-1) ?? 1;
+  if (!known.has(picture)) known.set(picture, { columns, ...(picture.memory === "shared" ? inSharedMemory : inRegisters)(picture, count, columns) });
+  return known.get(picture);
+}
