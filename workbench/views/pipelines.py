@@ -28,9 +28,7 @@ def pipeline_picture(pipeline: Pipeline) -> PictureData:
         "roles": [
             {"name": role.name, "rows": [_row(action, columns, pipeline) for action in role.actions]} for role in roles
         ],
-        "stages": [
-            [_tenant(stage, trip, actions, pipeline) for trip in columns] for stage in range(pipeline.stages)
-        ],
+        "stages": [[_tenant(stage, trip, actions, pipeline) for trip in columns] for stage in range(pipeline.stages)],
     }
 
 

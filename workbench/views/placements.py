@@ -100,7 +100,9 @@ def _level(
             "loop": loop,
             "depth": transform.level + 1,
             "slice": parameters.layer("computed in this trip", "context", transform.slice.apply(writes), axes),
-            "footprint": parameters.layer("the footprint that it reads", "focus", footprint, axis_names(transform.pdomain)),
+            "footprint": parameters.layer(
+                "the footprint that it reads", "focus", footprint, axis_names(transform.pdomain)
+            ),
             "trips": relation_scans(trips, parameters.names),
             "origin": [formula(corner, list(variables.values())) for corner in origin],
             "originText": ", ".join(map(str, origin)),
