@@ -6,8 +6,11 @@ import { registerView } from "./registry.js";
 
 const BANK = 12, TOP = 14, LEFT = 20;
 
+const laneOf = ([lane, byte, turn, waits]) => ({ lane, byte, turn, waits, bank: (byte >> 2) % 32 });
+
 function banks({ title, turns, fewest, lanes }, width, rows) {
-  const height = rows > 16 ? 10 : 15, span = Math.max(1, width / 4), cells = Map.groupBy(lanes, ({ turn, bank }) => `${turn} ${bank}`);
+  const height = rows > 16 ? 10 : 15, span = Math.max(1, width / 4), cells = new Map();
+  for (const each of lanes.map(laneOf)) cells.set(each.turn * 32 + each.bank, [...(cells.get(each.turn * 32 + each.bank) ?? []), each]);
   const boxes = [...cells.values()].map((sharing) => {
     const [{ lane, turn, bank, waits }] = sharing, [x, y] = [LEFT + bank * BANK, TOP + turn * height];
     return svg(`g.wb-lane.wb-${waits ? "late" : "prompt"}`, { "data-lanes": sharing.map((each) => each.lane).join(" ") },
@@ -41,7 +44,7 @@ function accessView(picture, onSelect, host) {
 
   function show(chosen) {
     for (const box of sides.querySelectorAll(".wb-lane")) box.classList.toggle("wb-chosen", box.dataset.lanes.split(" ").includes(`${chosen}`));
-    const places = request().sides.flatMap(({ title, lanes }) => lanes.filter((each) => each.lane === chosen).map(({ byte, bank }) => `byte ${byte}, bank ${bank} ${title}`));
+    const places = request().sides.flatMap(({ title, lanes }) => lanes.map(laneOf).filter((each) => each.lane === chosen).map(({ byte, bank }) => `byte ${byte}, bank ${bank} ${title}`));
     readout.replaceChildren(...(places.length ? [h("b", `lane ${chosen}`), `: ${places.join("; ")}`]
       : [h("span.wb-muted", `Banks run across and wavefronts down. Each box is a lane's ${counted(current().width, "byte")}.`)]));
   }

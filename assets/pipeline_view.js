@@ -4,7 +4,7 @@ import { css, hueOf } from "./canvas.js";
 import { counted } from "./controls.js";
 import { registerView } from "./registry.js";
 
-const SIGNS = { load: "↓", use: "▶", wait: "⏸\ufe0e", signal: "⚑", hold: "·" };
+const SIGNS = { load: "↓", use: "▶", wait: "‖", signal: "⚑", hold: "·" };
 
 function pipelineView(picture, onSelect) {
   const { columns, roles, stages, loop } = picture, prologue = columns.filter((trip) => trip < 0).length, readout = h(".wb-readout");

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import functools
 import html
 from typing import Any
 
 import traitlets
 
 from workbench.ir.errors import Error
+from workbench.views.finding import find_picture
 from workbench.views.pictures import picture_of
 from workbench.views.registry import answer
 from workbench.widgets.base import Widget, script
@@ -20,16 +22,17 @@ class Picture(Widget):
     data = traitlets.Dict().tag(sync=True)
     selection = traitlets.Dict().tag(sync=True)
 
-    def __init__(self, subject: object) -> None:
-        data = picture_of(subject)
+    def __init__(self, subject: Any, tab: str | None = None, title: str | None = None) -> None:
+        offer = None if tab is None else find_picture(subject, tab, title)
+        data = offer.compute() if offer else picture_of(subject)
         super().__init__(data=data, selection=data.get("selection", {}))
-        self._subject = subject
+        self._answer = offer.compute if offer else functools.partial(answer, subject)
         self.on_msg(self._on_request)
 
     def _on_request(self, _widget: object, message: dict[str, Any], _buffers: object) -> None:
         value: dict[str, Any] = {"refused": "Stopped."}
         try:
-            value = answer(self._subject, **message["request"])
+            value = self._answer(**message["request"])
         except Error as error:
             value = {"refused": str(error)}
         finally:  # the browser waits for an answer, even after an interrupt

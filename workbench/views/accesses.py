@@ -1,0 +1,130 @@
+"""The access view: one warp's request over the 32 banks of shared memory, with and without the tile's layout."""
+
+from __future__ import annotations
+
+import functools
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from workbench.debugger.traced import Traced
+from workbench.ir.dtypes import Array
+from workbench.ir.effects import accesses
+from workbench.ir.errors import Error
+from workbench.ir.layout import Layout
+from workbench.ir.origin import Origin
+from workbench.ir.rewrite import find
+from workbench.ir.stmt import Alloc, Kernel
+from workbench.ir.target import BANKS, WARP
+from workbench.ir.text.printer import headline
+from workbench.ir.warp_costs import BANK_BYTES, IDLE, phase_lanes, wavefronts_of_warps
+from workbench.passes.manager import Record
+from workbench.views.offers import PictureOffer, offers
+from workbench.views.registry import PictureData
+from workbench.views.warp_requests import Requests, is_per_lane, requests_of
+
+_SAMPLES = 6
+_MOST_ACCESSES = 64
+
+
+@offers
+def access_offer(trace: Traced, record: Record) -> Iterator[PictureOffer]:
+    """Widths are settled only after layouts are applied, so the picture is always of the last snapshot."""
+    applies_layouts = any(each.name == "apply_layouts" for each in trace.records)
+    if record.name == "apply_layouts" if applies_layouts else record is trace.records[-1]:
+        allocs = find(tuple(_kernels(trace.records[-1])), Alloc)
+        if any(alloc.buffer.scope == "shared" for alloc in allocs):
+            compute = functools.partial(access_picture, trace.records)
+            yield PictureOffer("Access", "banks of shared memory", compute, opens=applies_layouts)
+
+
+def _kernels(record: Record) -> list[Kernel]:
+    return [kernel for kernel in find(record.ir, Kernel) if kernel.level == "thread"]
+
+
+def access_picture(records: Sequence[Record]) -> PictureData:
+    layouts = _last_layouts(records)
+    drawn, unknown = [], set()
+    for kernel in _kernels(records[-1]):
+        allocs = {alloc.buffer: alloc for alloc in find(kernel, Alloc) if alloc.buffer.scope == "shared"}
+        for access in (each for each in accesses(kernel.body) if each.buffer in allocs and is_per_lane(each)):
+            stmt, name = access.stmt, access.buffer.name
+            try:
+                requests = requests_of(access, kernel)
+            except Error:
+                unknown.add(name)
+                continue
+            how = f"T.{stmt.name} " if hasattr(stmt, "name") else ""
+            line = f"line {stmt.span.line}: " if stmt.span else ""
+            about = {
+                "title": f"{line}{how}{'writes' if access.writes else 'reads'} {name}",
+                "code": headline(stmt),
+                "origin": stmt.origin.id if stmt.origin else 0,
+            }
+            if len(requests.offsets) and len(drawn) < _MOST_ACCESSES:
+                drawn.append(about | _compared(requests, layouts.get(allocs[access.buffer].origin)))
+    costs = [max(side["turns"] / side["fewest"] for side in each["requests"][0]["sides"]) for each in drawn]
+    notes = [f"An index into {name} depends on data, so it is not drawn." for name in sorted(unknown)]
+    return {
+        "kind": "access",
+        "tab": "Access",
+        "title": "banks of shared memory",
+        "text": "\n".join(map(_in_words, drawn)),
+        "accesses": drawn,
+        "note": " ".join(notes) or ("" if drawn else "No thread reads or writes shared memory by itself."),
+        "selection": {"access": int(np.argmax(costs or [0]))},
+    }
+
+
+def _in_words(access: dict[str, Any]) -> str:
+    costs = (f"{side['turns']} wavefronts {side['title']}" for side in access["requests"][0]["sides"])
+    return f"{access['title']}: {', '.join(costs)}"
+
+
+def _last_layouts(records: Sequence[Record]) -> dict[Origin | None, Layout]:
+    allocs = (alloc for record in records for alloc in find(record.ir, Alloc))
+    return {alloc.origin: alloc.layout for alloc in allocs if isinstance(alloc.layout, Layout)}
+
+
+def _compared(requests: Requests, layout: Layout | None) -> dict[str, Any]:
+    """The costliest request first, then others from across the warps and loops."""
+    versions = {"as compiled": requests.offsets}
+    if layout and not np.array_equal(layout.table.ravel(), np.arange(layout.table.size)):
+        element_at = np.zeros(layout.size, np.int64)
+        element_at[layout.table.ravel()] = np.arange(layout.table.size)
+        stage, offset = np.divmod(requests.offsets // requests.itemsize, layout.size)
+        plain = (stage * layout.table.size + element_at[offset]) * requests.itemsize
+        plain = np.where(requests.offsets == IDLE, IDLE, plain)
+        versions = {"if row-major": plain, "with its layout": requests.offsets}
+    costs = wavefronts_of_warps(requests.offsets, requests.width, requests.never_pairs)[0]
+    chosen = dict.fromkeys([int(costs.argmax()), *np.linspace(0, len(costs) - 1, _SAMPLES).astype(int).tolist()])
+    samples = [
+        {
+            "label": requests.label(at),
+            "sides": [{"title": title} | served(offsets[at], requests) for title, offsets in versions.items()],
+        }
+        for at in chosen
+    ]
+    return {"width": requests.width, "requests": samples}
+
+
+def served(offsets: Array, requests: Requests) -> dict[str, Any]:
+    """Lanes are served in groups, and within a group each bank gives one word a turn.
+
+    For each lane that takes part, the result has its number, its offset, its turn, and whether it had to wait.
+    """
+    together = int(phase_lanes(offsets, requests.width, requests.never_pairs))
+    lanes, turns, fewest = [], 0, 0
+    for first in range(0, WARP, together):
+        queues: dict[int, list[int]] = defaultdict(list)
+        for lane in (lane for lane in range(first, first + together) if offsets[lane] != IDLE):
+            word = int(offsets[lane]) // BANK_BYTES
+            queue = queues[word % BANKS]
+            queue += [] if word in queue else [word]
+            wait = queue.index(word)
+            lanes.append((lane, int(offsets[lane]), turns + wait, int(wait > 0)))
+        turns += max(map(len, queues.values()), default=0)
+        fewest += bool(queues)
+    return {"lanes": lanes, "turns": turns, "fewest": fewest}
