@@ -1,7 +1,6 @@
 // Draws any picture from views/pictures.py into `parent`.
 import { h } from "./dom.js";
 import { VIEWS, registerView } from "./registry.js";
-import "./layout_map.js";
 import "./*_view.js";
 
 function graphView(picture) {

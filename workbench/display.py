@@ -11,14 +11,15 @@ from workbench.ir.errors import Error
 from workbench.passes.poly.footprint import ComputeAtTransform
 
 
-def show(subject: object) -> Any:
+def show(subject: object, tab: str | None = None, title: str | None = None) -> Any:
     """A picture of an isl set or map, a layout, a schedule, a tensor's formula, or a step of a pass.
 
+    Given a trace, `tab` and `title` pick one of its stepper's pictures: `wb.show(trace, "Layouts", "total")`.
     It is an ordinary widget, so it can go in an ipywidgets layout, and its `selection` is a trait.
     """
     from workbench.widgets.picture import Picture
 
-    return Picture(subject)
+    return Picture(subject, tab, title)
 
 
 def _bundle(subject: object, **_: Any) -> Any:
