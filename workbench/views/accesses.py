@@ -46,7 +46,8 @@ def _kernels(record: Record) -> list[Kernel]:
 
 def access_picture(records: Sequence[Record]) -> PictureData:
     layouts = _last_layouts(records)
-    drawn, unknown = [], set()
+    drawn: list[dict[str, Any]] = []
+    unknown = set()
     for kernel in _kernels(records[-1]):
         allocs = {alloc.buffer: alloc for alloc in find(kernel, Alloc) if alloc.buffer.scope == "shared"}
         for access in (each for each in accesses(kernel.body) if each.buffer in allocs and is_per_lane(each)):

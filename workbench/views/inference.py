@@ -35,7 +35,7 @@ def inference_offer(_: Traced, record: Record) -> Iterator[PictureOffer]:
 def inference_picture(record: Record) -> PictureData:
     assert record.previous
     tiles = [alloc.buffer for alloc in find(record.ir, Alloc) if alloc.buffer.scope in ("shared", "fragment")]
-    users = [stmt for stmt in statements(record.ir) if isinstance(stmt, TileOperation | Parallel)]
+    users: list[Stmt] = [stmt for stmt in statements(record.ir) if isinstance(stmt, TileOperation | Parallel)]
     users = [user for user in users if any(use.buffer in tiles for use in accesses((user,)))]
     known = pinned = _with_layouts(record.previous.ir)
     steps = []

@@ -53,6 +53,7 @@ def _picture(chosen: ComputeAtTransform, writes: isl.Map, loops: Sequence[str], 
         reads = chosen.access.intersect_domain(chosen.cdomain).intersect_range(producer).apply_domain(writes)
         for axis, name in enumerate(axis_names(consumer)):
             reads = reads.set_dim_name(isl.dim_type.in_, axis, name)
+        unused = innermost.parameters[chosen.level + 1 :]
         needed = parameters.fix(reads.range())
         picture = {
             "kind": "placement",
@@ -60,7 +61,7 @@ def _picture(chosen: ComputeAtTransform, writes: isl.Map, loops: Sequence[str], 
             "title": f"footprint of {source}",
             "text": repr(chosen),
             "sliders": parameters.sliders(dict(zip(innermost.parameters, loops, strict=False))),
-            "selection": {name: parameters.values[name] for name in chosen.slice.get_var_names(PARAM)},
+            "selection": {name: value for name, value in parameters.values.items() if name not in unused},
             "prefix": innermost.parameters,
             "consumer": parameters.space(f"consumer {reader}", consumer, axes)
             | {"points": parameters.layer("all points", "domain", consumer)},
