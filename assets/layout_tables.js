@@ -60,7 +60,7 @@ function inSharedMemory(picture, count, columns) {
   const byBank = { colour: shadeOf, count: 0, ownerColour: shadeOf }, plainBank = (_, element) => bank(element);
   return {
     elementAt, placeOf, mostCopies: 1, placeColumns, placeAxes: "each row is 128 bytes, once across the banks", ownerName: "bank", owners: 32, ownerOf: bank,
-    summary: `of ${picture.dtype} in shared memory`,
+    summary: picture.dtype ? `of ${picture.dtype} in shared memory` : "",
     modes: [
       { name: "bank", value: bank, ...byBank },
       ...(isRowMajor ? [] : [{ name: "bank if row-major", value: plainBank, label: plainBank, ...byBank }]),

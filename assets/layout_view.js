@@ -9,10 +9,12 @@ import { registerView } from "./registry.js";
 const isElementOf = (indices, shape) =>
   Array.isArray(indices) && indices.length === shape.length && indices.every((index, axis) => Number.isInteger(index) && index >= 0 && index < shape[axis]);
 
+const isBare = (picture) => picture.memory === "shared" && !picture.dtype;
+
 // One layout's canvases and readout. `onElement` hears of the element under the pointer.
 function layoutPane(picture, room, { onPick, onElement = () => {}, flagged }) {
   const tables = tablesOf(picture), { elementAt, placeOf } = tables, inWords = (element) => `(${unravel(element, picture.shape).join(", ")})`;
-  const pane = { tables, mode: tables.modes[picture.threads <= 32 ? 1 : 0], isInverse: false, place: placeOf[0], owner: null, readout: h(".wb-readout") };
+  const pane = { tables, mode: tables.modes.at(picture.threads <= 32 ? 1 : isBare(picture) ? -1 : 0), isInverse: false, place: placeOf[0], owner: null, readout: h(".wb-readout") };
   const cellOf = (place) => (pane.isInverse ? place : elementAt[place]);
   const point = (place) => { Object.assign(pane, { place, owner: null }); pane.paint(); };
   pane.sheet = new Sheet(room, { onPick, onPoint(cell) { point(pane.isInverse ? cell : placeOf[cell]); onElement(elementAt[pane.place]); } });
@@ -68,7 +70,7 @@ function legendOf({ name, count, colour }) {
   });
 }
 
-function layoutView(picture, onSelect) {
+function layoutMap(picture, onSelect, extra) {
   const pane = layoutPane(picture, { whole: 232, close: 410 }, { onPick: report }), { tables } = pane, names = tables.modes.map(({ name }) => name);
   const legend = h(".wb-legend"), change = (settings) => { Object.assign(pane, settings); arrange(); pane.paint(); report(); };
   const colourBy = choices(names, 0, (at) => change({ mode: tables.modes[at] }));
@@ -99,9 +101,33 @@ function layoutView(picture, onSelect) {
 
   const zoom = zoomButtons((by) => { pane.sheet.zoom(by); pane.sheet.reveal(pane.sheet.current); pane.paint(); });
   const element = h(".wb-picture.wb-layout",
-    h(".wb-toolbar", h("span", h("b", picture.title), ` ${picture.shape.join(" × ")} ${tables.summary}`), h("span.wb-push"), direction, colourBy, zoom),
+    h(".wb-toolbar", h("span", h("b", picture.title), ` ${picture.shape.join(" × ")} ${tables.summary}`), extra, h(".wb-toolbar.wb-push", direction, colourBy, zoom)),
     pane.sheet.element, h(".wb-canvases", pane.strip.canvas), legend, pane.readout, h(".wb-formula", picture.text));
   return { element, paint: pane.paint, select };
+}
+
+// A layout that belongs to no buffer: its banks depend on a size of element, which the reader chooses.
+function bareLayoutMap(picture, onSelect) {
+  const SIZES = [1, 2, 4, 8], element = h("div");
+  let map, selection = {};
+  const report = (chosen) => onSelect((selection = { ...chosen, bytes: +size.value }));
+  const size = h("select", { "aria-label": "Size of an element", onchange() { draw(); report(selection); } }, SIZES.map((value) => h("option", `${value}-byte elements`, { value })));
+
+  function draw() {
+    map = layoutMap({ ...picture, bytes: +size.value }, report, size);
+    element.replaceChildren(map.element);
+    map.select(selection);
+  }
+
+  function select(chosen) {
+    const bytes = SIZES.includes(chosen.bytes) ? chosen.bytes : map ? +size.value : picture.bytes;
+    selection = chosen;
+    if (map && bytes === +size.value) return map.select(selection);
+    size.value = bytes;
+    draw();
+  }
+
+  return { element, paint: () => map.paint(), select };
 }
 
 // Two layouts of one tile. They move together, and the element on which they clash keeps its ring.
@@ -129,5 +155,5 @@ function conflictView(picture, onSelect) {
   return { element, paint: () => panes.forEach((pane) => pane.paint()), select };
 }
 
-registerView("layout", layoutView);
+registerView("layout", (picture, onSelect) => (isBare(picture) ? bareLayoutMap : layoutMap)(picture, onSelect));
 registerView("conflict", conflictView);

@@ -4,7 +4,8 @@ import { css, hueOf } from "./canvas.js";
 import { counted } from "./controls.js";
 import { registerView } from "./registry.js";
 
-const SIGNS = { load: "↓", use: "▶", wait: "‖", signal: "⚑", hold: "·" };
+const DONE = { fetch: "fetched", load: "loaded", use: "used" };
+const SIGNS = { fetch: "↘", load: "↓", use: "▶", wait: "‖", signal: "⚑", hold: "·" };
 
 function pipelineView(picture, onSelect) {
   const { columns, roles, stages, loop } = picture, prologue = columns.filter((trip) => trip < 0).length, readout = h(".wb-readout");
@@ -21,9 +22,9 @@ function pipelineView(picture, onSelect) {
   function show(tile) {
     for (const slot of table.querySelectorAll(".wb-slot")) slot.classList.toggle("wb-faded", tile !== null && +slot.dataset.tile !== tile);
     const when = (at) => (columns[at] < 0 ? "before the loop" : `on trip ${columns[at]}`);
-    const events = roles.flatMap(({ rows }) => rows).filter(({ kind, tiles }) => ["load", "use"].includes(kind) && tiles.includes(tile))
+    const events = roles.flatMap(({ rows }) => rows).filter(({ kind, tiles }) => kind in DONE && tiles.includes(tile))
       .map(({ kind, tiles }) => ({ kind, at: tiles.indexOf(tile) })).sort((a, b) => a.at - b.at);
-    const story = [...new Set(events.map(({ kind, at }) => `${kind === "load" ? "loaded" : "used"} ${when(at)}`))].join(", ");
+    const story = [...new Set(events.map(({ kind, at }) => `${DONE[kind]} ${when(at)}`))].join(", ");
     readout.replaceChildren(...(tile === null ? [h("span.wb-muted", "Each number is a tile, in its stage's colour. Point at one to follow it.")]
       : [h("b", `tile ${tile}`), ` goes through stage ${tile % stages.length}: ${story}`]));
   }
@@ -35,7 +36,7 @@ function pipelineView(picture, onSelect) {
   const trips = picture.trips === null ? "a run-time number of trips" : counted(picture.trips, "trip");
   const element = h(".wb-picture.wb-pipeline",
     h(".wb-toolbar", h("span", h("b", picture.title), ` ${trips}, ${counted(stages.length, "stage")}`),
-      h(".wb-legend.wb-push", ["load", "use", "wait", "signal"].map((kind) => h("span", `${SIGNS[kind]} ${kind}`)))),
+      h(".wb-legend.wb-push", [...new Set(roles.flatMap(({ rows }) => rows.map(({ kind }) => kind)))].map((kind) => h("span", `${SIGNS[kind]} ${kind}`)))),
     h(".wb-drawing", table), readout, roles.length > 1 && h(".wb-legend", "Only barriers pace the roles. The loads are drawn as far ahead as the stages allow."));
   return { element, paint() {}, select({ tile }) { show((chosen = Number.isInteger(tile) && tile >= 0 ? tile : null)); } };
 }

@@ -14,7 +14,8 @@ class Action:
     A load that runs ahead also runs before the loop, for the first `ahead` tiles.
     """
 
-    kind: Literal["load", "use", "wait", "signal"]
+    kind: Literal["fetch", "load", "use", "wait", "signal"]
+    """A load fills a stage of shared memory, while a fetch only gets as far as registers."""
     text: str
     """Short, such as "cp.async a, b", "T.gemm", "wait full" or "sync_threads"."""
     ahead: int = 0

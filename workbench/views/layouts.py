@@ -16,7 +16,8 @@ ROW, COLUMN = Var("row"), Var("column")
 
 @draws(Layout, Fragment)
 def bare_layout_picture(layout: Layout | Fragment) -> PictureData:
-    return layout_picture(Picture("layout", layout))
+    """No buffer says what its elements are, so the reader chooses their size."""
+    return layout_picture(Picture("layout", layout)) | {"dtype": None}
 
 
 @draws(Picture)

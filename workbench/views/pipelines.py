@@ -58,8 +58,8 @@ def _row(action: Action, columns: list[int | None], pipeline: Pipeline) -> dict[
 
 
 def _tenant(stage: int, trip: int | None, actions: list[Action], pipeline: Pipeline) -> dict[str, Any] | None:
-    """The oldest tile that a stage has on a trip. It is there from the last load that moves it until its use."""
-    filled = min((action.ahead for action in actions if action.kind == "load"), default=0)
+    """The oldest tile that a stage has on a trip. It is there from its load until its use."""
+    filled = max((action.ahead for action in actions if action.kind == "load"), default=0)
     if trip is None:
         return None
     for tile in range(trip, trip + filled + 1):
