@@ -16,8 +16,12 @@ from pathlib import Path
 
 from workbench.ir.errors import Error
 
-# A multiplication and an addition are never fused, so results are the simulator's, bit for bit.
-_FLAGS = ("-std=c11", "-O2", "-ffp-contract=off", "-fno-math-errno", "-fno-trapping-math", "-fPIC", "-shared", "-pipe")
+_FLAGS = (
+    *("-std=c11", "-O2", "-fPIC", "-shared", "-pipe"),
+    "-ffp-contract=fast",  # a * b + c may be rounded once, as on a GPU; nothing is reordered
+    *("-fno-math-errno", "-fno-trapping-math"),  # or square roots and selects would stay scalar
+    "-fno-unroll-loops",  # or clang would unroll a short vectorized loop first, and then fail to vectorize it
+)
 _THIS_PROCESSOR = {"x86_64": "-march=native", "aarch64": "-mcpu=native"}
 _NO_THREADS = (
     "{} has no OpenMP, so parallel loops run on one core. The results are the same. "

@@ -10,7 +10,7 @@ import math
 from workbench.backends.c_expressions import C_TYPES, HALVES, SIGN, CExpressions, Ranked, bracket, call
 from workbench.ir import dtypes
 from workbench.ir.arith.bounds import bounds
-from workbench.ir.expr import Binary, Const, Expr, Load
+from workbench.ir.expr import Binary, Const, Expr, Load, Var
 from workbench.ir.rewrite import find
 
 _BITS = "typedef union { float value; unsigned bits; } bits_float32;"
@@ -64,6 +64,12 @@ _WRAPPING = {"+": "add", "-": "subtract", "*": "multiply"}
 _MAY_OVERFLOW = ("int32", "int64", "uint16")  # C multiplies two uint16 as signed ints
 
 
+def _reads_memory(expr: Expr) -> bool:
+    if isinstance(expr, Binary):  # the right side first, since a long sum leans to the left
+        return _reads_memory(expr.right) or _reads_memory(expr.left)
+    return not isinstance(expr, Var | Const) and bool(find(expr, Load))
+
+
 class CDialect(CExpressions):
     def c_type(self, dtype: str) -> str:
         if dtype == "bool":
@@ -99,7 +105,7 @@ class CDialect(CExpressions):
         if dtype in dtypes.FLOATS:
             return None
         if expr.op in _WRAPPING:  # an index is taken not to overflow, but data may
-            return _WRAPPING[expr.op] if dtype in _MAY_OVERFLOW and find(expr, Load) else None
+            return _WRAPPING[expr.op] if dtype in _MAY_OVERFLOW and _reads_memory(expr) else None
         if expr.op in ("//", "%"):
             is_plain = dtype.startswith("u") or bounds(expr.left, self.ranges).low >= 0
             if not is_plain or bounds(expr.right, self.ranges).low <= 0:
