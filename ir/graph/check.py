@@ -1,0 +1,83 @@
+"""The dialect's type rules. They need no shapes, so they hold for a function whatever it is called with."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from workbench.ir.errors import located, one_of
+from workbench.ir.expr import Var
+from workbench.ir.graph.node import GraphNode, expect, is_graph, nodes_of
+from workbench.ir.graph.nodes import Call, Func, Return
+from workbench.ir.graph.types import Type, refusal
+from workbench.ir.module import Function, Module
+
+MAX_CALL_DEPTH = 100
+
+
+def header(function: Function) -> Func:
+    first = function.body[0]
+    if not isinstance(first, Func):
+        raise refusal("syntax", "a function at the graph level starts with T.dt_func.", span=first.span)
+    return first
+
+
+def functions_of(module: Module) -> dict[str, Function]:
+    """The graph-level functions, by the names that calls use."""
+    found: dict[str, Function] = {}
+    for function in filter(is_graph, module.functions):
+        if found.setdefault(symbol := header(function).symbol, function) is not function:
+            raise refusal("syntax", f"there are two functions called @{symbol}.", "another name.", function.span)
+    return found
+
+
+def function_named(functions: dict[str, Function], symbol: str) -> Function:
+    if symbol not in functions:
+        raise refusal("unknown function", f"there is no function @{symbol}.", one_of(symbol, functions))
+    return functions[symbol]
+
+
+def check_depth(callers: Sequence[str]) -> None:
+    if len(callers) > MAX_CALL_DEPTH:
+        hint = "a function that does not call itself: with no branches, it could never stop."
+        raise refusal("recursion", f"calls to @{callers[-1]} are nested more than {MAX_CALL_DEPTH} deep.", hint)
+
+
+def types_in(function: Function) -> dict[Var, Type]:
+    return {var: each for node in nodes_of(function) for var, each in zip(node.results, node.result_types, strict=True)}
+
+
+def check_operands(node: GraphNode, operands: Sequence[Type]) -> None:
+    for var, found, kind in zip(node.inputs, operands, node.takes or (), strict=False):
+        expect(found, kind, f"the operand `{var.name}` of {node.label}")
+    node.check_types(*operands)
+
+
+def check_types(module: Module) -> None:
+    functions = functions_of(module)
+    for function in functions.values():
+        types, (start, *others) = types_in(function), nodes_of(function)
+        for node in others:
+            with located(node.span):
+                operands = [types[var] for var in node.inputs]
+                check_operands(node, operands)
+                if isinstance(node, Call):
+                    _check_call(node, operands, header(function_named(functions, node.callee)))
+                elif isinstance(node, Func) or (isinstance(node, Return) and node is not others[-1]):
+                    raise refusal("syntax", f"a {node.label} cannot stand in the middle of a function.")
+        last = function.body[-1]
+        returned = [types[var] for var in last.values] if isinstance(last, Return) else []
+        if returned != list(wanted := header(function).returns):
+            message = f"@{header(function).symbol} returns {_listed(wanted)}, but this gives {_listed(returned)}."
+            raise refusal("return mismatch", message, span=last.span or start.span)
+
+
+def _check_call(call: Call, operands: Sequence[Type], callee: Func) -> None:
+    for verb, wanted, found in (("takes", callee.types, operands), ("returns", callee.returns, call.types)):
+        if list(wanted) != list(found):
+            raise refusal(
+                "type mismatch", f"@{call.callee} {verb} {_listed(wanted)}, but the call has {_listed(found)}."
+            )
+
+
+def _listed(types: Sequence[Type]) -> str:
+    return f"({', '.join(map(str, types))})"

@@ -1,0 +1,90 @@
+"""Tensor maps, from a parameter folder, a .safetensors file or an .npz file. Nothing is ever unpickled."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+
+from workbench.ir.dtypes import Array
+from workbench.ir.errors import Error, one_of
+from workbench.ir.graph.types import refusal
+
+_MAX_LISTED = 8
+
+
+@dataclass(frozen=True, eq=False)
+class TensorMap:
+    path: str
+    tensors: dict[str, Array] = field(default_factory=dict, repr=False)
+    unusable: dict[str, str] = field(default_factory=dict, repr=False)
+    """The dtype of each tensor that no precision describes. Holding one is no error until it is fetched."""
+    notices: list[str] = field(default_factory=list, repr=False)
+    """Lines that loading prints."""
+
+    def dtype_of(self, name: str) -> str:
+        return self.unusable.get(name) or self[name].dtype.name
+
+    def __getitem__(self, name: str) -> Array:
+        if name not in self.tensors:
+            hint = one_of(name, self.tensors) if self.tensors else ""
+            if hint.count(",") > _MAX_LISTED:
+                hint = f"one of its {len(self.tensors)} names, such as {', '.join(list(self.tensors)[:_MAX_LISTED])}."
+            raise refusal("unknown parameter", f"{self.path} has no parameter {name!r}.", hint)
+        return self.tensors[name]
+
+
+def bad_file(path: Path, problem: str, hint: str = "") -> Error:
+    return refusal("bad parameter file", f"{path} {problem}.", hint)
+
+
+def load_tensor_map(path: str) -> TensorMap:
+    place, found = Path(path), TensorMap(path)
+    try:
+        if place.is_dir():
+            from workbench.ir.graph.parameter_folder import read_folder
+
+            read_folder(place, found)
+        elif not place.exists():
+            raise bad_file(place, "does not exist", f"a path that is absolute, or starts from {Path.cwd()}.")
+        elif place.suffix.lower() == ".safetensors":
+            _read_safetensors(place, found)
+        elif place.suffix.lower() == ".npz":
+            _read_npz(place, found)
+        else:
+            raise bad_file(place, "is not a parameter folder, a .safetensors file or an .npz file", "converting it.")
+    except OSError as error:
+        raise bad_file(Path(error.filename or place), f"cannot be read: {error.strerror or error}") from None
+    return found
+
+
+def _read_safetensors(path: Path, found: TensorMap) -> None:
+    import safetensors
+
+    try:
+        entries = safetensors.deserialize(path.read_bytes())  # type: ignore[no-untyped-call]
+    except safetensors.SafetensorError as error:
+        raise bad_file(path, f"is cut short or damaged ({error})") from None
+    for name, entry in sorted(entries, key=lambda pair: pair[0]):
+        if dtype := {"F32": "<f4", "I32": "<i4"}.get(entry["dtype"]):
+            found.tensors[name] = np.frombuffer(entry["data"], dtype).reshape(entry["shape"])
+        else:
+            found.unusable[name] = entry["dtype"].lower()
+
+
+def _read_npz(path: Path, found: TensorMap) -> None:
+    import zipfile
+    import zlib
+
+    part = "its index"
+    try:
+        with zipfile.ZipFile(path) as archive:
+            for member in archive.namelist():
+                name = member.removesuffix(".npy")
+                part = f"the parameter {name!r}"
+                with archive.open(member) as stream:
+                    array = np.lib.format.read_array(stream, allow_pickle=False)
+                found.tensors[name] = array.astype(array.dtype.newbyteorder("="), order="C", copy=False)
+    except (zipfile.BadZipFile, zlib.error, ValueError, EOFError, MemoryError) as error:
+        raise bad_file(path, f"is cut short, damaged or pickled: {part} cannot be read ({error})") from None

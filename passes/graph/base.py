@@ -1,0 +1,54 @@
+"""What the graph passes share."""
+
+from __future__ import annotations
+
+import inspect
+import operator
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+from workbench.ir.graph.check import check_types
+from workbench.ir.graph.compute import Compute
+from workbench.ir.graph.graph import Graph
+from workbench.ir.graph.node import GraphNode, is_graph, nodes_of
+from workbench.ir.graph.operators import Copy
+from workbench.ir.module import Module
+from workbench.ir.stmt import Stmt
+from workbench.ir.target import Target
+from workbench.passes.manager import Pass
+
+Transform = Callable[[Graph, Target], Graph | Sequence[Stmt]]
+
+
+def graph_pass(*kinds: type[GraphNode]) -> Callable[[Transform], Pass]:
+    """Makes a pass of a function that transforms the entry's graph. It runs if that has a node of one of `kinds`."""
+
+    def decorate(transform: Transform) -> Pass:
+        def run(module: Module) -> Module:
+            check_types(module)
+            old = module.entry.body
+            new = tuple(transform(Graph(nodes_of(module.entry)), module.target))
+            if len(new) == len(old) and all(map(operator.is_, new, old)):
+                return module
+            return replace(module, functions=(replace(module.entry, body=new),))
+
+        def applies(module: Module) -> bool:
+            return is_graph(module.entry) and any(isinstance(node, kinds) for node in module.entry.body)
+
+        return Pass(transform.__name__, run, inspect.getdoc(transform) or "", "graph", applies)
+
+    return decorate
+
+
+def on_gpu(node: GraphNode, target: Target) -> bool:
+    """A target without a GPU runs CUDA tensors on the CPU."""
+    return node.tags.target == "CUDA" and target.kind == "gpu"
+
+
+def is_transfer(node: Compute, graph: Graph) -> bool:
+    return isinstance(node, Copy) and graph[node.x].tags.target != node.tags.target
+
+
+def named(node: GraphNode) -> str:
+    """A node in a remark."""
+    return f"`{node.results[0].name}`" if node.results else node.label

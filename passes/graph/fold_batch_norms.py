@@ -1,0 +1,87 @@
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+
+from workbench.ir.dtypes import Array
+from workbench.ir.expr import Var
+from workbench.ir.graph.graph import Graph
+from workbench.ir.graph.nodes import Constant
+from workbench.ir.graph.operators import Add, Mul
+from workbench.ir.graph.windows import BatchNorm, Conv2d
+from workbench.ir.target import Target
+from workbench.passes.graph.base import graph_pass, named
+from workbench.passes.notes import remark
+
+
+@graph_pass(BatchNorm)
+def fold_batch_norms(graph: Graph, target: Target) -> Graph:
+    """Fold each batch norm into the weights of the convolution before it.
+
+    After training its statistics are constants, so a batch norm is only `x * factor + shift` for each
+    channel. A convolution is linear: scaling its result is the same as scaling its filters.
+
+        c = conv2d(x, w)                  c = conv2d(x, w * factor)
+        y = batch_norm(c, ...)     ->     y = add(c, shift)
+
+    `fold_constants` works out `w * factor` later. The result changes only by rounding.
+    """
+    affine = {node.result: _affine(node, graph) for node in graph if isinstance(node, BatchNorm)}
+    absorbing = {
+        node.x for node in graph if isinstance(node, BatchNorm) and affine[node.result] and _can_absorb(node.x, graph)
+    }
+    result = Graph()
+    for node in graph:
+        if isinstance(node, BatchNorm) and (terms := affine[node.result]):
+            factor, shift = terms
+            if isinstance(conv := graph[node.x], Conv2d) and node.x in absorbing:
+                order = conv.filter_order(graph[conv.weights].tags.layout)
+                weights = _scaled(result, conv.weights, factor, order, "N", node)
+                scaled = result.add(replace(conv, weights=weights)).result
+                remark(node, f"{named(node)} is now a factor in the filters of {named(conv)}, and one addition.")
+            else:
+                scaled = _scaled(result, node.x, factor, node.tags.layout, "C", node)
+                remark(
+                    node, f"{named(node)} is now `x * factor + shift`: no convolution with fixed filters feeds only it."
+                )
+            bias = result.constant(_along(shift, node.tags.layout, "C"), node.tags, f"{node.result.name}_shift", node)
+            result.replace(node.result, result.make(Add(scaled, bias, type=node.type), node.result.name, node))
+        elif not absorbing.intersection(node.results):
+            result.add(node)
+    return result
+
+
+def _affine(norm: BatchNorm, graph: Graph) -> tuple[Array, Array] | None:
+    """The factor and the shift of each channel, if they can be known now."""
+    statistics = [graph[var] for var in norm.inputs[1:]]
+    if unknown := [each for each in statistics if not isinstance(each, Constant)]:
+        remark(norm, f"Kept {named(norm)}: {named(unknown[0])} is not a constant.")
+        return None
+    if graph[norm.x].tags.layout != norm.tags.layout:
+        remark(norm, f"Kept {named(norm)}: it also changes the layout.")
+        return None
+    scale, bias, mean, variance = (each.evaluate().astype(np.float64) for each in statistics)
+    with np.errstate(all="ignore"):
+        factor = scale / np.sqrt(variance + norm.epsilon)
+        terms = factor.astype(np.float32), (bias - mean * factor).astype(np.float32)
+    if not np.isfinite(terms).all():
+        remark(norm, f"Kept {named(norm)}: a channel's factor or shift is not a finite number.")
+        return None
+    return terms
+
+
+def _can_absorb(value: Var, graph: Graph) -> bool:
+    conv = graph[value]
+    return isinstance(conv, Conv2d) and len(graph.readers[value]) == 1 and isinstance(graph[conv.weights], Constant)
+
+
+def _along(numbers: Array, order: str, axis: str) -> Array:
+    """Shaped so that it broadcasts along one named axis."""
+    return numbers.reshape([-1 if each == axis else 1 for each in order])
+
+
+def _scaled(result: Graph, value: Var, factor: Array, order: str, axis: str, norm: BatchNorm) -> Var:
+    tags = result[value].tags.with_(precision="F32")
+    factors = result.constant(_along(factor, order, axis), tags, f"{norm.result.name}_factor", norm)
+    return result.make(Mul(value, factors, type=tags), f"{value.name}_scaled", norm)

@@ -1,0 +1,113 @@
+from __future__ import annotations
+
+from dataclasses import replace
+
+from workbench.ir.errors import Error, located
+from workbench.ir.expr import Buffer, Region, Var
+from workbench.ir.graph import host, nodes
+from workbench.ir.graph.compute import Compute, Stage, buffer_for
+from workbench.ir.graph.graph import Graph
+from workbench.ir.graph.node import GraphNode
+from workbench.ir.origin import descend
+from workbench.ir.rewrite import adopt
+from workbench.ir.stmt import Alloc, Schedule, Stmt
+from workbench.ir.target import Target
+from workbench.passes.graph.base import graph_pass, is_transfer, named, on_gpu
+from workbench.passes.graph.plan_buffers import written_in_place
+from workbench.passes.graph.schedules import Scheduler
+from workbench.passes.notes import remark
+
+
+@graph_pass(GraphNode)
+def lower_graph(graph: Graph, target: Target) -> list[Stmt]:
+    """Turn each group of fused nodes into a schedule, and each tensor between them into a buffer.
+
+    Every node is defined as stages, just like those of `te.compute`. The marks of fusion become
+    directives, and a few more suit the loops to the target. The schedule passes take it from there:
+
+        c = matmul(a, b, fused="compute_at")            with T.Schedule():
+        y = relu(c)                               ->        for i, j, k: c[i, j] += ...
+                                                            for i, j: y[i, j] = max(...)
+                                                            T.compute_at(c, ...)
+
+    X86 tensors get schedules for the CPU, and CUDA tensors for the GPU, under one host function.
+    """
+    lowering = _Lowering(graph, target)
+    for node in graph:
+        with located(node.span):
+            lowering.lower(node)
+    return lowering.setup + lowering.body
+
+
+class _Lowering:
+    def __init__(self, graph: Graph, target: Target) -> None:
+        self.graph, self.target, self.kernels = graph, target, graph.kernels()
+        self.buffers: dict[Var, Buffer] = written_in_place(graph)
+        self.slots: dict[object, Buffer] = {}
+        self.setup: list[Stmt] = []
+        """Allocations and weights, which come before the first kernel."""
+        self.body: list[Stmt] = []
+
+    def whole(self, value: Var) -> Region:
+        return Region.whole(self.buffers[value])
+
+    def lower(self, node: GraphNode) -> None:
+        match node:
+            case nodes.Input(array):
+                self.buffers[node.result] = array.buffer
+            case nodes.Constant(_, data):
+                self.allocate(node)
+                self.setup.append(adopt(host.LoadConstant(self.whole(node.result), data), node.origin))
+            case nodes.Output(tensor, array) if self.buffers[tensor] is not array.buffer:
+                self.body.append(adopt(host.Transfer(self.whole(tensor), array), node.origin))
+            case nodes.Print(value):
+                self.body.append(adopt(host.PrintTensor(self.whole(value)), node.origin))
+            case nodes.Say(text):
+                self.body.append(adopt(host.PrintText(text), node.origin))
+            case Compute() if is_transfer(node, self.graph) and len(self.kernels.get(node.result, ())) == 1:
+                self.allocate(node)
+                self.body.append(adopt(host.Transfer(self.whole(node.inputs[0]), self.whole(node.result)), node.origin))
+            case Compute(fused=""):
+                self.allocate(node)
+                self.body.append(self.schedule(self.kernels[node.result]))
+            case Compute() | nodes.Func() | nodes.Output() | nodes.Return():
+                pass
+            case _:
+                raise Error(f"T.{node.name} has no kernel to be lowered to.", "running remove_effects first.")
+
+    def allocate(self, node: GraphNode) -> None:
+        if node.result in self.buffers:
+            return
+        slot = node.slot if isinstance(node, Compute) else None
+        key = node.result if slot is None else (slot, node.dims, node.tags.dtype)
+        if key not in self.slots:
+            self.slots[key] = buffer_for(node.result.name if slot is None else f"slot{slot}", node)
+            self.setup.append(adopt(Alloc(self.slots[key]), node.origin))
+        self.buffers[node.result] = self.slots[key]
+
+    def schedule(self, group: list[Compute]) -> Schedule:
+        last, owners = group[-1], dict[Buffer, Compute]()
+        stages: list[Stage] = []
+        for node in group:
+            # A reduction gathers in a small buffer of its own, even when nothing is fused with it.
+            result = buffer_for(node.result.name, node)
+            own = node.stages(result, [(self.buffers[var], self.graph[var].tags) for var in node.inputs])
+            if node is not last:
+                self.buffers[node.result] = result
+            elif own[-1].over:
+                own.append(own[-1].copied_to(self.buffers[node.result]))
+            else:
+                own[-1] = replace(own[-1], buffer=self.buffers[node.result])
+            stages += own
+            owners.update({stage.buffer: node for stage in own})
+        scheduler = Scheduler(stages, on_gpu(last, self.target))
+        body: list[Stmt] = []
+        for stage in stages:
+            allocation = () if stage is stages[-1] else (Alloc(stage.buffer),)
+            body += adopt((*allocation, stage.nest()), owners[stage.buffer].origin)
+        body += [adopt(directive, owners[stage.buffer].origin) for stage, directive in scheduler.directives]
+        where = "the GPU" if on_gpu(last, self.target) else "the CPU"
+        because = ", since this target has no GPU" * (last.tags.target == "CUDA" and where == "the CPU")
+        remark(last, f"{', '.join(map(named, group))} on {where}{because}: {scheduler.summary}.")
+        origin = descend(*(node.origin for node in group))
+        return Schedule(tuple(body), "cpu" if last.tags.target == "X86" else "target", origin=origin)

@@ -1,0 +1,79 @@
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from workbench.ir.expr import Var
+from workbench.ir.graph import nodes
+from workbench.ir.graph.data import Data
+from workbench.ir.graph.graph import Graph
+from workbench.ir.graph.node import GraphNode
+from workbench.ir.graph.operators import Copy
+from workbench.ir.rewrite import adopt, substitute
+from workbench.ir.target import Target
+from workbench.passes.graph.base import graph_pass, named
+from workbench.passes.notes import remark
+
+_KNOWN_NOW = (nodes.String, nodes.BuildShape, nodes.Number, nodes.Arithmetic, nodes.ShapeOf)
+
+
+@dataclass
+class _Storage:
+    """What all handles to one tensor share: the value that it holds at this point."""
+
+    value: Var
+
+
+@graph_pass(nodes.Create, nodes.Write, nodes.Alias, nodes.LoadParams, *_KNOWN_NOW)
+def remove_effects(graph: Graph, target: Target) -> Graph:
+    """Turn writes and aliases into plain values, and work out all that needs no kernel.
+
+    A fill changes a tensor behind every handle to it, so a pass that moved or merged nodes would go wrong.
+    Here each write makes a new value, and later reads through any alias use that value:
+
+        b = alias(a)                     a_1 = constant(4.0)
+        fill(b, 4.0)          ->         c = relu(a_1)
+        c = relu(a)
+
+    Parameters are read and become constants. Strings, shapes and scalars leave only the text that they print.
+    """
+    result = Graph()
+    storages: dict[Var, _Storage] = {}
+    fetched: dict[tuple[Var, str], _Storage] = {}
+
+    def say(cause: GraphNode, *lines: str) -> None:
+        for line in lines:
+            result.add(adopt(nodes.Say(line), cause.origin))
+
+    def read(handle: Var, reader: GraphNode) -> Var:
+        value, tags = storages[handle].value, graph[handle].tags
+        return value if result[value].tags is tags else result.make(Copy(value, type=tags), handle.name, reader)
+
+    for node in graph:
+        match node:
+            case nodes.Create(extents):
+                zeros = nodes.Constant(extents, Data.of(np.zeros(1, node.tags.dtype)), type=node.type)
+                storages[node.result] = _Storage(result.make(zeros, node.result.name, node))
+            case nodes.GetParam(params, key):
+                if (params, key) not in fetched:
+                    value = result.constant(graph.known[node.result], node.tags, node.result.name, node)
+                    fetched[params, key] = _Storage(value)
+                storages[node.result] = fetched[params, key]
+            case nodes.Alias(tensor):
+                storages[node.result] = storages[tensor]
+                remark(node, f"{named(node)} is another name for `{tensor.name}`, so it needs no node.")
+            case nodes.Write(tensor, data):
+                old = graph[tensor]
+                storages[tensor].value = result.make(nodes.Constant(old.dims, data, type=old.type), tensor.name, node)
+                remark(node, f"From here on, `{tensor.name}` and its aliases are this constant.")
+            case nodes.LoadParams(path):
+                params = graph.known[node.result]
+                say(node, nodes.loading(graph.known[path]), *params.notices)
+                remark(node, f"Read {len(params.tensors)} parameters. Those that the graph fetches are constants now.")
+            case nodes.Print(value) if value not in storages or 0 in graph[value].dims:
+                say(node, nodes.printed(graph.known[value]))
+            case _ if not isinstance(node, _KNOWN_NOW):
+                kept = result.add(substitute(node, {var: read(var, node) for var in node.inputs}))
+                storages.update({var: _Storage(var) for var in kept.results})
+    return result

@@ -1,0 +1,99 @@
+"""The directives for one group of fused nodes: what a person would write with `te`, chosen by a few rules."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import replace
+
+from workbench.ir import directives
+from workbench.ir.directives import Directive
+from workbench.ir.expr import Load, Var
+from workbench.ir.graph.compute import Stage
+from workbench.ir.rewrite import find
+
+THREADS = 128
+VECTOR = 16
+"""Two registers of AVX2, or one cache line."""
+TILE_HEIGHTS = (4, 7, 6, 5, 3, 2)
+"""In order of preference. With `VECTOR` columns, a tile's sums still fit in the registers."""
+WORTH_THREADS = 1 << 18
+
+
+class Scheduler:
+    """`stages` are in order, and the last is the group's result."""
+
+    def __init__(self, stages: list[Stage], for_gpu: bool) -> None:
+        self.directives: list[tuple[Stage, Directive]] = []
+        *producers, output = stages
+        reductions = [stage for stage in producers if stage.over]
+        tiled = reductions[0] if len(reductions) == 1 and reductions[0].buffer.shape == output.buffer.shape else None
+        for stage in producers:
+            # A product reads each pixel of a padded image many times. A CPU does better to test the borders once.
+            feeds_product = tiled is not None and _is_product(tiled, stage)
+            if stage is tiled:
+                continue
+            if stage.over or (feeds_product and not for_gpu):
+                (self.spread if for_gpu else self.in_rows)(stage)
+            else:
+                self.add(stage, directives.ComputeInline(stage.buffer))
+        if for_gpu:
+            thread = self.spread(output)
+            if tiled and thread:
+                self.add(tiled, directives.ComputeAt(tiled.buffer, thread))
+            self.summary = "one thread for each element"
+        elif tiled:
+            height, width = self.in_tiles(output, tiled)
+            self.summary = f"tiles of {height} × {width}, small enough to stay in registers"
+        else:
+            self.in_rows(output)
+            self.summary = "row by row"
+
+    def add(self, stage: Stage, directive: Directive, *names: str) -> tuple[Var, ...]:
+        results = tuple(map(Var, names))
+        self.directives.append((stage, replace(directive, results=results)))
+        return results
+
+    def spread(self, stage: Stage) -> Var | None:
+        """Neighbouring elements go to neighbouring threads. Returns the loop over a block's threads."""
+        if not stage.axes:
+            return None
+        (element,) = self.add(stage, directives.Fuse(stage.axes), "element") if len(stage.axes) > 1 else stage.axes
+        threads = min(THREADS, math.prod(stage.buffer.static_shape))
+        block, thread = self.add(stage, directives.Split(element, threads), "block", "thread")
+        self.add(stage, directives.Bind(block, "blockIdx.x"))
+        self.add(stage, directives.Bind(thread, "threadIdx.x"))
+        return thread
+
+    def in_rows(self, stage: Stage) -> None:
+        long = [var for var, extent in zip(stage.axes, stage.buffer.static_shape, strict=True) if extent > 1]
+        if len(long) > 1 and _work(stage) >= WORTH_THREADS:
+            self.add(stage, directives.Parallelize(long[0]))
+        if long and not stage.over:
+            self.add(stage, directives.Vectorize(long[-1]))
+
+    def in_tiles(self, output: Stage, reduction: Stage) -> tuple[int, int]:
+        """One strip of columns after another, so that the weights of a strip are reused while they are in cache."""
+        *outer, row, column = output.axes
+        rows, columns = output.buffer.static_shape[-2:]
+        height = next((each for each in TILE_HEIGHTS if rows % each == 0), min(rows, TILE_HEIGHTS[0]))
+        width = min(columns, VECTOR)
+        names = f"{row.name}o", f"{column.name}o", f"{row.name}i", f"{column.name}i"
+        band, strip, _, lane = self.add(output, directives.Tile(row, column, height, width), *names)
+        self.add(output, directives.Reorder((strip, *outer, band)))
+        if _work(reduction) >= WORTH_THREADS:
+            self.add(output, directives.Parallelize(strip if columns > width else (*outer, band)[len(outer) // 2]))
+        self.add(output, directives.Vectorize(lane))
+        self.add(reduction, directives.ComputeAt(reduction.buffer, band))
+        self.add(reduction, directives.Reorder((*reduction.over, *reduction.axes[-2:])))
+        self.add(reduction, directives.Unroll(reduction.axes[-2]))
+        self.add(reduction, directives.Vectorize(reduction.axes[-1]))
+        return height, width
+
+
+def _is_product(reduction: Stage, operand: Stage) -> bool:
+    buffers = [load.buffer for load in find(reduction.value, Load)]
+    return len(buffers) > 1 and operand.buffer in buffers
+
+
+def _work(stage: Stage) -> int:
+    return math.prod(stage.buffer.static_shape) * math.prod(stage.over.values())

@@ -1,0 +1,143 @@
+"""Runs a graph. A tensor is a NumPy array, and a node that computes is simulated as the stages that define it."""
+
+from __future__ import annotations
+
+import io
+import time
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from workbench.ir.arguments import bind_arguments
+from workbench.ir.dtypes import Array
+from workbench.ir.errors import Error, located
+from workbench.ir.expr import Buffer, Var
+from workbench.ir.graph.check import check_depth, check_types, functions_of, header
+from workbench.ir.graph.compute import Compute, buffer_for
+from workbench.ir.graph.node import GraphNode, nodes_of
+from workbench.ir.graph.nodes import Call, Constant, Input, LoadParams, Output, Print, Return, Say, loading, printed
+from workbench.ir.graph.types import Type
+from workbench.ir.module import Function, Module
+from workbench.ir.rewrite import adopt
+from workbench.ir.stmt import Alloc, Schedule
+from workbench.simulator.machine import Run, simulate
+from workbench.simulator.observer import Observer
+
+
+def simulate_graph(module: Module, arguments: Sequence[Any], observer: Observer | None = None) -> Run:
+    """Outputs are written in place, and only if the whole run succeeds."""
+    started, stdout = time.perf_counter(), io.StringIO()
+    call = bind_arguments(module.entry, arguments)
+    arrays = {buffer: argument.read().copy() for buffer, argument in call.arrays.items()}
+    machine = GraphMachine(module, arrays, stdout.write, observer)
+    machine.run_entry(module.entry)
+    for buffer in call.outputs:
+        call.arrays[buffer].write(arrays[buffer])
+    return Run(dict(machine.counters), time.perf_counter() - started, stdout.getvalue())
+
+
+def compute(
+    node: Compute, operands: Sequence[GraphNode], arrays: Sequence[Array], observer: Observer | None = None
+) -> tuple[Array, dict[str, int]]:
+    """One node's result, and the simulator's counters. `operands` are the nodes that made the arrays."""
+    node = replace(node, shape=node.infer(operands))
+    inputs = [buffer_for(each.result.name, each) for each in operands]
+    result = buffer_for(node.result.name, node)
+    stages = node.stages(result, [(buffer, each.tags) for buffer, each in zip(inputs, operands, strict=True)])
+    body = (*(Alloc(stage.buffer) for stage in stages[:-1]), *(stage.nest() for stage in stages))
+    function = Function(node.label, (*inputs, result), (adopt(Schedule(body), node.origin),))
+    output = np.empty(node.dims, result.dtype)
+    return output, simulate(Module((function,)), [*arrays, output], observer).counters
+
+
+class GraphMachine:
+    """`arrays` are the entry's parameters, and `write` takes what is printed."""
+
+    def __init__(
+        self,
+        module: Module,
+        arrays: Mapping[Buffer, Array],
+        write: Callable[[str], object],
+        observer: Observer | None = None,
+    ) -> None:
+        check_types(module)
+        self.functions, self.arrays, self.write = functions_of(module), arrays, write
+        self.observer = observer
+        self.counters: Counter[str] = Counter()
+
+    def run(self, function: Function, arguments: Sequence[Any] = (), callers: tuple[str, ...] = ()) -> list[Any]:
+        check_depth(callers)
+        start, *others = nodes_of(function)
+        frame = _Frame()
+        frame.define(start, arguments)
+        for node in others:
+            operands = [frame.values[var] for var in node.inputs]
+            with located(node.span):
+                match node:
+                    case Return():
+                        return operands
+                    case Call(callee):
+                        frame.define(node, self.run(self.functions[callee], operands, (*callers, callee)))
+                    case Compute():
+                        frame.define(node, [self.compute(node, operands, frame)])
+                    case _:
+                        frame.define(node, [self.perform(node, operands)])
+        return []
+
+    def run_entry(self, function: Function) -> None:
+        if (start := header(function)).results:
+            hint = "wb.compile(module, args), or a function that takes none."
+            raise Error(f"@{start.symbol} takes arguments, and nothing gives them here.", hint, start.span)
+        self.run(function)
+
+    def compute(self, node: Compute, arrays: list[Array], frame: _Frame) -> Array:
+        result, counters = compute(node, list(map(frame.maker, node.inputs)), arrays, self.observer)
+        self.counters.update(counters | {node.label: 1})
+        if node.slot is None:
+            return result
+        shared = frame.slots.setdefault((node.slot, result.shape, node.tags), result)
+        shared[...] = result
+        return shared
+
+    def perform(self, node: GraphNode, operands: list[Any]) -> Any:
+        match node:
+            case Input(array):
+                return self.arrays[array.buffer]
+            case Output(_, array):
+                node.check_shape(operands[0].shape)
+                self.arrays[array.buffer][...] = operands[0]
+            case Print():
+                self.write(f"{printed(operands[0])}\n")
+            case Say(text):
+                self.write(f"{text}\n")
+            case LoadParams():
+                self.write(f"{loading(operands[0])}\n")
+                params = node.evaluate(*operands)
+                self.write("".join(f"{notice}\n" for notice in params.notices))
+                return params
+            case Constant():
+                return node.evaluate().copy()
+            case _:
+                return node.evaluate(*operands)
+        return None
+
+
+class _Frame:
+    """The values of one call."""
+
+    def __init__(self) -> None:
+        self.values: dict[Var, Any] = {}
+        self.slots: dict[object, Array] = {}
+        self._makers: dict[Var, tuple[GraphNode, Type]] = {}
+
+    def define(self, node: GraphNode, values: Sequence[Any]) -> None:
+        for var, value, each in zip(node.results, values, node.result_types, strict=False):
+            self.values[var], self._makers[var] = value, (node, each)
+
+    def maker(self, var: Var) -> GraphNode:
+        """The node that made a tensor, as if that were its only result and its shape were inferred."""
+        node, tags = self._makers[var]
+        return replace(node, results=(var,), type=tags, shape=self.values[var].shape)
