@@ -7,12 +7,14 @@ dependence analyses read those fields, so registering the class is all it takes 
 from __future__ import annotations
 
 import enum
+import functools
 from collections.abc import Callable
 from dataclasses import Field, dataclass, field, fields
 from typing import Any, ClassVar, TypeVar
 
 from workbench.ir.build import as_expr, as_region
 from workbench.ir.dtypes import Array
+from workbench.ir.errors import Error
 from workbench.ir.expr import Region, Var
 from workbench.ir.stmt import Body, Stmt
 
@@ -23,6 +25,13 @@ class Mask(enum.IntFlag):
     READ = 1
     WRITE = 2
     UPDATE = 3
+
+
+class Setting:
+    """An argument that is printed as a plain literal, from which its operation's `build` makes it again."""
+
+    def literal(self) -> object:
+        raise NotImplementedError
 
 
 def operand(mask: Mask) -> Any:
@@ -69,8 +78,10 @@ class Operation(Stmt):
         raise NotImplementedError
 
 
+@functools.cache
 def arguments_of(cls: type[Operation]) -> list[Field[Any]]:
-    return [spec for spec in fields(cls) if spec.name not in ("origin", "results")]
+    """In the order in which they are written."""
+    return sorted((spec for spec in fields(cls) if spec.name not in ("origin", "results")), key=lambda s: s.kw_only)
 
 
 def _convert(spec: Field[Any], value: Any) -> Any:
@@ -78,6 +89,8 @@ def _convert(spec: Field[Any], value: Any) -> Any:
         return as_region(value)
     if "scalar" in spec.metadata:
         return as_expr(value)
+    if "read" in spec.metadata and value is not spec.default:
+        return spec.metadata["read"](value)
     if isinstance(value, enum.StrEnum):
         return value.value
     return tuple(value) if isinstance(value, list) else value
@@ -101,3 +114,16 @@ def register(name: str) -> Callable[[OperationClass], OperationClass]:
 @dataclass(frozen=True, slots=True)
 class TileOperation(Operation):
     """Speaks for a whole block. Where a region crosses the edge of its buffer, it reads 0 and writes nothing."""
+
+
+@dataclass(frozen=True)
+class HostOperation(Operation):
+    """Work on whole arrays that the host does itself, in the simulator and in a real launch alike."""
+
+    def check(self) -> None:
+        if not all(region.is_whole for region, _ in self.operands()):
+            raise Error(f"T.{self.name} takes whole arrays.")
+
+    def perform(self, *arrays: Array) -> str:
+        """Acts on the arrays of its operands, in place. Returns what it prints."""
+        raise NotImplementedError

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import linecache
+import re
 import sys
 from dataclasses import dataclass, field
 from pathlib import PurePath
@@ -18,6 +19,10 @@ class Source:
 
     name: str
     lines: tuple[str, ...] = field(repr=False)
+
+    @staticmethod
+    def of_text(text: str, name: str) -> Source:
+        return Source(name, tuple(re.split(r"\r\n?|\n", text.removeprefix("\ufeff"))))
 
     @staticmethod
     def of_file(path: str) -> Source:

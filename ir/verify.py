@@ -10,10 +10,11 @@ from workbench.ir.directives import Directive
 from workbench.ir.errors import Error
 from workbench.ir.expr import Binary, Buffer, Cast, Const, Expr, Load, Node, Region, Select, Unary, Var
 from workbench.ir.functions import BINARY, INTEGER_ONLY, LOGICAL, MATHS, UNARY
+from workbench.ir.graph.node import GraphNode, is_graph
 from workbench.ir.instructions import Atomic, Instruction, Printf
 from workbench.ir.layout import Fragment, Layout
 from workbench.ir.module import Function, Module
-from workbench.ir.operation import Operation, TileOperation
+from workbench.ir.operation import HostOperation, Operation, TileOperation
 from workbench.ir.reduction import Accumulate
 from workbench.ir.rewrite import bodies, child_fields, find, variables
 from workbench.ir.stmt import (
@@ -52,7 +53,8 @@ _SCALAR = (Alloc, Let, Store, If, For, Pragma)
 _LOOPS = ("serial", "unroll", "vectorized", "parallel", "pipelined")
 _STAGE_LOOPS = _LOOPS + BLOCK_AXES + THREAD_AXES
 LEVELS = {
-    "host": Level("outside a kernel", (Alloc, Kernel, Schedule), ("global",)),
+    "graph": Level("in a graph", (GraphNode,), ()),
+    "host": Level("outside a kernel", (Alloc, Kernel, Schedule, HostOperation), ("global",)),
     "stages": Level(
         "in a schedule",
         (*_SCALAR, Accumulate, Directive),
@@ -105,7 +107,6 @@ class _Verifier:
         self.visible: set[Var | Buffer] = set()
 
     def body(self, body: Body, level: Level, depth: int) -> None:
-        outer = set(self.visible)
         for stmt in body:
             if not isinstance(stmt, Stmt):
                 raise Error(f"A body holds statements, not a {type(stmt).__name__}.")
@@ -114,7 +115,8 @@ class _Verifier:
             except Error as error:
                 error.locate(stmt.span)
                 raise
-        self.visible = outer
+        for stmt in body:
+            self.visible.difference_update(stmt.binds())
 
     def stmt(self, stmt: Stmt, level: Level, depth: int) -> None:
         if not isinstance(stmt, level.statements) and not (isinstance(stmt, Function) and depth == 0):
@@ -156,6 +158,8 @@ _DESCRIPTIONS = {Store: "A store", For: "A loop", If: "An `if`", Let: "A run-tim
 
 def _level_inside(stmt: Stmt) -> Level | None:
     match stmt:
+        case Function() if is_graph(stmt):
+            return LEVELS["graph"]
         case Kernel(level=name):
             return LEVELS[name]
         case Schedule():
@@ -229,7 +233,7 @@ def _check(stmt: Stmt, level: Level) -> None:
         case Parallel(_, extents, _, layout):
             _check_layout(layout, Fragment, extents)
         case Operation():
-            if stmt.results and not isinstance(stmt, Directive):
+            if stmt.results and not isinstance(stmt, Directive | GraphNode):
                 raise Error(f"T.{stmt.name} has no result to assign.", "writing the call on a line of its own.")
             stmt.check()
 

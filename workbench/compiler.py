@@ -9,6 +9,7 @@ from typing import Any
 from workbench import te
 from workbench.backends.device import default_target
 from workbench.ir.errors import Error
+from workbench.ir.graph.node import is_graph
 from workbench.ir.module import Module
 from workbench.ir.target import Options, Target, target_named
 from workbench.ir.vector import check_target
@@ -19,7 +20,7 @@ from workbench.trace import Trace
 
 def compile(
     program: te.Schedule | Module,
-    args: Sequence[te.Tensor] | None = None,
+    args: Sequence[Any] | None = None,
     *,
     target: str = "cuda",
     passes: Sequence[Pass] | None = None,
@@ -27,7 +28,8 @@ def compile(
 ) -> Trace:
     """Compile a program, keeping a snapshot after every pass. As a cell's last line, this shows the stepper.
 
-    program   a schedule (with its input and output tensors as `args`), a `@T.prim_func`, or the result of `wb.parse`
+    program   a schedule (with its input and output tensors as `args`), a `@T.prim_func`, the result of `wb.parse`,
+              or a graph of `dt` (with the shapes of its arguments as `args`, unless it has them)
     target    "sm_75", "sm_80", "sm_90" and so on; "cuda" is the attached GPU, or sm_90 if there is none;
               "c" is this computer's CPU; "vector" is the simulated vector unit
     passes    the passes to run, in place of `wb.pipeline(target)`
@@ -40,9 +42,14 @@ def compile(
             "wb.parse(text) first." if isinstance(program, str) else "te.create_schedule(tensor.op), or @T.prim_func."
         )
         raise Error(f"A {type(program).__name__} is not a program.", hint)
+    elif is_graph(program.entry):
+        from workbench import dt
+
+        module = dt.entry(program, args)
     elif args is not None:
         raise Error(
-            "Only a schedule takes `args`; a kernel lists its own parameters.", 'naming the target: target="sm_80".'
+            "Only a schedule or a graph takes `args`; a kernel lists its own parameters.",
+            'naming the target: target="sm_80".',
         )
     else:
         module = program
@@ -57,7 +64,10 @@ def compile(
 
 def pipeline(target: str = "cuda") -> list[Pass]:
     """The default passes for a target, as a new list that is yours to change."""
-    return list({"gpu": CUDA_PIPELINE, "cpu": C_PIPELINE, "vector": VECTOR_PIPELINE}[_target(target).kind])
+    from workbench.passes.graph.pipeline import GRAPH_PASSES  # which would slow `import workbench`
+
+    pipelines = {"gpu": GRAPH_PASSES + CUDA_PIPELINE, "cpu": GRAPH_PASSES + C_PIPELINE, "vector": VECTOR_PIPELINE}
+    return list(pipelines[_target(target).kind])
 
 
 def _target(name: str) -> Target:

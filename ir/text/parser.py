@@ -6,7 +6,6 @@ import ast
 import builtins
 import contextlib
 import inspect
-import re
 import textwrap
 import warnings
 from collections import ChainMap
@@ -30,7 +29,7 @@ def parse(text: str, name: str = "the text") -> Module:
     """
     if not isinstance(text, str):
         raise Error(f"parse takes a string, not a {type(text).__name__}.")
-    source = Source(name, tuple(re.split(r"\r\n?|\n", text.removeprefix("\ufeff"))))
+    source = Source.of_text(text, name)
     outside: dict[str, Any] = {"T": LANGUAGE, "range": range, "min": min, "max": max, "abs": abs}
     top = Reader(source, outside, False, {})
     functions, target, options = [], DEFAULT_TARGET, Options()

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from workbench.ir.expr import TRUE, ZERO, Binary, Buffer, Expr, Load, Region, Var
 from workbench.ir.layout import AXES, Fragment, Layout
 from workbench.ir.module import Function, Module
-from workbench.ir.operation import Operation, arguments_of
+from workbench.ir.operation import Operation, Setting, arguments_of
 from workbench.ir.origin import Origin
 from workbench.ir.rewrite import variables
 from workbench.ir.stmt import Alloc, Body, For, If, Kernel, Let, Parallel, Pragma, Schedule, Stmt, Store
@@ -144,6 +144,8 @@ class _Printer(ExpressionPrinter):
                 return self.expr(value, "float32" if value.dtype == "float32" else "int32")
             case Layout() | Fragment():
                 return layout_text(value)
+            case Setting():
+                return self.argument(value.literal())
             case tuple():
                 return tuple_text([self.argument(item) for item in value])
             case str():
