@@ -65,6 +65,10 @@ class Fault(Error):
         return type(self), (self.kind, self.message), self.__dict__
 
 
+class TooLarge(Error):
+    """A program past one of the simulator's limits, which says nothing about whether it is right."""
+
+
 @contextlib.contextmanager
 def located(span: Span | None) -> Iterator[None]:
     """Errors raised inside point at `span`, unless they already know their line."""

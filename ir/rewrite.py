@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Iterator, Mapping
+from contextvars import ContextVar
 from dataclasses import fields, replace
 from typing import Any, TypeVar, cast
 
@@ -15,6 +16,8 @@ from workbench.ir.stmt import Body, Stmt
 Tree = TypeVar("Tree", bound=Node | tuple[Node, ...])
 Kind = TypeVar("Kind", bound=Node)
 Rule = Callable[[Any], Node | Body | None]
+INTERCEPTOR: ContextVar[Callable[[Any, Rule, bool], Any] | None] = ContextVar("interceptor", default=None)
+"""Takes the place of `rewrite` while a user's pass runs, to record its steps."""
 
 
 def _fields_with_children(cls: type) -> tuple[str, ...]:
@@ -90,6 +93,8 @@ def rewrite(tree: Tree, rule: Rule, *, expressions: bool = True) -> Tree:
     any length. New statements descend from the one that they replace, and an `Error` points at its line.
     A rule that only matches statements runs faster with `expressions=False`.
     """
+    if intercept := INTERCEPTOR.get():
+        return cast(Tree, intercept(tree, rule, expressions))
 
     def visit(old: Node) -> Node | Body:
         if not isinstance(old, Stmt):

@@ -21,6 +21,7 @@ from workbench.ir.text.printer import Line, print_lines
 from workbench.ir.verify import verify
 from workbench.passes import notes
 from workbench.passes.notes import Remark, Step
+from workbench.passes.stepping import stepped
 
 
 @dataclass(frozen=True)
@@ -42,7 +43,10 @@ class Pass:
 
 def compiler_pass(function: Callable[[Module], Module]) -> Pass:
     """Makes a pass of a function from module to module. Its docstring is its explanation in the stepper."""
-    return Pass(function.__name__, function, inspect.getdoc(function) or "")
+    if not callable(function):
+        raise Error(f"A pass is made of a function, not of a {type(function).__name__}.")
+    name = getattr(function, "__name__", type(function).__name__)
+    return Pass(name, stepped(function), inspect.getdoc(function) or "")
 
 
 @dataclass(frozen=True)
@@ -93,6 +97,7 @@ class Record:
     remarks: tuple[Remark, ...] = ()
     steps: tuple[Step, ...] = ()
     previous: Record | None = None
+    is_edited: bool = False
 
     @functools.cached_property
     def lines(self) -> list[Line]:
@@ -108,7 +113,11 @@ def run_passes(module: Module, passes: Sequence[Pass]) -> Iterator[Record]:
     verify(module)
     record = Record("input", module, "The program as the compiler first sees it. No pass has run yet.")
     yield record
-    for name, each in zip(_unique_names(passes), passes, strict=True):
+    yield from run_passes_after(record, passes)
+
+
+def run_passes_after(record: Record, passes: Sequence[Pass]) -> Iterator[Record]:
+    for name, each in passes_after(record.name, passes):
         if not each.applies(record.ir):
             continue
         with notes.recording() as said:
@@ -127,10 +136,14 @@ def _checked(result: object, name: str) -> Module:
     except Error as error:
         error.message = f"After the pass {name}: {error.message}"
         raise
+    except (AttributeError, TypeError, ValueError) as error:
+        hint = "wrapping each number in Const(...), and making each body and each list of indices a tuple."
+        raise Error(f"The pass {name} built a node from parts of the wrong type: {error}.", hint) from error
     return result
 
 
-def _unique_names(passes: Sequence[Pass]) -> list[str]:
-    names = Names(spell=str)
-    names.fresh("input")
-    return [names.fresh(each.name) for each in passes]
+def passes_after(snapshot: str, passes: Sequence[Pass]) -> list[tuple[str, Pass]]:
+    """The passes that follow a snapshot, each with the unique name that its own snapshot gets."""
+    unique = Names(spell=str)
+    names = [unique.fresh(name) for name in ("input", *(each.name for each in passes))]
+    return list(zip(names[1:], passes, strict=True))[names.index(snapshot) :]

@@ -55,6 +55,11 @@ class Worker:
         self._process.stdin.flush()
         return pickle.load(self._process.stdout)
 
+    def interrupt(self) -> None:
+        """From another thread: ends the call in progress, which then cleans up as after any failure."""
+        if process := self._process:
+            process.kill()
+
     def stop(self) -> None:
         if self._process:
             self._process.kill()
