@@ -7,7 +7,6 @@ dependence analyses read those fields, so registering the class is all it takes 
 from __future__ import annotations
 
 import enum
-import functools
 from collections.abc import Callable
 from dataclasses import Field, dataclass, field, fields
 from typing import Any, ClassVar, TypeVar
@@ -78,10 +77,11 @@ class Operation(Stmt):
         raise NotImplementedError
 
 
-@functools.cache
 def arguments_of(cls: type[Operation]) -> list[Field[Any]]:
     """In the order in which they are written."""
-    return sorted((spec for spec in fields(cls) if spec.name not in ("origin", "results")), key=lambda s: s.kw_only)
+    return sorted(
+        (spec for spec in fields(cls) if spec.name not in ("origin", "results")), key=lambda s: s.kw_only is True
+    )
 
 
 def _convert(spec: Field[Any], value: Any) -> Any:
