@@ -1,13 +1,19 @@
-"""A host function with both CPU and GPU kernels. It is cut into runs of one kind, which meet in host memory."""
+"""A host function that does more than launch one kind of kernel: C, CUDA and the host's own steps, in turn.
+
+Its arrays live in host memory. Each run of GPU kernels copies what it uses there and back.
+"""
 
 from __future__ import annotations
 
+import functools
+import io
 import itertools
+import time
 from dataclasses import dataclass, replace
 
 import numpy as np
 
-from workbench.backends import nvrtc
+from workbench.backends import c_build, nvrtc
 from workbench.backends.c_launch import launch_c
 from workbench.backends.c_source import CProgram, emit_c
 from workbench.backends.cuda import CudaProgram, emit_cuda
@@ -16,70 +22,151 @@ from workbench.backends.launch import Launch, launch
 from workbench.ir import dtypes
 from workbench.ir.arguments import Argument, Call
 from workbench.ir.effects import written_buffers
+from workbench.ir.errors import Error
 from workbench.ir.expr import Buffer
+from workbench.ir.graph.node import is_graph
 from workbench.ir.module import Module
+from workbench.ir.operation import HostOperation
 from workbench.ir.rewrite import find
-from workbench.ir.stmt import Alloc, Kernel, Stmt
-from workbench.ir.text.printer import Line
+from workbench.ir.stmt import Alloc, Body, Kernel, Stmt
+from workbench.ir.text.printer import Line, print_lines
+
+
+@dataclass(frozen=True)
+class MixedLaunch(Launch):
+    """`stdout` is what the program printed."""
+
+    stdout: str = ""
+
+
+@dataclass(frozen=True)
+class _Run:
+    """Neighbouring kernels of one kind, as a program that has only those."""
+
+    program: CProgram | CudaProgram
+    uses: frozenset[Buffer]
+    writes: frozenset[Buffer]
 
 
 @dataclass(frozen=True)
 class MixedProgram:
     module: Module
-    parts: list[CProgram | CudaProgram]
+    c: CProgram | None
+    cuda: CudaProgram | None
 
     @property
+    def parts(self) -> list[CProgram | CudaProgram]:
+        return [part for part in (self.c, self.cuda) if part]
+
+    @functools.cached_property
     def lines(self) -> list[Line]:
-        lines = []
-        for number, part in enumerate(self.parts, 1):
-            language = "C, for the CPU" if isinstance(part, CProgram) else "CUDA, for the GPU"
-            lines += [Line(f"// ---- File {number} of {len(self.parts)}: {language}"), *part.lines, Line("")]
-        return lines[:-1]
+        lines = [Line("// ---- The host function, in order"), *self._host_lines()]
+        for part in self.parts:
+            language = "C, for the CPU" if part is self.c else "CUDA, for the GPU"
+            lines += [Line(""), Line(f"// ---- One file of {language}"), *part.lines]
+        return lines
 
     @property
     def source(self) -> str:
         return "".join(f"{line.text}\n" for line in self.lines)
 
+    def _host_lines(self) -> list[Line]:
+        functions = [*(self.c.functions if self.c else ()), *(self.cuda.signatures if self.cuda else ())]
+        names = {id(function.kernel): function.name for function in functions}
+        body = self.module.entry.body
+        own = tuple(stmt for stmt in body if id(stmt) not in names)
+        printed = print_lines(replace(self.module, functions=(replace(self.module.entry, body=own),)))
+        texts = (line.text.strip() for line in printed[len(printed) - len(own) :])
+        return [Line(f"// {f'{names[id(s)]}(...)' if id(s) in names else next(texts)}", s.origin) for s in body]
+
+    @functools.cached_property
+    def steps(self) -> list[_Run | HostOperation]:
+        steps: list[_Run | HostOperation] = []
+        for side, group in itertools.groupby(_work(self.module), _side):
+            run = tuple(group)
+            steps += [stmt for stmt in run if isinstance(stmt, HostOperation)] or [self._run(side, run)]
+        return steps
+
+    def _run(self, side: str, kernels: Body) -> _Run:
+        chosen = set(map(id, kernels))
+        program: CProgram | CudaProgram
+        if self.c and side == "cpu":
+            program = replace(self.c, functions=[each for each in self.c.functions if id(each.kernel) in chosen])
+        else:
+            assert self.cuda
+            program = replace(
+                self.cuda, signatures=[each for each in self.cuda.signatures if id(each.kernel) in chosen]
+            )
+        return _Run(program, frozenset(find(kernels, Buffer)), frozenset(written_buffers(kernels)))
+
 
 def emit(module: Module) -> CProgram | CudaProgram | MixedProgram:
     """The code for a module, in the language or languages that its kernels need."""
     entry = module.entry
-    kernels = [stmt for stmt in entry.body if not isinstance(stmt, Alloc)]
-    runs = [(on_cpu, tuple(run)) for on_cpu, run in itertools.groupby(kernels, _is_on_cpu)]
-    if module.target.kind == "cpu" or [on_cpu for on_cpu, _ in runs] == [True]:
+    if is_graph(entry):
+        raise Error("This graph was not lowered to kernels.", "the passes of wb.pipeline(target).", entry.span)
+    sides = {side: tuple(s for s in _work(module) if _side(s) == side) for side in ("host", "cpu", "gpu")}
+    if not sides["host"] and (module.target.kind == "cpu" or (sides["cpu"] and not sides["gpu"])):
         return emit_c(module)
-    if len(runs) <= 1:
+    if not sides["host"] and not sides["cpu"]:
         return emit_cuda(module)
-    params, parts = (*entry.params, *_workspaces(module)), list[CProgram | CudaProgram]()
-    for number, (on_cpu, run) in enumerate(runs, 1):
-        part = replace(module, functions=(replace(entry, name=f"{entry.name}_{number}", params=params, body=run),))
-        parts.append(emit_c(part) if on_cpu else emit_cuda(part))
-    return MixedProgram(module, parts)
+
+    def only(kernels: Body) -> Module:
+        return replace(module, functions=(replace(entry, params=(*entry.params, *_workspaces(module)), body=kernels),))
+
+    cpu, gpu = sides["cpu"], sides["gpu"]
+    if gpu and module.target.kind == "cpu":
+        raise Error("This was not lowered to a CPU kernel.", 'the passes of wb.pipeline("c").', gpu[0].span)
+    return MixedProgram(module, emit_c(only(cpu)) if cpu else None, emit_cuda(only(gpu)) if gpu else None)
 
 
-def build_mixed(program: MixedProgram) -> nvrtc.Build:
-    """Builds each GPU part, and reports the one that needs most registers."""
-    builds = [nvrtc.build(part) for part in program.parts if isinstance(part, CudaProgram)]
-    return max(builds, key=lambda build: build.registers)
+def build_mixed(program: MixedProgram) -> nvrtc.Build | c_build.NativeBuild:
+    """Builds the CUDA if there is any, and else the C."""
+    return nvrtc.build(program.cuda) if program.cuda else c_build.build(program.c.source if program.c else "")
 
 
-def launch_mixed(program: MixedProgram, call: Call, device: Device) -> Launch:
+def launch_mixed(program: MixedProgram, call: Call, device: Device | None = None) -> MixedLaunch:
+    """`device` is needed only if the program has CUDA."""
     arrays = call.arrays | {
         buffer: Argument(np.empty(call.shape_of(buffer), dtypes.to_numpy(buffer.dtype)), "numpy")
         for buffer in _workspaces(program.module)
     }
-    milliseconds = 0.0
-    for part in program.parts:
-        body = part.module.entry.body
-        used = {buffer: arrays[buffer] for buffer in find(body, Buffer) if buffer in arrays}
-        own = Call(used, call.scalars, written_buffers(body) & used.keys())
-        ran = launch_c(part, own) if isinstance(part, CProgram) else launch(part, nvrtc.build(part).cubin, own, device)
-        milliseconds += ran.milliseconds
-    return Launch(f"{device.name} and the CPU", program.module.target.name, lambda: milliseconds)
+    milliseconds, stdout = 0.0, io.StringIO()
+    for step in program.steps:
+        if isinstance(step, HostOperation):
+            started = time.perf_counter()
+            stdout.write(_perform(step, arrays))
+            milliseconds += (time.perf_counter() - started) * 1000
+            continue
+        used = {buffer: argument for buffer, argument in arrays.items() if buffer in step.uses}
+        own = Call(used, call.scalars, used.keys() & step.writes)
+        if isinstance(step.program, CProgram):
+            milliseconds += launch_c(step.program, own).milliseconds
+        else:
+            assert program.cuda and device
+            milliseconds += launch(step.program, nvrtc.build(program.cuda).cubin, own, device).milliseconds
+    where = f"{device.name} and the CPU" if device else "the CPU"
+    return MixedLaunch(where, program.module.target.name, lambda: milliseconds, stdout.getvalue())
 
 
-def _is_on_cpu(stmt: Stmt) -> bool:
-    return isinstance(stmt, Kernel) and stmt.level == "cpu"
+def _perform(operation: HostOperation, arrays: dict[Buffer, Argument]) -> str:
+    operands = [region.buffer for region, _ in operation.operands()]
+    on_host = [arrays[buffer].read() for buffer in operands]
+    printed = operation.perform(*on_host)
+    for buffer, contents in zip(operands, on_host, strict=True):
+        if arrays[buffer].on_device and buffer in written_buffers((operation,)):
+            arrays[buffer].write(contents)
+    return printed
+
+
+def _work(module: Module) -> list[Stmt]:
+    return [stmt for stmt in module.entry.body if not isinstance(stmt, Alloc)]
+
+
+def _side(stmt: Stmt) -> str:
+    if isinstance(stmt, HostOperation):
+        return "host"
+    return "cpu" if isinstance(stmt, Kernel) and stmt.level == "cpu" else "gpu"
 
 
 def _workspaces(module: Module) -> list[Buffer]:
