@@ -182,6 +182,8 @@ class Trace(Sequence[Snapshot]):
             raise only_simulated()
         if isinstance(self.program, CProgram):
             return launch_c(self.program, call)
+        if isinstance(self.program, MixedProgram) and not self.program.cuda:
+            return launch_mixed(self.program, call)
         device, trace = require_device(device_index(call)), self
         if not device.runs(module.target):
             if device.target not in self._retargeted:
