@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -17,12 +17,12 @@ from workbench.ir.arith.linear import Linear
 from workbench.ir.arith.tables import tabulate
 from workbench.ir.dtypes import Array
 from workbench.ir.effects import Access
-from workbench.ir.expr import Const, Expr, Load, Node, Var, conjuncts
-from workbench.ir.rewrite import Tree, find, statements, substitute, variables
+from workbench.ir.expr import Binary, Const, Expr, Load, Node, Region, Var, conjuncts
+from workbench.ir.rewrite import Tree, find, rewrite, statements, substitute, variables
 from workbench.ir.stmt import Let
 
 MAX_POINTS = 1 << 18
-_MAX_SHARED_TRIPS = 64
+_MAX_SHARED_TRIPS, _SHORT = 64, 8
 _MAX_DEFINITION = 50  # variables in a name's value, beyond which it is not written out
 
 
@@ -45,7 +45,7 @@ class Overlaps:
         self.definitions: dict[Var, Expr] = {}
         self.opaque: set[Var] = set()
         for let in find(scope, Let):
-            if not find(let.value, Load) and len(find(value := self._expand(let.value), Var)) < _MAX_DEFINITION:
+            if not find(let.value, Load) and len(find(value := self.expand(let.value), Var)) < _MAX_DEFINITION:
                 self.definitions[let.var] = value
             else:
                 self.opaque.add(let.var)
@@ -54,7 +54,14 @@ class Overlaps:
         """`same_trip` lists the loops in which both accesses are known to be on one trip."""
         if len(first.region.starts) != len(second.region.starts):
             return Collision(0, 0, certain=False)
-        mentioned = variables(self._expand((first.region, second.region)))
+        regions = self.expand((first.region, second.region))
+        phases = self._phases(regions)
+        regions, same_trip = substitute(regions, phases), [phases.get(var, var) for var in same_trip]
+        first, second, mentioned = (
+            replace(first, region=regions[0]),
+            replace(second, region=regions[1]),
+            variables(regions),
+        )
         trips = tuple(var for var in same_trip if var in mentioned)
         # A short loop is tried trip by trip, as one more axis. A long one can only cancel out.
         trips = trips if self._points(set(trips)) <= _MAX_SHARED_TRIPS else ()
@@ -79,12 +86,33 @@ class Overlaps:
                 return Collision(int(rival[clash.argmax()]), int(other_owners[clash.argmax()]), certain)
         return None
 
-    def _expand(self, tree: Tree) -> Tree:
+    def expand(self, tree: Tree) -> Tree:
         return substitute(tree, self.definitions)
+
+    def _phases(self, regions: tuple[Region, ...]) -> dict[Var, Var]:
+        """A short stand-in for each long loop that shows only as in `(k + 1) % 3`, so that its effect repeats."""
+        long = {
+            var for var in variables(regions) & self.varying - variables(self.owner) if self._points({var}) > _SHORT
+        }
+        periods: dict[Var, int] = {}
+
+        def drop_remainder(node: Node) -> Node | None:
+            match node:
+                case Binary("%", number, Const(int(divisor))) if 0 < divisor <= _SHORT:
+                    atoms = Linear.of(number).terms
+                    periods.update({var: math.lcm(divisor, periods.get(var, 1)) for var in long if var in atoms})
+                    return Linear({atom: atoms[atom] for atom in atoms if atom not in long}).expr(number.dtype)
+            return None
+
+        elsewhere = variables(rewrite(regions, drop_remainder)) if long else set()
+        phases = {var: Var(var.name, var.dtype) for var in periods if var not in elsewhere}
+        self.ranges.update({phase: upto(periods[var]) for var, phase in phases.items()})
+        self.varying.update(phases.values())
+        return phases
 
     def _split(self, access: Access, axis: int, varying: set[Var]) -> tuple[Linear, Expr]:
         """The part of an index that is the same for both accesses, and the rest, which sweeps the region."""
-        start = self._expand(access.region.starts[axis])
+        start = access.region.starts[axis]
         fixed, rest = Linear.of(start).partition(lambda atom: not find(atom, Load) and not variables(atom) & varying)
         within = Var("within", start.dtype)
         self.ranges[within] = upto(access.region.extents[axis])
@@ -103,7 +131,7 @@ class Overlaps:
         used = list(dict.fromkeys(find((self.owner, *key), Var)))
         axes = np.ix_(*(np.arange(int(self.ranges[var].low), int(self.ranges[var].high) + 1) for var in used))
         values = dict(zip(used, axes, strict=True))
-        conditions = [part for condition in self._expand(access.conditions) for part in conjuncts(condition)]
+        conditions = [part for condition in self.expand(access.conditions) for part in conjuncts(condition)]
         usable = [part for part in conditions if variables(part) <= values.keys() and not find(part, Load)]
         happens = np.ones([axis.size for axis in axes], bool)
         with np.errstate(all="ignore"):

@@ -1,32 +1,26 @@
 from __future__ import annotations
 
-import itertools
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
-from workbench.ir.arith.bounds import ranges_of
-from workbench.ir.arith.overlap import Collision, Overlaps
-from workbench.ir.effects import Access, accesses, own_accesses, written_buffers
+import numpy as np
+
+from workbench.ir.dtypes import Array
+from workbench.ir.effects import Access, accesses, own_accesses
 from workbench.ir.errors import Error
 from workbench.ir.expr import Expr, Unary, Var
-from workbench.ir.instructions import SyncThreads
+from workbench.ir.instructions import Asynchronous, SyncThreads, WaitGroup
+from workbench.ir.instructions.sync import NAMED_BARRIERS
 from workbench.ir.origin import descend
+from workbench.ir.rewrite import bodies, find, statements
 from workbench.ir.stmt import Body, For, If, Kernel, Let, Pragma, Stmt, Store
+from workbench.ir.target import WARP
 from workbench.ir.text.printer import headline
-from workbench.ir.uniformity import Divergence
+from workbench.ir.warps import splits_roles, takers
+from workbench.passes.gpu.fences import with_fences
+from workbench.passes.gpu.hazards import Hazard, Hazards
+from workbench.passes.gpu.split_branch import rejoined, split
 from workbench.passes.manager import Context, block_pass
-from workbench.passes.notes import at_line, remark
-
-Hazard = tuple[Access, Access, Collision]
-
-
-@dataclass(frozen=True)
-class _Place:
-    """What surrounds a statement. `branch` is an `if` or loop that only some of the threads enter."""
-
-    loops: tuple[For, ...] = ()
-    conditions: tuple[Expr, ...] = ()
-    branch: Stmt | None = None
+from workbench.passes.notes import remark
 
 
 @block_pass("thread", "gpu", when=lambda kernel: kernel.barriers == "implicit")
@@ -41,95 +35,186 @@ def insert_barriers(kernel: Kernel, context: Context) -> Kernel:
                                     y[tx] = s[63 - tx]
 
     A loop's body is scanned twice, since the end of one trip comes before the start of the next.
+    An asynchronous copy counts as happening at its wait, and a thread waits only for its own copies.
+    TMA and `wgmma` see what threads have stored only if a fence comes before the barrier.
     """
     placer = _Placer(kernel, context)
-    body, _ = placer.place(kernel.body, [], _Place())
+    try:
+        body, _ = placer.place(kernel.body, _Pending(), _Place(np.ones(kernel.thread_count, bool)))
+    except _Divergent as stop:
+        raise Error(*stop.args) from None
     if not placer.inserted:
         remark(kernel, "No further barrier is needed: no thread uses an element that another has just written or read.")
-    return replace(kernel, body=body, barriers="explicit")
+    return with_fences(replace(kernel, body=body, barriers="explicit"))
+
+
+@dataclass(frozen=True)
+class _Place:
+    """What surrounds a statement. `threads` meet at a barrier here, unless only some of them enter `branch`."""
+
+    threads: Array
+    loops: tuple[For, ...] = ()
+    conditions: tuple[Expr, ...] = ()
+    branch: Stmt | None = None
+
+
+@dataclass(frozen=True)
+class _Pending:
+    """The accesses made since the last barrier, and the asynchronous ones that may not have been made yet."""
+
+    made: list[Access] = field(default_factory=list)
+    flying: list[Access] = field(default_factory=list)
+
+    @staticmethod
+    def of(uses: list[Access]) -> _Pending:
+        """A TMA load is in neither list, since whoever uses its tile waits on its mbarrier."""
+        queues = [(use, _queue(use)) for use in uses]
+        return _Pending([use for use, q in queues if not q], [use for use, q in queues if q and q != "mbarrier"])
+
+    def __add__(self, other: _Pending) -> _Pending:
+        flying = {(id(use.stmt), use.buffer): use for use in self.flying + other.flying}
+        return _Pending(self.made + other.made, list(flying.values()))
+
+    def cleared(self) -> _Pending:
+        return _Pending([], self.flying)
+
+
+def _queue(use: Access) -> str | None:
+    return use.stmt.queue if isinstance(use.stmt, Asynchronous) else None
+
+
+class _Divergent(Exception):
+    """A barrier is needed where not all threads would reach it."""
 
 
 class _Placer:
     def __init__(self, kernel: Kernel, context: Context) -> None:
-        self.watched = {buffer for buffer in written_buffers(kernel.body) if buffer.scope != "local"}
-        self.overlaps = Overlaps(kernel.body, kernel.thread_index, ranges_of(kernel, context.sizes))
-        self.divergence = Divergence(kernel)
-        self.collisions: dict[tuple[object, ...], Collision | None] = {}
-        self.inserted = 0
+        self.kernel, self.hazards, self.inserted = kernel, Hazards(kernel, context), 0
+        self.free_numbers = sorted(set(NAMED_BARRIERS) - {each.barrier for each in find(kernel, SyncThreads)})
+        self.numbers: dict[bytes, int] = {}
 
-    def place(self, body: Body, pending: list[Access], at: _Place) -> tuple[Body, list[Access]]:
-        """`body` with barriers. `pending` holds the accesses since the last one, before it and after it."""
+    def place(self, body: Body, pending: _Pending, at: _Place) -> tuple[Body, _Pending]:
+        """`body` with barriers, and what is pending after it."""
         placed: list[Stmt] = []
-        for stmt in body:
+        for position, stmt in enumerate(body):
             if isinstance(stmt, SyncThreads):
                 placed.append(stmt)
-                pending = []
+                pending = pending.cleared() if stmt.threads in (0, at.threads.sum()) else pending
                 continue
-            if hazard := self.hazard(pending, self.uses(accesses, (stmt,), at), at):
+            hazard = self.hazards.between(pending.made, self.uses((stmt,), at), at.loops)
+            if isinstance(stmt, WaitGroup):
+                landed, pending = _after_wait(stmt, pending)
+                placed.append(stmt)
+                # Right here, one barrier also parts the last trip's reads from the copies that refill their tile.
+                following = body[position + 1 :]
+                stop = next((n for n, each in enumerate(following) if isinstance(each, SyncThreads)), len(following))
+                hazard = self.hazards.between(landed, self.uses(following[:stop], at), at.loops)
+            if hazard:
                 placed.append(self.barrier(hazard, at))
-                pending = []
-            inside, after = self.place_inside(stmt, at)
-            placed += inside
-            pending = pending + after
+                pending = pending.cleared()
+            if not isinstance(stmt, WaitGroup):
+                inside, after = self.place_inside(stmt, pending.cleared(), at)
+                placed += inside
+                pending = _Pending(pending.made) + after
         return tuple(placed), pending
 
-    def place_inside(self, stmt: Stmt, at: _Place) -> tuple[Body, list[Access]]:
-        own, every = self.uses(own_accesses, stmt, at), self.uses(accesses, (stmt,), at)
-        if not self.hazard(every, every, at):
-            return (stmt,), every
+    def place_inside(self, stmt: Stmt, before: _Pending, at: _Place) -> tuple[Body, _Pending]:
+        own = self.hazards.among(own_accesses(stmt, at.loops, at.conditions))
+        uses = self.uses((stmt,), at) if bodies(stmt) else own
+        every = _Pending.of(uses)
+        waits = any(isinstance(each, WaitGroup | SyncThreads) for each in statements(stmt))
+        if not waits and not self.hazards.between(every.made, uses, at.loops):
+            return (stmt,), before + every
+        start = before + _Pending(own)
         match stmt:
-            case For(var):
-                inside = replace(at, loops=(*at.loops, stmt), branch=stmt if self.divergence.varies(var) else at.branch)
-                body, pending = self.place(stmt.body, own, inside)
-                earlier_trip = [replace(use, loops=at.loops) for use in pending]
-                body, pending = self.place(body, earlier_trip, inside)
-                return (replace(stmt, body=body),), own + pending
+            case For():
+                return self.place_in_loop(stmt, start, at)
             case Pragma(_, body):
-                body, pending = self.place(body, [], at)
+                body, pending = self.place(body, before, at)
                 return (replace(stmt, body=body),), pending
-            case If(condition, then, otherwise):
-                at = replace(at, branch=stmt) if self.divergence.varies(condition) else at
-                then, pending = self.place(then, own, replace(at, conditions=(*at.conditions, condition)))
-                # Threads that take different sides are as unordered as any others.
-                before = own + pending if at.branch is stmt else own
-                other_side = replace(at, conditions=(*at.conditions, Unary("not", condition)))
-                otherwise, more = self.place(otherwise, before, other_side)
-                return (replace(stmt, body=then, otherwise=otherwise),), own + pending + more
-            case Store(value=value) if hazard := self.hazard(own[:-1], [use for use in own if use.writes], at):
+            case If(condition) if self.hazards.divergence.varies(condition):
+                return self.place_in_divergent(stmt, start, at, uses)
+            case If():
+                return self.place_in_sides(stmt, start, (at, at))
+            case Store(value=value) if hazard := self.hazards.between(
+                own[:-1], [use for use in own if use.writes], at.loops
+            ):
                 held = Let(Var("value", value.dtype), value, origin=descend(stmt.origin))
-                return (held, self.barrier(hazard, at), replace(stmt, value=held.var)), own[-1:]
-        return (stmt,), own
+                return (held, self.barrier(hazard, at), replace(stmt, value=held.var)), before + _Pending(own[-1:])
+        return (stmt,), before + every
 
-    def uses(self, collect: Callable[..., Iterable[Access]], code: Stmt | Body, at: _Place) -> list[Access]:
-        return [access for access in collect(code, at.loops, at.conditions) if access.buffer in self.watched]
+    def place_in_loop(self, loop: For, start: _Pending, at: _Place) -> tuple[Body, _Pending]:
+        branch = at.branch or (loop if self.hazards.divergence.varies(loop.var) else None)
+        inside = replace(at, loops=(*at.loops, loop), branch=branch)
+        body, pending = self.place(loop.body, start, inside)
+        # If every trip has a barrier, only the very last trip's accesses can still be pending.
+        is_fenced = any(isinstance(stmt, SyncThreads) and stmt.threads in (0, at.threads.sum()) for stmt in body)
+        earlier = [
+            self.hazards.one_trip_back(use, loop) if is_fenced and use.loops else replace(use, loops=at.loops)
+            for use in pending.made
+        ]
+        body, pending = self.place(body, _Pending(earlier, pending.flying), inside)
+        return (replace(loop, body=body),), start + pending
 
-    def hazard(self, earlier: list[Access], later: list[Access], at: _Place) -> Hazard | None:
-        for second, first in itertools.product(later, earlier):
-            if first.buffer is second.buffer and (first.writes or second.writes):
-                shared = (loop.var for loop, same in zip(at.loops, first.loops, strict=False) if loop.var is same.var)
-                same_trip = tuple(var for var in shared if not self.divergence.varies(var))
-                key = first.region, first.conditions, second.region, second.conditions, same_trip
-                if key not in self.collisions:
-                    self.collisions[key] = self.overlaps.between(first, second, same_trip)
-                if collision := self.collisions[key]:
-                    return first, second, collision
-        return None
+    def place_in_sides(self, branch: If, start: _Pending, places: tuple[_Place, _Place]) -> tuple[Body, _Pending]:
+        at, other = (
+            replace(place, conditions=(*place.conditions, holds))
+            for place, holds in zip(places, (branch.condition, Unary("not", branch.condition)), strict=True)
+        )
+        then, pending = self.place(branch.body, start, at)
+        # Threads that take different sides are as unordered as any others.
+        otherwise, more = self.place(branch.otherwise, start + pending if at.branch else start, other)
+        return (replace(branch, body=then, otherwise=otherwise),), _Pending(start.made) + pending + more
+
+    def place_in_divergent(self, branch: If, start: _Pending, at: _Place, uses: list[Access]) -> tuple[Body, _Pending]:
+        taken = takers(branch.condition, self.kernel)
+        if taken is not None and not at.branch and not start.made and self.may_meet_apart(branch, taken, at):
+            sides = replace(at, threads=at.threads & taken), replace(at, threads=at.threads & ~taken)
+            body, pending = self.place_in_sides(branch, start, sides)
+            # A named barrier orders nothing for the threads outside it.
+            return body, pending + _Pending([replace(use, loops=at.loops) if _queue(use) else use for use in uses])
+        try:
+            return self.place_in_sides(branch, start, (replace(at, branch=at.branch or branch),) * 2)
+        except _Divergent:
+            if at.branch or not (parts := split(branch, self.hazards.divergence)):
+                raise
+            body, pending = self.place(parts, start.cleared(), at)
+            return rejoined(body), pending
+
+    def may_meet_apart(self, branch: If, taken: Array, at: _Place) -> bool:
+        """Whether each side is run by whole warps that share nothing with the other, so can have its own barrier."""
+        if len(taken) % WARP or ((taken & at.threads).reshape(-1, WARP).sum(axis=1) % WARP).any():
+            return False
+        if splits_roles(branch):
+            return True
+        then = self.uses(branch.body, replace(at, conditions=(*at.conditions, branch.condition)))
+        otherwise = self.uses(
+            branch.otherwise, replace(at, conditions=(*at.conditions, Unary("not", branch.condition)))
+        )
+        return len(self.free_numbers) >= 2 and not self.hazards.between(then, otherwise, at.loops)
+
+    def uses(self, body: Body, at: _Place) -> list[Access]:
+        return self.hazards.among(accesses(body, at.loops, at.conditions))
 
     def barrier(self, hazard: Hazard, at: _Place) -> SyncThreads:
-        first, second, collision = hazard
-        did, does = "written" if first.writes else "read", "writes" if second.writes else "reads"
-        if collision.certain:
-            who, other = f"thread {collision.second} {does}", f"thread {collision.first} has {did}"
-        else:
-            who, other = f"a thread {does}", f"another may have {did}"
-        reason = f"{who} an element of `{second.buffer.name}`{at_line(second.stmt)} that {other}{at_line(first.stmt)}"
         if at.branch:
-            raise Error(
-                f"A barrier is needed because {reason}, but not all threads pass through `{headline(at.branch)}`.",
-                "closing that branch after the first access, and opening it again for the second.",
-                second.stmt.span,
+            raise _Divergent(
+                f"A barrier is needed because {hazard}, but not all threads pass through `{headline(at.branch)}`.",
+                "the same number of trips for every thread, with an `if` inside the loop.",
+                hazard.second.stmt.span,
             )
-        barrier = SyncThreads(origin=descend(second.stmt.origin))
-        remark(barrier, f"A barrier, because {reason}.")
+        barrier, count = SyncThreads(origin=descend(hazard.second.stmt.origin)), int(at.threads.sum())
+        if count < len(at.threads):
+            if at.threads.tobytes() not in self.numbers:
+                self.numbers[at.threads.tobytes()] = self.free_numbers.pop(0)
+            barrier = replace(barrier, barrier=self.numbers[at.threads.tobytes()], threads=count)
+        remark(barrier, f"A barrier{f' for these {count} threads' * bool(barrier.threads)}, because {hazard}.")
         self.inserted += 1
         return barrier
+
+
+def _after_wait(wait: WaitGroup, pending: _Pending) -> tuple[list[Access], _Pending]:
+    """What may land at a wait, from whichever trip, and what is pending then."""
+    landed = [replace(use, loops=()) for use in pending.flying if _queue(use) == wait.queue]
+    flying = [use for use in pending.flying if wait.pending or _queue(use) != wait.queue]
+    return landed, _Pending(pending.made + landed, flying)

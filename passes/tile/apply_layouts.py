@@ -2,8 +2,6 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-import numpy as np
-
 from workbench.ir.arith.bounds import ranges_of
 from workbench.ir.arith.simplify import proves, simplify
 from workbench.ir.errors import Error
@@ -46,7 +44,7 @@ def apply_layouts(kernel: Kernel, context: Context) -> Kernel:
         if not isinstance(node, Region):
             return replace(node, buffer=physical, indices=offset)
         length = node.extents[-1]
-        if not (_keeps_runs(layout, length) and proves((indices[-1] % length).equals(0), ranges)):
+        if not (layout.keeps_runs(length) and proves((indices[-1] % length).equals(0), ranges)):
             raise Error(
                 f"This needs an aligned run of {length} elements of `{physical.name}`, which its layout or "
                 "its index breaks."
@@ -54,10 +52,3 @@ def apply_layouts(kernel: Kernel, context: Context) -> Kernel:
         return Region(physical, offset, (length,))
 
     return rewrite(kernel, relocate)
-
-
-def _keeps_runs(layout: Layout, length: int) -> bool:
-    if layout.shape[-1] % length:
-        return False
-    runs = layout.table.reshape(-1, length)
-    return bool((runs == runs[:, :1] // length * length + np.arange(length)).all())

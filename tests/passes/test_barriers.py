@@ -3,7 +3,6 @@ import pytest
 
 import workbench as wb
 from tests.support import check_every_snapshot, check_launch, kernel
-from workbench.assets.samples.matmul import matmul
 
 t = np.arange(64, dtype=np.int32)
 SHARED = 's = T.alloc_shared(64, "int32")\n'
@@ -38,18 +37,37 @@ def test_a_barrier_stands_where_threads_share_an_element(body, barriers, expecte
     check_launch(trace, [], expected)
 
 
-def test_a_barrier_that_only_some_threads_would_reach_is_refused():
-    program = kernel({"y": "64, 'int32'"}, SHARED + "if t < 40:\n    s[t] = t + 1\n    y[t] = s[39 - t]")
-    with pytest.raises(wb.Error, match=r"element of `s`.*not all threads pass through `if t < 40`"):
+@pytest.mark.parametrize(
+    ("body", "expected"),
+    [
+        ("if t < 40:\n    s[t] = t + 1\n    y[t] = s[39 - t]", np.maximum(40 - t, 0)),
+        ("if t < 32:\n    s[t] = t + 1\n    y[t] = s[31 - t]", np.maximum(32 - t, 0)),
+        ("if t < 32:\n    s[t] = t\nelse:\n    y[t] = s[t - 32]", np.maximum(t - 32, 0)),
+        ("if y[t] < 40 - t:\n    y[t] = 99\n    s[t] = t\n    v = s[39 - t]\n    y[t] = v", np.maximum(39 - t, 0)),
+        (
+            "s[t] = t\nif t < 40:\n    for k in range(3):\n        s[t] = s[39 - t]\ny[t] = s[t]",
+            np.where(t < 40, 39 - t, t),
+        ),
+        (
+            "if t < 40:\n    if t % 2 == 0:\n        s[t] = t\n    else:\n        y[t] = s[t - 1]",
+            np.where((t < 40) & (t % 2 == 1), t - 1, 0),
+        ),
+    ],
+)
+def test_a_branch_that_only_some_threads_take_gets_its_barrier_too(body, expected, emulated_gpu):
+    trace = wb.compile(kernel({"y": "64, 'int32'"}, SHARED + "y[t] = 0\n" + body), target="sm_80")
+    check_every_snapshot(trace, [], np.int32(expected))
+    check_launch(trace, [], np.int32(expected))
+
+
+def test_a_barrier_in_a_loop_whose_length_depends_on_the_thread_is_refused():
+    program = kernel({"y": "64, 'int32'"}, SHARED + "for k in range(t):\n    s[t] = k\n    y[t] = s[63 - t]")
+    with pytest.raises(wb.Error, match=r"element of `s`.*not all threads pass through `for k in range"):
         wb.compile(program)
 
 
-def test_the_matmul_needs_each_of_its_two_barriers():
-    text = wb.compile(matmul(128, 128, 64), target="sm_80")[-1].text
-    parts = text.split("T.sync_threads()")
-    assert len(parts) == 3
-    for keep in (("pass", "T.sync_threads()"), ("T.sync_threads()", "pass")):
-        broken = wb.compile(wb.parse(parts[0] + keep[0] + parts[1] + keep[1] + parts[2]), target="sm_80", passes=[])
-        with pytest.raises(wb.Fault, match="Race on a") as fault:
-            broken.run(np.ones((128, 64), np.float16), np.ones((64, 128), np.float16), np.ones((128, 128), np.float16))
-        assert fault.value.kind == "race"
+def test_atomics_need_no_barrier_between_them():
+    body = "s[t] = 0\nT.atomic(s[0], t)\nT.atomic(s[0], 1)\ny[t] = s[0]"
+    trace = wb.compile(kernel({"y": "64, 'int32'"}, SHARED + body))
+    assert trace.source.count("__syncthreads") == 2
+    check_every_snapshot(trace, [], np.full(64, t.sum() + 64, np.int32))

@@ -9,16 +9,16 @@ import numpy as np
 
 from workbench.ir.arith.bounds import Interval, bounds, ranges_of
 from workbench.ir.arith.independence import is_independent
-from workbench.ir.arith.tables import grid, tabulate
 from workbench.ir.effects import written_buffers
-from workbench.ir.expr import Buffer, Load, Var
+from workbench.ir.expr import Buffer, Var
 from workbench.ir.instructions import BarrierInstruction, BarrierWait, Instruction, Printf, SyncThreads
 from workbench.ir.module import Function
 from workbench.ir.operation import Operation, TileOperation
-from workbench.ir.rewrite import bodies, find, statements, variables
+from workbench.ir.rewrite import bodies, find, statements
 from workbench.ir.stmt import Alloc, Body, For, If, Kernel, Parallel, Stmt
 from workbench.ir.target import WARP
 from workbench.ir.vector import Masked, SetMask
+from workbench.ir.warps import takers
 
 LANE_BUDGET = 1 << 19
 
@@ -106,10 +106,9 @@ def roles_of(kernel: Kernel) -> list[range]:
     ):
         return []
     unit, count = max(WARP, *(each.together for each in instructions)), kernel.thread_count
-    threads, starts = grid(dict(zip(kernel.threads[::-1], kernel.block_shape[::-1], strict=True))), {0, count}
+    starts = {0, count}
     for branch in find(kernel, If):
-        if _may_wait(branch) and variables(branch.condition) <= threads.keys() and not find(branch.condition, Load):
-            taken = np.broadcast_to(tabulate(branch.condition, threads), kernel.block_shape[::-1]).ravel()
+        if _may_wait(branch) and (taken := takers(branch.condition, kernel)) is not None:
             starts |= {
                 at
                 for at in range(unit, count, unit)

@@ -1,0 +1,111 @@
+"""The versions of a pipelined loop's tiles, and the mbarriers by which a producer and its consumers share them.
+
+Turn n uses version n % stages for the (n // stages)-th time, and that count's parity names the phase to wait for.
+The producer waits for the phase before, which on a fresh barrier has always ended.
+"""
+
+from __future__ import annotations
+
+import itertools
+from dataclasses import dataclass, replace
+
+from workbench.ir.arith.simplify import simplify
+from workbench.ir.build import cast
+from workbench.ir.expr import ZERO, Buffer, Const, Expr, Load, Region, Var
+from workbench.ir.instructions import BarrierArrive, BarrierExpect, BarrierInit, BarrierWait
+from workbench.ir.instructions.mbarrier import BARRIER_DTYPE
+from workbench.ir.origin import descend
+from workbench.ir.rewrite import adopt, find
+from workbench.ir.stmt import Alloc, Body, For, Let, Stmt, Store, loop
+from workbench.passes.figures.pipeline import Action, Pipeline, Role
+from workbench.passes.gpu import prefetch
+from workbench.passes.gpu.prefetch import Prefetch, in_version
+from workbench.passes.tile.ops.copy_tma import BulkLoad
+
+
+@dataclass(frozen=True)
+class _Channel:
+    """Tiles that are loaded one after another and share their barriers, and the span of statements that use them."""
+
+    loads: list[Prefetch]
+    full: Buffer
+    empty: Buffer
+    first_use: int
+    last_use: int
+
+
+class Ring:
+    def __init__(self, pipelined: For, loads: list[Prefetch], repeats: bool) -> None:
+        """If the loop `repeats`, its turns go on counting from one run of it to the next."""
+        self.loop, self.loads = pipelined, loads
+        self.versions = [prefetch.versions(load, pipelined.stages, aligned=True) for load in loads]
+        self.tiles = {load.tile: alloc.buffer for load, alloc in zip(loads, self.versions, strict=True)}
+        self.counter = Buffer("turns", (), "int32", "local") if repeats or find(pipelined.start, Load) else None
+        self.turn = Var("turn") if self.counter else simplify(cast(pipelined.var - pipelined.start, "int32"))
+        self.by_statement = {id(load.written): load for load in loads}
+        runs = itertools.groupby(pipelined.body, lambda stmt: id(stmt) in self.by_statement)
+        groups = [[self.by_statement[id(stmt)] for stmt in run] for is_load, run in runs if is_load]
+        self.channels = [self._channel(group, f"{group[0].tile.name}_" * (len(groups) > 1)) for group in groups]
+
+    def _channel(self, loads: list[Prefetch], prefix: str) -> _Channel:
+        places = [at for at, stmt in enumerate(self.loop.body) if prefetch.uses(stmt, {load.tile for load in loads})]
+        users = places[len(loads) :] or places
+        full, empty = (
+            Buffer(prefix + name, (Const(self.loop.stages),), BARRIER_DTYPE, "shared") for name in ("full", "empty")
+        )
+        return _Channel(loads, full, empty, users[0], users[-1])
+
+    def allocations(self) -> Body:
+        barriers = (Alloc(buffer) for channel in self.channels for buffer in (channel.full, channel.empty))
+        return adopt((*self.versions, *barriers), self.loop.origin)
+
+    def counter_setup(self) -> Body:
+        return (Alloc(self.counter), Store(self.counter, (), ZERO)) if self.counter else ()
+
+    def initialisation(self, consumers: int) -> Stmt:
+        stage = Var("stage")
+        counts = [pair for channel in self.channels for pair in ((channel.full, 1), (channel.empty, consumers))]
+        inits = tuple(BarrierInit(Region(buffer, (stage,), (1,)), Const(count)) for buffer, count in counts)
+        return adopt(loop(stage, self.loop.stages, inits, "unroll"), self.loop.origin)
+
+    def producer(self) -> For:
+        body: list[Stmt] = []
+        for channel in self.channels:
+            full, size = self._barrier(channel.full), sum(load.tile.nbytes for load in channel.loads)
+            body += [BarrierWait(self._barrier(channel.empty), self._parity(1)), BarrierExpect(full, Const(size))]
+            body += [BulkLoad(each.copy.src, each.copy.dst, full, origin=each.copy.origin) for each in channel.loads]
+        return replace(self.loop, body=self._trip(body), kind="serial", stages=0, origin=descend(self.loop.origin))
+
+    def consumer(self) -> For:
+        """It stays a pipelined loop if it has loads that TMA cannot do."""
+        body: list[Stmt] = []
+        for at, stmt in enumerate(self.loop.body):
+            body += [BarrierWait(self._barrier(c.full), self._parity(0)) for c in self.channels if c.first_use == at]
+            body += [] if id(stmt) in self.by_statement else [stmt]
+            body += [BarrierArrive(self._barrier(c.empty)) for c in self.channels if c.last_use == at]
+        rest = self.loop if any(map(prefetch.is_load, body)) else replace(self.loop, kind="serial", stages=0)
+        return replace(rest, body=self._trip(body))
+
+    def _barrier(self, barriers: Buffer) -> Region:
+        return Region(barriers, (simplify(self.turn % self.loop.stages),), (1,))
+
+    def _parity(self, behind: int) -> Expr:
+        return simplify((self.turn // self.loop.stages + behind) % 2)
+
+    def _trip(self, body: list[Stmt]) -> Body:
+        if self.counter and isinstance(self.turn, Var):
+            body = [Let(self.turn, Load(self.counter, ())), Store(self.counter, (), self.turn + 1), *body]
+        return adopt(in_version(tuple(body), self.tiles, self.turn), self.loop.origin)
+
+    def figure(self) -> Pipeline:
+        loading, using = [], []
+        for channel in self.channels:
+            names = ", ".join(load.tile.name for load in channel.loads)
+            loading += [Action("wait", f"wait {channel.empty.name}"), Action("load", f"TMA {names}")]
+        for at, stmt in enumerate(self.loop.body):
+            using += [Action("wait", f"wait {c.full.name}") for c in self.channels if c.first_use == at]
+            if id(stmt) not in self.by_statement and prefetch.uses(stmt, set(self.tiles)):
+                using.append(prefetch.use_action(stmt))
+            using += [Action("signal", f"arrive {c.empty.name}") for c in self.channels if c.last_use == at]
+        roles = Role("producer", tuple(loading)), Role("consumers", tuple(using))
+        return Pipeline(self.loop.var.name, self.loop.stages, prefetch.trip_count(self.loop), roles)

@@ -1,0 +1,94 @@
+"""`T.async_copy`: a tile goes from global to shared memory with `cp.async`, while the threads do other work."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from workbench.ir import dtypes
+from workbench.ir.arith.bounds import Ranges
+from workbench.ir.arith.simplify import proves
+from workbench.ir.dtypes import Array
+from workbench.ir.errors import Error
+from workbench.ir.expr import Region, Var, all_of, inside
+from workbench.ir.instructions import Asynchronous, CpAsync
+from workbench.ir.instructions.cp_async import ASYNC_BYTES
+from workbench.ir.layout import REGISTER, THREAD, Fragment, Layout
+from workbench.ir.operation import Mask, operand, register
+from workbench.ir.rewrite import substitute
+from workbench.ir.stmt import Body, guarded, loop
+from workbench.passes.notes import remark, step
+from workbench.passes.tile.figures import Picture
+from workbench.passes.tile.operator import Operator, Site
+
+
+@dataclass(frozen=True, slots=True)
+class Transfer(Operator):
+    """A copy between global and shared memory that no thread sees the elements of, so it cannot convert them."""
+
+    src: Region = operand(Mask.READ)
+    dst: Region = operand(Mask.WRITE)
+
+    def reference(self, *inputs: Array) -> Array:
+        return inputs[0]
+
+    def expect(self, *scopes: str) -> None:
+        src, dst = self.src.buffer, self.dst.buffer
+        if (src.scope, dst.scope) != scopes or src.dtype != dst.dtype or self.src.shape != self.dst.shape:
+            raise Error(
+                f"T.{self.name} copies from {' to '.join(scopes)} memory, between tiles of one shape and dtype.",
+                "T.copy.",
+            )
+
+
+@register("async_copy")
+@dataclass(frozen=True, slots=True)
+class AsyncCopy(Transfer, Asynchronous):
+    """Starts a `T.copy`. The tile is ready once a `T.wait_group("copy")` has covered its group."""
+
+    queue = "copy"
+
+    def check(self) -> None:
+        self.expect("global", "shared")
+
+    def lower(self, site: Site) -> Body:
+        src, dst, layout = self.src, self.dst, site.layouts.get(self.dst.buffer)
+        run = longest_run(src, dst, layout if isinstance(layout, Layout) else None, site.ranges)
+        if not run:
+            raise Error(f"`cp.async` cannot load `{dst.buffer.name}`: {NO_RUN}.", "T.copy.")
+        pieces, r = Fragment.dealt(dst.shape, site.threads, run), Var("r")
+        *offsets, valid = substitute((*pieces.holds, pieces.valid), {THREAD: site.thread, REGISTER: r * run})
+        source, target = src.element(tuple(offsets)), dst.element(tuple(offsets))
+        present = all_of(inside(source, src.buffer.shape))
+        copy = CpAsync(Region.run(src.buffer, source, run), Region.run(dst.buffer, target, run), present)
+        size = run * dtypes.size_of(src.buffer.dtype)
+        limit = "that is the most" if size == ASYNC_BYTES[0] else "longer runs would not be contiguous and aligned"
+        remark(self, f"`cp.async` loads `{dst.buffer.name}` {size} bytes at a time, and no more because {limit}.")
+        why = (
+            f"Each thread starts {pieces.registers // run} `cp.async` of {size} bytes. Past the edge they write zeros."
+        )
+        step(
+            self,
+            f"Lower T.async_copy({src.buffer.name}, {dst.buffer.name})",
+            why,
+            figure=Picture(dst.buffer.name, pieces),
+        )
+        within = all_of([valid, *inside(target, dst.buffer.shape)])
+        return (loop(r, pieces.registers // run, guarded(within, (copy,)), "unroll"),)
+
+
+NO_RUN = "its rows are not known to be made of aligned runs of 4 bytes or more"
+
+
+def longest_run(src: Region, dst: Region, layout: Layout | None, ranges: Ranges) -> int:
+    """How many elements one `cp.async` can move, or 0. An aligned run is also all inside its array or all outside."""
+    for size in ASYNC_BYTES:
+        run = size // dtypes.size_of(src.buffer.dtype)
+        if run and all(_has_runs(side, run, ranges) for side in (src, dst)) and (not layout or layout.keeps_runs(run)):
+            return run
+    return 0
+
+
+def _has_runs(region: Region, run: int, ranges: Ranges) -> bool:
+    if not region.shape or region.extents[-1] % run:
+        return False
+    return all(proves((each % run).equals(0), ranges) for each in (region.starts[-1], region.buffer.shape[-1]))

@@ -1,0 +1,96 @@
+"""A `T.copy` between shared memory and a fragment, with `ldmatrix` or `stmatrix`.
+
+They apply if each two registers of a warp hold an 8 x 8 matrix in the hardware's order, or its transpose.
+One instruction then does the work of four narrow accesses, or of eight if transposed.
+"""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from workbench.ir.arith.simplify import proves, simplify
+from workbench.ir.build import cast
+from workbench.ir.expr import Buffer, Const, Expr, Load, Region, Var, all_of, inside
+from workbench.ir.instructions import LoadMatrix, StoreMatrix
+from workbench.ir.instructions.ldmatrix import SIXTEEN_BITS
+from workbench.ir.layout import NOTHING, REGISTER, THREAD, Fragment, Layout
+from workbench.ir.rewrite import substitute
+from workbench.ir.stmt import Alloc, Body, Store, loop
+from workbench.ir.target import WARP
+from workbench.passes.notes import remark
+from workbench.passes.tile.operator import Site
+
+if TYPE_CHECKING:
+    from workbench.passes.tile.ops.copy import Copy
+
+
+def route(copy: Copy, site: Site) -> Body | None:
+    loads = copy.src.buffer.scope == "shared"
+    tile, held = (copy.src, copy.dst) if loads else (copy.dst, copy.src)
+    fragment, name = site.fragment(held.buffer), "ldmatrix" if loads else "stmatrix"
+    if tile.buffer.scope != "shared" or tile.buffer.dtype not in SIXTEEN_BITS or not fragment or not held.is_whole:
+        return None
+    transposed = _orientation(fragment)
+    if transposed is None or site.first_thread % WARP or fragment.threads != site.threads:
+        return None
+    count = next(count for count in (4, 2, 1) if fragment.registers % (2 * count) == 0)
+    group = Var("r")
+    offsets = _row_start(fragment, site.thread, group * (2 * count), count, transposed)
+    row = Region.run(
+        tile.buffer, tile.element(tuple(at for at, n in zip(offsets, fragment.shape, strict=True) if n > 1)), 8
+    )
+    if obstacle := _obstacle(copy, tile, row, fragment, site):
+        remark(copy, f"This copy does not use `{name}`, because {obstacle}.")
+        return None
+    remark(copy, f"`{held.buffer.name}` lies in 8 × 8 matrices, so `{name}` moves {count} of them at a time.")
+    share = Region(site.registers[held.buffer], (group * (2 * count),), (2 * count,))
+    body = (LoadMatrix(row, share, transposed),) if loads else _store(share, row, transposed)
+    return (loop(group, fragment.registers // (2 * count), body, "unroll"),)
+
+
+def _orientation(fragment: Fragment) -> bool | None:
+    """Whether the matrices are transposed, or None if the registers hold none."""
+    if fragment.threads % WARP or fragment.registers % 2 or fragment.shape[-1] % 8 or NOTHING in fragment.table:
+        return None
+    # Lane 4a + b holds elements (a, 2b + e) of a matrix in its registers e = 0, 1.
+    by_lane = fragment.table.reshape(-1, 8, 4, fragment.registers // 2, 2)
+    for transposed, order in ((False, (0, 3, 1, 2, 4)), (True, (0, 3, 2, 4, 1))):
+        rows = by_lane.transpose(order).reshape(-1, 8)
+        if (rows == rows[:, :1] // 8 * 8 + np.arange(8)).all():
+            return transposed
+    return None
+
+
+def _row_start(fragment: Fragment, thread: Expr, first: Expr, count: int, transposed: bool) -> tuple[Expr, ...]:
+    """Lane 8m + i points at row i of matrix m, so it asks which element the holder of that row's first one has."""
+    row, register = thread % 8, first + thread // 8 % count * 2
+    lane, register = (row // 2, register + row % 2) if transposed else (row * 4, register)
+    return substitute(fragment.holds, {THREAD: thread // WARP * WARP + lane, REGISTER: register})
+
+
+def _obstacle(copy: Copy, tile: Region, row: Region, fragment: Fragment, site: Site) -> str | None:
+    layout, name = site.layouts.get(tile.buffer), tile.buffer.name
+    last = tile.element(tuple(Const(extent - 1) for extent in tile.shape))
+    if tile is copy.src and copy.dst.buffer.dtype != tile.buffer.dtype:
+        return "it converts the elements"
+    if tile is copy.dst and site.target.capability < 90:
+        return f"{site.target.name} does not have it"
+    if tile is copy.dst and fragment.copies.max() > 1:
+        return f"several threads hold each element of `{copy.src.buffer.name}`"
+    if not proves(all_of(inside(tile.starts, tile.buffer.shape) + inside(last, tile.buffer.shape)), site.ranges):
+        return f"it may cross the edge of `{name}`"
+    in_runs = layout.keeps_runs(8) if isinstance(layout, Layout) else tile.buffer.static_shape[-1] % 8 == 0
+    if not in_runs or tile.extents[-1] == 1 or simplify(row.starts[-1] % 8, site.ranges) != Const(0):
+        return f"this slice of `{name}` is not made of aligned pieces of 16 bytes"
+    return None
+
+
+def _store(share: Region, row: Region, transposed: bool) -> Body:
+    if share.buffer.dtype == row.buffer.dtype:
+        return (StoreMatrix(share, row, transposed),)
+    (length,), e = share.extents, Var("e")
+    packed = Buffer(f"{share.buffer.name}_packed", (Const(length),), row.buffer.dtype, "local")
+    convert = Store(packed, (e,), cast(Load(share.buffer, share.element((e,))), packed.dtype))
+    return Alloc(packed), loop(e, length, (convert,), "unroll"), StoreMatrix(Region.whole(packed), row, transposed)

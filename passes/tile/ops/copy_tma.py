@@ -1,0 +1,136 @@
+"""`T.bulk_load` and `T.bulk_store`: a whole tile is moved by TMA, as one box for each swizzle panel."""
+
+from __future__ import annotations
+
+import functools
+from dataclasses import dataclass
+
+import numpy as np
+
+from workbench.ir import dtypes
+from workbench.ir.arith.bounds import Ranges
+from workbench.ir.arith.simplify import proves
+from workbench.ir.errors import Error
+from workbench.ir.expr import ZERO, Expr, Region, Var, all_of, inside
+from workbench.ir.instructions import Asynchronous, TmaLoad, TmaStore
+from workbench.ir.instructions.tma import GRAIN, MAX_SIDE, SWIZZLES, TensorMap, swizzle_address, tile_alignment
+from workbench.ir.layout import Layout
+from workbench.ir.operation import Mask, operand, register
+from workbench.ir.stmt import Body, loop
+from workbench.passes.notes import remark
+from workbench.passes.tile.operator import Site
+from workbench.passes.tile.ops.copy_async import Transfer
+
+
+@functools.lru_cache(256)
+def hardware_swizzle(layout: Layout, rows: int, itemsize: int) -> int | None:
+    """The swizzle, or 0, with which TMA and `wgmma` see each `rows` rows of a layout. None if they cannot."""
+    columns = layout.shape[-1]
+    tiles = layout.table.reshape(-1, rows, columns).astype(np.int64) * itemsize
+    starts, (i, j) = tiles[:, :1, :1], np.indices((rows, columns), sparse=True)
+    for swizzle in (*SWIZZLES, 0):
+        width = swizzle or columns * itemsize
+        if columns * itemsize % width or (swizzle and rows % 8) or (starts % tile_alignment(swizzle)).any():
+            continue
+        plain = (j * itemsize // width * rows + i) * width + j * itemsize % width
+        if (tiles - starts == swizzle_address(plain, swizzle)).all():
+            return swizzle
+    return None
+
+
+@dataclass(frozen=True)
+class Boxes:
+    """A tile cut into boxes of `rows` x `columns`."""
+
+    tensor_map: TensorMap
+    rows: int
+    columns: int
+
+
+def cut_into_boxes(array: Region, tile: Region, layout: Layout | None, ranges: Ranges) -> Boxes | str:
+    """How TMA can move a tile, or the rule that forbids it."""
+    name, itemsize, shape = array.buffer.name, dtypes.size_of(array.buffer.dtype), tile.buffer.static_shape
+    if len(tile.shape) not in (1, 2) or array.extents[-1] == 1:
+        return f"the tile is not one or more pieces of rows of `{name}`"
+    rows, columns = (1, *tile.shape)[-2:]
+    rank, in_place = len(tile.shape), all_of(inside(tile.starts, tile.buffer.shape))
+    if shape[-rank:] != tile.shape or tile.starts[-rank:] != (ZERO,) * rank or not proves(in_place, ranges):
+        return f"only a part of `{tile.buffer.name}` is copied"
+    swizzle = hardware_swizzle(layout or Layout.row_major(shape), rows, itemsize)
+    if swizzle is None:
+        return f"`{tile.buffer.name}` is neither row-major nor in one of TMA's swizzles, from a multiple of 128 bytes"
+    alignment = tile_alignment(swizzle) // itemsize
+    width = swizzle // itemsize or (_longest_side(columns, 1, alignment) if rows == 1 else columns)
+    height = _longest_side(rows, width, alignment)
+    sides = iter((height, width)[-rank:])
+    tensor_map = TensorMap(array.buffer, tuple(next(sides) if extent > 1 else 1 for extent in array.extents), swizzle)
+    if rule := tensor_map.broken_rule():
+        return rule
+    if not proves((array.starts[-1] * itemsize % GRAIN).equals(0), ranges):
+        return f"the tile starts at column `{array.starts[-1]}` of `{name}`, and TMA needs a multiple of {GRAIN} bytes"
+    if any(start.dtype != "int32" for start in array.starts):
+        return f"an index of `{name}` has 64 bits, and TMA takes 32"
+    return Boxes(tensor_map, height, width)
+
+
+def _longest_side(extent: int, across: int, alignment: int) -> int:
+    """The longest side that divides `extent` and leaves every box aligned. If there is none, all the extent."""
+    sides = (side for side in range(MAX_SIDE, 0, -1) if extent % side == 0 and side * across % alignment == 0)
+    return extent if extent <= MAX_SIDE else next(sides, extent)
+
+
+@dataclass(frozen=True, slots=True)
+class _BulkTransfer(Transfer):
+    def instruction(self, tensor_map: TensorMap, corner: tuple[Expr, ...], start: Region) -> TmaLoad | TmaStore:
+        raise NotImplementedError
+
+    def lower(self, site: Site) -> Body:
+        array, tile = (self.src, self.dst) if self.src.buffer.scope == "global" else (self.dst, self.src)
+        layout = site.layouts.get(tile.buffer)
+        boxes = cut_into_boxes(array, tile, layout if isinstance(layout, Layout) else None, site.ranges)
+        if isinstance(boxes, str) or site.threads != 1:
+            reason = (
+                boxes if isinstance(boxes, str) else f"one thread must ask for it, and here there are {site.threads}"
+            )
+            raise Error(f"TMA cannot move `{tile.buffer.name}`, because {reason}.", "T.copy(..., disable_tma=True).")
+        (rows, columns), part, panel = (1, *tile.shape)[-2:], Var("part"), Var("panel")
+        offsets = (part * boxes.rows, panel * boxes.columns)[-len(tile.shape) :]
+        move = self.instruction(
+            boxes.tensor_map, array.element(offsets), Region.run(tile.buffer, tile.element(offsets), 1)
+        )
+        down, across, swizzle = rows // boxes.rows, columns // boxes.columns, boxes.tensor_map.swizzle
+        remark(
+            self,
+            f"TMA moves `{tile.buffer.name}` as {down * across} box{'es' * (down * across > 1)} of {boxes.rows} × "
+            f"{boxes.columns}, with {f'a swizzle of {swizzle} bytes' if swizzle else 'no swizzle'}.",
+        )
+        return (loop(panel, across, (loop(part, down, (move,), "unroll"),), "unroll"),)
+
+
+@register("bulk_load")
+@dataclass(frozen=True, slots=True)
+class BulkLoad(_BulkTransfer, Asynchronous):
+    """One thread starts a `T.copy` into shared memory. The tile's bytes count towards the mbarrier `barrier`."""
+
+    queue = "mbarrier"
+    barrier: Region = operand(Mask.READ)
+
+    def check(self) -> None:
+        self.expect("global", "shared")
+
+    def instruction(self, tensor_map: TensorMap, corner: tuple[Expr, ...], start: Region) -> TmaLoad:
+        return TmaLoad(tensor_map.array, corner, tensor_map.box, start, self.barrier, tensor_map.swizzle)
+
+
+@register("bulk_store")
+@dataclass(frozen=True, slots=True)
+class BulkStore(_BulkTransfer, Asynchronous):
+    """One thread starts a `T.copy` out of shared memory, on the queue "store"."""
+
+    queue = "store"
+
+    def check(self) -> None:
+        self.expect("shared", "global")
+
+    def instruction(self, tensor_map: TensorMap, corner: tuple[Expr, ...], start: Region) -> TmaStore:
+        return TmaStore(tensor_map.array, corner, tensor_map.box, start, tensor_map.swizzle)

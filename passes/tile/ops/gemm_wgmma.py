@@ -1,0 +1,161 @@
+"""`T.gemm` on Hopper's tensor cores, with `wgmma`.
+
+A warpgroup of four warps multiplies 64 rows by up to 256 columns in one instruction. Nothing is loaded into
+registers first: the tensor cores read shared memory themselves, through the same swizzle that TMA writes.
+"""
+
+from __future__ import annotations
+
+import functools
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from workbench.ir.arith.simplify import proves
+from workbench.ir.errors import Error
+from workbench.ir.expr import Expr, Region, Var
+from workbench.ir.instructions import CommitGroup, PinRegisters, WaitGroup, Wgmma, WgmmaFence
+from workbench.ir.instructions.mma import COLUMNS, ROWS, left_element
+from workbench.ir.instructions.wgmma import DEPTH, GROUP_ROWS, MAX_COLUMNS, WARPGROUP
+from workbench.ir.layout import REGISTER, THREAD, Fragment, Layout, swizzled
+from workbench.ir.stmt import Body, loop
+from workbench.ir.target import WARP
+from workbench.passes.notes import step
+from workbench.passes.tile.figures import Picture
+from workbench.passes.tile.operator import Level, Proposal, Site
+from workbench.passes.tile.ops.copy_tma import hardware_swizzle
+
+if TYPE_CHECKING:
+    from workbench.passes.tile.ops.gemm import Gemm
+
+NAME = "`wgmma`"
+_ITEMSIZE = 2
+
+
+@dataclass(frozen=True)
+class GroupGrid:
+    """`down` x `across` warpgroups, each with `row_tiles` pieces of 64 rows by `columns`."""
+
+    down: int
+    across: int
+    row_tiles: int
+    columns: int
+
+    def corner(self, thread: Expr) -> tuple[Expr, Expr]:
+        group = thread // WARPGROUP
+        return group % self.down * (self.row_tiles * GROUP_ROWS), group // self.down * self.columns
+
+    def accumulator(self) -> Fragment:
+        return self._rows_of(self.columns, self.corner(THREAD)[1], self.across * self.columns)
+
+    def left_operand(self, depth: int, transposed: bool) -> Fragment:
+        """A in registers. Warpgroups that lie side by side need the same rows, so each has a copy."""
+        return self._rows_of(depth, 0, depth, -1 if transposed else 1)
+
+    def _rows_of(self, width: int, left: Expr | int, total: int, order: int = 1) -> Fragment:
+        row, column = left_element(THREAD % WARP, REGISTER % (width // 2))
+        top = self.corner(THREAD)[0] + REGISTER // (width // 2) * GROUP_ROWS + THREAD % WARPGROUP // WARP * ROWS
+        shape, threads = (self.down * self.row_tiles * GROUP_ROWS, total), self.down * self.across * WARPGROUP
+        return Fragment.of(shape[::order], threads, self.row_tiles * width // 2, (top + row, column + left)[::order])
+
+
+def obstacle(gemm: Gemm, site: Site) -> str | None:
+    a, b, c = (region.buffer for region, _ in gemm.operands())
+    if site.target.capability != 90 or a.dtype != b.dtype or a.dtype not in ("float16", "bfloat16"):
+        return ""
+    for axis, size, unit in zip("mnk", gemm.sizes, (GROUP_ROWS, COLUMNS, DEPTH), strict=True):
+        if size % unit:
+            return f"this tile's {axis} is {size}, and it works in steps of {unit}"
+    if site.threads % WARPGROUP or site.first_thread % WARPGROUP:
+        return f"it needs whole warpgroups of {WARPGROUP} threads, and here there are {site.threads} threads"
+    if c.dtype != "float32" or b.scope != "shared" or any(len(x.shape) != 2 for x in (a, c) if x.scope == "fragment"):
+        return "it needs B in shared memory, and a float32 fragment of two axes as C"
+    for region, transposed in ((gemm.A, gemm.transpose_A), (gemm.B, not gemm.transpose_B)):
+        if region.buffer.scope == "shared" and (reason := _unreadable(region, transposed, site)):
+            return reason
+    if not _grids(gemm, site):
+        m, n, _ = gemm.sizes
+        return f"{site.threads // WARPGROUP} warpgroups cannot share this {m} × {n} accumulator in pieces of 64 rows"
+    return None
+
+
+def _swizzle(tile: Region, site: Site) -> int:
+    shape, known = tile.buffer.static_shape, site.layouts.get(tile.buffer)
+    layout = known if isinstance(known, Layout) else swizzled(shape, tile.buffer.dtype)
+    return hardware_swizzle(layout, shape[-2], _ITEMSIZE) or 0
+
+
+def _unreadable(tile: Region, transposed: bool, site: Site) -> str | None:
+    if tile.extents[-2:] != tile.shape or not (swizzle := _swizzle(tile, site)):
+        return f"`{tile.buffer.name}` does not have one of the hardware's swizzles"
+    units = 8, swizzle // _ITEMSIZE if transposed else DEPTH
+    if not all(proves((at % unit).equals(0), site.ranges) for at, unit in zip(tile.starts[-2:], units, strict=True)):
+        return f"this slice of `{tile.buffer.name}` starts in the middle of its swizzle's pattern"
+    return None
+
+
+def _grids(gemm: Gemm, site: Site) -> list[GroupGrid]:
+    """The best first. Whole rows for each warpgroup let one product's result feed the next where it lies."""
+    (m, n, _), groups, known = gemm.sizes, site.threads // WARPGROUP, site.fragment(gemm.C.buffer)
+    unit = COLUMNS if gemm.transpose_B else _swizzle(gemm.B, site) // _ITEMSIZE
+    grids = [
+        GroupGrid(down, groups // down, m // down // GROUP_ROWS, n * down // groups)
+        for down in range(groups, 0, -1)
+        if groups % down == 0 and m % (down * GROUP_ROWS) == 0 and n % (groups // down * unit) == 0
+    ]
+    usable = [g for g in grids if g.columns <= MAX_COLUMNS and (not known or known.same_as(_accumulator(g)))]
+    return usable[::-1] if gemm.policy == "FullCol" else usable
+
+
+def infer_layout(gemm: Gemm, site: Site, level: Level) -> list[Proposal]:
+    if level is not Level.STRICT:
+        return []
+    groups = _grids(gemm, site)[0]
+    because = (
+        f"`wgmma` gives each warp 16 of every 64 rows, and the {groups.down} × {groups.across} warpgroups take "
+        f"{groups.row_tiles * GROUP_ROWS} × {groups.columns} elements each"
+    )
+    proposals = [Proposal(gemm.C.buffer, _accumulator(groups), because)]
+    for buffer in (gemm.A.buffer, gemm.B.buffer):
+        if buffer.scope == "fragment":
+            because = "`wgmma` reads this operand straight from registers, and fixes which lane supplies what"
+            proposals.append(Proposal(buffer, groups.left_operand(gemm.sizes[2], gemm.transpose_A), because))
+        elif buffer not in site.layouts:
+            because = "`wgmma` reads shared memory itself, through a swizzle that spreads eight rows over the banks"
+            proposals.append(Proposal(buffer, swizzled(buffer.static_shape, buffer.dtype), because))
+    return proposals
+
+
+def lower(gemm: Gemm, site: Site) -> Body:
+    groups, depth, kk, i = _grids(gemm, site)[0], gemm.sizes[2], Var("kk"), Var("i")
+    top, left = groups.corner(site.thread)
+    total = site.registers[gemm.C.buffer]
+    pins = [PinRegisters(Region.whole(total))]
+    if fragment := site.fragment(gemm.A.buffer):
+        if not fragment.same_as(groups.left_operand(depth, gemm.transpose_A)):
+            raise Error(f"The layout of `{gemm.A.buffer.name}` is not the one that `wgmma` works on.")
+        a = Region(site.registers[gemm.A.buffer], (i * (depth // 2) + kk * 8,), (8,))
+        a_descriptor, transpose_a = tuple[int, ...](), False
+        pins.append(PinRegisters(Region.whole(a.buffer)))
+    else:
+        transpose_a = bool(gemm.transpose_A)
+        a, a_descriptor = _described(gemm.A, transpose_a, top + i * GROUP_ROWS, kk * DEPTH, site)
+    b, b_descriptor = _described(gemm.B, not gemm.transpose_B, left, kk * DEPTH, site)
+    c = Region(total, (i * (groups.columns // 2),), (groups.columns // 2,))
+    product = Wgmma(a, b, c, a_descriptor, b_descriptor, transpose_a, not gemm.transpose_B)
+    why = (
+        f"Each warpgroup starts {groups.row_tiles} × {depth // DEPTH} `wgmma.m64n{groups.columns}k16`, and then waits "
+        "for them all. A fence comes first, so that they see what the threads have put in their registers."
+    )
+    step(gemm, "Lower T.gemm", why, figure=Picture(gemm.C.buffer.name, _accumulator(groups)))
+    products = loop(kk, depth // DEPTH, (loop(i, groups.row_tiles, (product,), "unroll"),), "unroll")
+    return *pins, WgmmaFence(), products, CommitGroup("wgmma"), WaitGroup("wgmma"), *pins
+
+
+def _described(tile: Region, transposed: bool, x: Expr, k: Expr, site: Site) -> tuple[Region, tuple[int, ...]]:
+    """An operand's first element and its descriptor: the bytes from panel to panel, and from eight rows to the next."""
+    swizzle, rows = _swizzle(tile, site), tile.buffer.static_shape[-2]
+    start = Region.run(tile.buffer, tile.element((k, x) if transposed else (x, k)), 1)
+    return start, (rows * swizzle if transposed else 16, 8 * swizzle, swizzle)
+
+
+_accumulator = functools.lru_cache(64)(GroupGrid.accumulator)
