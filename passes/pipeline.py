@@ -6,7 +6,10 @@ from workbench.passes.cpu.form_cpu_kernels import form_cpu_kernels
 from workbench.passes.cpu.isolate_full_tiles import isolate_full_tiles
 from workbench.passes.cpu.tighten_loops import tighten_loops
 from workbench.passes.gpu.insert_barriers import insert_barriers
+from workbench.passes.gpu.pipeline_loops import pipeline_loops
 from workbench.passes.gpu.plan_memory import plan_memory
+from workbench.passes.gpu.specialize_warps import specialize_warps
+from workbench.passes.gpu.store_with_tma import store_with_tma
 from workbench.passes.loops.flatten import flatten
 from workbench.passes.loops.name_offsets import name_offsets
 from workbench.passes.loops.simplify import simplify
@@ -25,15 +28,18 @@ CUDA_PIPELINE: tuple[Pass, ...] = (
     form_cpu_kernels,
     form_kernels,
     canonicalize,
+    specialize_warps,
+    pipeline_loops,
     infer_layouts,
+    store_with_tma,
     lower_ops,
     apply_layouts,
     simplify,
     isolate_full_tiles,
     tighten_loops,
     vectorize,
-    insert_barriers,
     plan_memory,
+    insert_barriers,
     flatten,
     name_offsets,
 )

@@ -41,7 +41,7 @@ CASES = {
     "matmul, odd": lambda: matmul_case(33, 45, 67),
     "matmul, bfloat16": lambda: matmul_case(64, 64, 64, ml_dtypes.bfloat16, tile=(64, 64, 64)),
     "matmul, one warp": lambda: matmul_case(32, 48, 32, tile=(16, 24, 16), threads=32),
-    "matmul, over 48 KB": lambda: matmul_case(128, 128, 128, tile=(128, 128, 128), threads=256),
+    "matmul, over 48 KB": lambda: matmul_case(128, 128, 128, tile=(128, 128, 64), threads=256),
     "transpose": lambda: transpose_case(128, 96),
     "transpose, ragged": lambda: transpose_case(37, 50),
 }
@@ -85,4 +85,4 @@ def test_the_matmul_builds_for_a_t4():
     trace = wb.compile(*program, target="sm_75")
     check_every_snapshot(trace, inputs, expected)
     assert "m16n8k8" in trace.source
-    assert trace.build().shared_bytes == 16384
+    assert trace.build().shared_bytes == 32768

@@ -75,7 +75,7 @@ def test_a_refusal_carries_the_snapshots_before_it():
     with pytest.raises(wb.Error, match=r"262,144 bytes of shared memory on sm_75 .* limit is 65,536") as refusal:
         wb.compile(matmul(tile=(256, 256, 256), threads=512), target="sm_75")
     assert "T.alloc_shared" in str(refusal.value)
-    assert refusal.value.trace[-1].name == "insert_barriers"
+    assert refusal.value.trace[-1].name == "vectorize"
 
 
 @pytest.mark.parametrize(
