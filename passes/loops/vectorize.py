@@ -146,7 +146,7 @@ class _Widener:
                     Buffer(f"{use.buffer.name}_run", (Const(self.width),), use.buffer.dtype, "local"),
                     run,
                 )
-        if not stages:
+        if uses and not stages:
             return None
 
         def to_stage(node: Node) -> Node | None:
