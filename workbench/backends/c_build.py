@@ -20,8 +20,10 @@ _FLAGS = (
     *("-std=c11", "-O2", "-fPIC", "-shared", "-pipe"),
     "-ffp-contract=fast",  # a * b + c may be rounded once, as on a GPU; nothing is reordered
     *("-fno-math-errno", "-fno-trapping-math"),  # or square roots and selects would stay scalar
-    "-fno-unroll-loops",  # or clang would unroll a short vectorized loop first, and then fail to vectorize it
 )
+# Left alone, clang unrolls a short vectorized loop and then fails to vectorize it. gcc turns one into a call of
+# memset or memcpy, which keeps a tile of sums out of registers.
+_FOR_CLANG, _FOR_GCC = ("-fno-unroll-loops",), ("-fpeel-loops", "-fno-tree-loop-distribute-patterns")
 _THIS_PROCESSOR = {"x86_64": "-march=native", "aarch64": "-mcpu=native"}
 _NO_THREADS = (
     "{} has no OpenMP, so parallel loops run on one core. The results are the same. "
@@ -64,12 +66,18 @@ def _folder() -> tempfile.TemporaryDirectory[str]:
     return tempfile.TemporaryDirectory(prefix="workbench-")
 
 
+@functools.cache
+def _tuning(compiler: tuple[str, ...]) -> tuple[str, ...]:
+    banner = subprocess.run([*compiler, "--version"], capture_output=True, check=False).stdout
+    processor = [flag for machine, flag in _THIS_PROCESSOR.items() if machine == platform.machine()]
+    return *processor, *(_FOR_CLANG if b"clang" in banner else _FOR_GCC)
+
+
 @functools.lru_cache(maxsize=128)
 def _build(source: str, compiler: tuple[str, ...], version: int) -> NativeBuild:
     wants_threads = "#pragma omp parallel" in source
-    processor = [flag for machine, flag in _THIS_PROCESSOR.items() if machine == platform.machine()]
     for openmp in [["-fopenmp"]] * wants_threads + [["-fopenmp-simd"], []]:
-        command = (compiler[0], *_FLAGS, *processor, *openmp, *compiler[1:])
+        command = (compiler[0], *_FLAGS, *_tuning(compiler), *openmp, *compiler[1:])
         # A loader knows a library by its path, so different code never gets the same one.
         library = Path(_folder().name, hashlib.sha256(repr((source, command, version)).encode()).hexdigest() + ".so")
         result = subprocess.run(

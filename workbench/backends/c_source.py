@@ -106,14 +106,16 @@ class _Emitter(CDialect, CStatements):
         self.open_loops.pop()
 
     def loop_pragma(self, loop: For) -> str | None:
+        trips = simplify(loop.stop - loop.start)
+        count = trips.value if isinstance(trips, Const) else 0
         if loop.kind == "unroll":
-            trips = simplify(loop.stop - loop.start)
-            is_short = isinstance(trips, Const) and 1 < trips.value <= _LONGEST_UNROLL
-            return f"#pragma GCC unroll {trips}" if is_short else None
+            return f"#pragma GCC unroll {count}" if 1 < count <= _LONGEST_UNROLL else None
         in_vector_loop = any(outer.kind == "vectorized" for outer in self.open_loops[:-1])
         if in_vector_loop or find(loop.stop, Load):  # OpenMP accepts neither
             return None
-        return {"parallel": "#pragma omp parallel for", "vectorized": "#pragma omp simd"}.get(loop.kind)
+        if loop.kind == "vectorized":
+            return "#pragma omp simd" + f" simdlen({count})" * (count in (4, 8, 16, 32))
+        return "#pragma omp parallel for" if loop.kind == "parallel" else None
 
     def adds_in_place(self, dtype: str) -> bool:
         return super().adds_in_place(dtype) and not dtype.startswith("int")
