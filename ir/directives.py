@@ -9,9 +9,13 @@ from dataclasses import dataclass
 from typing import Any, ClassVar
 
 from workbench.ir.errors import Error, one_of
-from workbench.ir.expr import Buffer, Var
-from workbench.ir.operation import Operation, register
+from workbench.ir.expr import Buffer, Expr, Var
+from workbench.ir.operation import Operation, register, scalar
 from workbench.ir.stmt import BLOCK_AXES, THREAD_AXES
+
+VIRTUAL_THREAD = "vthread"
+BINDABLE = (*BLOCK_AXES, *THREAD_AXES, VIRTUAL_THREAD)
+SCOPES = ("global", "shared", "local", "ub")
 
 
 @dataclass(frozen=True, slots=True)
@@ -21,10 +25,10 @@ class Directive(Operation):
     @property
     def loops(self) -> tuple[Var, ...]:
         """The loops that it acts on."""
-        raise NotImplementedError
+        return ()
 
     def check(self) -> None:
-        if not all(isinstance(var, Var) for var in self.loops) or not self.loops:
+        if not all(isinstance(var, Var) for var in self.loops):
             raise Error(f"{self.name} takes loops.", "the axes of a stage, or the results of an earlier directive.")
         if len(set(self.loops)) != len(self.loops):
             raise Error(f"{self.name} was given the same loop twice.", "naming each loop once.")
@@ -98,6 +102,10 @@ class _OnSeveralLoops(LoopTransform):
     def loops(self) -> tuple[Var, ...]:
         return self.order
 
+    def check_settings(self) -> None:
+        if not self.order:
+            raise Error(f"{self.name} takes at least one loop.")
+
 
 @register("fuse")
 @dataclass(frozen=True, slots=True)
@@ -113,15 +121,36 @@ class Reorder(_OnSeveralLoops):
     """The named loops swap places among themselves, into the order given."""
 
 
+@register("skew")
 @dataclass(frozen=True, slots=True)
-class Mark(Directive):
-    """Sets the `kind` of one loop."""
+class Skew(LoopTransform):
+    """The inner loop is replaced by one that counts `inner + factor * outer`, so that each trip is a diagonal."""
 
+    creates = 1
+    outer: Var
+    inner: Var
+    factor: int = 1
+
+    @property
+    def loops(self) -> tuple[Var, ...]:
+        return self.outer, self.inner
+
+    def check_settings(self) -> None:
+        _check_count(abs(self.factor) if type(self.factor) is int else self.factor, "size of a skew")
+
+
+@dataclass(frozen=True, slots=True)
+class OnLoop(Directive):
     loop: Var
 
     @property
     def loops(self) -> tuple[Var, ...]:
         return (self.loop,)
+
+
+@dataclass(frozen=True, slots=True)
+class Mark(OnLoop):
+    """Sets the `kind` of one loop."""
 
     @property
     def kind(self) -> str:
@@ -138,10 +167,30 @@ class Unroll(Mark):
         return "unroll"
 
 
+@register("vectorize")
+@dataclass(frozen=True, slots=True)
+class Vectorize(Mark):
+    """Asks for neighbouring trips to run together, in wide instructions."""
+
+    @property
+    def kind(self) -> str:
+        return "vectorized"
+
+
+@register("parallelize")
+@dataclass(frozen=True, slots=True)
+class Parallelize(Mark):
+    """Shares the trips among the cores of a CPU."""
+
+    @property
+    def kind(self) -> str:
+        return "parallel"
+
+
 @register("bind")
 @dataclass(frozen=True, slots=True)
 class Bind(Mark):
-    """Gives each trip of a loop to another block or thread."""
+    """Gives each trip of a loop to another block, thread or virtual thread."""
 
     axis: str
 
@@ -150,22 +199,110 @@ class Bind(Mark):
         return self.axis
 
     def check_settings(self) -> None:
-        if self.axis not in BLOCK_AXES + THREAD_AXES:
-            raise Error(f"{self.axis!r} is not a block or thread axis.", one_of(self.axis, BLOCK_AXES + THREAD_AXES))
+        if self.axis not in BINDABLE:
+            raise Error(f"{self.axis!r} is not a block or thread axis.", one_of(self.axis, BINDABLE))
+
+
+@register("label_loop")
+@dataclass(frozen=True, slots=True)
+class Label(OnLoop):
+    """Puts a loop inside `with T.pragma(label):`."""
+
+    label: str
+
+    def check_settings(self) -> None:
+        if not isinstance(self.label, str):
+            raise Error(f"A pragma's name must be a string, not {self.label!r}.")
+
+
+@dataclass(frozen=True, slots=True)
+class OnTensor(Directive):
+    """Concerns the stage that writes `producer`."""
+
+    producer: Buffer
+
+    def check(self) -> None:
+        if not isinstance(self.producer, Buffer):
+            raise Error(f"{self.name} takes a tensor first.", f"T.{self.name}(rows, ...).")
+        Directive.check(self)
+
+
+@register("compute_inline")
+@dataclass(frozen=True, slots=True)
+class ComputeInline(OnTensor):
+    """Replaces each read of a tensor by its formula."""
 
 
 @register("compute_at")
 @dataclass(frozen=True, slots=True)
-class ComputeAt(Directive):
-    """Moves the stage that writes `producer` inside a loop of a stage that reads it."""
+class ComputeAt(OnTensor):
+    """Moves a stage inside a loop of a stage that reads it."""
 
-    producer: Buffer
     loop: Var
 
     @property
     def loops(self) -> tuple[Var, ...]:
         return (self.loop,)
 
+
+@register("store_at")
+@dataclass(frozen=True, slots=True)
+class StoreAt(OnTensor):
+    """Keeps a moved stage's results for a whole trip of `loop`, or with no loop for the whole nest."""
+
+    loop: Var | None = None
+
+    @property
+    def loops(self) -> tuple[Var, ...]:
+        return () if self.loop is None else (self.loop,)
+
+
+@register("set_scope")
+@dataclass(frozen=True, slots=True)
+class SetScope(OnTensor):
+    """Says which memory holds a moved stage."""
+
+    scope: str
+
     def check_settings(self) -> None:
-        if not isinstance(self.producer, Buffer):
-            raise Error("compute_at takes a tensor and a loop.", "T.compute_at(rows, xi).")
+        if self.scope not in SCOPES:
+            raise Error(f"{self.scope!r} is not a memory scope.", one_of(self.scope, SCOPES))
+
+
+@register("storage_align")
+@dataclass(frozen=True, slots=True)
+class StorageAlign(OnTensor):
+    """Pads a buffer until the stride of `axis` is `offset` more than a multiple of `factor`."""
+
+    axis: int
+    factor: int
+    offset: int
+
+    def check_settings(self) -> None:
+        _check_count(self.factor, "factor of storage_align")
+        if type(self.offset) is not int or not 0 <= self.offset < self.factor:
+            raise Error(f"The offset must be from 0 to {self.factor - 1}, not {self.offset!r}.")
+        rank = len(self.producer.shape)
+        if type(self.axis) is not int or not -rank <= self.axis < -1:
+            raise Error(
+                f"Only an axis of `{self.producer.name}` before its last has a stride to align.",
+                "the axis of the rows. In IR text, axes count back from the last, which is -1.",
+            )
+
+
+@register("double_buffer")
+@dataclass(frozen=True, slots=True)
+class DoubleBuffer(OnTensor):
+    """Computes a moved stage one trip ahead, into a second copy of its buffer."""
+
+
+@register("set_store_predicate")
+@dataclass(frozen=True, slots=True)
+class StorePredicate(OnTensor):
+    """Chooses which of the threads that reduced an element together stores it."""
+
+    condition: Expr = scalar()
+
+    def check_settings(self) -> None:
+        if self.condition.dtype != "bool":
+            raise Error(f"A store predicate is a condition, but `{self.condition}` is a number.", "tx.var.equal(0).")

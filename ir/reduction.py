@@ -135,8 +135,6 @@ class Accumulate(Operation):
             raise Error("T.accumulate takes an identity exactly when it combines by a lambda.")
         if any(region.shape or region.starts != self.totals[0].indices for region in as_tuple(self.total)):
             raise Error("T.accumulate works on one element, which is the same for all its totals.")
-        if any(load.buffer is total.buffer for load in find(self.values, Load) for total in self.totals):
-            raise Error("A reduced value cannot read its own total.", "a plain assignment.")
 
     def start(self, totals: Sequence[Load]) -> Body:
         """Statements that set `totals` to the identity."""

@@ -1,34 +1,39 @@
 from __future__ import annotations
 
-import functools
 from dataclasses import dataclass, replace
 
-import islpy as isl
-
-from workbench.ir.arith.bounds import bounds, ranges_of, upto
+from workbench.ir.arith.bounds import Ranges, bounds, ranges_of, upto
 from workbench.ir.arith.simplify import simplify
-from workbench.ir.directives import ComputeAt
+from workbench.ir.directives import VIRTUAL_THREAD, Bind, ComputeAt, SetScope, StoreAt
 from workbench.ir.effects import Access, accesses
 from workbench.ir.errors import Error, located
-from workbench.ir.expr import Buffer, Const, Expr, Load, Node, Var, inside
-from workbench.ir.rewrite import exchange, find, rewrite, substitute
-from workbench.ir.stmt import Alloc, For, Schedule, Stmt, Store
+from workbench.ir.expr import Buffer, Expr, Load, Var
+from workbench.ir.origin import descend
+from workbench.ir.reduction import Accumulate
+from workbench.ir.rewrite import exchange, find, variables
+from workbench.ir.stmt import THREAD_AXES, Alloc, For, Pragma, Schedule, Stmt, loop
 from workbench.ir.text.printer import headline
 from workbench.passes.manager import Context, block_pass
 from workbench.passes.notes import remark, step
-from workbench.passes.poly.footprint import ComputeAtTransform
-from workbench.passes.poly.isl_bridge import Translator, bounded_effort, membership, trips, value_of
-from workbench.passes.poly.nest import Nest, missing_loop, stages_of
+from workbench.passes.poly.isl_bridge import Translator, bounded_effort, trips
+from workbench.passes.poly.legality import CONCURRENT, described
+from workbench.passes.poly.nest import (
+    Nest,
+    directives_on,
+    kinds_of,
+    loop_of,
+    pending,
+    relocated,
+    settings_of,
+    stage_of,
+    written_by,
+)
+from workbench.passes.poly.placement import Footprint, Placement
+from workbench.passes.poly.sliding_window import slide
+from workbench.passes.poly.storage import Storage
 from workbench.passes.poly.transform_loops import apply_transforms
 
-
-@dataclass(frozen=True)
-class Placement:
-    """A step's figure. The transform's consumer points are loop coordinates; `writes` maps them to elements."""
-
-    transform: ComputeAtTransform
-    writes: isl.Map
-    loops: tuple[str, ...]
+__all__ = ["Placement", "compute_at"]
 
 
 @block_pass("stages", "schedule")
@@ -45,130 +50,219 @@ def compute_at(schedule: Schedule, context: Context) -> Schedule:
 
     Consumers are placed before their producers, because a footprint depends on where its readers are.
     """
-    directives = {directive.producer: directive for directive in find(schedule, ComputeAt)}
-    for stage in reversed(stages_of(schedule) if directives else []):
-        if directive := directives.pop(Nest.of(stage).buffer, None):
-            with located(directive.span), bounded_effort():
-                schedule = _attach(schedule, stage, directive, context)
-    for directive in find(schedule, ComputeAt):
-        raise Error(f"`{directive.producer.name}` is not a stage that is still to be placed.", span=directive.span)
+    order = {buffer: at for at, buffer in enumerate(written_by(schedule))}
+    for directive in sorted(pending(schedule, ComputeAt), key=lambda each: -order.get(each.producer, 0)):
+        with located(directive.span), bounded_effort():
+            schedule = _attach(schedule, directive, context)
+    for unplaced in pending(schedule, StoreAt):
+        message = f"`{unplaced.producer.name}` is computed whole, so there is no window for store_at to keep."
+        raise Error(message, "compute_at a loop inside the one that it is stored at.", unplaced.span)
     return schedule
 
 
-def _attach(schedule: Schedule, stage: Stmt, directive: ComputeAt, context: Context) -> Schedule:
-    nest, name = Nest.of(stage), directive.producer.name
-    alloc = next((each for each in find(schedule, Alloc) if each.buffer is nest.buffer), None)
-    if alloc is None:
-        raise Error(
-            f"`{name}` is an argument, so all of it must be computed and kept.", "leaving it out of the arguments."
-        )
-    reads, prefix = _readers(schedule, directive)
-    figure = _analyse(nest, reads, prefix, context)
-    transform, host = figure.transform, prefix[-1]
+@dataclass(frozen=True)
+class _Site:
+    """Where a stage is going."""
 
-    frozen = ", ".join(f"`{loop.var.name}` as `{cp}`" for loop, cp in zip(prefix, transform.parameters, strict=True))
-    why = (
-        f"Hold the enclosing loops still by making them isl parameters: {frozen}. What those iterations read of "
-        f"`{name}` is the footprint."
-    )
-    step(directive, f"{headline(directive)}: find the footprint", why, figure=figure)
+    stage: Nest
+    reads: list[Access]
+    around: tuple[For, ...]
+    kinds: dict[Var, str]
+    is_shared: bool
+    ranges: Ranges
+    sizes: Ranges
 
-    origin, shape, guard = _box(nest, transform, prefix, context)
-    ranges = ranges_of(prefix[0], context.sizes) | {
-        var: upto(bounds(extent, context.sizes).high) for var, extent in zip(nest.vars, shape, strict=True)
-    }
-    shifted = {var: corner + var for var, corner in zip(nest.vars, origin, strict=True)}
-    loops = tuple(replace(loop, stop=extent) for loop, extent in zip(nest.loops, shape, strict=True))
-    placed = Nest(loops, simplify(guard, ranges), simplify(substitute(nest.store, shifted), ranges)).stmt()
+    def frozen(self, depth: int) -> list[For]:
+        """Threads fill a shared buffer for each other, so its footprint covers all trips of their loops."""
+        together = (*THREAD_AXES, VIRTUAL_THREAD) if self.is_shared else ()
+        return [each for each in self.around[:depth] if self.kinds[each.var] not in together]
+
+    def footprint(self, depth: int) -> Footprint:
+        return Footprint(self.stage, self.reads, self.frozen(depth), self.ranges, self.sizes)
+
+    def storage(self, footprint: Footprint, depth: int, spans: list[int | None] | None = None) -> Storage:
+        owners = [each for each in self.around[:depth] if self.kinds[each.var] in CONCURRENT]
+        return Storage.around(footprint, owners, spans)
+
+
+def _attach(schedule: Schedule, directive: ComputeAt, context: Context) -> Schedule:
+    _check_finished(schedule, directive)
+    stage = stage_of(schedule, directive.producer)
+    nest, name = _with_own_loops(Nest.of(stage)), directive.producer.name
+    schedule = _shared_if_cooperative(schedule, nest)
+    settings = settings_of(nest, schedule)
+    reads, around = _readers(schedule, nest, directive)
+    is_shared = any(isinstance(each, SetScope) and each.scope == "shared" for each in settings)
+    ranges = ranges_of(around[0], context.sizes)
+    site = _Site(nest, reads, around, kinds_of(schedule), is_shared, ranges, context.sizes)
+    footprint = site.footprint(len(around))
+    figure = footprint.figure
+    step(directive, f"{headline(directive)}: find the footprint", _explanation(site, footprint), figure=figure)
+
+    keep = next((each for each in settings if isinstance(each, StoreAt)), None)
+    depth = _storage_depth(site, keep) if keep else len(around)
+    points, storage = footprint.transform.adjusted_pdomain, site.storage(footprint, depth)
+    if keep and depth < len(around):
+        window = slide(footprint.transform, kept=len(site.frozen(depth)))
+        points, storage = window.fresh, site.storage(site.footprint(depth), depth, window.spans)
+        why = f"What an earlier trip computed of `{name}` is still there, so each trip computes only the rest."
+        step(keep, f"{headline(keep)}: slide the window", why, figure=points)
+    schedule = exchange(schedule, keep, ()) if keep else schedule
+
+    extents = dict(zip(footprint.axes, footprint.shape, strict=True))
+    ranges = {**ranges, **{axis: upto(bounds(extent, ranges).high) for axis, extent in extents.items()}}
+    placed = _moved(nest, footprint, footprint.guard(points)).simplified(ranges).stmt()
     schedule = exchange(exchange(schedule, stage, ()), directive, ())
-    schedule = exchange(schedule, host, host := replace(host, body=(placed, *host.body)))
-    size, corner = " × ".join(map(str, shape)), ", ".join(map(str, origin))
+    host = loop_of(schedule, directive.loop)
+    first = next(at for at, stmt in enumerate(host.body) if set(find(stmt, Buffer)).intersection(nest.buffers))
+    schedule = exchange(schedule, host, replace(host, body=(*host.body[:first], placed, *host.body[first:])))
     why = (
-        f"Every footprint fits in a box of {size} that starts at `{name}[{corner}]`. The stage's loops now cover "
-        "that box."
+        f"Every footprint fits in a box of {' × '.join(map(str, footprint.shape)) or 1} that starts at "
+        f"`{name}[{', '.join(map(str, footprint.origin))}]`. The stage's loops now cover that box."
     )
     step(directive, f"Move {name} into loop {host.var.name}", why, result=schedule, figure=figure)
 
-    small = Buffer(name, shape, nest.buffer.dtype, "local")
-
-    def rebase(node: Node) -> Node | None:
-        if isinstance(node, Load | Store) and node.buffer is nest.buffer:
-            indices = tuple(index - corner for index, corner in zip(node.indices, origin, strict=True))
-            return replace(node, buffer=small, indices=simplify(indices, ranges))
-        return None
-
-    placed, *rest = rewrite(host.body, rebase)
-    schedule = exchange(
-        exchange(schedule, alloc, ()), host, replace(host, body=(replace(alloc, buffer=small), placed, *rest))
-    )
-    why = (
-        f"Only one box is needed at a time, so `{name}` shrinks to {size}, and each index into it loses the box's "
-        "corner."
-    )
-    step(directive, f"Shrink {name} and rebase its indices", why, result=schedule, figure=figure)
-    whole = " × ".join(map(str, nest.buffer.shape))
-    remark(directive, f"`{name}` takes {size} elements of local memory, in place of {whole} in global memory.")
+    if is_shared and storage.is_workspace:
+        raise Error(
+            f"The footprint of `{name}` grows with a run-time size, so it cannot be kept in shared memory.",
+            "computing it at an inner loop.",
+        )
+    schedule, buffers = _shrink(schedule, site, storage, depth, ranges)
+    step(directive, f"Shrink {name} and rebase its indices", storage.explanation(name), result=schedule, figure=figure)
+    remark(directive, storage.summary(nest.buffer, "shared" if is_shared else "local"))
+    placed = next(stmt for stmt in loop_of(schedule, directive.loop).body if buffers[0] in written_by(stmt))
     return apply_transforms(schedule, placed, context)
 
 
-def _readers(schedule: Schedule, directive: ComputeAt) -> tuple[list[Access], tuple[For, ...]]:
+def _check_finished(schedule: Schedule, directive: ComputeAt) -> None:
+    """A consumer inside a reduction's loop would see partial results."""
+    name = directive.producer.name
+    uses = list(accesses(schedule.body)) if find(schedule, Accumulate) else []
+    inputs = {use.buffer for use in uses if not use.writes and directive.producer in written_by(use.stmt)}
+    for use in uses:
+        loops = [each.var for each in use.loops]
+        if isinstance(use.stmt, Accumulate) and use.writes and use.buffer in inputs and directive.loop in loops:
+            summed = variables(use.stmt.first)
+            for axis in (var for var in loops[: loops.index(directive.loop) + 1] if var in summed):
+                raise Error(
+                    f"`{name}` reads `{use.buffer.name}`, but inside loop `{directive.loop.name}` that is only a "
+                    f"partial result: its reduction axis `{axis.name}` is unfinished.",
+                    f"leaving `{name}` where it is, and computing `{use.buffer.name}` at one of its loops.",
+                )
+
+
+def _with_own_loops(nest: Nest) -> Nest:
+    """A stage inside a scan shares the loop over time. Once moved, it needs one of its own."""
+    for axis, extent in zip(nest.targets[0].indices, nest.buffer.shape, strict=True):
+        if isinstance(axis, Var) and axis not in nest.vars:
+            own = Var(f"{axis.name}_{nest.buffer.name}")
+            nest = nest.substituted({axis: own})
+            nest = replace(
+                nest, loops=(replace(loop(own, extent, ()), origin=descend(nest.body[0].origin)), *nest.loops)
+            )
+    return nest
+
+
+def _shared_if_cooperative(schedule: Schedule, nest: Nest) -> Schedule:
+    binds = [each for each in directives_on(nest, schedule) if isinstance(each, Bind) and each.axis in THREAD_AXES]
+    if not binds or any(isinstance(each, SetScope) for each in settings_of(nest, schedule)):
+        return schedule
+    bind = binds[0]
+    remark(bind, f"Threads compute `{nest.buffer.name}` jointly along `{bind.loop.name}`, so it goes in shared memory.")
+    scopes = [SetScope(buffer, "shared", origin=descend(bind.origin)) for buffer in nest.buffers]
+    return replace(schedule, body=(*schedule.body, *scopes))
+
+
+def _readers(schedule: Schedule, nest: Nest, directive: ComputeAt) -> tuple[list[Access], tuple[For, ...]]:
     """Every read of the producer, and the loops that will enclose it."""
-    name, var = directive.producer.name, directive.loop
-    if all(loop.var is not var for loop in find(schedule, For)):
-        raise missing_loop(var, [])
-    reads = [access for access in accesses(schedule.body) if access.buffer is directive.producer and access.reads]
-    outside = [read for read in reads if all(loop.var is not var for loop in read.loops)]
+    name, var, buffers = directive.producer.name, directive.loop, nest.buffers
+    waiting = {made for each in directives_on(nest, schedule) for made in each.results}
+    if var in waiting or var in nest.vars:
+        raise Error(f"`{name}` cannot be computed inside its own loop `{var.name}`.", f"a stage that reads `{name}`.")
+    loop_of(schedule, var)
+    readers = tuple(stmt for stmt in schedule.body if any(load.buffer in buffers for load in find(stmt, Load)))
+    reads = [use for use in accesses(readers) if use.buffer in buffers and not use.writes]
+    outside = [read for read in reads if all(each.var is not var for each in read.loops)]
     if len(outside) == len(reads):
         raise Error(f"Nothing inside loop `{var.name}` reads `{name}`.", f"a loop of a stage that reads `{name}`.")
     if outside:
-        reader = next(each for each in find(outside[0].stmt, Store))
+        reader = written_by(outside[0].stmt)[-1].name
         raise Error(
-            f"`{name}` would exist only inside loop `{var.name}`, but stage `{reader.buffer.name}` reads it "
-            "outside that loop.",
-            f"computing `{reader.buffer.name}` at `{var.name}` too, or leaving `{name}` where it is.",
+            f"`{name}` would exist only inside loop `{var.name}`, but stage `{reader}` reads it outside that loop.",
+            f"computing `{reader}` at `{var.name}` too, or leaving `{name}` where it is.",
         )
-    loops = reads[0].loops
-    return reads, loops[: [loop.var for loop in loops].index(var) + 1]
-
-
-def _analyse(producer: Nest, reads: list[Access], prefix: tuple[For, ...], context: Context) -> Placement:
-    """Put the question to isl. Readers in shallower nests get extra loops of one trip, so that all share a space."""
-    translator, depth = Translator(context.sizes), max(len(read.loops) for read in reads)
-    (consumer,) = find(reads[-1].stmt, Store)
-    name, source = consumer.buffer.name, producer.buffer.name
-    maps = []
     for read in reads:
-        padding = [Var("unused") for _ in range(depth - len(read.loops))]
-        dims = [*(loop.var for loop in read.loops), *padding]
-        conditions = [*trips(read.loops), *read.conditions, *(var.equals(0) for var in padding)]
-        maps.append(translator.map(name, dims, source, read.region.starts, conditions))
-        if not all(translator.is_affine(index >= 0) for index in read.region.starts):
-            remark(read.stmt, f"An index into `{source}` is not affine, so the footprint spans that whole axis.")
-    access = functools.reduce(isl.Map.union, maps).coalesce()
-    pdomain = translator.set(source, producer.vars, [*trips(producer.loops), producer.guard])
-    cdomain = access.domain()
-    ptransform, ctransform = (isl.Map.identity(domain.get_space().map_from_set()) for domain in (pdomain, cdomain))
-    transform = ComputeAtTransform(pdomain, cdomain, access, ptransform, ctransform, level=len(prefix) - 1)
-    writes = translator.map(name, dims, name, consumer.indices, conditions)
-    return Placement(transform, writes, tuple(loop.var.name for loop in prefix))
+        if not all(Translator().is_affine(index >= 0) for index in read.region.starts):
+            remark(read.stmt, f"An index into `{name}` is not affine, so the footprint may span that whole axis.")
+    loops = reads[0].loops
+    return reads, loops[: [each.var for each in loops].index(var) + 1]
 
 
-def _box(
-    producer: Nest, transform: ComputeAtTransform, prefix: tuple[For, ...], context: Context
-) -> tuple[tuple[Expr, ...], tuple[Expr, ...], Expr]:
-    """The corner and shape of a box around the footprint, and the test for a place in the box to be in it."""
-    translator = Translator([*context.sizes, *(loop.var for loop in prefix)])
-    for loop, parameter in zip(prefix, transform.parameters, strict=True):
-        translator.names.alias(loop.var, parameter)
-    variables = {translator.names[var]: var for var in translator.parameters}
-    if None in transform.largest_shape:
-        raise Error(
-            f"The footprint of `{producer.buffer.name}` grows with a run-time size.", "computing it at an inner loop."
-        )
-    shape = tuple(Const(extent or 0) for extent in transform.largest_shape)
-    origin = tuple(simplify(value_of(minimum, variables)) for minimum in transform.access_minima)
-    places = [corner + var for corner, var in zip(origin, producer.vars, strict=True)]
-    to_element = translator.map("", producer.vars, producer.buffer.name, places)
-    box = translator.set("", producer.vars, [*trips(prefix), *inside(producer.vars, shape)])
-    needed = transform.adjusted_pdomain.apply(to_element.reverse())
-    return origin, shape, membership(needed, producer.vars, variables, given=box)
+def _explanation(site: _Site, footprint: Footprint) -> str:
+    frozen = site.frozen(len(site.around))
+    held = ", ".join(f"`{a.var.name}` as `{cp}`" for a, cp in zip(frozen, footprint.transform.parameters, strict=False))
+    text = (
+        f"Hold the enclosing loops still by making them isl parameters: {held or 'here there are none'}. What those "
+        f"iterations read of `{site.stage.buffer.name}` is the footprint."
+    )
+    if len(frozen) < len(site.around):
+        text += " The loops over threads are not held, because one shared buffer serves them all."
+    return text
+
+
+def _storage_depth(site: _Site, keep: StoreAt) -> int:
+    """How many of the enclosing loops are outside the storage."""
+    name, loops = keep.producer.name, [each.var for each in site.around]
+    if keep.loop is not None and keep.loop not in loops:
+        message = f"`{name}` is computed at `{loops[-1].name}`, and `{keep.loop.name}` is not a loop around that."
+        raise Error(message, f"storing it at one of {', '.join(var.name for var in loops)}.", keep.span)
+    depth = 0 if keep.loop is None else loops.index(keep.loop) + 1
+    sliding = site.frozen(len(loops))[len(site.frozen(depth)) :]
+    for each in sliding:
+        if (kind := site.kinds[each.var]) in CONCURRENT:
+            raise Error(
+                f"Loop `{each.var.name}` is {described(kind)}, so its trips cannot hand `{name}` on to each other in "
+                f"{'shared' if site.is_shared else 'local'} memory.",
+                f"storing `{name}` at `{each.var.name}` or inside it.",
+                keep.span,
+            )
+    exact = [*trips(site.around), *(index >= 0 for read in site.reads for index in read.region.starts)]
+    if sliding and not all(map(Translator().is_affine, exact)):
+        message = f"An index into `{name}` is not affine, so what earlier trips have computed cannot be worked out."
+        raise Error(message, "compute_at alone.", keep.span)
+    return depth
+
+
+def _moved(nest: Nest, footprint: Footprint, guard: Expr) -> Nest:
+    """The stage with its loops over the box. Its own guard is already part of the footprint, as far as it is affine."""
+    extents = dict(zip(footprint.axes, footprint.shape, strict=True))
+    shifted = {axis: corner + axis for axis, corner in zip(footprint.axes, footprint.origin, strict=True)}
+    exact = Translator().is_affine(nest.guard) and variables(nest.guard) <= {*footprint.axes, *footprint.sizes}
+    moved = nest.substituted(shifted)
+    loops = tuple(replace(each, stop=extents.get(each.var, each.stop)) for each in moved.loops)
+    return Nest(loops, guard, moved.body).where(*([] if exact else [moved.guard]))
+
+
+def _shrink(
+    schedule: Schedule, site: _Site, storage: Storage, depth: int, ranges: Ranges
+) -> tuple[Schedule, list[Buffer]]:
+    """Swap the whole tensor for its small buffer, allocated inside the first `depth` loops."""
+    scope = "global" if storage.is_workspace else "local"
+    buffers = {old: replace(old, shape=storage.shape, scope=scope) for old in site.stage.buffers}  # type: ignore[arg-type]
+
+    def moves(stmt: Stmt) -> bool:
+        return not isinstance(stmt, For) or stmt.var is site.around[0].var
+
+    def place(indices: tuple[Expr, ...]) -> tuple[Expr, ...]:
+        return simplify(storage.place(indices), ranges)
+
+    body = tuple(relocated(stmt, buffers, place) if moves(stmt) else stmt for stmt in schedule.body)
+    schedule, new = replace(schedule, body=body), list(buffers.values())
+    if storage.is_workspace:
+        return schedule, new
+    allocs = [stmt for stmt in body if isinstance(stmt, Alloc) and stmt.buffer in new]
+    schedule = replace(schedule, body=tuple(stmt for stmt in body if not any(stmt is each for each in allocs)))
+    host = loop_of(schedule, site.around[max(depth - 1, 0)].var)
+    if not depth:  # the pragma keeps the buffer and the nest in one kernel
+        return exchange(schedule, host, Pragma("store_root", (*allocs, host))), new
+    return exchange(schedule, host, replace(host, body=(*allocs, *host.body))), new

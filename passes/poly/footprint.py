@@ -18,6 +18,7 @@ from typing import Any, TypeVar
 import islpy as isl
 
 from workbench.ir.errors import Error
+from workbench.passes.poly.counting import count_points
 from workbench.passes.poly.isl_bridge import bounded_effort
 
 PARAM, IN, OUT, SET = isl.dim_type.param, isl.dim_type.in_, isl.dim_type.out, isl.dim_type.set
@@ -42,7 +43,7 @@ class ComputeAtTransform:
             self.level = level
             self._check()
             self.parameters = [f"_cp_{self.cdomain.get_tuple_name() or ''}_{loop}" for loop in range(level + 1)]
-            self.slice: isl.Set = self._freeze(self.ctransform).domain().intersect(self.cdomain).coalesce()
+            self.slice: isl.Set = self.freeze(self.ctransform).domain().intersect(self.cdomain).coalesce()
             self.adjusted_pdomain: isl.Set = self.slice.apply(self.access).intersect(self.pdomain).coalesce()
             if self.adjusted_pdomain.is_empty():
                 raise Error("The consumer never reads the producer.", "checking `access` against both domains.")
@@ -77,7 +78,7 @@ class ComputeAtTransform:
             if not transform.intersect_domain(domain).is_bijective():
                 raise Error(f"{name} must give each point loop coordinates of its own, and only one set of them.")
 
-    def _freeze(self, schedule: isl.Map) -> isl.Map:
+    def freeze(self, schedule: isl.Map) -> isl.Map:
         """Equate the first outputs with the parameters."""
         for loop, name in enumerate(self.parameters):
             if schedule.find_dim_by_name(PARAM, name) < 0:
@@ -106,6 +107,20 @@ class ComputeAtTransform:
             return [value.to_python() + 1 if value.is_int() else None for value in largest]
 
     @functools.cached_property
+    def needs(self) -> isl.Map:
+        """From the values of the frozen loops to the footprint: `adjusted_pdomain` with inputs for parameters."""
+        with bounded_effort():
+            reads = self.access.intersect_domain(self.cdomain).intersect_range(self.pdomain)
+            timed, count = reads.apply_domain(self.ctransform), len(self.parameters)
+            return timed.project_out(IN, count, timed.dim(IN) - count).coalesce()
+
+    @functools.cached_property
+    def producer_evaluations(self) -> int | None:
+        """The sizes of all footprints added up, which is the cost of recomputing. None if a size parameter sets it."""
+        with bounded_effort():
+            return count_points(self.needs.wrap().flatten())
+
+    @functools.cached_property
     def upstream_shape(self) -> list[int] | None:
         """The box at parameters 0, which textbooks allocate. It can be too small, and is for display only."""
         first = self.adjusted_pdomain
@@ -130,7 +145,7 @@ class ComputeAtTransform:
     @functools.cached_property
     def c_code(self) -> str:
         """Both stages as one runnable loop nest."""
-        bound = self._without_prefix(self._freeze(self.adjusted_ptransform).intersect_domain(self.adjusted_pdomain))
+        bound = self._without_prefix(self.freeze(self.adjusted_ptransform).intersect_domain(self.adjusted_pdomain))
         return self._loops(bound)
 
     @functools.cached_property

@@ -1,14 +1,25 @@
 from __future__ import annotations
 
-from workbench.ir.directives import Directive
+import functools
+import itertools
+from collections.abc import Iterator
+from dataclasses import replace
+
+from workbench.ir.arith.bounds import Ranges, ranges_of
+from workbench.ir.arith.simplify import simplify
+from workbench.ir.directives import Directive, SetScope
 from workbench.ir.effects import accesses
 from workbench.ir.errors import Error, located
-from workbench.ir.expr import ONE, ZERO, Expr, Var, constant
+from workbench.ir.expr import ONE, ZERO, Binary, Buffer, Expr, Load, Var, all_of, constant
 from workbench.ir.origin import descend
-from workbench.ir.rewrite import find, rewrite
-from workbench.ir.stmt import BLOCK_AXES, THREAD_AXES, Alloc, Body, For, Kernel, Schedule, Stmt
+from workbench.ir.rewrite import adopt, bodies, find, substitute, variables
+from workbench.ir.stmt import BLOCK_AXES, THREAD_AXES, Alloc, Body, For, If, Kernel, Schedule, Stmt, Store, guarded
 from workbench.passes.manager import Context, block_pass
 from workbench.passes.notes import remark
+from workbench.passes.poly.legality import crossing
+from workbench.passes.poly.nest import pending, written_by
+
+AXES = BLOCK_AXES + THREAD_AXES
 
 
 @block_pass("stages", "schedule")
@@ -21,64 +32,143 @@ def form_kernels(schedule: Schedule, context: Context) -> Body:
         for xo in T.thread_binding(2, thread="blockIdx.x"):      ->      with T.Kernel(2, threads=32) as xo:
             for xi in T.thread_binding(32, thread="threadIdx.x"):            xi = T.get_thread_binding(0)
 
+    Until now, each trip of a thread loop filled a whole copy of a shared buffer. From here on there is one
+    copy, and each thread fills only its own part: that is cooperative fetching.
     A tensor that passes from one nest to another stays in global memory, and the host allocates it.
     """
-    for stmt in schedule.body:
-        if isinstance(stmt, Directive):
+    for stmt in pending(schedule, Directive):
+        if not (isinstance(stmt, SetScope) and (stmt.scope, stmt.producer.scope) == ("shared", "local")):
             raise Error(f"T.{stmt.name} was never applied.", "checking that its loop still exists.", stmt.span)
-    return tuple(stmt if isinstance(stmt, Alloc) else _kernel(stmt) for stmt in schedule.body)
+    shared = {each.producer: replace(each.producer, scope="shared") for each in pending(schedule, SetScope)}
+    body = substitute(tuple(stmt for stmt in schedule.body if not isinstance(stmt, Directive)), shared)
+    return tuple(stmt if isinstance(stmt, Alloc) else _kernel(stmt, context) for stmt in body)
 
 
-def _kernel(nest: Stmt) -> Kernel:
-    *others, output = (access for access in accesses((nest,)) if access.writes)
-    bound: dict[str, For] = {}
-    for loop in find(nest, For):
-        if loop.kind in BLOCK_AXES + THREAD_AXES:
-            if all(loop is not own for own in output.loops):
-                raise Error(
-                    f"Loop `{loop.var.name}` fills a local buffer that each thread needs whole, so it cannot "
-                    f"be bound to {loop.kind}.",
-                    f"binding only the loops of `{output.buffer.name}`.",
-                    loop.span,
-                )
-            if rival := bound.get(loop.kind):
-                raise Error(
-                    f"Both `{rival.var.name}` and `{loop.var.name}` are bound to {loop.kind}.",
-                    "fusing them.",
-                    loop.span,
-                )
-            if loop.start != ZERO:
-                raise Error("A bound loop must start at 0.", span=loop.span)
-            bound[loop.kind] = loop
-
-    (blocks, grid), (threads, extents) = _launch_axes(bound, BLOCK_AXES), _launch_axes(bound, THREAD_AXES)
-    causes = sorted(bound.values(), key=lambda loop: loop.kind not in THREAD_AXES)
+def _kernel(nest: Stmt, context: Context) -> Kernel:
+    ranges = ranges_of(nest, context.sizes)
+    launch = _Launch(nest, ranges)
+    causes = sorted(launch.loops, key=lambda loop: loop.kind not in THREAD_AXES)
     origin = descend(*(loop.origin for loop in causes), nest.origin)
+    (blocks, grid), (threads, extents) = launch.along(BLOCK_AXES), launch.along(THREAD_AXES)
     with located(origin.span):
         block_shape = tuple(constant(extent, "The number of threads") for extent in extents)
-    body = rewrite(
-        (nest,), lambda node: node.body if isinstance(node, For) and node.kind in bound else None, expressions=False
+    if witness := crossing(nest, BLOCK_AXES, ranges, context.sizes):
+        raise Error(
+            f"Blocks cannot wait for each other, but here one would need another's result: {witness}.",
+            "binding that loop to threads, which can wait at a barrier.",
+            next(loop.span for loop in launch.loops if loop.kind in BLOCK_AXES),
+            figure=witness.figure(),
+        )
+    has_shared = any(alloc.buffer.scope == "shared" for alloc in find(nest, Alloc))
+    cooperates = has_shared or crossing(nest, THREAD_AXES, ranges, context.sizes)
+    body = substitute(launch.program((nest,), (), ()), launch.renamed)
+    kernel = Kernel(
+        blocks, grid, threads, block_shape, body, "thread", "implicit" if cooperates else "explicit", origin=origin
     )
-    # Threads share no memory and each output element has one writer, so no barrier is missing.
-    kernel = Kernel(blocks, grid, threads, block_shape, body, "thread", "explicit", origin=origin)
-
-    name = output.buffer.name
-    if not bound:
-        remark(nest, f"No loop of `{name}` is bound, so one thread computes all of it. That is right, but slow.")
-    else:
-        remark(kernel, f"`{name}` runs as {' × '.join(map(str, grid))} blocks of {kernel.thread_count} threads.")
-    for write in others:
-        if idle := [loop for loop in bound.values() if all(loop is not own for own in write.loops)]:
-            remark(
-                write.stmt,
-                f"`{write.buffer.name}` is computed outside loop `{idle[0].var.name}`, so each trip of that "
-                "loop computes all of it again.",
-            )
+    _explain(nest, kernel, launch.loops)
     return kernel
 
 
-def _launch_axes(bound: dict[str, For], axes: tuple[str, ...]) -> tuple[tuple[Var, ...], tuple[Expr, ...]]:
-    """The index and extent along x, y and z, as far as the last one that is used."""
-    used = axes[: max((at + 1 for at, axis in enumerate(axes) if axis in bound), default=1)]
-    indices = tuple(bound[axis].var if axis in bound else Var(axis[0] + axis[-1]) for axis in used)
-    return indices, tuple(bound[axis].stop if axis in bound else ONE for axis in used)
+class _Launch:
+    """Several loops may be bound to one axis. The longest sets its size, and the others guard their statements."""
+
+    def __init__(self, nest: Stmt, ranges: Ranges) -> None:
+        self.loops = [loop for loop in find(nest, For) if loop.kind in AXES]
+        self.ranges = ranges
+        self.index: dict[str, Var] = {}
+        self.extent: dict[str, Expr] = {}
+        inner = {loop.var for loop in find(nest, For)}
+        for loop in self.loops:
+            if loop.start != ZERO or variables(loop.stop) & inner:
+                raise Error("A bound loop must run from 0 to a limit that no other loop changes.", span=loop.span)
+            self.index.setdefault(loop.kind, loop.var)
+            self.extent[loop.kind] = simplify(Binary("max", self.extent.get(loop.kind, loop.stop), loop.stop), ranges)
+        self.renamed = {loop.var: self.index[loop.kind] for loop in self.loops if loop.var not in self.index.values()}
+        self.outside: dict[Buffer, set[Var]] = {}
+        """For each buffer, the bound loops around its allocation."""
+        self.depends: dict[Buffer, set[Var]] = {}
+        """For each local buffer, the variables that its contents depend on."""
+
+    def along(self, axes: tuple[str, ...]) -> tuple[tuple[Var, ...], tuple[Expr, ...]]:
+        """The index and extent along x, y and z, as far as the last one that is used."""
+        used = axes[: max((at + 1 for at, axis in enumerate(axes) if axis in self.index), default=1)]
+        indices = tuple(self.index.get(axis) or Var(axis[0] + axis[-1]) for axis in used)
+        return indices, tuple(self.extent.get(axis, ONE) for axis in used)
+
+    def program(self, body: Body, bound: tuple[For, ...], conditions: tuple[Expr, ...]) -> Body:
+        """`body` without its bound loops. Guards go around single statements, so all threads can reach a barrier."""
+        result: list[Stmt] = []
+        for is_plain, group in itertools.groupby(body, lambda stmt: not bodies(stmt) and not isinstance(stmt, Alloc)):
+            run = tuple(group)
+            if is_plain:
+                guard = all_of(list(self._limits(run, bound, conditions)))
+                result += adopt(guarded(guard, run), run[0].origin)
+            else:
+                result += [new for stmt in run for new in self._compound(stmt, bound, conditions)]
+        return tuple(result)
+
+    def _compound(self, stmt: Stmt, bound: tuple[For, ...], conditions: tuple[Expr, ...]) -> Body:
+        match stmt:
+            case Alloc(buffer):
+                self.outside[buffer] = {loop.var for loop in bound}
+                return (stmt,)
+            case For(kind=kind) if kind in AXES:
+                return self.program(stmt.body, (*bound, stmt), conditions)
+            case For(kind="parallel"):
+                remark(stmt, f"A GPU has no cores to share `{stmt.var.name}` among, so it is a plain loop. Try bind.")
+                stmt = replace(stmt, kind="serial")
+            case If(condition, then, otherwise):
+                inside = functools.partial(self.program, bound=bound, conditions=(*conditions, condition))
+                return (replace(stmt, body=inside(then), otherwise=inside(otherwise)),)
+        return (replace(stmt, body=self.program(bodies(stmt)[0], bound, conditions)),)  # type: ignore[call-arg]
+
+    def _limits(self, run: Body, bound: tuple[For, ...], conditions: tuple[Expr, ...]) -> Iterator[Expr]:
+        """Which blocks and threads run these statements."""
+        used = variables((*run, *conditions))
+        used = used.union(*(self.depends.get(load.buffer, ()) for load in find(run, Load)))
+        written = written_by(run)
+        for buffer in written:
+            if buffer.scope == "local":
+                self.depends.setdefault(buffer, set()).update(used)
+        common = next((store for store in find(run, Store) if store.buffer.scope != "local"), None)
+        for axis, extent in self.extent.items():
+            loops = [loop for loop in bound if loop.kind == axis]
+            if common and (common.buffer.scope == "global" or axis in THREAD_AXES):
+                idle = self.outside.get(common.buffer, set()) - variables(common.indices)
+                own = [loop for loop in loops if loop.var not in idle][-1:]
+                if not own and extent != ONE:  # every thread would write the same, so one is enough
+                    yield self.index[axis].equals(0)
+            else:
+                own = [loop for loop in loops if loop.var in used][-1:]
+            for outer in loops if own else ():
+                if outer is not own[0] and outer.var in used and outer.stop != extent:
+                    raise Error(
+                        f"More threads help with `{written[-1].name}` than loop `{outer.var.name}` has trips, and the "
+                        "others lack the local values that it reads.",
+                        f"binding the same number of threads to {axis} in both stages.",
+                        own[0].span,
+                    )
+            yield from (self.index[axis] < loop.stop for loop in own if loop.stop != extent)
+
+
+def _explain(nest: Stmt, kernel: Kernel, bound: list[For]) -> None:
+    writes = {use.buffer: use for use in accesses((nest,)) if use.writes}
+    if not writes:
+        return
+    output = written_by(nest)[-1]
+    if bound:
+        grid = " × ".join(map(str, kernel.grid))
+        remark(kernel, f"`{output.name}` runs as {grid} blocks of {kernel.thread_count} threads.")
+    else:
+        remark(nest, f"No loop of `{output.name}` is bound, so one thread computes all of it. That is right, but slow.")
+    for buffer, write in writes.items():
+        axes = {loop.kind for loop in write.loops}
+        idle = [loop for loop in bound if loop.kind not in axes]
+        if buffer.scope == "local" and idle:
+            text = f"`{buffer.name}` is computed outside loop `{idle[0].var.name}`, so each trip of that loop"
+            remark(write.stmt, f"{text} computes all of it again.")
+        if buffer.scope == "shared" and kernel.thread_count > 1:
+            placed = variables(write.region)
+            if not any(loop.kind in THREAD_AXES and loop.var in placed for loop in write.loops):
+                text = f"No loop of `{buffer.name}` is bound to threads, so one thread fills it while the others wait."
+                remark(write.stmt, f"{text} Bind its loops to fetch it cooperatively.")

@@ -7,12 +7,14 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import math
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import islpy as isl
 
+from workbench.ir.arith.bounds import Ranges, bounds
 from workbench.ir.build import as_condition, as_expr, binary, select
 from workbench.ir.errors import Error
 from workbench.ir.expr import Binary, Cast, Const, Expr, Select, Unary, Var, conjuncts
@@ -57,12 +59,15 @@ class Translator:
     def __init__(self, parameters: Iterable[Var] = ()) -> None:
         self.names = Names(isl_identifier)
         self.parameters = list(parameters)
+        self.exact = True
+        """False once a condition has been left out."""
+        self._declared: frozenset[Var] | None = None
 
     def affine(self, expr: Expr) -> str:
         match expr:
             case Const(int(value)) if expr.dtype != "bool":
                 return str(value)
-            case Var(dtype="int32" | "int64"):
+            case Var(dtype="int32" | "int64") if self._declared is None or expr in self._declared:
                 return self.names[expr]
             case Cast(value, "int64"):
                 return self.affine(value)
@@ -76,6 +81,12 @@ class Translator:
                 return f"floor(({self.affine(left)}) / {divisor})"
             case Binary("%", left, Const(int(divisor))) if divisor > 0:
                 return f"(({self.affine(left)}) mod {divisor})"
+            case Binary("//", left, Const(int(divisor))) if divisor < 0:
+                return f"floor((-1 * ({self.affine(left)})) / {-divisor})"
+            case Binary("%", left, Const(int(divisor))) if divisor < 0:
+                return f"(-1 * ((-1 * ({self.affine(left)})) mod {-divisor}))"
+            case Unary("abs", operand):
+                return self.affine(Binary("max", operand, Unary("-", operand)))
             case Binary("min" | "max" as op, left, right):
                 return f"{op}({self.affine(left)}, {self.affine(right)})"
         raise NotAffine
@@ -99,8 +110,10 @@ class Translator:
         parts = []
         for condition in conditions:
             for part in conjuncts(condition):
-                with contextlib.suppress(NotAffine):
+                try:
                     parts.append(self.condition(part))
+                except NotAffine:
+                    self.exact = False
         return " and ".join(parts) or "true"
 
     def is_affine(self, condition: Expr) -> bool:
@@ -113,20 +126,53 @@ class Translator:
     def point(self, name: str, dims: Sequence[Var]) -> str:
         return f"{isl_identifier(name) if name else ''}[{', '.join(self.names[dim] for dim in dims)}]"
 
-    def _braces(self, space: str, conditions: Iterable[Expr]) -> str:
-        return f"{self.point('', self.parameters)} -> {{ {space} : {self.constraints(conditions)} }}"
+    def _braces(self, space: str, dims: Sequence[Var], conditions: Iterable[Expr]) -> str:
+        self._declared = frozenset((*self.parameters, *dims))
+        text = f"{self.point('', self.parameters)} -> {{ {space} : {self.constraints(conditions)} }}"
+        self._declared = None
+        return text
 
     def set(self, name: str, dims: Sequence[Var], conditions: Iterable[Expr]) -> isl.Set:
-        return isl.Set(self._braces(self.point(name, dims), conditions))
+        return isl.Set(self._braces(self.point(name, dims), dims, conditions))
+
+    def relation(
+        self, source: str, dims: Sequence[Var], target: str, outputs: Sequence[Var], conditions: Iterable[Expr]
+    ) -> isl.Map:
+        """The pairs `source[dims] -> target[outputs]` that meet the conditions."""
+        space = f"{self.point(source, dims)} -> {self.point(target, outputs)}"
+        return isl.Map(self._braces(space, [*dims, *outputs], conditions))
 
     def map(
         self, source: str, dims: Sequence[Var], target: str, images: Sequence[Expr], conditions: Iterable[Expr] = ()
     ) -> isl.Map:
         """`source[dims] -> target[images]`. An image that is not affine may be anything."""
         outputs = [Var(f"o{axis}", image.dtype) for axis, image in enumerate(images)]
-        space = f"{self.point(source, dims)} -> {self.point(target, outputs)}"
         equations = [output.equals(image) for output, image in zip(outputs, images, strict=True)]
-        return isl.Map(self._braces(space, [*conditions, *equations]))
+        return self.relation(source, dims, target, outputs, [*conditions, *equations])
+
+    def example(self, points: isl.Set, dims: Sequence[Var]) -> dict[Var, int]:
+        """The values of the parameters and of `dims` at an early point of a set, which must not be empty."""
+        count = points.dim(isl.dim_type.param)
+        named = {self.names[var]: var for var in self.parameters}
+        order = [*(named[points.get_dim_name(isl.dim_type.param, at) or ""] for at in range(count)), *dims]
+        flat = points.move_dims(isl.dim_type.set, 0, isl.dim_type.param, 0, count)
+        values = []
+        for axis in range(len(order)):
+            least = flat.dim_min_val(axis)
+            value = least if least.is_int() else flat.sample_point().get_coordinate_val(isl.dim_type.set, axis)
+            flat = flat.fix_val(isl.dim_type.set, axis, value)
+            values.append(value.to_python())
+        return dict(zip(order, values, strict=True))
+
+
+def limits(variables: Iterable[Var], ranges: Ranges) -> list[Expr]:
+    """What `ranges` knows of some variables, as conditions."""
+    conditions = []
+    for var in variables:
+        low, high = bounds(var, ranges)
+        conditions += [var >= int(low)] if math.isfinite(low) else []
+        conditions += [var < int(high) + 1] if math.isfinite(high) else []
+    return conditions
 
 
 def _by_cases(comparison: Expr) -> Expr | None:

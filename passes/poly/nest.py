@@ -2,38 +2,60 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import Any, TypeVar
 
-from workbench.ir.directives import Directive
+from workbench.ir.arith.bounds import Ranges
+from workbench.ir.arith.simplify import simplify
+from workbench.ir.directives import Directive, Mark, OnTensor
 from workbench.ir.errors import Error
-from workbench.ir.expr import TRUE, ZERO, Buffer, Expr, Var
+from workbench.ir.expr import TRUE, ZERO, Buffer, Const, Expr, Load, Node, Region, Var, all_of, conjuncts
+from workbench.ir.operation import Mask, Operation
 from workbench.ir.origin import descend
-from workbench.ir.stmt import For, If, Schedule, Stmt, Store
+from workbench.ir.reduction import Accumulate
+from workbench.ir.rewrite import Tree, bodies, find, rewrite, statements, substitute
+from workbench.ir.stmt import Alloc, Body, For, If, Schedule, Stmt, Store
+
+Kind = TypeVar("Kind", bound=Directive)
 
 
 @dataclass(frozen=True)
 class Nest:
-    """Rectangular loops that start at 0, a guard that picks the stage's points out of that box, and its store."""
+    """Loops that start at 0, a guard that picks the stage's points out of them, and the work at each point.
+
+    That work is a store for each output, or one `Accumulate`. However the loops are rearranged,
+    `coordinates` gives the values that the original ones would have.
+    """
 
     loops: tuple[For, ...]
     guard: Expr
-    store: Store
+    body: Body
+    coordinates: tuple[Expr, ...] = ()
 
     @staticmethod
     def of(stmt: Stmt) -> Nest:
-        match stmt:
-            case For(start=start, body=(inner,)) if start == ZERO:
-                nest = Nest.of(inner)
-                return replace(nest, loops=(stmt, *nest.loops))
-            case If(condition, (Store() as store,), ()):
-                return Nest((), condition, store)
-            case Store():
-                return Nest((), TRUE, stmt)
-        raise Error("A stage must be nested loops that start at 0, around one store.", span=stmt.span)
+        if nest := _as_nest((stmt,)):
+            return nest
+        raise Error("A stage must be nested loops around its stores, or around one T.accumulate.", span=stmt.span)
+
+    @property
+    def reduction(self) -> Accumulate | None:
+        return self.body[0] if isinstance(self.body[0], Accumulate) else None
+
+    @property
+    def targets(self) -> tuple[Load, ...]:
+        """The elements that one point writes."""
+        stores = find(self.body, Store)
+        return self.reduction.totals if self.reduction else tuple(Load(each.buffer, each.indices) for each in stores)
 
     @property
     def buffer(self) -> Buffer:
-        return self.store.buffer
+        return self.targets[0].buffer
+
+    @property
+    def buffers(self) -> list[Buffer]:
+        return [target.buffer for target in self.targets]
 
     @property
     def vars(self) -> list[Var]:
@@ -44,31 +66,152 @@ class Nest:
             raise missing_loop(var, self.vars)
         return self.vars.index(var)
 
-    def stmt(self) -> Stmt:
-        inner: Stmt = (
-            self.store if self.guard == TRUE else If(self.guard, (self.store,), origin=descend(self.store.origin))
-        )
+    def extent(self, var: Var) -> Expr:
+        return self.loops[self.position(var)].stop
+
+    def where(self, *conditions: Expr) -> Nest:
+        return replace(self, guard=all_of([*conjuncts(self.guard), *conditions]))
+
+    def substituted(self, values: Mapping[Var, Expr]) -> Nest:
+        loops = tuple(replace(loop, stop=substitute(loop.stop, values)) for loop in self.loops)
+        guard, body = substitute(self.guard, values), substitute(self.body, values)
+        return Nest(loops, guard, body, substitute(self.coordinates, values))
+
+    def simplified(self, ranges: Ranges) -> Nest:
+        return replace(self, guard=simplify(self.guard, ranges), body=simplify(self.body, ranges))
+
+    def stmts(self) -> Body:
+        inner = self.body if self.guard == TRUE else (If(self.guard, self.body, origin=descend(self.body[0].origin)),)
         for loop in reversed(self.loops):
-            inner = replace(loop, body=(inner,))
+            inner = (replace(loop, body=inner),)
         return inner
 
+    def stmt(self) -> Stmt:
+        inner = self.stmts()
+        return inner[0] if len(inner) == 1 else If(TRUE, inner, origin=descend(inner[0].origin))
 
-def missing_loop(var: Var, existing: list[Var]) -> Error:
+
+def _as_nest(body: Body) -> Nest | None:
+    match body:
+        case (For(var, Const(int(start)), _, inner) as loop,) if start >= 0 and (nest := _as_nest(inner)):
+            nest = nest.where(var >= start) if start else nest
+            loops = (replace(loop, start=ZERO, body=()), *nest.loops)
+            return replace(nest, loops=loops, coordinates=(var, *nest.coordinates))
+        case (If(condition, inner, ()),) if (nest := _as_nest(inner)) and not nest.loops:
+            return replace(nest, guard=all_of([*conjuncts(condition), *conjuncts(nest.guard)]))
+        case (Accumulate(),):
+            return Nest((), TRUE, body)
+    return Nest((), TRUE, body) if body and all(isinstance(stmt, Store) for stmt in body) else None
+
+
+def missing_loop(var: Var, existing: Sequence[Var] = ()) -> Error:
     return Error(
         f"There is no loop `{var.name}` here: it was split or fused away, or belongs to another stage.",
         f"one of {', '.join(each.name for each in existing)}." if existing else "",
     )
 
 
-def stages_of(schedule: Schedule) -> list[Stmt]:
-    return [stmt for stmt in schedule.body if isinstance(stmt, For | If | Store)]
+def loop_of(schedule: Schedule, var: Var) -> For:
+    for loop in find(schedule, For):
+        if loop.var is var:
+            return loop
+    raise missing_loop(var)
+
+
+def stages_of(block: Stmt) -> Iterator[Stmt]:
+    """The largest statements that are each one stage. The stages of a scan share its loop, and lie inside that."""
+    for body in bodies(block):
+        for stmt in body:
+            yield from (stmt,) if _as_nest((stmt,)) else stages_of(stmt)
+
+
+def written_by(tree: Stmt | Body) -> list[Buffer]:
+    """The buffers that some code writes, in order. A nest's own comes last, after the producers inside it."""
+    written = []
+    for stmt in statements(tree):
+        if isinstance(stmt, Store):
+            written.append(stmt.buffer)
+        elif isinstance(stmt, Operation):
+            written += [region.buffer for region, mask in stmt.operands() if Mask.WRITE in mask]
+    return written
+
+
+def stage_of(schedule: Schedule, buffer: Buffer) -> Stmt:
+    """The stage that computes an intermediate tensor from others. Only such a stage can be moved or inlined."""
+    stages = [stage for stage in stages_of(schedule) if buffer in written_by(stage)]
+    if not stages:
+        raise Error(f"`{buffer.name}` is not a stage that is still to be placed.")
+    nest = Nest.of(stages[0])
+    inputs = {load.buffer for load in find(stages[0], Load)}
+    if len(stages) > 1 or inputs.intersection(nest.buffers):
+        raise Error(
+            f"`{buffer.name}` is a recurrence: its elements depend on earlier ones, so all of it must be kept.",
+            "moving only the stages around it.",
+        )
+    for output in set(nest.buffers) - {alloc.buffer for alloc in find(schedule, Alloc)}:
+        raise Error(
+            f"`{output.name}` is an argument, so all of it must be computed and kept.",
+            "leaving it out of the arguments, or cache_write.",
+        )
+    axes = nest.targets[0].indices
+    if len({axis for axis in axes if isinstance(axis, Var)}) < len(axes) or any(
+        t.indices != axes for t in nest.targets
+    ):
+        raise Error(f"`{buffer.name}` can only be moved while its loops are its axes.", span=stages[0].span)
+    root = next(at for at, stmt in enumerate(schedule.body) if buffer in written_by(stmt))
+    for source in inputs.intersection(written_by(schedule.body[root + 1 :])):
+        raise Error(f"`{buffer.name}` cannot be computed later, because by then `{source.name}` has been overwritten.")
+    return stages[0]
+
+
+def pending(schedule: Schedule, kind: type[Kind]) -> list[Kind]:
+    return [stmt for stmt in schedule.body if isinstance(stmt, kind)]
+
+
+def has(*kinds: type[Directive]) -> Any:
+    """The test for a pass that consumes these directives to have work."""
+    return lambda schedule: any(isinstance(stmt, kinds) for stmt in schedule.body)
 
 
 def directives_on(nest: Nest, schedule: Schedule) -> list[Directive]:
     """The directives that name a stage's loops, or the loops that those directives create."""
     own, found = set(nest.vars), []
-    for stmt in schedule.body:
-        if isinstance(stmt, Directive) and stmt.loops[0] in own:
-            own.update(stmt.results)
-            found.append(stmt)
+    for directive in pending(schedule, Directive):
+        if own.intersection(directive.loops):
+            own.update(directive.results)
+            found.append(directive)
     return found
+
+
+def settings_of(nest: Nest, schedule: Schedule) -> list[OnTensor]:
+    """The directives that name a stage's tensors."""
+    return [directive for directive in pending(schedule, OnTensor) if directive.producer in nest.buffers]
+
+
+def kinds_of(schedule: Schedule) -> dict[Var, str]:
+    """How each loop will run, once the marks that are still waiting have been made."""
+    return {loop.var: loop.kind for loop in find(schedule, For)} | {m.loop: m.kind for m in pending(schedule, Mark)}
+
+
+def relocated(tree: Tree, buffers: Mapping[Buffer, Buffer], place: Any = lambda indices: indices) -> Tree:
+    """`tree` with other buffers in place of some, and `place(indices)` as the indices into them."""
+
+    def move(node: Node) -> Node | None:
+        match node:
+            case Load(buffer, indices) | Store(buffer, indices) if buffer in buffers:
+                return replace(node, buffer=buffers[buffer], indices=place(indices))
+            case Region(buffer, starts, extents) if buffer in buffers:
+                starts = place(starts)
+                return Region(buffers[buffer], starts, (1,) * (len(starts) - len(extents)) + extents)
+            case Alloc(buffer) if buffer in buffers:
+                return replace(node, buffer=buffers[buffer])
+            case OnTensor(buffer) if buffer in buffers:
+                return replace(node, producer=buffers[buffer])
+        return None
+
+    return rewrite(tree, move)
+
+
+def fresh_names(tree: Stmt | Body, suffix: str) -> dict[Any, Any]:
+    """A twin for each name that `tree` binds. Substituting them makes a copy that can stand beside it."""
+    return {name: replace(name, name=name.name + suffix) for stmt in statements(tree) for name in stmt.binds()}

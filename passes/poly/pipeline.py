@@ -3,14 +3,22 @@
 from __future__ import annotations
 
 from workbench.passes.manager import Pass
+from workbench.passes.poly.arrange_storage import arrange_storage
 from workbench.passes.poly.bind_loops import bind_loops
 from workbench.passes.poly.check_stages import check_stages
 from workbench.passes.poly.compute_at import compute_at
+from workbench.passes.poly.inline_stages import inline_stages
+from workbench.passes.poly.lower_reductions import lower_reductions
 from workbench.passes.poly.transform_loops import transform_loops
+from workbench.passes.poly.virtual_threads import interleave_virtual_threads
 
 SCHEDULE_PASSES: tuple[Pass, ...] = (
     check_stages,
+    inline_stages,
     transform_loops,
     compute_at,
     bind_loops,
+    interleave_virtual_threads,
+    arrange_storage,
+    lower_reductions,
 )

@@ -1,111 +1,18 @@
-"""Schedules. A primitive only writes down a directive; the passes in `passes/poly/` carry it out."""
+"""Schedules: the stages behind some outputs, and their translation into IR."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
 from typing import Any
 
-from workbench.ir import directives
-from workbench.ir.build import Value, unwrap
-from workbench.ir.directives import Directive, LoopTransform
-from workbench.ir.errors import Error, one_of
-from workbench.ir.expr import Var
-from workbench.ir.module import Function, Module
-from workbench.ir.origin import Origin, caller_span
-from workbench.ir.stmt import BLOCK_AXES, THREAD_AXES, Alloc, Stmt, Store, loop
-from workbench.ir.stmt import Schedule as ScheduleBlock
+from workbench.ir.build import Value
+from workbench.ir.errors import Error
+from workbench.ir.module import Module
+from workbench.ir.reduction import as_tuple
+from workbench.te import new_stages
+from workbench.te.lowering import lower
+from workbench.te.stage import Stage
 from workbench.te.tensor import Operation, Tensor
-
-
-@dataclass(frozen=True)
-class ThreadAxis:
-    tag: str
-
-
-def thread_axis(tag: str) -> ThreadAxis:
-    """An axis of the GPU's grid or block, such as "blockIdx.x" or "threadIdx.y", to `bind` a loop to."""
-    if tag not in BLOCK_AXES + THREAD_AXES:
-        raise Error(f"{tag!r} is not a block or thread axis.", one_of(tag, BLOCK_AXES + THREAD_AXES))
-    return ThreadAxis(tag)
-
-
-class Stage:
-    """The loops that compute one tensor: `s[tensor]`."""
-
-    def __init__(self, op: Operation) -> None:
-        self.op = op
-        self.loops: list[Var] = [unwrap(axis) for axis in op.axis]
-        """Those that exist now, in no particular order."""
-        self.directives: list[Directive] = []
-
-    def split(self, parent: Value, factor: int | None = None, nparts: int | None = None) -> tuple[Value, ...]:
-        """Cut a loop in two. Returns (outer, inner), where inner has `factor` trips or outer has `nparts`."""
-        var = self._own(parent)
-        return self._add(directives.Split(var, unwrap(factor), unwrap(nparts)), f"{var.name}o", f"{var.name}i")
-
-    def tile(self, x_parent: Value, y_parent: Value, x_factor: int, y_factor: int) -> tuple[Value, ...]:
-        """Split two loops into tiles of x_factor × y_factor. Returns (x_outer, y_outer, x_inner, y_inner)."""
-        x, y = self._own(x_parent), self._own(y_parent)
-        names = f"{x.name}o", f"{y.name}o", f"{x.name}i", f"{y.name}i"
-        return self._add(directives.Tile(x, y, unwrap(x_factor), unwrap(y_factor)), *names)
-
-    def fuse(self, *axes: Value) -> Value:
-        """Merge directly nested loops, outermost first, into one."""
-        loops = tuple(map(self._own, axes))
-        return self._add(directives.Fuse(loops), "_".join(var.name for var in loops))[0]
-
-    def reorder(self, *axes: Value) -> None:
-        """Put these loops in this order, outermost first."""
-        self._add(directives.Reorder(tuple(map(self._own, axes))))
-
-    def bind(self, ivar: Value, thread_ivar: ThreadAxis) -> None:
-        """Give each trip of a loop to another block or thread."""
-        if not isinstance(thread_ivar, ThreadAxis):
-            raise Error("bind takes a loop and a thread axis.", 'bind(loop, te.thread_axis("threadIdx.x")).')
-        self._add(directives.Bind(self._own(ivar), thread_ivar.tag))
-
-    def unroll(self, var: Value) -> None:
-        """Ask for one copy of the loop's body per trip."""
-        self._add(directives.Unroll(self._own(var)))
-
-    def compute_at(self, parent: Stage, scope: Value) -> None:
-        """Compute this tensor inside loop `scope` of stage `parent`, and only the part that each trip reads."""
-        if not isinstance(parent, Stage):
-            raise Error("compute_at takes a stage and one of its loops.", "compute_at(s[consumer], loop).")
-        directive = directives.ComputeAt(self.op.buffer, parent._own(scope))
-        self.compute_root()
-        self._add(directive)
-
-    def compute_root(self) -> None:
-        """Compute all of this tensor before its consumers start, which is the default."""
-        self.directives = [each for each in self.directives if not isinstance(each, directives.ComputeAt)]
-
-    def _own(self, axis: object) -> Var:
-        var = unwrap(axis)
-        if not isinstance(var, Var) or var not in self.loops:
-            raise Error(
-                f"`{axis}` is not a loop of stage `{self.op.name}`: it belongs to another, or was split or fused away.",
-                f"one of {', '.join(each.name for each in self.loops)}.",
-            )
-        return var
-
-    def _add(self, directive: Directive, *names: str) -> tuple[Value, ...]:
-        directive = replace(directive, results=tuple(map(Var, names)), origin=Origin(caller_span()))
-        directive.check()
-        if isinstance(directive, LoopTransform) and names:
-            self.loops = [var for var in self.loops if var not in directive.loops] + list(directive.results)
-        self.directives.append(directive)
-        return tuple(map(Value, directive.results))
-
-    def nest(self) -> Stmt:
-        """The stage before any directive: a loop for each axis, around one store."""
-        assert self.op.body
-        axes, origin = tuple(map(unwrap, self.op.axis)), Origin(self.op.span)
-        nest: Stmt = Store(self.op.buffer, axes, self.op.body, origin=origin)
-        for var, extent in reversed(list(zip(axes, self.op.buffer.shape, strict=True))):
-            nest = replace(loop(var, extent, (nest,)), origin=Origin(self.op.span))
-        return nest
 
 
 class Schedule:
@@ -113,8 +20,13 @@ class Schedule:
 
     def __init__(self, outputs: Sequence[Operation]) -> None:
         self.outputs = list(outputs)
-        self.ops = _producers_first(self.outputs)
-        self.stages = {op: Stage(op) for op in self.ops if op.body}
+        self._order = _producers_first(self.outputs)
+        self.stages = {op: Stage(op) for op in self._order if not op.is_input}
+
+    @property
+    def ops(self) -> list[Operation]:
+        """The inputs and the stages, with their formulas as they now stand."""
+        return [self.stages[op].op if op in self.stages else op for op in self._order]
 
     def __getitem__(self, key: Tensor | Operation) -> Stage:
         op = key.op if isinstance(key, Tensor) else key
@@ -123,40 +35,59 @@ class Schedule:
             raise Error(f"This schedule does not compute `{getattr(op, 'name', op)}`.", f"one of its stages: {names}.")
         return self.stages[op]
 
+    def cache_read(self, tensor: Tensor, scope: str, readers: Any) -> Tensor:
+        """Add a stage that copies `tensor` into `scope` for `readers`. `compute_at` then decides how much at a time."""
+        stages = list(dict.fromkeys(self[reader] for reader in as_tuple(readers)))
+        if not isinstance(tensor, Tensor) or not stages:
+            raise Error(
+                "cache_read takes a tensor, a scope and the stages that read it.", 'cache_read(A, "shared", [C]).'
+            )
+        self._check_scope(stages[0], scope)
+        return self._insert(new_stages.cache_read(tensor, scope, stages), stages, scope).output()
+
+    def cache_write(self, tensor: Any, scope: str) -> Any:
+        """Add a stage that computes `tensor` in `scope`. The tensor's own stage then only copies it out."""
+        stage = self._formula_of(as_tuple(tensor)[0] if as_tuple(tensor) else None)
+        self._check_scope(stage, scope)
+        cache = self._insert(new_stages.cache_write(stage, scope), [stage], scope)
+        results = [cache.output(each.value_index) for each in as_tuple(tensor) if isinstance(each, Tensor)]
+        return results if isinstance(tensor, tuple | list) else (results or cache.outputs)[0]
+
+    def rfactor(self, tensor: Tensor, axis: Value, factor_axis: int = 0) -> Any:
+        """Add a stage with a partial result for each trip of the reduction loop `axis`, so they can run in parallel.
+
+        That loop is axis `factor_axis` of the new tensor. The tensor's own stage then only combines along it.
+        """
+        stage = self._formula_of(tensor)
+        partial = self._insert(new_stages.rfactor(stage, stage._own(axis), factor_axis), [stage], "global")
+        return partial.outputs if partial.num_outputs > 1 else partial.output()
+
     def lower(self, args: Any) -> Module:
         """The schedule as IR. `args` are the tensors that the compiled function takes, in order."""
-        if not isinstance(args, list | tuple) or not all(isinstance(arg, Tensor) for arg in args):
-            raise Error("A schedule needs the list of its inputs and outputs.", "wb.compile(s, [image, blur]).")
-        given = [arg.op for arg in args]
-        for op in self.ops:
-            if op not in given and (op in self.outputs or op not in self.stages):
-                raise Error(
-                    f"`{op.name}` is an {'output' if op.body else 'input'}, but is not among the arguments.",
-                    "adding it.",
-                )
-        for op in given:
-            if given.count(op) > 1:
-                raise Error(f"`{op.name}` is among the arguments twice.")
-            if op.body and op not in self.stages:
-                raise Error(
-                    f"This schedule does not compute the argument `{op.name}`.", "adding it to create_schedule."
-                )
-        body: list[Stmt] = []
-        for op, stage in self.stages.items():
-            body += [stage.nest()] if op in given else [Alloc(op.buffer, origin=Origin(op.span)), stage.nest()]
-        written = [directive for stage in self.stages.values() for directive in stage.directives]
-        body += sorted(written, key=lambda directive: directive.origin.id if directive.origin else 0)
-        origin = Origin(caller_span())
-        block = ScheduleBlock(tuple(body), origin=Origin(origin.span))
-        return Module((Function(self.outputs[-1].name, tuple(op.buffer for op in given), (block,), origin=origin),))
+        return lower(self.ops, self.stages, self.outputs, args)
+
+    def _formula_of(self, tensor: Any) -> Stage:
+        if not self[tensor].op.body:
+            raise Error(f"`{self[tensor].op.name}` is a scan, and has no formula of its own.", "its update stage.")
+        return self[tensor]
+
+    @staticmethod
+    def _check_scope(beside: Stage, scope: str) -> None:
+        """Refuses before anything is changed."""
+        Stage(beside.op).set_scope(scope)
+
+    def _insert(self, op: Operation, readers: Sequence[Stage], scope: str) -> Operation:
+        self._order.insert(min(self._order.index(reader.op) for reader in readers), op)
+        self.stages[op] = Stage(op)
+        self.stages = {each: self.stages[each] for each in self._order if each in self.stages}
+        self.stages[op].set_scope(scope)
+        return op
 
 
 def create_schedule(ops: Operation | Tensor | Sequence[Operation | Tensor]) -> Schedule:
     """A schedule for one output's `.op`, or a list of them. At first each stage is a plain loop nest."""
-    outputs: list[Any] = [
-        op.op if isinstance(op, Tensor) else op for op in (ops if isinstance(ops, list | tuple) else [ops])
-    ]
-    if not outputs or not all(isinstance(op, Operation) and op.body for op in outputs):
+    outputs: list[Any] = [op.op if isinstance(op, Tensor) else op for op in as_tuple(ops)]
+    if not outputs or not all(isinstance(op, Operation) and not op.is_input for op in outputs):
         raise Error("create_schedule takes the results of te.compute.", "te.create_schedule(blur.op).")
     return Schedule(outputs)
 

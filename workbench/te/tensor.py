@@ -3,39 +3,86 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from workbench.ir import build, dtypes
 from workbench.ir.build import Value
 from workbench.ir.errors import Error
-from workbench.ir.expr import Buffer, Const, Expr, Load, Var
-from workbench.ir.origin import Span, caller_span
+from workbench.ir.expr import TRUE, Buffer, Expr, Load, Node, Var, all_of
+from workbench.ir.origin import Origin, Span, caller_span
+from workbench.ir.reduction import Accumulate, Combiner, as_tuple, stores
 from workbench.ir.rewrite import find, rewrite
+from workbench.ir.stmt import Body, loop
 from workbench.ir.verify import check_size
+from workbench.passes.poly.nest import Nest
+from workbench.te.axes import Axis, ReduceAxis, as_python, whole
+from workbench.te.reducers import Reduced
 
 
 @dataclass(frozen=True, eq=False)
 class Operation:
-    """How a tensor is made: its element at `axis` is `body`. An input has no body."""
+    """How some tensors are made: their elements at `axis` are `body`, combined over any `reduce_axis`.
 
-    buffer: Buffer
-    axis: tuple[Value, ...] = ()
-    body: Expr | None = field(default=None, repr=False)
+    An input has no body. A schedule may rewrite the formula, so operations are equal if they make the same tensors.
+    """
+
+    buffers: tuple[Buffer, ...]
+    axis: tuple[Axis, ...] = ()
+    body: tuple[Expr, ...] = field(default=(), repr=False)
     inputs: tuple[Operation, ...] = field(default=(), repr=False)
+    reduce_axis: tuple[ReduceAxis, ...] = ()
+    combine: str | Combiner = field(default="+", repr=False)
+    identities: tuple[Expr, ...] = field(default=(), repr=False)
     span: Span | None = field(default_factory=caller_span, repr=False)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Operation) and self.buffer is other.buffer
+
+    def __hash__(self) -> int:
+        return hash(self.buffer)
+
+    @property
+    def buffer(self) -> Buffer:
+        return self.buffers[0]
 
     @property
     def name(self) -> str:
-        return self.buffer.name
+        return self.buffer.name.removesuffix(".v0") if self.num_outputs > 1 else self.buffer.name
+
+    @property
+    def num_outputs(self) -> int:
+        return len(self.buffers)
+
+    @property
+    def is_input(self) -> bool:
+        return not self.body and not self.inputs
 
     @property
     def input_tensors(self) -> list[Tensor]:
-        return [Tensor(op) for op in self.inputs]
+        read = {load.buffer for load in find(self.body, Load)}
+        return [tensor for op in self.inputs for tensor in op.outputs if tensor.buffer in read or not self.body]
+
+    @property
+    def outputs(self) -> list[Tensor]:
+        return [Tensor(self, index) for index in range(self.num_outputs)]
 
     def output(self, index: int = 0) -> Tensor:
-        return [Tensor(self)][index]
+        return self.outputs[index]
+
+    def nest(self) -> Nest:
+        """The stage before any directive: a loop for each axis, around its stores or its reduction."""
+        places = [Load(buffer, tuple(axis.expr for axis in self.axis)) for buffer in self.buffers]
+        body: Body = stores(places, self.body)
+        if self.reduce_axis:
+            first = all_of([axis.expr.equals(0) for axis in self.reduce_axis])
+            identities = None if isinstance(self.combine, str) else self.identities
+            body = (Accumulate.build(places, self.body, first, self.combine, identities),)
+        extents = [*self.buffer.shape, *(axis.extent for axis in self.reduce_axis)]
+        axes = [axis.expr for axis in (*self.axis, *self.reduce_axis)]
+        loops = [replace(loop(var, n, ()), origin=Origin(self.span)) for var, n in zip(axes, extents, strict=True)]
+        return Nest(tuple(loops), TRUE, tuple(replace(stmt, origin=Origin(self.span)) for stmt in body), tuple(axes))
 
 
 @dataclass(frozen=True)
@@ -50,24 +97,36 @@ class Tensor:
     """An array that has no data yet. Index it inside a `te.compute` to read it."""
 
     op: Operation
+    value_index: int = 0
+
+    @property
+    def buffer(self) -> Buffer:
+        return self.op.buffers[self.value_index]
 
     @property
     def name(self) -> str:
-        return self.op.name
+        return self.buffer.name
 
     @property
     def dtype(self) -> str:
-        return self.op.buffer.dtype
+        return self.buffer.dtype
 
     @property
     def shape(self) -> tuple[Any, ...]:
-        return tuple(extent.value if isinstance(extent, Const) else Value(extent) for extent in self.op.buffer.shape)
+        return tuple(map(as_python, self.buffer.shape))
 
-    def __getitem__(self, indices: Any) -> Value:
-        load = build.load(self.op.buffer, indices if isinstance(indices, tuple) else (indices,))
+    @property
+    def ndim(self) -> int:
+        return len(self.buffer.shape)
+
+    def __getitem__(self, indices: Any) -> Any:
+        given = as_tuple(indices)
+        if 0 < len(given) < self.ndim:
+            return _Row(self, given)
+        load = build.load(self.buffer, given)
         return Value(_Read(load.buffer, load.indices, self.op))
 
-    def __call__(self, *indices: Any) -> Value:
+    def __call__(self, *indices: Any) -> Any:
         return self[indices]
 
     def __iter__(self) -> Iterator[Value]:
@@ -77,24 +136,70 @@ class Tensor:
         return f"Tensor({self.name!r}, shape={self.shape}, dtype={self.dtype!r})"
 
 
+class _Row(Value):
+    """`A[i]` on its way to `A[i][j]`. Used as a number, it is refused for its missing indices."""
+
+    def __init__(self, tensor: Tensor, indices: tuple[Any, ...]) -> None:
+        self.tensor, self.indices = tensor, indices
+
+    def __getitem__(self, indices: Any) -> Any:
+        return self.tensor[(*self.indices, *as_tuple(indices))]
+
+    def __getattr__(self, name: str) -> Any:
+        if name == "expr":
+            build.check_rank(self.tensor.buffer, len(self.indices))
+        raise AttributeError(name)
+
+
+def _shape(shape: object) -> tuple[Expr, ...]:
+    return build.as_shape(tuple(map(whole, as_tuple(shape))))
+
+
+def new_buffers(name: str, shape: tuple[Expr, ...], types: Sequence[str]) -> tuple[Buffer, ...]:
+    return tuple(Buffer(f"{name}.v{at}" if len(types) > 1 else name, shape, dtype) for at, dtype in enumerate(types))
+
+
 def placeholder(shape: object, dtype: object = "float32", name: str = "placeholder") -> Tensor:
     """An input."""
-    return _define(Buffer(str(name), build.as_shape(shape), dtypes.checked(dtype or "float32")))
+    return Tensor(Operation(new_buffers(str(name), _shape(shape), [dtypes.checked(dtype or "float32")])))
 
 
-def compute(shape: object, fcompute: Callable[..., object], name: str = "compute") -> Tensor:
-    """A tensor whose element at each index is `fcompute(*index)`. The function's parameters name the loops."""
-    extents = build.as_shape(shape)
-    axis = tuple(Value(Var(each)) for each in _axis_names(fcompute, len(extents)))
-    body = build.as_expr(fcompute(*axis))
-    check_size(body)
-    return _define(Buffer(str(name), extents, body.dtype), axis, body)
+def compute(
+    shape: object, fcompute: Callable[..., object], name: str = "compute", tag: str = "", attrs: object = None
+) -> Any:
+    """A tensor whose element at each index is `fcompute(*index)`. The function's parameters name the loops.
+
+    If the function returns a tuple, so does this: tensors that one loop nest computes together.
+    `tag` and `attrs` are accepted as in TVM, and have no effect.
+    """
+    extents = _shape(shape)
+    axis = tuple(Axis(Var(each), n) for each, n in zip(_axis_names(fcompute, len(extents)), extents, strict=True))
+    given = fcompute(*axis)
+    body = tuple(map(build.as_expr, as_tuple(given)))
+    if not body:
+        raise Error("The function of a te.compute must return at least one number.")
+    for value in body:
+        check_size(value)
+    op = Operation((), axis)
+    if results := find(body, Reduced):
+        reduction = results[0].reduction
+        if body != tuple(Reduced(reduction, index) for index in range(len(reduction.values))):
+            raise Error(
+                "A reduction must be the whole formula of its stage, with all its results in order.",
+                "one te.compute for the reduction, and another for what is done with it.",
+            )
+        body = reduction.values
+        op = replace(op, reduce_axis=reduction.axes, combine=reduction.combine, identities=reduction.identities)
+        for value in body:
+            check_size(value)
+    inputs = tuple(dict.fromkeys(read.op for read in find(body, _Read)))
+    buffers = new_buffers(str(name), extents, [value.dtype for value in body])
+    op = replace(op, buffers=buffers, body=rewrite(body, _plain), inputs=inputs)
+    return tuple(op.outputs) if len(body) > 1 else op.output()
 
 
-def _define(buffer: Buffer, axis: tuple[Value, ...] = (), body: Expr | None = None) -> Tensor:
-    reads = find(body, _Read) if body else []
-    plain = body and rewrite(body, lambda node: Load(node.buffer, node.indices) if isinstance(node, _Read) else None)
-    return Tensor(Operation(buffer, axis, plain, tuple(dict.fromkeys(read.op for read in reads))))
+def _plain(node: Node) -> Node | None:
+    return Load(node.buffer, node.indices) if isinstance(node, _Read) else None
 
 
 def _axis_names(fcompute: Callable[..., object], rank: int) -> list[str]:

@@ -1,0 +1,62 @@
+from __future__ import annotations
+
+from dataclasses import replace
+
+from workbench.ir.build import cast
+from workbench.ir.directives import ComputeInline
+from workbench.ir.errors import Error, located
+from workbench.ir.expr import Load, Node
+from workbench.ir.reduction import Accumulate
+from workbench.ir.rewrite import exchange, find, rewrite, substitute
+from workbench.ir.stmt import Alloc, Schedule, Store
+from workbench.ir.text.printer import headline
+from workbench.ir.verify import check_size
+from workbench.passes.manager import Context, block_pass
+from workbench.passes.notes import step
+from workbench.passes.poly.nest import Nest, directives_on, has, pending, settings_of, stage_of
+
+
+@block_pass("stages", "schedule", when=has(ComputeInline))
+def inline_stages(schedule: Schedule, context: Context) -> Schedule:
+    """Replace each read of a tensor by the formula for that element.
+
+    The tensor then needs no memory and no loops, but an element that is read twice is computed twice.
+
+        for i in range(9): p[i] = x[i] * 2
+        for i in range(8):                      ->      for i in range(8):
+            c[i] = p[i] + p[i + 1]                          c[i] = x[i] * 2 + x[i + 1] * 2
+    """
+    while directives := pending(schedule, ComputeInline):
+        with located(directives[0].span):
+            schedule = _inline(schedule, directives[0])
+    return schedule
+
+
+def _inline(schedule: Schedule, directive: ComputeInline) -> Schedule:
+    stage = stage_of(schedule, directive.producer)
+    nest, name = Nest.of(stage), directive.producer.name
+    if nest.reduction:
+        raise Error(f"`{name}` is a reduction, which needs a loop, so it cannot be inlined.", "compute_at.")
+    for other in (*directives_on(nest, schedule), *settings_of(nest, schedule)):
+        if other is not directive:
+            message = f"`{name}` is inlined, so it has no loops and no memory for `{headline(other)}` to act on."
+            raise Error(message, "dropping one of the two.", other.span)
+    stores = {store.buffer: store for store in find(stage, Store)}
+    reads = []
+
+    def expand(node: Node) -> Node | Load | None:
+        if isinstance(node, Load) and (store := stores.get(node.buffer)):
+            reads.append(node)
+            places = zip(store.indices, node.indices, strict=True)
+            return substitute(store.value, {axis: cast(index, axis.dtype) for axis, index in places})
+        if isinstance(node, Store | Accumulate):
+            for value in node.values if isinstance(node, Accumulate) else (node.value,):
+                check_size(value)
+        return None
+
+    schedule = exchange(exchange(schedule, stage, ()), directive, ())
+    body = tuple(stmt for stmt in schedule.body if not (isinstance(stmt, Alloc) and stmt.buffer in stores))
+    schedule = rewrite(replace(schedule, body=body), expand)
+    why = f"The formula of `{name}` is written out at each place that read it, {len(reads)} in all."
+    step(directive, headline(directive), why, result=schedule)
+    return schedule

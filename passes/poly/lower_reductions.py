@@ -1,0 +1,69 @@
+from __future__ import annotations
+
+from workbench.ir.arith.bounds import Ranges, ranges_of
+from workbench.ir.arith.simplify import proves, simplify
+from workbench.ir.directives import StorePredicate
+from workbench.ir.effects import Access, accesses
+from workbench.ir.errors import located
+from workbench.ir.expr import ZERO, all_of
+from workbench.ir.origin import descend
+from workbench.ir.reduction import Accumulate
+from workbench.ir.rewrite import adopt, exchange, find, substitute, variables
+from workbench.ir.stmt import THREAD_AXES, Pragma, Schedule, Stmt
+from workbench.passes.manager import Context, block_pass
+from workbench.passes.notes import remark, step
+from workbench.passes.poly.nest import pending
+from workbench.passes.poly.thread_reduction import across_threads, loops_around, storing_thread
+
+
+def _has_work(schedule: Schedule) -> bool:
+    return bool(find(schedule, Accumulate) or pending(schedule, StorePredicate))
+
+
+@block_pass("stages", "schedule", when=_has_work)
+def lower_reductions(schedule: Schedule, context: Context) -> Schedule:
+    """Start each total from its identity before the loops that add to it, now that those loops are final.
+
+        for i in range(4):                           for i in range(4):
+            for k in range(8):                 ->        s[i] = 0
+                T.accumulate(s[i], x[i, k],              for k in range(8):
+                             first=k == 0)                   s[i] += x[i, k]
+
+    If threads share a reduction loop, each keeps a partial result, and they combine those in a tree.
+    """
+    while updates := find(schedule, Accumulate):
+        with located(updates[0].span):
+            schedule = _lowered(schedule, updates[0], ranges_of(schedule, context.sizes))
+    for predicate in pending(schedule, StorePredicate):
+        storing_thread(predicate, [], ranges_of(schedule, context.sizes))
+        remark(predicate, f"The predicate always holds: each element of `{predicate.producer.name}` has one writer.")
+        schedule = exchange(schedule, predicate, ())
+    return schedule
+
+
+def _lowered(schedule: Schedule, update: Accumulate, ranges: Ranges) -> Schedule:
+    summed, name = variables(update.first), update.totals[0].buffer.name
+    around = _write_of(update, schedule).loops
+    own = [loop for loop in around if loop.var in summed]
+    zeros = {loop.var: ZERO for loop in own}
+    starts_at_zero = all(loop.start == ZERO for loop in own) and proves(substitute(update.first, zeros), ranges)
+    if not own or not starts_at_zero or summed & variables(update.totals[0]):
+        return exchange(schedule, update, update.meaning())
+    outermost = own[0]
+    write = _write_of(update, outermost)
+    guard = simplify(substitute(all_of(write.conditions), zeros), ranges)
+    elements = [loop for loop in write.loops if loop.var not in summed]
+    if any(loop.kind in THREAD_AXES for loop in own):
+        schedule, why = across_threads(schedule, update, around, elements, guard, ranges)
+    else:
+        start = adopt(loops_around(elements, guard, update.start(update.totals), "_init"), descend(update.origin))
+        new = (*start, exchange(outermost, update, update.update(update.totals, update.values)))
+        is_root = any(stmt is outermost for stmt in schedule.body)  # then the pragma keeps both in one kernel
+        schedule = exchange(schedule, outermost, Pragma("reduce", new) if is_root else new)
+        why = f"`{name}` starts from {', '.join(map(str, update.identities))} just outside loop `{outermost.var.name}`."
+    step(update, f"Lower the reduction of {name}", why, result=schedule)
+    return schedule
+
+
+def _write_of(update: Accumulate, tree: Stmt) -> Access:
+    return next(use for use in accesses((tree,)) if use.stmt is update and use.writes)

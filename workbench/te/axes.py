@@ -1,0 +1,96 @@
+"""Axes: the loops of a stage, the ranges that reductions run over, and the GPU's own."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from workbench.ir import build
+from workbench.ir.arith.simplify import simplify
+from workbench.ir.build import Value
+from workbench.ir.directives import BINDABLE, VIRTUAL_THREAD
+from workbench.ir.errors import Error, one_of
+from workbench.ir.expr import ZERO, Const, Expr, Load, Var
+from workbench.ir.rewrite import find
+
+
+def as_python(extent: Expr) -> Any:
+    return extent.value if isinstance(extent, Const) else Value(extent)
+
+
+class Range(NamedTuple):
+    min: Any
+    extent: Any
+
+
+class Axis(Value):
+    """An index. In a formula it is a number, and to a schedule it names a loop."""
+
+    expr: Var
+
+    def __init__(self, var: Var, extent: Expr | None = None, start: Expr = ZERO) -> None:
+        super().__init__(var)
+        self.start, self.extent = start, extent
+
+    @property
+    def var(self) -> Axis:
+        return self
+
+    @property
+    def name(self) -> str:
+        return self.expr.name
+
+    @property
+    def dom(self) -> Range | None:
+        """None for a loop that a schedule has made, whose length is only known once its stage is placed."""
+        return None if self.extent is None else Range(as_python(self.start), as_python(self.extent))
+
+    def equal(self, other: object) -> Value:
+        return Value(build.binary("==", self, other))
+
+
+class ReduceAxis(Axis):
+    extent: Expr
+
+
+def reduce_axis(dom: Any, name: str = "rv") -> ReduceAxis:
+    """An index to reduce over, from `dom[0]` up to `dom[1]`. The limits may use sizes and the stage's own axes."""
+    if not isinstance(dom, tuple | list) or len(dom) != 2:
+        raise Error("reduce_axis takes a start and a stop.", 'te.reduce_axis((0, n), name="k").')
+    start, stop = (build.cast(build.as_index(whole(end)), "int32") for end in dom)
+    if find((start, stop), Load):
+        raise Error(
+            "The limits of a reduction cannot be read from a tensor.", "fixed limits, and `where=` inside them."
+        )
+    return ReduceAxis(Var(str(name)), simplify(stop - start), start)
+
+
+def whole(size: Any) -> Any:
+    """`n / 32` is a float in Python, and TVM takes it for a size if it is whole."""
+    return int(size) if isinstance(size, float) and size.is_integer() else size
+
+
+@dataclass(frozen=True, eq=False)
+class ThreadAxis:
+    tag: str
+    var: Axis
+    """Stands for the index along this axis, in `set_store_predicate`."""
+
+
+class ThreadIndex(Var):
+    """Its name is the tag of its axis."""
+
+    __slots__ = ()
+
+
+def thread_axis(dom: Any = None, tag: str = "", name: str = "") -> ThreadAxis:
+    """An axis to `bind` a loop to: "blockIdx.x", "threadIdx.y" and so on, or "vthread".
+
+    A range may come first, as in `thread_axis((0, 8), "threadIdx.x")`. The bound loops decide the size of the launch.
+    """
+    tag = dom if isinstance(dom, str) else tag
+    if tag in ("cthread", "vthread.x", "vthread.y", "vthread.z"):
+        tag = VIRTUAL_THREAD
+    if tag not in BINDABLE:
+        raise Error(f"{tag!r} is not a block or thread axis.", one_of(tag, BINDABLE))
+    return ThreadAxis(tag, Axis(ThreadIndex(tag)))

@@ -1,0 +1,110 @@
+"""From a schedule's Python objects to its first snapshot: a loop nest for each stage, then the directives."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+from workbench.ir.build import Value, unwrap
+from workbench.ir.directives import Bind, Directive, StorePredicate
+from workbench.ir.errors import Error
+from workbench.ir.expr import ZERO, Buffer, Const, Node, Var
+from workbench.ir.module import Function, Module
+from workbench.ir.origin import Origin, caller_span
+from workbench.ir.rewrite import find, substitute, variables
+from workbench.ir.stmt import Alloc, For, Schedule, Stmt, loop
+from workbench.te.axes import ThreadIndex
+from workbench.te.recurrence import Scan
+from workbench.te.stage import Stage
+from workbench.te.tensor import Operation, Tensor
+
+
+def lower(ops: list[Operation], stages: Mapping[Operation, Stage], outputs: list[Operation], args: Any) -> Module:
+    scans = {op: op.cell(ops) for op in ops if isinstance(op, Scan)}
+    aliases = {part: whole for scan in scans for part, whole in scan.aliases.items()}
+    params = _parameters(ops, outputs, aliases, args)
+    names = {stage: _own_names(stage, aliases) for stage in stages.values()}
+    for scan, cell in scans.items():
+        for op in cell:
+            names[stages[op]][op.axis[0].expr] = scan.scan_axis.expr
+
+    def allocs(op: Operation) -> list[Stmt]:
+        return [Alloc(b, origin=Origin(op.span)) for b in op.buffers if b not in params and b not in aliases]
+
+    body: list[Stmt] = [alloc for scan in scans for alloc in allocs(scan)]
+    in_cells = {op for cell in scans.values() for op in cell}
+    for op in ops:
+        if isinstance(op, Scan):
+            body += [*(alloc for each in scans[op] for alloc in allocs(each)), _steps(op, scans[op], stages, names)]
+        elif op.body and op not in in_cells:
+            nest = op.nest()
+            if op.buffer in aliases and not isinstance(rows := aliases[op.buffer].shape[0], Const):
+                nest = nest.where(*[op.axis[0].expr < rows] * (op.buffer.shape[0] != ZERO + 1))
+            body += [*allocs(op), substitute(nest.stmt(), names[stages[op]])]
+    written = [
+        substitute(_with_loops(directive, stage), names.get(stage.hosts.get(type(directive), stage), aliases))
+        for stage in stages.values()
+        for directive in stage.directives
+    ]
+    body += sorted(written, key=lambda directive: directive.origin.id if directive.origin else 0)
+    origin = Origin(caller_span())
+    block = Schedule(tuple(body), origin=Origin(origin.span))
+    return Module((Function(outputs[-1].name, params, (block,), origin=origin),))
+
+
+def _own_names(stage: Stage, aliases: Mapping[Buffer, Buffer]) -> dict[Any, Node]:
+    """One reduce_axis may serve several stages, but each needs a loop of its own."""
+    return {**{axis.expr: Var(axis.name) for axis in stage.op.reduce_axis}, **aliases}
+
+
+def _steps(
+    scan: Scan, cell: list[Operation], stages: Mapping[Operation, Stage], names: Mapping[Stage, dict[Any, Node]]
+) -> For:
+    """The loop over time, around the stages that take turns in each step."""
+    nests = []
+    for op in cell:
+        nest = op.nest()
+        nest = replace(nest, loops=nest.loops[1:]).where(op.axis[0].expr >= scan.init[0].buffer.shape[0])
+        nests.append(substitute(nest.stmt(), names[stages[op]]))
+    steps = replace(loop(scan.scan_axis.expr, scan.buffer.shape[0], tuple(nests)), origin=Origin(scan.span))
+    scan.check_order(steps)
+    return steps
+
+
+def _with_loops(directive: Directive, stage: Stage) -> Directive:
+    """A store predicate speaks of thread axes, and IR of the loops bound to them. Along any other, thread 0 stores."""
+    if not isinstance(directive, StorePredicate):
+        return directive
+    bound = {each.axis: each.loop for each in stage.directives if isinstance(each, Bind)}
+    return substitute(directive, {var: bound.get(var.name, ZERO) for var in find(directive, ThreadIndex)})
+
+
+def _parameters(
+    ops: Sequence[Operation], outputs: Sequence[Operation], aliases: Mapping[Buffer, Buffer], args: Any
+) -> tuple[Buffer | Var, ...]:
+    if not isinstance(args, list | tuple) or not all(
+        isinstance(arg, Tensor) or (isinstance(arg, Value) and isinstance(arg.expr, Var)) for arg in args
+    ):
+        raise Error("A schedule needs the list of its inputs and outputs.", "wb.compile(s, [image, blur]).")
+    params = [arg.buffer if isinstance(arg, Tensor) else unwrap(arg) for arg in args]
+    for op in ops:
+        missing = [buffer for buffer in op.buffers if buffer not in params and buffer not in aliases]
+        if (op.is_input and missing) or (op in outputs and len(missing) == op.num_outputs):
+            kind = "input" if op.is_input else "output"
+            raise Error(f"`{op.name}` is an {kind}, but is not among the arguments.", "adding it.")
+    for arg, param in zip(args, params, strict=True):
+        if params.count(param) > 1:
+            raise Error(f"`{param.name}` is among the arguments twice.")
+        if param in aliases:
+            raise Error(f"`{param.name}` is a part of the scan `{aliases[param].name}`.", "passing the scan instead.")
+        if isinstance(arg, Tensor) and not arg.op.is_input and arg.op not in ops:
+            raise Error(f"This schedule does not compute the argument `{arg.name}`.", "adding it to create_schedule.")
+    sizes = variables(tuple(extent for param in params if isinstance(param, Buffer) for extent in param.shape))
+    scalars = [param for param in params if isinstance(param, Var) and param not in sizes]
+    limits = [(*op.buffer.shape, *(axis.extent for axis in op.reduce_axis)) for op in ops]
+    for size in variables(tuple(limit for group in limits for limit in group)).intersection(scalars):
+        raise Error(f"`{size.name}` is a size, so the shape of an argument must give it.", "a tensor of that length.")
+    for size in sizes.intersection(params):
+        raise Error(f"`{size.name}` is read from the shape of an argument.", "leaving it out of the arguments.")
+    return tuple(params)

@@ -1,0 +1,138 @@
+"""`te.sum`, `te.max`, `te.min`, and reducers of your own."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from workbench.ir import build, dtypes
+from workbench.ir.arith.bounds import Interval
+from workbench.ir.arith.simplify import proves, simplify
+from workbench.ir.build import Value
+from workbench.ir.errors import Error
+from workbench.ir.expr import ONE, TRUE, Binary, Expr, Load, Select, all_of
+from workbench.ir.reduction import Combiner, as_tuple, combined, identity_of
+from workbench.ir.rewrite import find, substitute, variables
+from workbench.te.axes import ReduceAxis
+from workbench.te.expressions import is_size
+
+
+@dataclass(frozen=True, eq=False)
+class Reduction:
+    """Combines `values` over all `axes`, which here run from 0 and have at least one trip."""
+
+    values: tuple[Expr, ...]
+    axes: tuple[ReduceAxis, ...]
+    combine: str | Combiner
+    identities: tuple[Expr, ...]
+
+    def only_where(self, condition: Expr) -> tuple[Expr, ...]:
+        """The values, with the identity in place of those that are left out."""
+        if condition == TRUE:
+            return self.values
+        return tuple(Select(condition, *pair) for pair in zip(self.values, self.identities, strict=True))
+
+
+@dataclass(frozen=True)
+class Reduced(Expr):
+    """One result of a reduction, on its way to the `te.compute` that turns it into a stage."""
+
+    reduction: Reduction
+    index: int
+
+    @property
+    def dtype(self) -> str:
+        return self.reduction.values[self.index].dtype
+
+
+class Reducer:
+    """Call it as `reducer(value, axis=k)`. Without an axis it combines its arguments: `te.max(x, 0)`."""
+
+    def __init__(self, name: str, rules: Callable[[tuple[str, ...]], tuple[str | Combiner, tuple[Expr, ...]]]) -> None:
+        self.name, self._rules = name, rules
+
+    def __call__(self, expr: Any, axis: Any = None, where: Any = None, init: Any = None, *more: Any) -> Any:
+        axes = as_tuple(axis)
+        if axis is None or (isinstance(axis, tuple | list) and not all(isinstance(a, ReduceAxis) for a in axes)):
+            raise Error(f"{self.name} runs over axes made by te.reduce_axis.", f"{self.name}(A[i, k], axis=k).")
+        if axes and not isinstance(axes[0], ReduceAxis):
+            return functools.reduce(self._pair, [each for each in (expr, axis, where, init, *more) if each is not None])
+        if len({each.expr for each in axes}) < len(axes):
+            raise Error(f"{self.name} was given the same axis twice.")
+        values = tuple(map(build.as_expr, as_tuple(expr)))
+        if find(values, Reduced):
+            raise Error("A reduction cannot hold another.", "axis=[k, l], or a stage of its own for the inner one.")
+        if self.name == "te.sum":
+            values = tuple(build.cast(value, "int32") if value.dtype == "bool" else value for value in values)
+        reduction = _reduction(Reduction(values, axes, *self._rules(tuple(v.dtype for v in values))), where, init)
+        results = tuple(Value(Reduced(reduction, index)) for index in range(len(values)))
+        return results if isinstance(expr, tuple | list) else results[0]
+
+    def _pair(self, left: Any, right: Any) -> Value:
+        both = build.select(True, left, right)
+        assert isinstance(both, Select)
+        combine, _ = self._rules((both.dtype,))
+        return Value(combined(combine, (both.then,), (both.otherwise,))[0])
+
+
+def _reduction(given: Reduction, where: Any, init: Any) -> Reduction:
+    """Shift the axes to start at 0. A range that may be empty gets one trip, which adds nothing."""
+    wanted = TRUE if where is None else build.as_condition(where)
+    shifts = {axis.expr: axis.start + axis.expr for axis in given.axes}
+    limits, axes = [], []
+    for axis in given.axes:
+        extent = substitute(axis.extent, shifts)
+        if not proves(extent >= 1, dict.fromkeys(filter(is_size, variables(extent)), Interval(1, math.inf))):
+            limits.append(axis.expr < extent)
+            extent = simplify(Binary("max", extent, ONE))
+        axes.append(ReduceAxis(axis.expr, extent))
+    shifted = Reduction(substitute(given.values, shifts), tuple(axes), given.combine, given.identities)
+    values = shifted.only_where(all_of([*limits, substitute(wanted, shifts)]))
+    if init is not None:
+        if len(as_tuple(init)) != len(values):
+            raise Error(f"{len(values)} values are reduced, so `init` must have as many.")
+        starts = [build.cast(start, value.dtype) for start, value in zip(as_tuple(init), values, strict=True)]
+        first = all_of([axis.expr.equals(0) for axis in axes])
+        with_start = combined(given.combine, starts, values)
+        values = tuple(Select(first, *pair) for pair in zip(with_start, values, strict=True))
+    return Reduction(values, tuple(axes), given.combine, given.identities)
+
+
+def _built_in(name: str, op: str) -> Reducer:
+    return Reducer(f"te.{name}", lambda types: (op, tuple(identity_of(op, dtype) for dtype in types)))
+
+
+sum, max, min = _built_in("sum", "+"), _built_in("max", "max"), _built_in("min", "min")
+
+
+def comm_reducer(fcombine: Callable[[Any, Any], Any], fidentity: Callable[..., Any], name: str = "reduce") -> Reducer:
+    """A reducer of your own. A schedule may regroup its terms, so `fcombine` must be commutative and associative.
+
+    `fcombine(x, y)` merges two partial results, which are tuples if several values are reduced together.
+    `fidentity(*dtypes)` gives the result of reducing nothing.
+    """
+
+    def rules(types: tuple[str, ...]) -> tuple[Combiner, tuple[Expr, ...]]:
+        count, given = len(types), as_tuple(fidentity(*types))
+        if len(given) != count:
+            raise Error(f"{name} has {len(given)} identities, but reduces {count} values.")
+        identities = tuple(map(build.cast, given, types))
+        if variables(identities) or find(identities, Load):
+            raise Error(f"The identity of {name} must be a constant.", "`init=` for a starting value.")
+        combiner = Combiner.of(lambda *xy: fcombine(*((xy[:count], xy[count:]) if count > 1 else xy)), types)
+        return combiner, simplify(identities)
+
+    return Reducer(str(name), rules)
+
+
+def min_value(dtype: object) -> Value:
+    """The least number of a dtype, which for floats is minus infinity."""
+    return Value(identity_of("max", dtypes.checked(dtype)))
+
+
+def max_value(dtype: object) -> Value:
+    """The greatest number of a dtype, which for floats is infinity."""
+    return Value(identity_of("min", dtypes.checked(dtype)))
