@@ -1,6 +1,25 @@
 """One simulator for every snapshot. `machine.py` is short enough to serve as the definition of the IR."""
 
-from workbench.simulator.machine import Run, simulate
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from workbench.ir.graph.node import is_graph
+from workbench.ir.module import Module
+from workbench.simulator import machine
+from workbench.simulator.machine import BlockChoice, Run
 from workbench.simulator.observer import Observer, Touch
 
 __all__ = ["Observer", "Run", "Touch", "simulate"]
+
+
+def simulate(
+    module: Module, arguments: Sequence[Any], observer: Observer | None = None, blocks: BlockChoice | None = None
+) -> Run:
+    """Runs a module with every check on. Outputs are written in place, and only if the whole run succeeds."""
+    if is_graph(module.entry):
+        from workbench.simulator.graph import simulate_graph
+
+        return simulate_graph(module, arguments, observer)
+    return machine.simulate(module, arguments, observer, blocks)

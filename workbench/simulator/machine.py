@@ -21,7 +21,7 @@ from workbench.ir.functions import BINARY, UNARY
 from workbench.ir.instructions import SyncThreads
 from workbench.ir.layout import Layout
 from workbench.ir.module import Module
-from workbench.ir.operation import Operation
+from workbench.ir.operation import HostOperation, Mask, Operation
 from workbench.ir.stmt import Alloc, Body, For, If, Kernel, Let, Parallel, Pragma, Schedule, Stmt, Store
 from workbench.ir.vector import UnitInstruction
 from workbench.simulator.clocks import MAX_BLOCKS
@@ -197,6 +197,8 @@ class Machine:
                 self.run(body, lanes)
             case Directive():
                 pass
+            case HostOperation():
+                self.perform_on_host(stmt, lanes)
             case UnitInstruction():
                 self.vector_unit.execute(stmt, lanes)
             case SyncThreads():
@@ -205,6 +207,15 @@ class Machine:
                 self.run(meaning, lanes)
             case Operation():
                 perform(self, stmt, lanes)
+
+    def perform_on_host(self, operation: HostOperation, lanes: Lanes) -> None:
+        memories = [self.memory[region.buffer] for region, _ in operation.operands()]
+        for memory, (_, mask) in zip(memories, operation.operands(), strict=True):
+            if Mask.READ in mask:
+                each = lanes.widened(memory.size)
+                memory.read(each.last_coordinates(1)[0], each)  # which faults if an element is unwritten
+            memory.written = None
+        self.printed.append((0, operation.perform(*(memory.data.reshape(memory.shape) for memory in memories))))
 
     def trips(self, loop: For, lanes: Lanes) -> Iterator[Lanes | None]:
         """The lanes of each trip in turn, or of many trips at once if they are independent."""
