@@ -2,7 +2,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from workbench.ir.directives import Directive
+from workbench.ir.directives import Directive, SetScope
 from workbench.ir.errors import Error
 from workbench.ir.expr import ONE, Node, Var
 from workbench.ir.module import Module
@@ -38,10 +38,11 @@ def form_cpu_kernels(schedule: Schedule, context: Context) -> Schedule | Body:
     """
     if not _is_for_cpu(schedule, context.target):
         return schedule
-    for stmt in schedule.body:
+    body = [stmt for stmt in schedule.body if not isinstance(stmt, SetScope)]  # a CPU has no shared memory
+    for stmt in body:
         if isinstance(stmt, Directive):
             raise Error(f"T.{stmt.name} was never applied.", "checking that its loop still exists.", stmt.span)
-    return tuple(stmt if isinstance(stmt, Alloc) else _kernel(stmt) for stmt in schedule.body)
+    return tuple(stmt if isinstance(stmt, Alloc) else _kernel(stmt) for stmt in body)
 
 
 form_cpu_kernels = replace(form_cpu_kernels, applies=_has_work)
