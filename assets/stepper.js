@@ -132,7 +132,7 @@ export class Stepper {
     this.upper.replaceChildren(
       title,
       diff?.rows ? diffView(this.store, diff, { ...options, ...(step ? {} : this.annotationsOf(pass)) }) : codeFrame(["the program"], standIn(diff)),
-      step ? h(".wb-why", h("b", step.title), h("p", prose(step.why))) : this.notes(pass),
+      step ? h(".wb-why", h("b", prose(step.title)), h("p", prose(step.why))) : this.notes(pass),
     );
     this.mark(relatives);
     scrollToLine(this.upper.querySelector(".wb-diff"));

@@ -47,6 +47,9 @@ export class StepperActions {
     this.message.replaceChildren(h("span", { good: "✓ ", bad: "✗ " }[tone] ?? "", prose(text)), ...(details ? [h(".wb-details", prose(details))] : []));
     if (fraction !== undefined) this.progress.value = fraction;
     if (marks) stepper.showMarks(marks);
-    if (blame) { stepper.select(blame.snapshot); stepper.relate(blame.origins, { takesFocus: false }); }
+    if (blame) {
+      stepper.go(stepper.data.passes.findIndex(({ name }) => name === blame.snapshot), blame.step ?? undefined);
+      stepper.relate(blame.origins, { takesFocus: false });
+    }
   }
 }

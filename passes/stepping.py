@@ -102,7 +102,7 @@ def _watched(rule: Rule, firings: list[_Firing]) -> Rule:
         finally:
             if is_free:
                 sys.setprofile(None)
-        if _is_ir(new) and new != node and new != (node,):
+        if new is not None and _is_ir(new) and new != node and new != (node,):
             new = adopt(new, node.origin) if isinstance(node, Stmt) else new
             firings.append(
                 _Firing(visit, node, new, _line_of(frames[0]) if frames and len(firings) < _MAX_STEPS else None)

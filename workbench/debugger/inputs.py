@@ -1,26 +1,38 @@
-"""Made-up arguments, and how far apart two runs on them end up."""
+"""Made-up arguments. The same program always gets the same ones."""
 
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from workbench.ir import dtypes
+from workbench.ir.arguments import Argument
 from workbench.ir.arith.tables import tabulate
-from workbench.ir.effects import written_buffers
+from workbench.ir.dtypes import Array
+from workbench.ir.effects import accesses
 from workbench.ir.errors import Error
-from workbench.ir.expr import Var
+from workbench.ir.expr import Buffer, Var
 from workbench.ir.module import Function
 from workbench.simulator.memory import MAX_ELEMENTS
 
 _SIZE = 67  # a prime, so that no tile divides a run-time size
+Draw = Callable[[np.random.Generator, tuple[int, ...]], Array]
 
 
-def made_up_arguments(function: Function, seed: int = 0) -> list[Any]:
-    """The same for the same seed. Integers are small, since they may be used as indices."""
+def reals(random: np.random.Generator, shape: tuple[int, ...]) -> Array:
+    return random.standard_normal(shape, np.float32)
+
+
+def small_integers(random: np.random.Generator, shape: tuple[int, ...]) -> Array:
+    """Sums of these are exact in any order. None is 0, so a term that goes missing always shows."""
+    return np.asarray(np.array([-2, -1, 1, 2], np.float32)[random.integers(0, 4, shape, np.uint8)])
+
+
+def made_up_arguments(function: Function, seed: int = 0, draw: Draw = reals) -> list[Any]:
+    """Floats come from `draw`. Integers are small, since they may be used as indices."""
     random = np.random.default_rng(seed)
     scalars: dict[Var, Any] = dict.fromkeys(function.sizes, _SIZE)
     for param in function.params:
@@ -34,44 +46,38 @@ def made_up_arguments(function: Function, seed: int = 0) -> list[Any]:
         shape = tuple(int(tabulate(extent, scalars)) for extent in param.shape)
         if math.prod(shape) > MAX_ELEMENTS:
             raise Error(f"`{param.name}` is too large to make up data for.", "a smaller size, or your own arrays.")
-        values = (
-            random.standard_normal(shape, np.float32) if param.dtype in dtypes.FLOATS else random.integers(0, 4, shape)
-        )
-        arguments.append(np.asarray(values).astype(dtypes.to_numpy(param.dtype)))
-    return arguments
+        values = draw(random, shape) if param.dtype in dtypes.FLOATS else random.integers(0, 4, shape, np.uint8)
+        arguments.append(np.asarray(values).astype(dtypes.to_numpy(param.dtype), copy=False))
+    return with_marked_outputs(function, arguments)
 
 
-@dataclass(frozen=True)
-class Difference:
-    largest: float
-    """Infinite where only one side is NaN."""
-    scale: float
-    """The largest finite magnitude among the expected outputs."""
-    rounding: float
-    """The relative precision of the coarsest output."""
-
-    @property
-    def is_rounding(self) -> bool:
-        return self.largest <= 4 * self.rounding * self.scale
+def with_other_floats(function: Function, arguments: Sequence[Any], draw: Draw) -> list[Any]:
+    """Shapes, scalars and integer arrays stay as they are, since they may have to fit each other."""
+    random = np.random.default_rng(0)
+    redrawn = [
+        np.asarray(draw(random, value.shape)).astype(value.dtype) if _is_float_array(param) else value
+        for param, value in zip(function.params, arguments, strict=True)
+    ]
+    return with_marked_outputs(function, redrawn)
 
 
-def difference(function: Function, got: list[Any], expected: list[Any]) -> Difference:
-    outputs = written_buffers(function.body)
-    largest = scale = rounding = 0.0
-    for param, a, b in zip(function.params, got, expected, strict=True):
-        if param in outputs:
-            a, b = a.astype(np.float64), b.astype(np.float64)
-            with np.errstate(invalid="ignore"):
-                gaps = np.where(
-                    (a == b) | (np.isnan(a) & np.isnan(b)), 0, np.nan_to_num(abs(a - b), nan=np.inf, posinf=np.inf)
-                )
-            largest, scale = (
-                max(largest, float(gaps.max())),
-                max(scale, float(abs(b).max(initial=0, where=np.isfinite(b)))),
-            )
-            rounding = max(rounding, _ROUNDING.get(param.dtype, 0))
-    return Difference(largest, scale, rounding)
+def with_marked_outputs(function: Function, arguments: Sequence[Any]) -> list[Any]:
+    """An output that is never read starts full of a value that shows, should an element be left unwritten."""
+    every = list(accesses(function.body))
+    unread = {each.buffer for each in every if each.writes} - {each.buffer for each in every if each.reads}
+    return [
+        np.full_like(value, np.nan if _is_float_array(param) else 111) if param in unread else value
+        for param, value in zip(function.params, arguments, strict=True)
+    ]
 
 
-# One unit in the last place for 16-bit results; for the others, room for long sums taken in another order.
-_ROUNDING = {"float16": 2**-10, "bfloat16": 2**-7, "float32": 2**-16, "float64": 2**-40}
+def on_host(function: Function, arguments: Sequence[Any]) -> list[Any]:
+    """With every array as a contiguous NumPy array, which may be the caller's own."""
+    return [
+        np.array(Argument.of(value, param.name).read(), order="C", copy=None) if isinstance(param, Buffer) else value
+        for param, value in zip(function.params, arguments, strict=True)
+    ]
+
+
+def _is_float_array(param: Buffer | Var) -> bool:
+    return isinstance(param, Buffer) and param.dtype in dtypes.FLOATS

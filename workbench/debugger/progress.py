@@ -7,6 +7,7 @@ import sys
 import time
 from collections.abc import Callable, Iterator
 
+from workbench.backends.worker import WORKER
 from workbench.ir.stmt import Kernel, Stmt
 from workbench.simulator import Observer
 
@@ -25,7 +26,7 @@ class Progress(Observer):
         self._show, self._next_report = show, time.monotonic() + quiet
         self._task, self._blocks, self._fraction = "Simulating", "", 0.0
         self._position, self._count = 0, 1
-        self.is_stopped = False
+        self.is_stopped = self._is_launching = False
 
     def begin(self, task: str, position: int = 0, count: int = 1) -> None:
         """What follows is the task at `position` among `count`."""
@@ -35,6 +36,19 @@ class Progress(Observer):
 
     def stop(self) -> None:
         self.is_stopped = True
+        if self._is_launching:
+            WORKER.interrupt()
+
+    @contextlib.contextmanager
+    def stopping_launches(self) -> Iterator[None]:
+        """A kernel on real hardware never looks up from its work, so `stop` ends the worker process that runs it."""
+        self._is_launching = True
+        try:
+            self.tick()
+            yield
+        finally:
+            self._is_launching = False
+            self.tick()
 
     def tick(self) -> None:
         if self.is_stopped:
@@ -43,7 +57,7 @@ class Progress(Observer):
             self._next_report = now + _SECONDS_BETWEEN_REPORTS
             self._show(f"{self._task}{self._blocks}…", self._fraction)
 
-    def statement(self, stmt: Stmt, *_: object) -> None:  # type: ignore[override]
+    def statement(self, stmt: Stmt, *_: object) -> None:
         self.tick()
 
     def progress(self, kernel: Kernel, done: int, total: int) -> None:

@@ -3,28 +3,58 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any, Protocol
 
+from workbench.backends.c_build import find_compiler
+from workbench.backends.device import require_device
 from workbench.ir.errors import Error
+from workbench.ir.module import Module
+from workbench.ir.rewrite import find, rewrite
+from workbench.ir.stmt import Kernel
 from workbench.ir.text.printer import Line
-from workbench.passes.manager import Pass, Record
+from workbench.passes.manager import Pass, Record, passes_after
 
 
 class Traced(Protocol):
     records: list[Record]
     passes: list[Pass]
-    is_complete: bool
+    failure: Exception | None
 
+    @property
+    def is_complete(self) -> bool: ...
     @property
     def program(self) -> Any: ...
     def __getitem__(self, key: int | str) -> Any: ...
     def build(self) -> Any: ...
     def launch(self, *arrays: Any) -> Any: ...
+    def resume(self, at: int | str, text: str) -> Any: ...
+
+
+def as_on_hardware(module: Module) -> Module:
+    """A GPU has only the barriers that are written, whatever a kernel is marked as."""
+
+    def explicit(node: object) -> Kernel | None:
+        is_implicit = isinstance(node, Kernel) and node.level == "thread" and node.barriers == "implicit"
+        return replace(node, barriers="explicit") if isinstance(node, Kernel) and is_implicit else None
+
+    return rewrite(module, explicit, expressions=False)
+
+
+def failed_pass(trace: Traced) -> str:
+    """The name of the pass at which an incomplete trace stopped."""
+    last = trace.records[-1]
+    remaining = passes_after(last.name, trace.passes)
+    return next((name for name, each in remaining if each.applies(last.ir)), last.name)
+
+
+def failure_text(error: Exception) -> str:
+    return str(error) if isinstance(error, Error) else f"{type(error).__name__}: {error}"
 
 
 def language_of(trace: Traced) -> str:
     """What to call the final code."""
-    return {"c": "C", "vector": "vector listing"}.get(trace.records[0].ir.target.name, "CUDA")
+    return {"gpu": "CUDA", "cpu": "C", "vector": "vector listing"}[trace.records[0].ir.target.kind]
 
 
 def final_lines(trace: Traced) -> Sequence[Line]:
@@ -34,3 +64,20 @@ def final_lines(trace: Traced) -> Sequence[Line]:
     except Error as error:
         return [Line(f"// {line}") for line in error.message.splitlines()]
     return lines
+
+
+def why_no_launch(trace: Traced) -> str:
+    """Nothing, if this machine can run the final code."""
+    module = trace.records[-1].ir
+    if module.target.kind == "vector":
+        return "the vector unit is only simulated"
+    levels = {kernel.level for kernel in find(module, Kernel)}
+    try:
+        if "thread" in levels:
+            require_device()
+        if "cpu" in levels:
+            find_compiler()
+        trace.program  # noqa: B018 (a pipeline that stops short leaves nothing to emit)
+    except Error as error:
+        return error.message[0].lower() + error.message[1:].removesuffix(".")
+    return ""

@@ -53,6 +53,8 @@ class Page:
     @property
     def first_change(self) -> str:
         """The snapshot to open at."""
+        if not self.trace.is_complete:
+            return self.trace.records[-1].name
         changed = (each for each in self.trace.records if each.previous and each.ir is not each.previous.ir)
         return next((each for each in changed if not self.is_small or each.diff), self.trace.records[0]).name
 

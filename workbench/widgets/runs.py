@@ -1,36 +1,97 @@
-"""What the stepper's buttons run."""
+"""What the stepper's buttons run, and the reports that come back."""
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+from dataclasses import asdict
 from typing import Any
 
-from workbench.backends.device import require_device
-from workbench.debugger.inputs import difference, made_up_arguments
+from workbench.debugger import inputs, rounding
 from workbench.debugger.progress import Progress
-from workbench.debugger.traced import Traced, language_of
-from workbench.ir.errors import Error
+from workbench.debugger.traced import Traced, failed_pass, failure_text, language_of, why_no_launch
+from workbench.debugger.trial import Results, Runner, Trial
+from workbench.debugger.verdict import Failure, Verdict
+from workbench.debugger.verification import Verification, verify_trace
+from workbench.ir.errors import Error, Fault
+from workbench.ir.module import Module
+from workbench.ir.stmt import Stmt
 
 Report = dict[str, Any]
-"""A `tone` (busy, good, bad or plain), a `text`, and perhaps an action to `offer`."""
+"""A `tone` (busy, good, bad or plain) and a `text`; perhaps `details`, an action to `offer`, `marks` and `blame`."""
+
+
+def verify(trace: Traced, progress: Progress) -> Report:
+    return verdict_report(verify_trace(trace, progress=progress))
+
+
+def verdict_report(verdict: Verdict) -> Report:
+    marks = {
+        "passes": {name: asdict(check) for name, check in verdict.checks.items()},
+        "launch": asdict(verdict.launch),
+    }
+    report = {
+        "tone": "good" if verdict.ok else "bad",
+        "text": verdict.headline(),
+        "details": "\n".join(verdict.details()),
+    }
+    failure = verdict.failure
+    return report | {"marks": marks} | (_blame(failure.stage, failure.statements, failure.step) if failure else {})
+
+
+def _blame(snapshot: str, statements: Sequence[Stmt], step: int | None = None) -> Report:
+    origins = [stmt.origin.id for stmt in statements if stmt.origin]
+    return {"blame": {"snapshot": snapshot, "origins": origins, "step": step}}
+
+
+def stop_report(trace: Traced) -> Report | None:
+    """Why an incomplete trace ends where it does."""
+    if trace.failure is None:
+        return None
+    text = f"The pass `{failed_pass(trace)}` stopped the compilation. These are the snapshots before it."
+    return {"tone": "bad", "text": text, "details": failure_text(trace.failure)}
 
 
 def simulate(trace: Traced, name: str, progress: Progress) -> Report:
-    arguments = made_up_arguments(trace.records[0].ir.entry)
-    run = trace[name].run(*arguments)
+    work, record = _verification(trace, progress), next(each for each in trace.records if each.name == name)
+    module = work.on_hardware if record is trace.records[-1] else record.ir
+    progress.begin("Simulating `input`", 0, 2)
+    running = trace.records[0].name
+    try:
+        trial, running = work.made_up("random inputs", inputs.reals), name
+        progress.begin(f"Simulating `{name}`", 1, 2)
+        results = trial.expected if module is work.first else work.runner.simulate(module, trial.arguments)
+    except Fault as fault:
+        report = {"tone": "bad", "text": f"A fault in `{running}`: {fault.kind}.", "details": str(fault)}
+        return report | _blame(running, fault.statements)
+    assert work.runner.last_run
+    run = work.runner.last_run
     text = f"Simulated `{name}` on random inputs in {run.seconds * 1000:.0f} ms, with no race or bad access."
-    if name == trace.records[0].name:
-        return {"tone": "good", "text": text}
-    return _compared(trace, text, arguments, "the input program", progress)
+    if module is work.first:
+        return {"tone": "good", "text": text, "details": _coverage(work.runner) + run.stdout}
+    return _compared(text, results, module, trial, "the input program", run.stdout)
 
 
 def launch(trace: Traced, progress: Progress) -> Report:
-    try:
-        if language_of(trace) == "CUDA":
-            require_device()
-    except Error as error:
-        return {"tone": "plain", "text": f"{error.message} {_build_figures(trace)}", "offer": "simulate"}
-    arguments = made_up_arguments(trace.records[0].ir.entry)
-    return _compared(trace, repr(trace.launch(*arguments)), arguments, "the simulator", progress)
+    if reason := why_no_launch(trace):
+        figures = _build_figures(trace) if language_of(trace) == "CUDA" else ""
+        return {"tone": "plain", "text": f"{reason[0].upper()}{reason[1:]}. {figures}", "offer": "simulate"}
+    work, launches = _verification(trace, progress), list[object]()
+    arguments = inputs.made_up_arguments(work.first.entry)
+
+    def run(*arrays: Any) -> object:
+        launches.append(trace.launch(*arrays))
+        return launches[0]
+
+    progress.begin("Building and launching")
+    with progress.stopping_launches():
+        results = work.runner.call(run, arguments)
+    progress.begin(f"{launches[0]} Comparing with the simulator")
+    trial = Trial("random inputs", arguments, work.first, work.runner)
+    return _compared(repr(launches[0]), trial.expected | results, work.on_hardware, trial, "the simulator")
+
+
+def _verification(trace: Traced, progress: Progress) -> Verification:
+    return Verification(trace.records, (), progress, is_final=trace.is_complete)
 
 
 def _build_figures(trace: Traced) -> str:
@@ -44,11 +105,14 @@ def _build_figures(trace: Traced) -> str:
     )
 
 
-def _compared(trace: Traced, text: str, results: list[Any], rival: str, progress: Progress) -> Report:
-    progress.begin(f"{text} Comparing with {rival}")
-    function = trace.records[0].ir.entry
-    expected = made_up_arguments(function)
-    trace[0].run(*expected)
-    gap = difference(function, results, expected)
-    verdict = f"Largest error against {rival}: {gap.largest:.3g}, on values up to {gap.scale:.3g}."
-    return {"tone": "good" if gap.is_rounding else "bad", "text": f"{text} {verdict}"}
+def _compared(text: str, results: Results, module: Module, trial: Trial, rival: str, printed: str = "") -> Report:
+    mismatch = trial.mismatch(results, rounding.tensor_core_precision(module))
+    scale = max(map(rounding.largest, trial.expected.values()), default=0)
+    text += f" Largest error against {rival}: {trial.largest_gap:.3g}, on values up to {scale:.3g}."
+    wrong = [*Failure("", trial.label, mismatch, rival=rival).details(), "Verify finds the pass."] if mismatch else []
+    details = "\n".join(filter(None, [*wrong, _coverage(trial.runner), printed]))
+    return {"tone": "bad" if mismatch else "good", "text": text, "details": details}
+
+
+def _coverage(runner: Runner) -> str:
+    return f"Simulated only what is needed for {', '.join(map(str, runner.outputs))}. " if runner.is_partial else ""

@@ -1,0 +1,153 @@
+"""A trace as JSON, and back. Reading it parses text and looks passes up by name, so it runs no code.
+
+Saved files outlive releases. Whoever changes what is stored must raise `FORMAT` and keep reading the older ones.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from workbench.debugger.editing import with_origins
+from workbench.debugger.traced import Traced, failure_text
+from workbench.ir.errors import Error
+from workbench.ir.module import Module
+from workbench.ir.origin import Origin, Source, Span
+from workbench.ir.text.parser import parse
+from workbench.ir.text.printer import Line, print_lines
+from workbench.passes.manager import Pass, Record
+from workbench.passes.notes import Remark, Step
+from workbench.passes.pipeline import CUDA_PIPELINE, VECTOR_PIPELINE
+
+FORMAT = 1
+_BUILT_IN = {each.name: each for each in (*CUDA_PIPELINE, *VECTOR_PIPELINE)}
+_MAX_STEP_LINES = 100_000  # past this, steps keep their words but not their programs
+_MAX_SOURCE_LINES = 10_000_000
+
+
+class _Writer:
+    def __init__(self) -> None:
+        self.lines: dict[str, int] = {}
+        self.origins: list[Any] = []
+        self.sources: dict[Source, set[int]] = {}
+        self._numbers: dict[Origin, int] = {}
+
+    def text(self, lines: Sequence[Line]) -> list[Any]:
+        return [(self.lines.setdefault(text, len(self.lines)), self.origin(origin)) for text, origin in lines]
+
+    def origin(self, origin: Origin | None) -> int | None:
+        """Parents come before their children."""
+        if origin is not None and origin not in self._numbers:
+            entry = [[self.origin(parent) for parent in origin.parents], origin.span and self._span(origin.span)]
+            self._numbers[origin] = len(self.origins)
+            self.origins.append(entry)
+        return None if origin is None else self._numbers[origin]
+
+    def _span(self, span: Span) -> tuple[int, int, int]:
+        self.sources.setdefault(span.source, set()).update((span.line, span.last))
+        return list(self.sources).index(span.source), span.line, span.last
+
+    def record(self, record: Record, keeps_steps: bool) -> dict[str, Any]:
+        steps = [
+            {"title": step.title, "why": step.why, "origin": self.origin(step.origin)}
+            | ({"text": self.text(print_lines(step.ir))} if step.ir and keeps_steps else {})
+            for step in record.steps
+        ]
+        return {
+            "name": record.name,
+            "doc": record.doc,
+            "group": record.group,
+            "is_edited": record.is_edited,
+            "text": self.text(record.lines),
+            "remarks": [(remark.text, self.origin(remark.origin)) for remark in record.remarks],
+            "steps": steps,
+        }
+
+
+def to_json(trace: Traced) -> dict[str, Any]:
+    """Of each source it keeps only the lines from the first that is used to the last."""
+    writer = _Writer()
+    keeps_steps = sum(len(record.lines) * len(record.steps) for record in trace.records) <= _MAX_STEP_LINES
+    records = [writer.record(record, keeps_steps) for record in trace.records]
+    return {
+        "format": FORMAT,
+        "passes": [{"name": each.name, "is_built_in": _BUILT_IN.get(each.name) is each} for each in trace.passes],
+        "failure": trace.failure and failure_text(trace.failure),
+        "records": records,
+        "lines": list(writer.lines),
+        "origins": writer.origins,
+        "sources": [
+            {"name": source.name, "first": min(used), "lines": source.lines[min(used) - 1 : max(used)]}
+            for source, used in writer.sources.items()
+        ],
+    }
+
+
+class _Reader:
+    def __init__(self, data: dict[str, Any]) -> None:
+        self._lines = data["lines"]
+        self._modules: dict[str, Module] = {}
+        sources = [
+            Source(
+                str(each["name"]), ("",) * min(each["first"] - 1, _MAX_SOURCE_LINES) + tuple(map(str, each["lines"]))
+            )
+            for each in data["sources"]
+        ]
+        self._origins: list[Origin] = []
+        for parents, span in data["origins"]:
+            place = Span(sources[span[0]], int(span[1]), int(span[2])) if span else None
+            self._origins.append(Origin(place, tuple(self._origins[parent] for parent in parents)))
+
+    def origin(self, number: int | None) -> Origin | None:
+        return None if number is None else self._origins[number]
+
+    def module(self, rows: list[Any], name: str) -> Module:
+        """A snapshot that changed nothing is the same object as the one before it, as it was when saved."""
+        if (key := repr(rows)) not in self._modules:
+            parsed = parse("\n".join(self._lines[line] for line, _ in rows), f"the saved {name}")
+            self._modules[key] = with_origins(
+                parsed, lambda new: self.origin(rows[new.span.line - 1][1]) if new and new.span else None
+            )
+        return self._modules[key]
+
+    def step(self, data: dict[str, Any]) -> Step:
+        try:
+            module = self.module(data["text"], "step") if "text" in data else None
+        except Error:  # halfway through a pass, a program need not be valid
+            module = None
+        return Step(str(data["title"]), str(data["why"]), self.origin(data["origin"]), module)
+
+    def record(self, data: dict[str, Any], previous: Record | None) -> Record:
+        name, doc, group = (str(data[key]) for key in ("name", "doc", "group"))
+        remarks = tuple(Remark(str(text), self.origin(origin)) for text, origin in data["remarks"])
+        steps = tuple(map(self.step, data["steps"]))
+        return Record(
+            name, self.module(data["text"], name), doc, group, remarks, steps, previous, bool(data["is_edited"])
+        )
+
+
+def from_json(data: dict[str, Any], own_passes: Sequence[Pass]) -> tuple[list[Record], list[Pass], Error | None]:
+    """The records, the passes, and the error that stopped the compilation."""
+    if data["format"] > FORMAT:
+        raise Error(f"This trace is in format {data['format']}, and this release reads up to {FORMAT}.", "upgrading.")
+    reader, records = _Reader(data), list[Record]()
+    for each in data["records"]:
+        records.append(reader.record(each, records[-1] if records else None))
+    given = {each.name: each for each in own_passes}
+    passes = [
+        given.get(name) or (_BUILT_IN.get(name) if is_built_in else None) or _absent(name)
+        for name, is_built_in in ((str(each["name"]), each["is_built_in"]) for each in data["passes"])
+    ]
+    if not records or records[0].name != "input":
+        raise ValueError("it has no input")
+    failure = Error(str(data["failure"])) if data["failure"] else None
+    if failure:
+        failure.span = None  # its text already says where
+    return records, passes, failure
+
+
+def _absent(name: str) -> Pass:
+    def refuse(_: Module) -> Module:
+        raise Error(f"A saved trace holds no code, so the pass {name} is missing.", f"wb.load(path, passes=[{name}]).")
+
+    return Pass(name, refuse)

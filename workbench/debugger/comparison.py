@@ -1,0 +1,128 @@
+"""`wb.compare`: two traces, pass by pass."""
+
+from __future__ import annotations
+
+import copy
+import difflib
+import functools
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from workbench.debugger.inputs import made_up_arguments, on_host
+from workbench.debugger.progress import shown_on_stderr
+from workbench.debugger.traced import Traced, as_on_hardware, final_lines
+from workbench.debugger.windows import FULL_WORK, work_of
+from workbench.ir.arguments import bind_arguments
+from workbench.ir.diff import Diff
+from workbench.ir.errors import Error, TooLarge
+from workbench.passes.manager import Record
+from workbench.simulator import simulate
+
+
+@dataclass(frozen=True)
+class Stage:
+    """One pass. On a side where it did not run, the program is the one that the pass before it left."""
+
+    name: str
+    a: Record
+    b: Record
+    only_in: str = ""
+
+    @property
+    def is_same(self) -> bool:
+        """Names do not count, and nor does the first line, with the target and the options."""
+        return self.a.ir == replace(self.b.ir, target=self.a.ir.target, options=self.a.ir.options)
+
+    @functools.cached_property
+    def diff(self) -> Diff:
+        return Diff(self.a.lines, self.b.lines)
+
+
+class Comparison:
+    """Has `.first_difference`, `.stages`, `.code` and `.counters`. As a cell's last line, it shows them all."""
+
+    def __init__(self, a: Traced, b: Traced, arrays: Sequence[Any] = ()) -> None:
+        for each in (a, b):
+            if not hasattr(each, "records"):
+                raise Error(
+                    f"compare takes two traces, not a {type(each).__name__}.", "wb.compile(...) or wb.load(...)."
+                )
+        self.a, self.b, self._arrays = a, b, arrays
+        self.stages = _aligned(a.records, b.records)
+
+    @functools.cached_property
+    def first_difference(self) -> str | None:
+        """The first snapshot at which the two programs are not the same."""
+        return next((stage.name for stage in self.stages if not stage.is_same), None)
+
+    @functools.cached_property
+    def code(self) -> Diff:
+        """From the final code of `a` to that of `b`."""
+        return Diff(final_lines(self.a), final_lines(self.b))
+
+    @property
+    def counters(self) -> dict[str, tuple[int | None, int | None]]:
+        """What the last snapshots do when simulated. A side that cannot be counted has None, and `.notes` says why."""
+        sides = self._counted
+        names = sorted({name for side in sides if isinstance(side, dict) for name in side})
+        a, b = ([side.get(name, 0) if isinstance(side, dict) else None for name in names] for side in sides)
+        return dict(zip(names, zip(a, b, strict=True), strict=True))
+
+    @property
+    def notes(self) -> list[str]:
+        return [
+            f"{name} is not counted. {side}"
+            for name, side in zip("ab", self._counted, strict=True)
+            if isinstance(side, str)
+        ]
+
+    @functools.cached_property
+    def _counted(self) -> list[dict[str, int] | str]:
+        return [_counters(trace, self._arrays) for trace in (self.a, self.b)]
+
+    def headline(self) -> str:
+        if self.first_difference is None:
+            return "The two programs are the same after every pass."
+        return f"The two programs first differ at `{self.first_difference}`."
+
+    def __repr__(self) -> str:
+        cells = [
+            (name, *("" if count is None else f"{count:,}" for count in pair)) for name, pair in self.counters.items()
+        ]
+        table = [f"  {name:<24}{a:>16}{b:>16}" for name, a, b in [("", "a", "b"), *cells]]
+        code = f"From a to b, the final code loses {self.code.removed} lines and gains {self.code.added}."
+        return "\n".join([self.headline(), code, *table, *self.notes])
+
+
+def compare(a: Traced, b: Traced, *arrays: Any) -> Comparison:
+    """Two traces side by side: where they first differ, their code, and their counters, on `arrays` if given."""
+    return Comparison(a, b, arrays)
+
+
+def _aligned(a: Sequence[Record], b: Sequence[Record]) -> list[Stage]:
+    stages = []
+    matcher = difflib.SequenceMatcher(None, [record.name for record in a], [record.name for record in b])
+    for tag, start_a, stop_a, start_b, stop_b in matcher.get_opcodes():
+        left, right = a[start_a:stop_a], b[start_b:stop_b]
+        if tag == "equal":
+            stages += [Stage(one.name, one, other) for one, other in zip(left, right, strict=True)]
+        else:
+            stages += [Stage(one.name, one, b[start_b - 1], "a") for one in left]
+            stages += [Stage(other.name, a[stop_a - 1], other, "b") for other in right]
+    return stages
+
+
+def _counters(trace: Traced, arrays: Sequence[Any]) -> dict[str, int] | str:
+    """Or why there are none."""
+    module = as_on_hardware(trace.records[-1].ir) if trace.is_complete else trace.records[-1].ir
+    try:
+        given = arrays or made_up_arguments(module.entry)
+        call = bind_arguments(module.entry, given)
+        if not arrays and work_of(module, call) > FULL_WORK:
+            raise TooLarge("It would take long to simulate. Passing arrays to compare runs it all the same.")
+        copies = copy.deepcopy(on_host(module.entry, given))
+        with shown_on_stderr() as progress:
+            return simulate(module, copies, progress).counters
+    except Error as error:
+        return error.message

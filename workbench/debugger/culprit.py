@@ -1,0 +1,57 @@
+"""Narrows a failure down: to the statement and thread that wrote a wrong element, and to one step of the pass."""
+
+from __future__ import annotations
+
+import bisect
+from collections.abc import Callable
+
+from workbench.debugger.progress import Progress
+from workbench.debugger.trial import Mismatch, Trial
+from workbench.debugger.verdict import Writer
+from workbench.ir.errors import Error
+from workbench.ir.module import Module
+from workbench.ir.stmt import Stmt
+from workbench.ir.verify import verify
+from workbench.passes.manager import Record
+from workbench.simulator import Observer, Touch
+
+
+class _LastWrite(Observer):
+    def __init__(self, buffer: object, position: int, progress: Progress) -> None:
+        self._buffer, self._position, self._progress = buffer, position, progress
+        self.writer: Writer | None = None
+
+    def statement(self, stmt: Stmt, *_: object) -> None:
+        self._progress.tick()
+
+    def access(self, touch: Touch) -> None:
+        lanes = touch.lanes
+        if touch.writes and touch.memory.buffer is self._buffer:
+            if (lane := lanes.first(touch.address == self._position)) is not None:
+                has_threads = lanes.block is not None and lanes.shape[1] > 1
+                block = None if lanes.block is None else lanes.value_at(lanes.block, lane)
+                self.writer = Writer(touch.stmt, block, lanes.value_at(lanes.thread, lane) if has_threads else None)
+
+
+def writer_of(mismatch: Mismatch, module: Module, trial: Trial, progress: Progress) -> Writer | None:
+    if mismatch.parameter is None:
+        return None
+    watcher = _LastWrite(module.entry.params[mismatch.parameter], mismatch.position, progress)
+    trial.runner.simulate(module, trial.arguments, watcher)
+    return watcher.writer
+
+
+def guilty_step(record: Record, fails: Callable[[Module], bool]) -> int | None:
+    """A step that turns a right program into a wrong one, if the pass has such a step."""
+    modules = {number: step.ir for number, step in enumerate(record.steps) if step.ir}
+    numbers = list(modules)
+
+    def is_bad(number: int) -> bool:
+        try:
+            verify(modules[number])
+        except Error:
+            return True
+        return fails(modules[number])
+
+    found = bisect.bisect_left(numbers, True, key=is_bad)
+    return numbers[found] if found < len(numbers) else None

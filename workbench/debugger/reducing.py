@@ -1,0 +1,114 @@
+"""`wb.reduce`: keeps any smaller program on which the same pass still fails in the same way."""
+
+from __future__ import annotations
+
+import itertools
+import re
+import time
+import warnings
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any
+
+from workbench.debugger.progress import Progress, shown_on_stderr
+from workbench.debugger.shrinking import MOVES
+from workbench.debugger.traced import Traced
+from workbench.debugger.verdict import LAUNCH, Failure
+from workbench.debugger.verification import Verification, verify_trace
+from workbench.ir.errors import Error
+from workbench.ir.module import Module
+from workbench.ir.rewrite import statements
+from workbench.ir.verify import verify
+from workbench.passes.manager import Record, passes_after, run_passes_after
+
+
+def reduce(trace: Traced | Exception, *arrays: Any, seconds: float = 60) -> Module:
+    """The smallest program found, within so many `seconds`, that still fails in the same pass in the same way.
+
+    `trace` is one that `verify` finds fault with, on `arrays` if given, or the error that a compilation raised.
+    """
+    failing: Traced = getattr(trace, "trace", None) or trace  # type: ignore[assignment]
+    if not hasattr(failing, "records"):
+        raise Error(f"reduce takes a trace, or an error that carries one, not a {type(trace).__name__}.")
+    deadline = time.monotonic() + seconds
+    with shown_on_stderr() as progress:
+        failure = verify_trace(failing, arrays, progress=progress).failure
+        if failure is None:
+            raise Error("This trace does not fail, so there is nothing to reduce.", "the arrays on which it fails.")
+        test = _Test(failing, failure, arrays, progress)
+        smallest = _shrunk(test.start.ir, test.still_fails, deadline)
+    if time.monotonic() > deadline:
+        warnings.warn(f"reduce stopped after {seconds} s, and might get further with more `seconds`.", stacklevel=2)
+    return smallest
+
+
+def _shrunk(module: Module, still_fails: Callable[[Module], bool], deadline: float) -> Module:
+    """After a success a move starts again on the new program, past as many candidates as had already failed."""
+    before = None
+    while module is not before:
+        before = module
+        for move in MOVES:
+            refused = 0
+            while True:
+                for candidate in itertools.islice(move(module), refused, None):
+                    if time.monotonic() > deadline:
+                        return module
+                    if still_fails(candidate):
+                        module = candidate
+                        break
+                    refused += 1
+                else:
+                    break
+    return module
+
+
+class _Test:
+    def __init__(self, trace: Traced, failure: Failure, arrays: Sequence[Any], progress: Progress) -> None:
+        self._trace, self._failure, self._progress = trace, failure, progress
+        names = [record.name for record in trace.records]
+        earlier = trace.records[: names.index(failure.stage) + 1] if failure.record else trace.records
+        self.start = next((record for record in reversed(earlier) if record.is_edited), trace.records[0])
+        if failure.record is self.start and self.start.previous:
+            raise Error(f"What fails is the edit of {self.start.name}, not a pass.", "reading the verdict's diff.")
+        self._arrays = dict(zip([param.name for param in self.start.ir.entry.params], arrays, strict=False))
+        self._is_final = trace.is_complete and failure.stage in (names[-1], LAUNCH)
+        following = [name for name, _ in passes_after("input", trace.passes)]
+        count = len(following) if self._is_final else ["input", *following].index(failure.stage)
+        self._passes = trace.passes[:count]
+
+    def still_fails(self, module: Module) -> bool:
+        self._progress.begin(f"Reducing: {sum(1 for _ in statements(module))} statements left")
+        records = [replace(self.start, ir=module, previous=None)]
+        try:
+            verify(module)
+            for record in run_passes_after(records[0], self._passes):
+                records.append(record)  # noqa: PERF402 (those before an error must survive it)
+        except Exception as error:
+            crash = self._failure.crash
+            reached = [
+                name for name, each in passes_after(records[-1].name, self._passes) if each.applies(records[-1].ir)
+            ]
+            return reached[:1] == [self._failure.stage] and crash is not None and _gist(error) == _gist(crash)
+        failure = None if self._failure.crash else self._failure_in(records)
+        return failure is not None and _signature(failure) == _signature(self._failure)
+
+    def _failure_in(self, records: list[Record]) -> Failure | None:
+        arrays = [self._arrays[param.name] for param in records[0].ir.entry.params] if self._arrays else []
+        suspects = [records[0], *records[1:][-2:]]
+        try:
+            work = Verification(suspects, arrays, self._progress, is_final=self._is_final)
+            failure = work.first_failure()
+            if failure is None and self._failure.stage == LAUNCH:
+                return work.launch_failure(type(self._trace)(records, self._passes))  # type: ignore[call-arg]
+        except Error:
+            return None
+        return failure
+
+
+def _signature(failure: Failure) -> tuple[object, ...]:
+    return failure.stage, getattr(failure.fault, "kind", type(failure.fault))
+
+
+def _gist(error: Exception) -> tuple[type, str]:
+    """The names and numbers in a message may change as the program shrinks."""
+    return type(error), re.sub(r"`[^`]*`|'[^']*'|\d+", "", getattr(error, "message", str(error)))

@@ -1,0 +1,106 @@
+"""The ways in which a program can be made a little smaller. Most give nonsense, which the caller finds out."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+
+from workbench.ir.expr import Binary, Const, Expr, Load, Node, Select, Unary
+from workbench.ir.module import Module
+from workbench.ir.rewrite import bodies, child_fields, exchange, find, rewrite, statements, substitute, walk
+from workbench.ir.stmt import Alloc, Body, For, If, Kernel, Let, Pragma, Store
+
+Move = Callable[[Module], Iterator[Module]]
+
+
+def fewer_trips(module: Module) -> Iterator[Module]:
+    """First, since it makes every later attempt cheaper."""
+    for stmt in statements(module):
+        if isinstance(stmt, Kernel):
+            for axis, extent in enumerate(stmt.grid):
+                for smaller in _smaller(extent):
+                    yield exchange(
+                        module, stmt, replace(stmt, grid=(*stmt.grid[:axis], smaller, *stmt.grid[axis + 1 :]))
+                    )
+        elif isinstance(stmt, For):
+            yield from (exchange(module, stmt, replace(stmt, stop=smaller)) for smaller in _smaller(stmt.stop))
+
+
+def _smaller(extent: Expr) -> list[Expr]:
+    if not isinstance(extent, Const):
+        return []
+    return [Const(value, extent.dtype) for value in sorted({1, 2, int(extent.value) // 2}) if 0 < value < extent.value]
+
+
+def fewer_statements(module: Module) -> Iterator[Module]:
+    """Halves of each body, then quarters and so on, the last first, since later statements need earlier ones."""
+    for owner in statements(module):
+        for body in bodies(owner):
+            for size in sorted({max(1, len(body) >> halvings) for halvings in range(1, 32)}, reverse=True):
+                for start in reversed(range(0, len(body), size)):
+                    yield _without(module, body[start : start + size])
+
+
+def fewer_buffers(module: Module) -> Iterator[Module]:
+    """A tile goes together with every statement that uses it."""
+    for alloc in find(module, Alloc):
+        users = [stmt for stmt in statements(module) if not bodies(stmt) and alloc.buffer in walk(stmt)]
+        yield _without(module, tuple(users))
+
+
+def _without(module: Module, doomed: Body) -> Module:
+    for stmt in doomed:
+        module = exchange(module, stmt, ())
+    return module
+
+
+def less_nesting(module: Module) -> Iterator[Module]:
+    for stmt in statements(module):
+        match stmt:
+            case For(var, start, _, body):
+                yield exchange(module, stmt, substitute(body, {var: start}))
+            case If(_, body, otherwise):
+                yield from (exchange(module, stmt, branch) for branch in (body, otherwise) if branch)
+            case Pragma(_, body):
+                yield exchange(module, stmt, body)
+            case Let(var, value):
+                yield substitute(exchange(module, stmt, ()), {var: value})
+
+
+def shorter_expressions(module: Module) -> Iterator[Module]:
+    """An expression gives way to one of its operands, or to a constant."""
+    for stmt in statements(module):
+        if isinstance(stmt, Store | Let):
+            for node in walk(stmt.value):
+                if isinstance(node, Binary | Unary | Select | Load):
+                    for simpler in (*_operands(node), Const(1, node.dtype)):
+                        yield exchange(module, stmt, replace(stmt, value=_with(stmt.value, node, simpler)))
+
+
+def _operands(node: Expr) -> list[Expr]:
+    children = (getattr(node, name) for name in child_fields(type(node)))
+    return [child for child in children if isinstance(child, Expr) and child.dtype == node.dtype]
+
+
+def _with(tree: Expr, old: Node, new: Expr) -> Expr:
+    return rewrite(tree, lambda node: new if node is old else None)
+
+
+def fewer_parameters(module: Module) -> Iterator[Module]:
+    entry = module.entry
+    used = set(walk(entry.body))
+    for param in entry.params:
+        if param not in used:
+            yield exchange(
+                module, entry, replace(entry, params=tuple(each for each in entry.params if each is not param))
+            )
+
+
+MOVES: tuple[Move, ...] = (
+    fewer_trips,
+    fewer_buffers,
+    fewer_statements,
+    less_nesting,
+    shorter_expressions,
+    fewer_parameters,
+)

@@ -1,0 +1,178 @@
+"""Every access of a function as a formula, from the loop variables around it to a position in its buffer."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from workbench.ir.arith.bounds import Interval, bounds, upto
+from workbench.ir.arith.tables import tabulate
+from workbench.ir.dtypes import Array
+from workbench.ir.effects import Access, own_accesses, written_buffers
+from workbench.ir.expr import Buffer, Const, Expr, Load, Var, all_of, conjuncts, inside, row_major, unravel
+from workbench.ir.module import Function
+from workbench.ir.rewrite import bodies, find, substitute, variables
+from workbench.ir.stmt import Alloc, Body, For, If, Kernel, Let, Parallel, Pragma, Schedule, Stmt
+
+_POINTS_AT_ONCE = 1 << 18
+Box = dict[Var, Array]
+"""The values that each variable takes, in rising order."""
+
+
+@dataclass(frozen=True)
+class Site:
+    """One access. Its `position` is None if it depends on data."""
+
+    access: Access
+    position: Expr | None
+    condition: Expr
+    ranges: dict[Var, Interval]
+    """Of the variables in the position."""
+    cuts: dict[Var, Stmt]
+    """The loops and the grid around it whose trips can be left out one by one."""
+
+    def points(self, box: Box, is_wanted: Callable[[int, int], bool]) -> Iterator[tuple[Box, Array, Array]]:
+        """Pieces of `box`, each with its positions and which of them are really accessed.
+
+        Pieces are halved until they are small, and one whose span of positions is not wanted is dropped whole.
+        """
+        assert self.position is not None
+        if not all(map(len, box.values())) or not is_wanted(*self._span(box)):
+            return
+        if math.prod(map(len, box.values())) > _POINTS_AT_ONCE:
+            var = min((var for var in box if len(box[var]) > 1), key=lambda var: self._width_when_halved(box, var))
+            for half in np.array_split(box[var], 2):
+                yield from self.points(box | {var: half}, is_wanted)
+            return
+        axes = dict(zip(box, np.ix_(*box.values()), strict=True))
+        with np.errstate(all="ignore"):
+            positions, happens = tabulate(self.position, axes), tabulate(self.condition, axes)
+        yield box, np.broadcast_to(positions, tuple(map(len, box.values()))), happens
+
+    def _span(self, box: Box) -> tuple[int, int]:
+        assert self.position is not None
+        low, high = bounds(self.position, {var: Interval(int(each[0]), int(each[-1])) for var, each in box.items()})
+        return int(np.clip(low, 0, 2**62)), int(np.clip(high, -1, 2**62))
+
+    def _width_when_halved(self, box: Box, var: Var) -> int:
+        spans = [self._span(box | {var: half}) for half in np.array_split(box[var], 2)]
+        return sum(high - low for low, high in spans)
+
+
+@dataclass(frozen=True)
+class Nest:
+    """An outermost loop, a GPU kernel, or a statement outside both. `work` counts the elements that it accesses."""
+
+    stmt: Stmt
+    sites: list[Site]
+    work: float
+
+
+@dataclass(frozen=True)
+class _Scope:
+    values: dict[Var, Expr]
+    ranges: dict[Var, Interval] = field(default_factory=dict)
+    conditions: tuple[Expr, ...] = ()
+    cuts: dict[Var, Stmt] = field(default_factory=dict)
+    trips: float = 1
+    on_gpu: bool = False
+
+    def within(self, extents: Mapping[Var, Interval]) -> _Scope:
+        counts = [high - low + 1 for low, high in extents.values() if math.isfinite(high - low)]
+        return replace(self, ranges=self.ranges | dict(extents), trips=self.trips * math.prod(counts))
+
+
+class Survey:
+    """The nests of a function, in order, and the shape of each buffer that outlives a nest."""
+
+    def __init__(self, function: Function, scalars: Mapping[Var, Any]) -> None:
+        self._scalars = scalars
+        self.shapes = {param: self._shape(param) for param in function.params if isinstance(param, Buffer)}
+        self.nests: list[Nest] = []
+        self._sites: list[Site] = []
+        self._work = 0.0
+        self._outermost(function.body, _Scope({var: Const(value.item(), var.dtype) for var, value in scalars.items()}))
+
+    def _shape(self, buffer: Buffer) -> tuple[int, ...]:
+        return tuple(int(tabulate(extent, self._scalars)) for extent in buffer.shape)
+
+    def _outermost(self, body: Body, scope: _Scope) -> None:
+        for stmt in body:
+            if isinstance(stmt, Alloc) and variables(stmt.buffer.shape) <= self._scalars.keys():
+                self.shapes[stmt.buffer] = self._shape(stmt.buffer)
+            elif isinstance(stmt, Schedule | Pragma) or (isinstance(stmt, Kernel) and stmt.level == "cpu"):
+                scope.values.update({var: Const(0) for var in stmt.binds() if isinstance(var, Var)})
+                self._outermost(stmt.body, scope)
+            else:
+                self._sites, self._work = [], 0
+                self._visit(stmt, scope)
+                self.nests.append(Nest(stmt, self._sites, self._work))
+
+    def _visit(self, stmt: Stmt, scope: _Scope) -> None:
+        for access in own_accesses(stmt):
+            self._work += scope.trips * math.prod(access.region.extents)
+            if access.buffer in self.shapes:
+                self._sites.append(self._site(access, scope))
+        if isinstance(stmt, Let):
+            scope.values[stmt.var] = substitute(stmt.value, scope.values)
+        for body in bodies(stmt):
+            inner = self._inside(stmt, body, scope)
+            for child in body:
+                self._visit(child, inner)
+
+    def _inside(self, stmt: Stmt, body: Body, scope: _Scope) -> _Scope:
+        match stmt:
+            case If(condition) if body is stmt.body and body is not stmt.otherwise:
+                return replace(scope, conditions=(*scope.conditions, *conjuncts(substitute(condition, scope.values))))
+            case For(var):
+                start, stop = substitute((stmt.start, stmt.stop), scope.values)
+                trips = Interval(bounds(start, scope.ranges).low, bounds(stop, scope.ranges).high - 1)
+                can_cut = not scope.on_gpu and math.isfinite(trips.high - trips.low) and self._keeps_nothing(stmt)
+                conditions = (*scope.conditions, var >= start, var < stop)
+                return replace(
+                    scope.within({var: trips}),
+                    conditions=conditions,
+                    cuts=scope.cuts | ({var: stmt} if can_cut else {}),
+                )
+            case Parallel(indices, extents):
+                return scope.within(dict(zip(indices, map(upto, extents), strict=True)))
+            case Kernel():
+                return self._on_grid(stmt, scope)
+        return scope
+
+    def _on_grid(self, kernel: Kernel, scope: _Scope) -> _Scope:
+        """The grid becomes one loop over the block's number."""
+        grid = [bounds(substitute(extent, scope.values), scope.ranges).high for extent in kernel.grid]
+        scope = replace(scope, on_gpu=True)
+        if all(map(math.isfinite, grid)):
+            number = Var("block")
+            digits = unravel(number, tuple(max(1, int(extent)) for extent in grid[::-1]))[::-1]
+            scope.values.update(zip(kernel.blocks, digits, strict=True))
+            scope = replace(scope.within({number: upto(math.prod(grid))}), cuts=scope.cuts | {number: kernel})
+        threads = scope.within(dict(zip(kernel.threads, map(upto, kernel.block_shape), strict=True)))
+        return replace(threads, trips=scope.trips) if kernel.level == "tile" else threads
+
+    def _keeps_nothing(self, loop: For) -> bool:
+        """Does the loop leave its results only in buffers whose elements are followed?"""
+        own = {alloc.buffer for alloc in find(loop.body, Alloc)}
+        return written_buffers(loop.body) - own <= self.shapes.keys()
+
+    def _site(self, access: Access, scope: _Scope) -> Site:
+        region, shape = access.region, self.shapes[access.buffer]
+        offsets = {Var("offset"): upto(extent) for extent in region.shape}
+        indices = substitute(region.element(tuple(offsets)), scope.values)
+        extents = shape if len(indices) == len(shape) else (math.prod(shape),)
+        position = row_major(indices, extents)
+        known = {var: each for var, each in (scope.ranges | offsets).items() if math.isfinite(each.high - each.low)}
+        used = variables(position)
+
+        def is_decidable(expr: Expr) -> bool:
+            return not find(expr, Load) and variables(expr) <= used & known.keys()
+
+        condition = all_of([each for each in (*scope.conditions, *inside(indices, extents)) if is_decidable(each)])
+        ranges = {var: each for var, each in known.items() if var in used}
+        return Site(access, position if is_decidable(position) else None, condition, ranges, scope.cuts)

@@ -1,0 +1,146 @@
+"""Cuts a program down to the blocks and loop trips that contribute to some elements of its outputs.
+
+Going backwards through the nests, it keeps each trip that writes a needed element, and whatever the kept trips
+read becomes needed in turn. Where it cannot tell, it keeps more.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from workbench.debugger.sites import Box, Nest, Site, Survey
+from workbench.ir.dtypes import Array
+from workbench.ir.expr import Binary, Buffer, Const, Expr, Node, Var
+from workbench.ir.module import Module
+from workbench.ir.rewrite import bodies, exchange, map_children
+from workbench.ir.stmt import Body, For, Kernel, Stmt
+
+_ROUNDS = 4  # a recurrence would need a round for each trip, so after these the whole nest is kept
+_MAX_RUNS = 6
+Kept = dict[int, Array | None]
+"""For the `id` of each loop or kernel that can be cut, its trips or blocks that stay. None is all of them."""
+
+
+@dataclass(frozen=True)
+class Slice:
+    module: Module
+    kept: Kept
+
+    def blocks(self, kernel: Kernel, _grid: tuple[int, ...]) -> Sequence[int] | None:
+        numbers = self.kept.get(id(kernel))
+        return None if numbers is None else [int(number) for number in numbers]
+
+
+def sliced(module: Module, scalars: Mapping[Var, Any], wanted: Mapping[int, Array]) -> Slice:
+    """`wanted` has, for the number of each output parameter, row-major positions in it."""
+    survey = Survey(module.entry, scalars)
+    written = {site.access.buffer for nest in survey.nests for site in nest.sites if site.access.writes}
+    needed = {buffer: np.zeros(math.prod(survey.shapes[buffer]), bool) for buffer in written}
+    for number, positions in wanted.items():
+        if isinstance(output := module.entry.params[number], Buffer) and output in needed:
+            needed[output][positions] = True
+    grids: Kept = {}
+    for nest in reversed(survey.nests):
+        kept = _settled(nest, needed)
+        if isinstance(nest.stmt, Kernel):
+            grids |= kept
+        elif kept:
+            module = exchange(module, nest.stmt, _cut(nest.stmt, kept))  # type: ignore[arg-type]
+    return Slice(module, grids)
+
+
+def _settled(nest: Nest, needed: dict[Buffer, Array]) -> Kept:
+    """The trips of one nest that are needed. What they read is added to `needed`."""
+    writes = [site for site in nest.sites if site.access.writes]
+    reads = [site for site in nest.sites if site.access.reads and site.access.buffer in needed]
+    for _ in range(_ROUNDS):
+        kept = _writers(writes, needed)
+        grown = {site.access.buffer for site in reads if _add_reads(site, kept, needed[site.access.buffer])}
+        if not grown & {site.access.buffer for site in writes}:
+            return kept
+    for site in reads:
+        _add_reads(site, {}, needed[site.access.buffer])
+    return {}
+
+
+def _writers(writes: list[Site], needed: dict[Buffer, Array]) -> Kept:
+    found: dict[int, list[Array | None]] = {}
+    for site in writes:
+        hits = _hits(site, needed[site.access.buffer])
+        for var, stmt in site.cuts.items():
+            found.setdefault(id(stmt), []).append(np.zeros(0, int) if hits is None else hits.get(var))
+    loops = {id(stmt) for site in writes for stmt in site.cuts.values() if isinstance(stmt, For)}
+    kept: Kept = {}
+    for key, parts in found.items():
+        known = [part for part in parts if part is not None]
+        trips = np.unique(np.concatenate(known)) if len(known) == len(parts) else None
+        kept[key] = _with_small_gaps_filled(trips) if trips is not None and key in loops else trips
+    return kept
+
+
+def _hits(site: Site, needed: Array) -> Box | None:
+    """The values of each variable at which a site writes something needed, or None if it never does."""
+    if site.position is None:
+        return {} if needed.any() else None
+    pieces = []
+    for box, positions, happens in site.points(_box(site, {}), lambda low, high: bool(needed[low : high + 1].any())):
+        if (hit := needed.take(positions, mode="clip") & happens).any():
+            others = [tuple(other for other in range(len(box)) if other != axis) for axis in range(len(box))]
+            pieces.append({var: box[var][hit.any(axis=axes)] for var, axes in zip(box, others, strict=True)})
+    return {var: np.concatenate([piece[var] for piece in pieces]) for var in site.ranges} if pieces else None
+
+
+def _add_reads(site: Site, kept: Kept, needed: Array) -> bool:
+    """Is any of it new?"""
+    if any(trips is not None and not len(trips) for trips in map(kept.get, map(id, site.cuts.values()))):
+        return False
+    before = np.count_nonzero(needed)
+    if site.position is None:
+        needed[:] = True
+    else:
+        pieces = site.points(_box(site, kept), lambda low, high: not needed[low : high + 1].all())
+        for _, positions, happens in pieces:
+            needed[positions[np.broadcast_to(happens, positions.shape)]] = True
+    return bool(np.count_nonzero(needed) > before)
+
+
+def _box(site: Site, kept: Kept) -> Box:
+    box = {}
+    for var, (low, high) in site.ranges.items():
+        trips = kept.get(id(site.cuts.get(var)))
+        box[var] = np.arange(int(low), int(high) + 1) if trips is None else trips
+    return box
+
+
+def _runs(trips: Array) -> list[Array]:
+    """A few groups, parted at the widest gaps."""
+    gaps = np.diff(trips)
+    widest = np.argsort(-gaps, kind="stable")[: _MAX_RUNS - 1]
+    return np.split(trips, np.sort(widest[gaps[widest] > 1]) + 1) if len(trips) else []
+
+
+def _with_small_gaps_filled(trips: Array) -> Array:
+    return np.concatenate([trips[:0], *(np.arange(run[0], run[-1] + 1) for run in _runs(trips))])
+
+
+def _cut(node: Node, kept: Kept) -> Node | Body:
+    """A loop becomes one loop for each run of its kept trips."""
+    if not bodies(node):
+        return node
+    trips, stmt = kept.get(id(node)), map_children(node, lambda child: _cut(child, kept))
+    if trips is None or not isinstance(stmt, For):
+        return stmt
+    loops: list[Stmt] = [
+        replace(stmt, start=_limit("max", stmt.start, int(run[0])), stop=_limit("min", stmt.stop, int(run[-1]) + 1))
+        for run in _runs(trips)
+    ]
+    return tuple(loops)
+
+
+def _limit(op: str, bound: Expr, value: int) -> Expr:
+    return Const(value, bound.dtype) if isinstance(bound, Const) else Binary(op, bound, Const(value, bound.dtype))

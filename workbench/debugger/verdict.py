@@ -1,0 +1,168 @@
+"""What `trace.verify` found, and how it is put into words."""
+
+from __future__ import annotations
+
+import itertools
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from workbench.debugger.traced import failure_text
+from workbench.debugger.trial import Mismatch
+from workbench.ir.errors import Error, Fault
+from workbench.ir.stmt import Stmt
+from workbench.ir.text.printer import headline
+from workbench.passes.manager import Record
+
+LAUNCH = "launch"
+_LINES_SHOWN, _COLUMNS_SHOWN = 3, 150
+
+
+@dataclass(frozen=True)
+class Check:
+    """What became of one snapshot."""
+
+    tone: Literal["good", "bad", "unchecked"]
+    text: str
+
+
+@dataclass(frozen=True)
+class Writer:
+    """The statement that last wrote an element, and who ran it."""
+
+    stmt: Stmt
+    block: int | None = None
+    thread: int | None = None
+
+    def __str__(self) -> str:
+        runners = [
+            (word, number) for word, number in (("thread", self.thread), ("block", self.block)) if number is not None
+        ]
+        who = " of ".join(f"{word} {number}" for word, number in runners)
+        line = f" ({self.stmt.span})" if self.stmt.span else ""
+        return f"`{_clipped(headline(self.stmt))}`{line}" + f", in {who}" * bool(who)
+
+
+@dataclass
+class Failure:
+    """Why a stage is bad: a `mismatch` or a `fault`, on the inputs described."""
+
+    stage: str
+    inputs: str
+    mismatch: Mismatch | None = None
+    fault: Error | None = None
+    rival: str = "the input program"
+    record: Record | None = None
+    writer: Writer | None = None
+    step: int | None = None
+    remark: str = ""
+    crash: Exception | None = None
+    """What a pass raised, in place of leaving a snapshot."""
+
+    @property
+    def statements(self) -> list[Stmt]:
+        return [self.writer.stmt] if self.writer else list(getattr(self.fault, "statements", ()))
+
+    def headline(self) -> str:
+        if self.crash:
+            return f"The pass `{self.stage}` stopped the compilation."
+        is_input = self.record is not None and self.record.previous is None
+        subject = "The input program" if is_input else f"The pass `{self.stage}`" if self.record else "The real launch"
+        if self.record and self.record.is_edited and not is_input:
+            subject = f"The edited snapshot `{self.stage}`"
+        if self.mismatch:
+            return f"{subject} {'disagrees with the reference' if is_input else 'changes the result'}."
+        if isinstance(self.fault, Fault):
+            return f"{subject} {'has' if is_input else 'brings in'} a fault: {self.fault.kind}."
+        return f"{subject} fails."
+
+    def details(self) -> list[str]:
+        lines = []
+        if wrong := self.mismatch:
+            lines.append(
+                f"On {self.inputs}, {wrong.element} is {wrong.got}, but {self.rival} gives {wrong.expected}. "
+                f"{wrong.count:,} of the {wrong.checked:,} checked differ{'s' * (wrong.count == 1)}."
+            )
+            if self.record and wrong.parameter is not None:
+                lines.append(f"It was written by {self.writer}." if self.writer else "Nothing wrote it.")
+        if error := self.fault or self.crash:
+            lines += failure_text(error).splitlines()
+        if self.record and self.step is not None:
+            step = self.record.steps[self.step]
+            lines.append(f"It goes wrong at step {self.step + 1} of {len(self.record.steps)}: {_clipped(step.title)}")
+        return lines + ([self.remark] if self.remark else self._changed_lines())
+
+    def _changed_lines(self) -> list[str]:
+        """All of them if they are few, and else those that the witness names."""
+        if self.record is None:
+            return []
+        diff = self.record.diff
+        rows = [row for row in diff.rows if not row.same]
+        if len(rows) > _LINES_SHOWN:
+            named = {stmt.origin for stmt in self.statements}
+            rows = [row for row in rows if row.after is not None and diff.after[row.after].origin in named]
+        sides = [(("-", diff.before, row.before), ("+", diff.after, row.after)) for row in rows[:_LINES_SHOWN]]
+        shown = [
+            f"  {sign} {at + 1:>3}  {_clipped(lines[at].text.strip())}"
+            for sign, lines, at in itertools.chain(*sides)
+            if at is not None
+        ]
+        total = f"It removed {diff.removed} and added {diff.added} line{'s' * (diff.added != 1)}"
+        among = ", among them" * (len(shown) < diff.added + diff.removed)
+        return [f"{total}{among}:", *shown] if shown else []
+
+
+def _clipped(text: str) -> str:
+    return text if len(text) <= _COLUMNS_SHOWN else f"{text[: _COLUMNS_SHOWN - 1]}…"
+
+
+@dataclass(repr=False)
+class Verdict:
+    """True if nothing is wrong. As a cell's last line, it shows the stepper with a mark on every pass."""
+
+    trace: Any
+    checks: dict[str, Check]
+    """For each snapshot, by name."""
+    launch: Check
+    checked: str
+    """Which elements were compared, and on which inputs."""
+    not_checked: list[str] = field(default_factory=list)
+    failure: Failure | None = None
+
+    @property
+    def ok(self) -> bool:
+        return self.failure is None
+
+    @property
+    def first_bad(self) -> str | None:
+        """A pass's name, "input" or "launch"."""
+        return self.failure.stage if self.failure else None
+
+    @property
+    def mismatch(self) -> Mismatch | None:
+        return self.failure.mismatch if self.failure else None
+
+    @property
+    def fault(self) -> Error | None:
+        return self.failure.fault if self.failure else None
+
+    def __bool__(self) -> bool:
+        return self.ok
+
+    def headline(self) -> str:
+        if self.failure:
+            return self.failure.headline()
+        passes = len(self.checks) - 1
+        launched = ", nor does the real launch" * (self.launch.tone == "good")
+        return f"None of the {passes} passes changes the result or brings in a fault{launched}."
+
+    def details(self) -> list[str]:
+        gaps = [f"Not checked: {'; '.join(self.not_checked)}."] if self.not_checked else []
+        return [*(self.failure.details() if self.failure else []), f"Checked: {self.checked}.", *gaps]
+
+    def __repr__(self) -> str:
+        return "\n  ".join([f"{'✓' if self.ok else '✗'} {self.headline()}", *self.details()])
+
+    def _repr_mimebundle_(self, **_: Any) -> Any:
+        stepper = self.trace.stepper()
+        stepper.show_verdict(self)
+        return stepper._repr_mimebundle_()

@@ -1,0 +1,124 @@
+"""Which elements of the outputs are checked: all of them in a small problem, and a few boxes in a large one."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from workbench.debugger.sites import Survey
+from workbench.ir.arguments import Call
+from workbench.ir.dtypes import Array
+from workbench.ir.errors import Error, one_of
+from workbench.ir.module import Module
+
+FULL_WORK = 100_000_000
+"""The element accesses that one snapshot may make and still be run in full: a few seconds' worth."""
+_MOST_ELEMENTS = 128 * 128  # so that a window holds a whole tile, and so the work of all its threads
+_FEWEST_ELEMENTS = 8 * 8
+_HOW = 'windows=[np.s_[0:8, 120:136]], a dict of such lists by output, or "all".'
+Window = tuple[range, ...]
+
+
+@dataclass(frozen=True)
+class Output:
+    """The parameter at `number`, and the boxes of it that are checked. With `windows` of None, that is all of it."""
+
+    number: int
+    name: str
+    shape: tuple[int, ...]
+    windows: tuple[Window, ...] | None = None
+
+    def positions(self) -> Array:
+        """Row-major, in rising order."""
+        if self.windows is None:
+            return np.arange(math.prod(self.shape))
+        boxes = [np.ravel_multi_index(np.ix_(*window), self.shape).ravel() for window in self.windows]
+        return np.unique(np.concatenate([np.zeros(0, np.intp), *boxes]))
+
+    def checked_part(self, array: Array) -> Array:
+        return array.ravel() if self.windows is None else array.take(self.positions())
+
+    def __str__(self) -> str:
+        size = math.prod(self.shape)
+        if self.windows is None:
+            return f"all {size:,} elements of `{self.name}`" if size > 1 else f"`{self.name}`"
+        boxes = [", ".join(f"{side.start}:{side.stop}" for side in window) for window in self.windows]
+        listed = ", ".join(f"`{self.name}[{box}]`" for box in boxes)
+        return f"{len(self.positions()):,} of the {size:,} elements of `{self.name}`" + f" ({listed})" * bool(boxes)
+
+
+def choose_outputs(modules: Sequence[Module], call: Call, wish: object) -> list[Output]:
+    """`call` is of the first of `modules`, and the one that does the most work decides."""
+    params = modules[0].entry.params
+    whole = [Output(params.index(each), each.name, call.shape_of(each)) for each in call.arrays if each in call.outputs]
+    if isinstance(wish, str):
+        if wish != "all":
+            raise Error(f"{wish!r} names no windows.", _HOW)
+        return whole
+    if wish is not None:
+        return _wished(whole, wish)
+    work = max(work_of(module, call) for module in modules)
+    if work <= FULL_WORK:
+        return whole
+    affordable = FULL_WORK / work * sum(math.prod(output.shape) for output in whole) / (5 * len(whole) or 1)
+    return [_edges_and_interior(output, int(np.clip(affordable, _FEWEST_ELEMENTS, _MOST_ELEMENTS))) for output in whole]
+
+
+def work_of(module: Module, call: Call) -> float:
+    return sum(nest.work for nest in Survey(module.entry, call.scalars).nests)
+
+
+def _edges_and_interior(output: Output, elements: int) -> Output:
+    """The first, a middle and the last box, and the two other corners of the last two axes."""
+    sides = [1] * len(output.shape)
+    while 2 * math.prod(sides) <= elements and (short := [a for a, s in enumerate(sides) if s < output.shape[a]]):
+        sides[min(short[:-3:-1], key=sides.__getitem__)] *= 2
+    last = [(extent - 1) // side for extent, side in zip(output.shape, sides, strict=True)]
+    first, middle = [0] * len(last), [at // 2 for at in last]
+    places = sorted({tuple(each) for each in (first, middle, last, first[:-1] + last[-1:], last[:-1] + first[-1:])})
+    windows = tuple(
+        tuple(
+            range(extent)[at * side : (at + 1) * side]
+            for extent, side, at in zip(output.shape, sides, place, strict=True)
+        )
+        for place in places
+    )
+    return _with_windows(output, windows)
+
+
+def _with_windows(output: Output, windows: tuple[Window, ...]) -> Output:
+    part = Output(output.number, output.name, output.shape, windows)
+    return output if not output.shape or len(part.positions()) == math.prod(output.shape) else part
+
+
+def _wished(outputs: list[Output], wish: Any) -> list[Output]:
+    names = [output.name for output in outputs]
+    by_name = wish if isinstance(wish, Mapping) else dict.fromkeys(names, wish)
+    for name in by_name:
+        if name not in names:
+            raise Error(f"This program has no output {name!r}.", one_of(name, names))
+    chosen = []
+    for output in outputs:
+        boxes = by_name.get(output.name, [])
+        windows = tuple(_window(output, box) for box in (boxes if isinstance(boxes, list) else [boxes]))
+        chosen.append(_with_windows(output, windows))
+    if all(output.windows == () for output in chosen):
+        raise Error("No window was given, so nothing would be checked.", _HOW)
+    return chosen
+
+
+def _window(output: Output, box: Any) -> Window:
+    indices = box if isinstance(box, tuple) else (box,)
+    try:
+        padded = indices + (slice(None),) * (len(output.shape) - len(indices))
+        sides = [range(extent)[index] for extent, index in zip(output.shape, padded, strict=True)]
+    except (TypeError, ValueError, IndexError):
+        sides = [range(0)]
+    window = tuple(side if isinstance(side, range) else range(side, side + 1) for side in sides)
+    if not all(side and side.step == 1 for side in window):
+        raise Error(f"{box!r} is not a box of elements in `{output.name}`, whose shape is {output.shape}.", _HOW)
+    return window

@@ -1,0 +1,50 @@
+"""Two traces side by side."""
+
+from __future__ import annotations
+
+import html
+from typing import Any
+
+import traitlets
+
+from workbench.debugger.comparison import Comparison
+from workbench.debugger.traced import Traced, language_of
+from workbench.views.listings import Listings
+from workbench.widgets.base import Widget, script
+
+
+class SideBySide(Widget):
+    _esm = script("comparison_widget.js")
+    data = traitlets.Dict().tag(sync=True)
+
+    def __init__(self, comparison: Comparison) -> None:
+        self._text = repr(comparison)
+        super().__init__(data=_data(comparison))
+
+    def static_view(self) -> dict[str, str]:
+        return {"text/plain": self._text, "text/html": f"<pre>{html.escape(self._text)}</pre>"}
+
+
+def _data(comparison: Comparison) -> dict[str, Any]:
+    listings = Listings()
+    stages = [
+        {"name": stage.name, "onlyIn": stage.only_in, "isSame": stage.is_same, "diff": listings.diff(stage.diff)}
+        for stage in comparison.stages
+    ]
+    code = listings.diff(comparison.code, "c")
+    return {
+        "sides": [f"a: {_title(comparison.a)}", f"b: {_title(comparison.b)}"],
+        "headline": comparison.headline(),
+        "stages": [
+            *stages,
+            {"name": f"final {language_of(comparison.a)}", "isSame": not comparison.code, "diff": code},
+        ],
+        "counters": list(comparison.counters.items()),
+        "notes": comparison.notes,
+        "tables": listings.since(),
+    }
+
+
+def _title(trace: Traced) -> str:
+    module = trace.records[0].ir
+    return f"{module.entry.name} for {module.target.name}"

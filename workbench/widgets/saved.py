@@ -1,0 +1,80 @@
+"""A trace as one HTML file, which holds the stepper, what the stepper shows, and the trace itself."""
+
+from __future__ import annotations
+
+import html
+import json
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from workbench.debugger.archive import from_json, to_json
+from workbench.debugger.traced import Traced
+from workbench.debugger.verdict import Verdict
+from workbench.ir.errors import Error
+from workbench.passes.manager import Pass, Record
+from workbench.views.stepper import Page
+from workbench.widgets.base import script, style_sheet
+from workbench.widgets.runs import stop_report, verdict_report
+
+_TRACE = re.compile(r'<script type="application/json" id="wb-trace">(.*?)</script>', re.DOTALL)
+_PAGE = """<!doctype html>
+<html lang="en">
+<meta charset="utf-8">
+<meta name="viewport" content="width=device-width, initial-scale=1">
+<title>{title}</title>
+<style>
+{styles}
+body {{ max-width: 1400px; margin: 16px auto; padding: 0 16px; }}
+[theme="dark"] {{ background: #0e1014; }}
+</style>
+<body>
+<script type="application/json" id="wb-trace">{trace}</script>
+<script type="application/json" id="wb-page">{page}</script>
+<script type="module">
+{script}
+</script>
+</body>
+</html>
+"""
+
+
+def saved_html(trace: Traced, report: dict[str, Any] | None = None) -> str:
+    """`report` is a verdict to show on opening."""
+    page = Page(trace)
+    shown = page.complete() | {"report": report or stop_report(trace)}
+    return _PAGE.format(
+        title=html.escape(f"{shown['title']} · {shown['target']}"),
+        styles=style_sheet(),
+        trace=_embedded(to_json(trace)),
+        page=_embedded({"page": shown, "selected": page.first_change}),
+        script=script("stepper_file.js"),
+    )
+
+
+def _embedded(data: object) -> str:
+    """Without a `<`, no text can end its script element."""
+    return json.dumps(data, separators=(",", ":")).replace("<", "\\u003c")
+
+
+def write_html(path: str | Path, trace: Traced, verdict: Verdict | None) -> Path:
+    text = saved_html(trace, None if verdict is None else verdict_report(verdict))
+    try:
+        Path(path).write_text(text, encoding="utf-8")
+    except OSError as error:
+        raise Error(f"Cannot write {path}: {error.strerror}.") from None
+    return Path(path)
+
+
+def read_html(path: str | Path, own_passes: Sequence[Pass]) -> tuple[list[Record], list[Pass], Error | None]:
+    try:
+        found = _TRACE.search(Path(path).read_text(encoding="utf-8", errors="replace"))
+    except OSError as error:
+        raise Error(f"Cannot read {path}: {error.strerror}.") from None
+    if found is None:
+        raise Error(f"{path} holds no trace.", "a file written by trace.save or by the stepper's Save button.")
+    try:
+        return from_json(json.loads(found[1]), own_passes)
+    except (LookupError, TypeError, ValueError, RecursionError) as error:
+        raise Error(f"The trace in {path} is damaged ({type(error).__name__}: {error}).", "saving it again.") from None
