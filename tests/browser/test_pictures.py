@@ -1,0 +1,147 @@
+"""Each picture as a widget of its own, in real JupyterLab in Chromium."""
+
+import re
+
+import pytest
+from playwright.sync_api import expect
+
+pytestmark = pytest.mark.xdist_group("browser")
+
+SETUP = """
+import ipywidgets, workbench as wb
+from workbench import tile as T
+from workbench.assets.samples.blur import blur
+from workbench.assets.samples.matmul import matmul
+from workbench.passes.figures.layouts import Conflict
+from workbench.passes.figures.memory import MemoryPlan, Tenant
+from workbench.passes.figures.pipeline import Action, Pipeline, Role
+
+def watched(name, *subject, **selection):
+    view, label = wb.show(*subject), ipywidgets.Label()
+    view.selection = view.selection | selection
+    view.observe(lambda change: setattr(label, "value", str(change.new)), "selection")
+    return ipywidgets.VBox([view, label]).add_class(name)
+
+schedule, kernel = wb.compile(*blur(8192, 8192)), wb.compile(matmul(), target="sm_80")
+rows = T.Fragment((4, 8), threads=8, registers=8, holds=lambda t, r: (t // 2, r))
+columns = T.Fragment((4, 8), threads=8, registers=4, holds=lambda t, r: (r, t))
+stencil = wb.ComputeAtTransform(
+    "{ p[i] : 0 <= i < 16 }", "{ c[i] : 0 <= i < 16 }", "{ c[i] -> p[j] : i - 1 <= j <= i + 1 }",
+    "{ p[i] -> p[i] }", "{ c[i] -> c[floor(i/4), i mod 4] }", 0)
+"""
+VIEWS = {
+    "map": '"{ S[i, j] -> S[i + 1, j - 1] : 0 <= i < 6 and 0 < j < 6 }", point=[2, 3]',
+    "solid": '"{ [i, j, k] : 0 <= k <= j <= i < 8 }", point=[5, 3, 1]',
+    "order": 'schedule["transform_loops"].steps[0], trip=300',
+    "huge": 'schedule["compute_at"].steps[0]',
+    "stencil": "stencil, _cp_c_0=2, point=[8]",
+    "rows": "rows, element=[2, 5]",
+    "padded": "T.Layout((8, 32), lambda i, j: i * 33 + j), element=[3, 2]",
+    "inference": 'kernel, "Inference", step=1',
+    "access": 'kernel, "Access"',
+    "memory": 'MemoryPlan("plan", (Tenant("<b>", 0, 512, 0, 1), Tenant("c", 0, 256, 2, 2)), ("x", "y", "z"), 1024)',
+    "pipeline": 'Pipeline("k", 3, 8, (Role("all", (Action("load", "copy", 2), Action("use", "gemm"))),)), tile=4',
+}
+
+
+@pytest.fixture(scope="module")
+def page(lab):
+    shown = [f"watched({f'is-{name}'!r}, {subject})" for name, subject in VIEWS.items()]
+    refusal = 'raise wb.Error("They clash.", figure=Conflict("x", ("one", rows), ("other", columns), (1, 6)))'
+    page = lab.run_cells(SETUP, *shown, refusal)
+    expect(page.locator(".wb-conflict")).to_have_count(1, timeout=90_000)
+    yield page
+    assert page.errors == []
+    page.close()
+
+
+def test_a_map_is_followed_both_ways_and_by_keyboard(page):
+    view = page.locator(".is-map")
+    expect(view.locator(".wb-readout")).to_have_text("i = 2, j = 3: maps to [3, 2]; comes from [1, 4]")
+    view.locator("canvas").first.press("ArrowDown")
+    expect(view.locator(".widget-label")).to_contain_text("'point': [3, 3]")
+
+
+def test_any_two_axes_can_be_chosen_and_the_third_gets_a_slider(page):
+    view = page.locator(".is-solid")
+    expect(view.get_by_role("slider", name="i")).to_have_value("5")
+    view.get_by_label("Down").select_option(label="i")
+    expect(view.get_by_role("slider", name="j")).to_have_value("3")
+    expect(view.locator(".widget-label")).to_contain_text("'axes': ['i', 'k']")
+
+
+def test_the_order_can_be_scrubbed_and_played(page):
+    view = page.locator(".is-order")
+    after = view.locator(".wb-readout").last
+    expect(after).to_have_text("yo = 0, xo = 1, yi = 1, xi = 12 computes blur[1, 44]")
+    view.get_by_role("slider", name="Trip").fill(str(8192**2 - 20))
+    view.get_by_role("button", name="Play").click()
+    expect(after).to_contain_text("computes blur[8191, 8191]")
+    expect(view.locator(".widget-label")).to_contain_text(f"'trip': {8192**2 - 1}")
+
+
+def test_choosing_a_level_changes_the_buffer_and_the_recomputation(page):
+    view = page.locator(".is-huge")
+    producer = view.locator(".wb-panel", has_text="producer")
+    view.locator(".wb-costs").get_by_role("button", name="xo").click()
+    expect(producer.locator(".wb-readout")).to_have_text("from y = 2048, x = 2048, in a box of 10 × 32")
+    view.get_by_role("button", name="recomputation").click()
+    producer.locator("canvas").first.hover(position={"x": 60, "y": 16 + 13 * 1.5})
+    row = int(re.match(r"\[(\d+),", producer.locator(".wb-readout").inner_text())[1])
+    expect(producer.locator(".wb-readout")).to_contain_text(f"computed {2 if row % 8 < 2 else 1} time")
+    expect(view.locator(".widget-label")).to_contain_text("'step': 'recomputation', 'level': 1")
+
+
+def test_a_textbook_shape_that_is_too_small_is_shown_beside_the_safe_one(page):
+    view = page.locator(".is-stencil")
+    expect(view.locator(".wb-warning")).to_contain_text("gets 5 (dashed), which is too small. The safe shape, 6,")
+    expect(view.locator(".wb-readout").first).to_have_text("[8] reads [7], [8], [9]")
+    view.get_by_role("button", name="loops").click()
+    expect(view.locator(".wb-frame", has_text="bound")).to_contain_text("c2 = max(0, 4 * c0 - 1)")
+
+
+def test_a_layout_goes_from_element_to_holders_and_from_thread_to_elements(page):
+    view = page.locator(".is-rows")
+    expect(view.locator(".wb-readout")).to_contain_text("thread 4 (warp 0, lane 4), register 5, and copies in threads 5")
+    view.get_by_label("Each thread").click(position={"x": 20 * 6.5, "y": 7})
+    expect(view.locator(".wb-readout")).to_contain_text("thread 6 holds 8 elements: (3, 0), (3, 1)")
+    expect(view.locator(".widget-label")).to_contain_text("'thread': 6")
+
+
+def test_a_bare_layout_has_a_size_of_element_and_an_inverse(page):
+    view = page.locator(".is-padded")
+    expect(view.locator(".wb-readout")).to_have_text("(3, 2) → bank 5, byte 404, offset 101")
+    view.get_by_label("Size of an element").select_option("2")
+    expect(view.locator(".wb-readout")).to_have_text("(3, 2) → bank 18, byte 202, offset 101")
+    view.get_by_role("button", name="inverse").click()
+    view.get_by_label("The whole tile").hover(position={"x": 232 * 32.5 / 64, "y": 5})
+    expect(view.locator(".wb-readout")).to_have_text("offset 32 is padding")
+
+
+def test_the_inference_graph_fills_in(page):
+    view = page.locator(".is-inference")
+    expect(view.locator(".node[data-level=strict]")).to_have_text([re.compile("total")])
+    view.get_by_role("slider").fill("3")
+    expect(view.locator(".node[data-level=strict]")).to_have_count(3)
+
+
+def test_a_lane_is_found_with_and_without_the_swizzle(page):
+    view = page.locator(".is-access")
+    expect(view.locator(".wb-side b + span")).to_have_text(["8 times the 4 that it needs", "no conflict"])
+    view.locator("[data-lanes='3']").first.click()
+    expect(view.locator(".wb-readout")).to_contain_text("byte 768, bank 0 if row-major; byte 432, bank 12 with its")
+
+
+def test_memory_and_pipelines_answer_the_pointer(page):
+    view = page.locator(".is-memory")
+    view.locator(".wb-tenant").first.click()
+    expect(view.locator(".wb-readout b")).to_have_text("<b>")
+    expect(view).to_contain_text("50% of the limit of 1,024")
+    story = "tile 4 goes through stage 1: loaded on trip 2, used on trip 4"
+    expect(page.locator(".is-pipeline .wb-readout")).to_have_text(story)
+
+
+def test_a_refusal_draws_its_figure_below_the_message(page):
+    outputs = page.locator(".jp-OutputArea", has=page.locator(".wb-conflict")).locator(".jp-OutputArea-output")
+    expect(outputs).to_contain_text(["They clash.", "The ring marks (1, 6)"])
+    expect(outputs.locator(".wb-readout")).to_contain_text(["thread 2 (warp 0, lane 2), register 6", "thread 6"])
