@@ -33,14 +33,17 @@ def _traceback_then_figure(error: Error) -> list[str]:
 
     def draw_once() -> None:
         shell.events.unregister("post_execute", draw_once)
+        _waiting.remove(error)
         display(show(error.figure))  # type: ignore[no-untyped-call]
 
     shell: Any = get_ipython()  # type: ignore[no-untyped-call]
-    if shell and error.figure is not None:
+    if shell and error.figure is not None and error not in _waiting:  # IPython asks again, for its history
+        _waiting.append(error)
         shell.events.register("post_execute", draw_once)
     return _traceback(error)
 
 
+_waiting: list[Error] = []
 _traceback = Error._render_traceback_
 Error._render_traceback_ = _traceback_then_figure  # type: ignore[method-assign,assignment]
 
