@@ -6,8 +6,10 @@
 Write a program in either language, and end a notebook cell with `wb.compile(...)` to step through it.
 """
 
-from workbench import te, tile
+from workbench import rewriting, te, tile
 from workbench.compiler import compile, pipeline
+from workbench.debugger.comparison import compare
+from workbench.debugger.reducing import reduce
 from workbench.display import show
 from workbench.ir.errors import Error, Fault
 from workbench.ir.text.parser import parse
@@ -16,16 +18,22 @@ from workbench.passes.manager import compiler_pass
 from workbench.passes.poly.footprint import ComputeAtTransform
 from workbench.trace import Snapshot, Trace
 
+load = Trace.load
+
 __all__ = [
     "ComputeAtTransform",
     "Error",
     "Fault",
     "Snapshot",
     "Trace",
+    "compare",
     "compile",
     "compiler_pass",
+    "load",
     "parse",
     "pipeline",
+    "reduce",
+    "rewriting",
     "sectors",
     "show",
     "te",

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from workbench import te
+from workbench.debugger.comparison import Comparison
 from workbench.debugger.execution import Execution
 from workbench.debugger.profile import Profile
 from workbench.ir.errors import Error
@@ -24,6 +25,12 @@ def show(subject: object, tab: str | None = None, title: str | None = None) -> A
 
 def _bundle(subject: object, **_: Any) -> Any:
     return show(subject)._repr_mimebundle_()
+
+
+def _side_by_side(comparison: Comparison, **_: Any) -> Any:
+    from workbench.widgets.comparison import SideBySide
+
+    return SideBySide(comparison)._repr_mimebundle_()
 
 
 def _traceback_then_figure(error: Error) -> list[str]:
@@ -50,3 +57,4 @@ Error._render_traceback_ = _traceback_then_figure  # type: ignore[method-assign,
 # These classes sit below the widgets and cannot import them, so they are taught to display from up here.
 for _cls in (te.Schedule, ComputeAtTransform, Execution, Profile):
     _cls._repr_mimebundle_ = _bundle  # type: ignore[union-attr]
+Comparison._repr_mimebundle_ = _side_by_side  # type: ignore[attr-defined]

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
+from pathlib import Path
 from typing import Any, overload
 
 from workbench.backends import c_build, nvrtc
@@ -16,16 +18,19 @@ from workbench.backends.device import require_device
 from workbench.backends.launch import Launch, device_index, launch
 from workbench.backends.listing import Listing, emit_listing, only_simulated
 from workbench.backends.mixed import MixedProgram, build_mixed, emit, launch_mixed
+from workbench.debugger.editing import edited
 from workbench.debugger.execution import Execution
 from workbench.debugger.profile import Profile, profile
+from workbench.debugger.progress import shown_on_stderr
+from workbench.debugger.traced import as_on_hardware, failed_pass
+from workbench.debugger.verdict import Verdict
+from workbench.debugger.verification import verify_trace
 from workbench.ir.arguments import bind_arguments
 from workbench.ir.diff import Diff
 from workbench.ir.errors import Error, one_of
 from workbench.ir.module import Module
-from workbench.ir.rewrite import rewrite
-from workbench.ir.stmt import Kernel
 from workbench.ir.target import Target
-from workbench.passes.manager import Pass, Record, run_passes
+from workbench.passes.manager import Pass, Record, run_passes, run_passes_after
 from workbench.passes.notes import Remark, Step
 from workbench.simulator import Run, simulate
 
@@ -68,7 +73,8 @@ class Snapshot:
 
     def run(self, *arrays: Any) -> Run:
         """Simulate this snapshot with every check on. Outputs are written in place."""
-        return simulate(self._as_run, arrays)
+        with shown_on_stderr() as progress:
+            return simulate(self._as_run, arrays, progress)
 
     def profile(self, *arrays: Any, exact: bool = False) -> Profile:
         """What each line costs, on copies of the arrays or on made-up ones. Unless `exact`, a large grid is sampled."""
@@ -81,7 +87,7 @@ class Snapshot:
     @property
     def _as_run(self) -> Module:
         is_final = self._trace.is_complete and self._index == len(self._trace) - 1
-        return _as_on_hardware(self.ir) if is_final else self.ir
+        return as_on_hardware(self.ir) if is_final else self.ir
 
     def __repr__(self) -> str:
         return self.text
@@ -90,33 +96,38 @@ class Snapshot:
         return self._trace.stepper(self._index)._repr_mimebundle_()
 
 
-def _as_on_hardware(module: Module) -> Module:
-    """A GPU has only the barriers that are written, whatever a kernel is marked as."""
-
-    def explicit(node: object) -> Kernel | None:
-        return replace(node, barriers="explicit") if isinstance(node, Kernel) and node.level == "thread" else None
-
-    return rewrite(module, explicit, expressions=False)
-
-
 class Trace(Sequence[Snapshot]):
     """The snapshots of one compilation, the input first: `trace[0]`, `trace["infer_layouts"]`, `trace[-1]`."""
 
-    def __init__(self, records: Sequence[Record], passes: Sequence[Pass], is_complete: bool = True) -> None:
-        self.records, self.passes, self.is_complete = list(records), list(passes), is_complete
+    def __init__(self, records: Sequence[Record], passes: Sequence[Pass], failure: Exception | None = None) -> None:
+        self.records, self.passes, self.failure = list(records), list(passes), failure
+        self.is_complete = failure is None
         self._retargeted: dict[Target, Trace] = {}
 
     @staticmethod
     def of(module: Module, passes: Sequence[Pass]) -> Trace:
-        """Run the passes. If one refuses, its error carries the snapshots so far, as `error.trace`."""
+        """Run the passes. If one raises, its error carries the snapshots so far, as `error.trace`."""
+        return Trace._collected(run_passes(module, passes), passes)
+
+    @staticmethod
+    def _collected(coming: Iterable[Record], passes: Sequence[Pass]) -> Trace:
         records: list[Record] = []
         try:
-            for record in run_passes(module, passes):
+            for record in coming:
                 records.append(record)  # noqa: PERF402 (those before an error must survive it)
-        except Error as error:
-            error.trace = Trace(records, passes, is_complete=False) if records else None
+        except Exception as error:
+            partial = error.__dict__["trace"] = Trace(records, passes, error) if records else None
+            if partial and not isinstance(error, Error):
+                error.add_note(f"In the pass {failed_pass(partial)}. This error's .trace has the snapshots before it.")
             raise
         return Trace(records, passes)
+
+    @staticmethod
+    def load(path: str | Path, passes: Sequence[Pass] = ()) -> Trace:
+        """The trace in a file that `save` wrote. No code in it runs, so give any `passes` of your own again."""
+        from workbench.widgets.saved import read_html
+
+        return Trace(*read_html(path, passes))
 
     def __len__(self) -> int:
         return len(self.records)
@@ -142,7 +153,7 @@ class Trace(Sequence[Snapshot]):
     def program(self) -> CudaProgram | CProgram | MixedProgram | Listing:
         """The emitted code line by line, with what is needed to launch it."""
         if not self.is_complete:
-            raise Error("Compilation stopped early, so there is no CUDA.")
+            raise Error("Compilation stopped early, so there is no final code.")
         module = self.records[-1].ir
         return emit_listing(module) if module.target.kind == "vector" else emit(module)
 
@@ -154,6 +165,31 @@ class Trace(Sequence[Snapshot]):
     def run(self, *arrays: Any) -> Run:
         """Simulate the last snapshot with every check on. Outputs are written in place."""
         return self[-1].run(*arrays)
+
+    def verify(
+        self, *arrays: Any, reference: Callable[..., Any] | None = None, windows: object = None, launch: bool = True
+    ) -> Verdict:
+        """Find the first pass that changes the result or brings in a fault. Has `.ok` and `.first_bad`.
+
+        arrays     every argument, outputs included, none of which is changed; they are made up if none is given
+        reference  a function from the inputs to the right outputs, against which the input program is checked too
+        windows    the parts of the outputs to check, as in `[np.s_[0:8, 0:8]]`, or "all"; by default a small
+                   problem is checked in full, and a large one at its corners and its middle
+        launch     whether the real launch is a last stage, where this machine can run it
+        """
+        return verify_trace(self, arrays, reference=reference, windows=windows, launch=launch)
+
+    def resume(self, at: int | str, text: str) -> Trace:
+        """A new trace, in which the snapshot `at` is `text` and the later passes have run again."""
+        record = edited(self[at]._record, text)
+        earlier = self.records[: self[at]._index]
+        return Trace._collected(itertools.chain(earlier, [record], run_passes_after(record, self.passes)), self.passes)
+
+    def save(self, path: str | Path, verdict: Verdict | None = None) -> Path:
+        """Write one HTML file that holds the stepper and works offline. `wb.load` opens it again."""
+        from workbench.widgets.saved import write_html
+
+        return write_html(path, self, verdict)
 
     def profile(self, *arrays: Any, exact: bool = False) -> Profile:
         """What each line of the last snapshot costs: sectors, bank conflicts and flops, occupancy and a roofline."""
@@ -186,6 +222,9 @@ class Trace(Sequence[Snapshot]):
             return launch_mixed(self.program, call)
         device, trace = require_device(device_index(call)), self
         if not device.runs(module.target):
+            if any(record.is_edited for record in self.records[1:]):
+                message = f"This {device.name} cannot run {self.target} code, and compiling again would lose the edit."
+                raise Error(message, f"making the edit in a trace for {device.target.name}.")
             if device.target not in self._retargeted:
                 message = (
                     f"This {device.name} cannot run {self.target} code, so it is compiled again for "
