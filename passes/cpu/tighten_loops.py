@@ -69,7 +69,8 @@ def _tightened(loop: For, ranges: Ranges) -> Body | None:
     cut: Expr = simplify(Binary("max", start, stop), ranges)
     if fixed:
         cut = Select(all_of(fixed), cut, start)
-    return replace(loop, stop=cut, body=branch.body), replace(loop, start=cut, body=branch.otherwise)
+    pieces = replace(loop, stop=cut, body=branch.body), replace(loop, start=cut, body=branch.otherwise)
+    return tuple(stmt for piece in pieces for stmt in (_is_guarded(piece) and _tightened(piece, ranges)) or (piece,))
 
 
 def _may_fail(condition: Expr) -> bool:

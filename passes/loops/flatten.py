@@ -1,5 +1,6 @@
 from __future__ import annotations
 
+import functools
 import math
 from dataclasses import replace
 
@@ -26,6 +27,7 @@ def flatten(kernel: Kernel, context: Context) -> Kernel:
     ranges = ranges_of(kernel, context.sizes)
     wide: dict[Buffer, None] = {}
 
+    @functools.cache
     def offset(buffer: Buffer, indices: tuple[Expr, ...]) -> tuple[Expr]:
         small = buffer.is_static and math.prod(buffer.static_shape) <= _LARGEST_32_BIT_ARRAY
         dtype = "int32" if small and all(index.dtype == "int32" for index in indices) else "int64"

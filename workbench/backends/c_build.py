@@ -24,7 +24,8 @@ _FLAGS = (
 # Left alone, clang unrolls a short vectorized loop and then fails to vectorize it. gcc turns one into a call of
 # memset or memcpy, which keeps a tile of sums out of registers.
 _FOR_CLANG, _FOR_GCC = ("-fno-unroll-loops",), ("-fpeel-loops", "-fno-tree-loop-distribute-patterns")
-_THIS_PROCESSOR = {"x86_64": "-march=native", "aarch64": "-mcpu=native"}
+_THIS_PROCESSOR = {"x86_64": ("-march=native", "-mtune=generic"), "aarch64": ("-mcpu=native",)}
+"""Tuned for AMD's Zen, gcc 12 loads an operand again for each use, which slows a stencil by a fifth."""
 _NO_THREADS = (
     "{} has no OpenMP, so parallel loops run on one core. The results are the same. "
     "For threads, set CC to gcc, or to a clang that has libomp."
@@ -69,8 +70,7 @@ def _folder() -> tempfile.TemporaryDirectory[str]:
 @functools.cache
 def _tuning(compiler: tuple[str, ...]) -> tuple[str, ...]:
     banner = subprocess.run([*compiler, "--version"], capture_output=True, check=False).stdout
-    processor = [flag for machine, flag in _THIS_PROCESSOR.items() if machine == platform.machine()]
-    return *processor, *(_FOR_CLANG if b"clang" in banner else _FOR_GCC)
+    return *_THIS_PROCESSOR.get(platform.machine(), ()), *(_FOR_CLANG if b"clang" in banner else _FOR_GCC)
 
 
 @functools.lru_cache(maxsize=128)

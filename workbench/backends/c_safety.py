@@ -15,6 +15,7 @@ from workbench.ir import dtypes
 from workbench.ir.arith.bounds import Ranges, bounds, ranges_of
 from workbench.ir.arith.inequalities import excess
 from workbench.ir.arith.linear import Linear
+from workbench.ir.arith.simplify import simplify
 from workbench.ir.arith.tables import tabulate
 from workbench.ir.arith.work import statements_run
 from workbench.ir.effects import Access, accesses
@@ -35,11 +36,13 @@ def is_harmless(kernel: Kernel, sizes: Mapping[Var, int]) -> bool:
         return False
     numbers = {var: Const(size, var.dtype) for var, size in sizes.items()} | dict.fromkeys(kernel.binds(), ZERO)
     body = _written_out(kernel.body, numbers)
+    body = simplify(body) if sizes else body
     ranges = ranges_of(body)
     if statements_run(body, ranges) > MOST_STATEMENTS:
         return False
     counts = {buffer: elements(buffer) for buffer in set(find(body, Buffer))}
-    return all(_is_inside(access, counts[access.buffer], ranges) for access in accesses(body))
+    distinct = {(id(access.stmt), access.region, access.conditions): access for access in accesses(body)}
+    return all(_is_inside(access, counts[access.buffer], ranges) for access in distinct.values())
 
 
 def _written_out(body: Body, values: Mapping[Var, Expr]) -> Body:
