@@ -1,0 +1,156 @@
+from __future__ import annotations
+
+from dataclasses import replace
+
+from workbench.ir.arith.bounds import ranges_of
+from workbench.ir.arith.simplify import simplify
+from workbench.ir.directives import SetScope
+from workbench.ir.effects import accesses
+from workbench.ir.errors import Error, located, one_of
+from workbench.ir.expr import Expr, all_of, conjuncts
+from workbench.ir.intrinsics import Require, StageAxes, Tensorize
+from workbench.ir.module import Function, Module
+from workbench.ir.rewrite import adopt, exchange, find, rewrite, substitute, variables
+from workbench.ir.stmt import Alloc, Body, For, Kernel, Pragma, Stmt, guarded
+from workbench.ir.text.names import python_identifier
+from workbench.passes.manager import Pass, compiler_pass
+from workbench.passes.notes import remark, step
+from workbench.passes.poly.isl_bridge import bounded_effort
+from workbench.passes.poly.nest import missing_loop
+from workbench.passes.tensorize.computation import Computation, Intrinsic
+from workbench.passes.tensorize.emit import emit
+from workbench.passes.tensorize.figures import Calls, refusal
+from workbench.passes.tensorize.match import Match, match
+from workbench.passes.tensorize.scope import Scope
+
+
+def _tensorize(module: Module) -> Module:
+    """Hand the inner loops of a stage to a tensor intrinsic, once they are proved to compute what it declares.
+
+    With the outer loops held still, isl finds the region of each tensor that the inner ones touch. The intrinsic's
+    buffers are bound to those regions, the two formulas are compared, and its statements take the loops' place.
+
+        for ko in range(4):                          ->      y[0:16] = 0       reduce_init
+            for j in range(16):                              for ko in range(4):
+                for ki in range(16):                             y[0:16] += W[0:16, ko * 16:...]
+                    y[j] += W[j, ko * 16 + ki] * ...                           reduce_update
+
+    Nothing here checks that the statements do what is declared. `trace.verify()` does, by running both snapshots.
+    """
+    declarations = {python_identifier(each.name): each for each in module.functions if _is_declaration(each)}
+    _refuse_nesting(module.entry)
+    for directive in find(module.entry, Tensorize):
+        with located(directive.span), bounded_effort():
+            if directive.intrinsic not in declarations:
+                raise Error(
+                    f"There is no intrinsic `{directive.intrinsic}`.", one_of(directive.intrinsic, declarations)
+                )
+            module = _apply(module, directive, Intrinsic.of(declarations[directive.intrinsic]))
+    entry = rewrite(module.entry, lambda node: () if isinstance(node, StageAxes) else None, expressions=False)
+    return replace(module, functions=(*(each for each in module.functions[:-1] if not _is_declaration(each)), entry))
+
+
+def _is_declaration(function: Function) -> bool:
+    return any(isinstance(stmt, Kernel) and stmt.level == "intrinsic" for stmt in function.body)
+
+
+def _formula_under(function: Function, directive: Tensorize) -> tuple[Stmt, tuple[For, ...], tuple[Expr, ...]]:
+    """The statement of the stage that a directive is about, with the loops and the guards around it.
+
+    A stage that was moved into a loop comes before the loop's own stage, so that one writes last.
+    """
+    writes = [each for each in accesses(function.body) if each.writes]
+    inside = [each for each in writes if any(loop.var is directive.loop for loop in each.loops)]
+    if not inside:
+        raise missing_loop(directive.loop, [])
+    guards = tuple(part for condition in inside[-1].conditions for part in conjuncts(condition))
+    return inside[-1].stmt, inside[-1].loops, guards
+
+
+def _refuse_nesting(function: Function) -> None:
+    seen: dict[int, Tensorize] = {}
+    for directive in find(function, Tensorize):
+        with located(directive.span):
+            other = seen.setdefault(id(_formula_under(function, directive)[0]), directive)
+            if other is not directive:
+                message = f"Both `{other.loop.name}` and `{directive.loop.name}` of one stage are tensorized."
+                raise refusal("nested_tensorize", message, "one intrinsic for each stage.")
+
+
+def _apply(module: Module, directive: Tensorize, intrinsic: Intrinsic) -> Module:
+    function = module.entry
+    leaf, loops, guards = _formula_under(function, directive)
+    order = [loop.var for loop in loops]
+    depth = order.index(directive.loop) if directive.call is None else max(0, len(loops) - directive.call)
+    replaced: Body = loops[depth : depth + 1] or (leaf,)
+    stage, ranges = Computation.of(replaced), ranges_of(function)
+    stage = replace(stage, leaf=simplify(stage.leaf, ranges))
+    scope = Scope(stage.loops, loops[:depth], (), ranges, function.sizes)
+    scope = replace(scope, guards=tuple(guard for guard in guards if not scope.moves(guard)))
+    shared = {each.producer for each in find(function, SetScope) if each.scope == "shared"}
+    matched = match(intrinsic, stage, scope, _in_terms_of_loops(directive, function, stage, scope), shared)
+
+    summing = {*directive.reductions, *variables(stage.reduce_axes)}
+    summed = [loop for loop in scope.outer if loop.var in summing]
+    emission = emit(intrinsic, matched, scope, summed, directive)
+    new = exchange(function, replaced[0], guarded(all_of(stage.guards), emission.calls))
+    if summed:
+        outermost = next(loop for loop in find(new, For) if loop.var is summed[0].var)
+        new = exchange(new, outermost, (*emission.start, outermost))
+    figure = Calls(intrinsic.name, new.body, emission.origins, function.sizes, tuple(loop.var for loop in summed))
+    if module.target.kind == "vector":  # there a label asks for an instruction, so the statements keep only their own
+        new = rewrite(new, lambda n: n.body if isinstance(n, Pragma) and n.origin in emission.origins else None)
+    known = [(each.condition, each.reason) for each in find(new, Require)]
+    asserted = tuple(each for each in matched.requirements if (each.condition, each.reason) not in known)
+    new = exchange(new, directive, ())
+    module = exchange(module, function, replace(new, body=(*adopt(asserted, directive.origin), *new.body)))
+
+    _explain(directive, intrinsic, matched, scope)
+    step(directive, f"{intrinsic.name}: place the statements", emission.why, result=module, figure=figure)
+    remark(directive, f"`{stage.outputs[0].buffer.name}` now uses `{intrinsic.name}`. {emission.why}")
+    return module
+
+
+def _in_terms_of_loops(directive: Tensorize, function: Function, stage: Computation, scope: Scope) -> Tensorize:
+    """The directive, with what its scalars and extents say of the stage's axes said of the loops that remain."""
+    names = [var for each in find(function, StageAxes) if each.loop is directive.loop for var in each.results]
+    output = stage.outputs[0]
+    is_moved = output.buffer.scope == "local" or any(
+        each.buffer is output.buffer for each in find(scope.outer[:1], Alloc)
+    )
+    axes = dict(zip(names, (*output.indices, *stage.reduce_axes), strict=False))
+    if is_moved and not variables((*directive.scalars, *directive.extents)).isdisjoint(names[: len(output.indices)]):
+        raise Error(
+            f"The arguments of `{directive.intrinsic}` use the indices of `{output.buffer.name}`, which compute_at "
+            "has renumbered.",
+            "leaving this stage where it is.",
+        )
+    directive = replace(
+        directive, scalars=substitute(directive.scalars, axes), extents=substitute(directive.extents, axes)
+    )
+    visible = {*function.binds(), *(loop.var for loop in scope.outer)}
+    for var in variables((*directive.scalars, *directive.extents)) - visible:
+        raise Error(
+            f"An argument of `{directive.intrinsic}` uses `{var.name}`, which has no one value during a call.",
+            "constants, sizes, and the loops outside the tensorized one.",
+        )
+    return directive
+
+
+def _explain(directive: Tensorize, intrinsic: Intrinsic, matched: Match, scope: Scope) -> None:
+    name = intrinsic.name
+    outer, inner = (", ".join(f"`{loop.var.name}`" for loop in loops) for loops in (scope.outer, scope.loops))
+    why = f"{f'Hold {outer} still, and let' if outer else 'Let'} {inner or 'one call'} run. Each tensor's footprint is its region."
+    step(directive, f"{name}: find the regions", why, figure=matched)
+    why = "Written in the intrinsic's axes, with each index counted from its region's corner, the stage has the same tree."
+    step(directive, f"{name}: compare the formulas", why, figure=matched.trees)
+    why = "A constant in a buffer must hold on every trip of the outer loops. A variable takes the value that it finds."
+    step(directive, f"{name}: bind shapes, strides and offsets", why, figure=matched.findings)
+
+
+tensorize: Pass = replace(
+    compiler_pass(_tensorize),
+    name="tensorize",
+    group="schedule",
+    applies=lambda module: any(map(_is_declaration, module.functions)) or bool(find(module.entry, Tensorize)),
+)

@@ -1,0 +1,159 @@
+"""Pictures of the vector unit: the conditions of a rule, the 32-byte blocks under each instruction, and costs."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from workbench.backends.listing import instruction_text
+from workbench.debugger.traced import Traced
+from workbench.ir.arith.tables import tabulate
+from workbench.ir.expr import Buffer, Expr, Load, Region
+from workbench.ir.layout import AXES, Layout
+from workbench.ir.rewrite import find
+from workbench.ir.stmt import Kernel, Let
+from workbench.ir.vector import Dma, Masked, SetMask, UnitInstruction, block_elements, repeat_lanes, ub_bytes
+from workbench.passes.manager import Record, run_passes
+from workbench.passes.vector.cost import Cost
+from workbench.passes.vector.optimize_pragma import Checklist, optimize_pragma
+from workbench.passes.vector.regions import describe
+from workbench.passes.vector.select_instructions import Selection, select_instructions
+from workbench.views.formulas import formula
+from workbench.views.offers import Offer, PictureOffer, offers
+from workbench.views.registry import PictureData, draws
+
+_ANSWERS = {True: "✓ yes", False: "✗ no", None: "–"}
+
+
+@draws(Checklist)
+def checklist_picture(checklist: Checklist) -> PictureData:
+    vote = checklist.vote
+    rows = [
+        {
+            "cells": [each.name, each.demand, _ANSWERS[each.holds], each.found],
+            "tone": "bad" if each is checklist.first_failure else "good" if each.holds else "muted",
+        }
+        for each in checklist.conditions
+    ]
+    rows.append({"cells": ["gate", "it counts", "yes" if vote.counts else "no", vote.reason], "tone": "muted"})
+    title = f"{describe(vote.region)} → `{checklist.label}`"
+    return _table("Rules", title, ["rule", "condition", "", "because"], rows)
+
+
+def _table(tab: str, title: str, columns: list[str], rows: list[dict[str, Any]]) -> PictureData:
+    text = "\n".join("  ".join(row["cells"]) for row in rows)
+    return {
+        "kind": "facts",
+        "tab": tab,
+        "title": title.replace("`", ""),
+        "columns": columns,
+        "rows": rows,
+        "text": text,
+    }
+
+
+@draws(Selection)
+def region_picture(selection: Selection) -> PictureData:
+    return blocks_picture(describe(selection.region).replace("`", ""), [selection])
+
+
+def blocks_picture(title: str, selections: Sequence[Selection]) -> PictureData:
+    buffers: dict[Buffer, int] = {}
+    instructions: list[dict[str, Any]] = []
+    for number, selection in enumerate(selections):
+        mask, dtype = selection.mask, find(selection.region, Region)[0].buffer.dtype
+        named: list[Expr] = []
+        for stmt in selection.region.body:
+            if isinstance(stmt, Let):
+                named.append(stmt.value)
+            elif isinstance(stmt, UnitInstruction):
+                mask = stmt if isinstance(stmt, SetMask) else mask
+                spans = [span for span in _spans(stmt, mask, named) if span[0].scope == "ub"]
+                instructions.append(
+                    {
+                        "text": instruction_text(stmt),
+                        "says": _in_words(stmt, mask),
+                        "region": number,
+                        "origin": stmt.origin.id if stmt.origin else 0,
+                        "mask": None if mask is None or isinstance(stmt, Dma) else [mask.first, mask.count],
+                        "perBlock": block_elements(dtype),
+                        "spans": [[buffers.setdefault(buffer, len(buffers)), *rest] for buffer, *rest in spans],
+                    }
+                )
+                named = []
+    return {
+        "kind": "blocks",
+        "tab": "Blocks",
+        "title": title,
+        "buffers": [_buffer(buffer, selections[0].layouts.get(buffer)) for buffer in buffers],
+        "instructions": instructions,
+        "text": "\n".join(each["text"] for each in instructions),
+    }
+
+
+def _buffer(buffer: Buffer, layout: Layout | None) -> dict[str, Any]:
+    places = Layout.row_major(buffer.static_shape).size
+    return {
+        "name": buffer.name,
+        "dtype": buffer.dtype,
+        "perBlock": block_elements(buffer.dtype),
+        "blocks": -(-places // block_elements(buffer.dtype)),
+        "elements": layout.shape[0] if layout else places,
+        "place": formula(layout.offset if layout else AXES[0], AXES),
+    }
+
+
+def _spans(stmt: UnitInstruction, mask: SetMask | None, named: list[Expr]) -> Iterator[tuple[Buffer, str, int, int]]:
+    """(buffer, what happens there, first place, count). Later ones are drawn over earlier ones."""
+    if isinstance(stmt, Dma):
+        for region, role in ((stmt.src, "read"), (stmt.dst, "write")):
+            yield region.buffer, role, _place(region.starts), region.extents[-1]
+    elif isinstance(stmt, Masked) and mask:
+        width = repeat_lanes(stmt.value.dtype)
+        count = (stmt.repeats - 1) * width + mask.count  # only a full mask is ever repeated
+        yield stmt.dst.buffer, "off", _place(stmt.dst.starts), stmt.repeats * width
+        for load in find((stmt.value, *named), Load):
+            moves = any(load is stream for stream in stmt.streams)
+            yield load.buffer, "read", _place(load.indices) + mask.first * moves, count if moves else 1
+        yield stmt.dst.buffer, "write", _place(stmt.dst.starts) + mask.first, count
+
+
+def _place(indices: tuple[Expr, ...]) -> int:
+    return int(tabulate(indices[0], {}))
+
+
+def _in_words(stmt: UnitInstruction, mask: SetMask | None) -> str:
+    if isinstance(stmt, Dma):
+        return f"Copies {stmt.dst.extents[-1]} elements from `{stmt.src.buffer.name}` to `{stmt.dst.buffer.name}`."
+    assert mask
+    lanes = f"lanes {mask.first} to {mask.first + mask.count - 1}"
+    if not isinstance(stmt, Masked):
+        return f"From here on, only {lanes} take part."
+    block = _place(stmt.dst.starts) // block_elements(stmt.value.dtype)
+    repeats = f", in each of {stmt.repeats} repeats" * (stmt.repeats > 1)
+    return f"Starts at block {block} of `{stmt.dst.buffer.name}` and writes {lanes}{repeats}."
+
+
+@offers
+def vector_offers(trace: Traced, record: Record) -> Iterator[Offer]:
+    selections = [step.figure for step in record.steps if isinstance(step.figure, Selection)]
+    if selections:
+        title = "the whole program"
+        yield PictureOffer("Blocks", title, functools.partial(blocks_picture, title, selections), opens=True)
+    if record.name == optimize_pragma.name and select_instructions in trace.passes:
+        yield PictureOffer("Cost", "with and without", functools.partial(cost_picture, trace), opens=True)
+
+
+def cost_picture(trace: Traced) -> PictureData:
+    """Compiles the program again without `optimize_pragma`."""
+    others = [each for each in trace.passes if each.name != optimize_pragma.name]
+    names, rows = ["dma", "set_mask", "dup", "vec", "scalar"], []
+    for label, passes in (("without optimize_pragma", others), ("with it", trace.passes)):
+        *_, last = run_passes(trace.records[0].ir, passes)
+        (kernel,) = find(last.ir, Kernel)
+        cost = Cost.of(kernel.body)
+        total = f"{'≤ ' * (not cost.is_exact)}{cost.counts.total()}"
+        figures = [total, *(cost.counts[name] for name in names), sum(ub_bytes(kernel).values())]
+        rows.append({"cells": [label, *map(str, figures)], "tone": ""})
+    return _table("Cost", "what the program costs", ["", "instructions", *names, "bytes of UB"], rows)
