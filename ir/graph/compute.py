@@ -97,7 +97,7 @@ class Compute(GraphNode):
     """A pure function of tensors. It runs on its result's target, in its result's precision."""
 
     gives = TensorType
-    pattern: ClassVar[Literal["elementwise", "movement", "reduction"]]
+    pattern: ClassVar[Literal["elementwise", "movement", "reduction"]] = "elementwise"
     """Each element needs one element of each operand, at its own place or at another, or else many."""
     floats_only: ClassVar[bool] = False
 

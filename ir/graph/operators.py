@@ -27,7 +27,7 @@ def _broadcast(left: Shape, right: Shape, what: str) -> Shape:
 
 @dataclass(frozen=True)
 class _OfOne(Compute):
-    takes, pattern = (TensorType,), "elementwise"
+    takes = (TensorType,)
     x: Var
 
 
@@ -200,3 +200,6 @@ class Softmax(_OfOne):
             total.stage(lambda *at: weight(along(at, k)), {k: x.shape[axis]}),
             out.stage(lambda *at: binary("/", weight(at), total.broadcast(at))),
         ]
+
+
+OPERATORS = (Add, Mul, Relu, Convert, Copy, Transpose, Reshape, Matmul, Softmax)

@@ -198,3 +198,6 @@ class BatchNorm(ImageOperation):
             return binary("/", image.at(N=n, C=c, H=y, W=x) - mean, deviation) * scale + bias
 
         return [out.image_stage(normalised)]
+
+
+OPERATORS = (Conv2d, MaxPool2d, AvgPool2d, BatchNorm)

@@ -10,6 +10,8 @@ from workbench.ir.directives import Directive
 from workbench.ir.expr import Load, Var
 from workbench.ir.graph.compute import Stage
 from workbench.ir.rewrite import find
+from workbench.ir.stmt import BLOCK_AXES
+from workbench.ir.target import WARP
 
 THREADS = 128
 VECTOR = 16
@@ -54,15 +56,35 @@ class Scheduler:
         return results
 
     def spread(self, stage: Stage) -> Var | None:
-        """Neighbouring elements go to neighbouring threads. Returns the loop over a block's threads."""
-        if not stage.axes:
-            return None
-        (element,) = self.add(stage, directives.Fuse(stage.axes), "element") if len(stage.axes) > 1 else stage.axes
-        threads = min(THREADS, math.prod(stage.buffer.static_shape))
-        block, thread = self.add(stage, directives.Split(element, threads), "block", "thread")
-        self.add(stage, directives.Bind(block, "blockIdx.x"))
-        self.add(stage, directives.Bind(thread, "threadIdx.x"))
-        return thread
+        """One thread for each element, and neighbours to neighbouring threads. Returns the innermost thread loop."""
+        extents = {var: n for var, n in zip(stage.axes, stage.buffer.static_shape, strict=True) if n > 1}
+        if not extents:
+            return stage.axes[-1] if stage.axes else None
+        *outer, column = extents
+        width = min(extents[column], WARP if outer else THREADS)
+        if outer:
+            height = min(extents[row := outer.pop()], THREADS // width)
+            band, strip, line, lane = self.tile(stage, row, column, height, width)
+            grid = {strip: -(-extents[column] // width), band: -(-extents[row] // height)}
+            self.add(stage, directives.Bind(line, "threadIdx.y"))
+        else:
+            strip, lane = self.add(stage, directives.Split(column, width), f"{column.name}o", f"{column.name}i")
+            grid = {strip: -(-extents[column] // width)}
+        self.add(stage, directives.Bind(lane, "threadIdx.x"))
+        if len(outer) > 1:
+            nested = stage.axes[stage.axes.index(outer[0]) : stage.axes.index(outer[-1]) + 1]
+            (plane,) = self.add(stage, directives.Fuse(nested), "plane")
+            grid[plane] = math.prod(extents[var] for var in outer)
+        elif outer:
+            grid[outer[0]] = extents[outer[0]]
+        longest_first = sorted((var for var in grid if grid[var] > 1), key=lambda var: -grid[var])
+        for var, axis in zip(longest_first, BLOCK_AXES, strict=False):  # since only x may be very long
+            self.add(stage, directives.Bind(var, axis))
+        return lane
+
+    def tile(self, stage: Stage, row: Var, column: Var, height: int, width: int) -> tuple[Var, ...]:
+        names = f"{row.name}o", f"{column.name}o", f"{row.name}i", f"{column.name}i"
+        return self.add(stage, directives.Tile(row, column, height, width), *names)
 
     def in_rows(self, stage: Stage) -> None:
         long = [var for var, extent in zip(stage.axes, stage.buffer.static_shape, strict=True) if extent > 1]
@@ -77,8 +99,7 @@ class Scheduler:
         rows, columns = output.buffer.static_shape[-2:]
         height = next((each for each in TILE_HEIGHTS if rows % each == 0), min(rows, TILE_HEIGHTS[0]))
         width = min(columns, VECTOR)
-        names = f"{row.name}o", f"{column.name}o", f"{row.name}i", f"{column.name}i"
-        band, strip, _, lane = self.add(output, directives.Tile(row, column, height, width), *names)
+        band, strip, _, lane = self.tile(output, row, column, height, width)
         self.add(output, directives.Reorder((strip, *outer, band)))
         if _work(reduction) >= WORTH_THREADS:
             self.add(output, directives.Parallelize(strip if columns > width else (*outer, band)[len(outer) // 2]))

@@ -32,7 +32,7 @@ from workbench.ir.stmt import Alloc, Body, Kernel, Stmt
 from workbench.ir.text.printer import Line, print_lines
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class MixedLaunch(Launch):
     """`stdout` is what the program printed."""
 
@@ -111,13 +111,16 @@ def emit(module: Module) -> CProgram | CudaProgram | MixedProgram:
     if not sides["host"] and not sides["cpu"]:
         return emit_cuda(module)
 
-    def only(kernels: Body) -> Module:
-        return replace(module, functions=(replace(entry, params=(*entry.params, *_workspaces(module)), body=kernels),))
+    def only(side: str) -> Module:
+        params = (*entry.params, *_workspaces(module))
+        return replace(
+            module, functions=(replace(entry, name=f"{entry.name}_{side}", params=params, body=sides[side]),)
+        )
 
     cpu, gpu = sides["cpu"], sides["gpu"]
     if gpu and module.target.kind == "cpu":
         raise Error("This was not lowered to a CPU kernel.", 'the passes of wb.pipeline("c").', gpu[0].span)
-    return MixedProgram(module, emit_c(only(cpu)) if cpu else None, emit_cuda(only(gpu)) if gpu else None)
+    return MixedProgram(module, emit_c(only("cpu")) if cpu else None, emit_cuda(only("gpu")) if gpu else None)
 
 
 def build_mixed(program: MixedProgram) -> nvrtc.Build | c_build.NativeBuild:

@@ -65,7 +65,7 @@ def entry(module: Module, args: Sequence[Any] | None = None, name: str | None = 
 
 def _can_be_kept(function: Function, symbol: str, functions: dict[str, Function]) -> bool:
     """The entry's signature has changed, so whatever calls it, however indirectly, has to go."""
-    reached, pending = set(), [function]
+    reached, pending = set[str](), [function]
     while pending:
         callees = {node.callee for node in pending.pop().body if isinstance(node, nodes.Call)} - reached
         reached |= callees

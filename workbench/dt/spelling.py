@@ -8,11 +8,10 @@ from typing import Any
 from workbench.dt.literals import Numeral, data_of, plain, written
 from workbench.ir.errors import one_of
 from workbench.ir.expr import Var
-from workbench.ir.graph import nodes
-from workbench.ir.graph.compute import Compute
+from workbench.ir.graph import nodes, operators, windows
 from workbench.ir.graph.node import GraphNode, Kind, expect
 from workbench.ir.graph.types import DTYPES, PlainType, TensorType, Type, refusal
-from workbench.ir.operation import OPERATIONS, arguments_of
+from workbench.ir.operation import arguments_of
 
 NAMED: dict[str, type[GraphNode]] = {
     "dt.create_uninit_tensor.D": nodes.Create,
@@ -28,7 +27,7 @@ NAMED: dict[str, type[GraphNode]] = {
     "infrt.get_string": nodes.String,
     "infrt.constant.D": nodes.Number,
     **{f"infrt.{op}.D": nodes.Arithmetic for op in nodes.ARITHMETIC},
-    **{f"dt.{name.removeprefix('dt_')}": cls for name, cls in OPERATIONS.items() if issubclass(cls, Compute)},
+    **{cls.name.replace("_", ".", 1): cls for cls in (*operators.OPERATORS, *windows.OPERATORS)},
 }
 """D stands for a dtype suffix."""
 PRINTS: dict[str, Kind] = {

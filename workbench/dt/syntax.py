@@ -57,7 +57,8 @@ def _parser() -> lark.Lark:
 
 def syntax_tree(source: Source, start: str) -> Any:
     """Words are checked as they are read, so the error is always the leftmost one."""
-    parser, depth = _parser().parse_interactive("\n".join(source.lines), start), 0
+    parser: Any = _parser().parse_interactive("\n".join(source.lines), start)
+    depth = 0
     try:
         for token in parser.iter_parse():
             if token.type in ("TARGET", "LAYOUT", "PRECISION"):

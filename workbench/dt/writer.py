@@ -104,8 +104,8 @@ class _Writer:
                 return f"{name}({operands})"
             case nodes.GetParam(_, key):
                 return f"{name}({operands}, {written(key)}) -> {node.type}"
-        attributes = _attributes(node)
-        return f"{name}({operands}) {f'{written(attributes)} ' if attributes else ''}-> {node.type}"
+        settings = f"{written(given)} " if (given := _attributes(node)) else ""
+        return f"{name}({operands}) {settings}-> {node.type}"
 
     def name_of(self, node: GraphNode) -> str:
         described = (*node.result_types, *(self.types[var] for var in node.inputs), None)[0]
