@@ -16,6 +16,7 @@ from workbench.ir.dtypes import Array
 from workbench.ir.effects import written_buffers
 from workbench.ir.errors import Error
 from workbench.ir.expr import Buffer, Var
+from workbench.ir.intrinsics import Require
 from workbench.ir.module import Function
 from workbench.ir.rewrite import variables
 
@@ -119,6 +120,11 @@ def bind_arguments(function: Function, given: Sequence[Any]) -> Call:
                 call.scalars.setdefault(extent, np.int32(actual))
     for buffer, argument in call.arrays.items():
         _check_array(call, buffer, argument)
+    for requirement in (stmt for stmt in function.body if isinstance(stmt, Require)):
+        if not tabulate(requirement.condition, call.scalars):
+            sizes = ", ".join(f"{size.name} = {call.scalars[size]}" for size in function.sizes)
+            message = f"{requirement.reason}. That needs `{requirement.condition}`, but here {sizes}."
+            raise Error(message, "padding the arrays.", requirement.span)
     for (first, a), (second, b) in itertools.combinations(call.arrays.items(), 2):
         if call.outputs & {first, second} and a.overlaps(b):
             raise Error(

@@ -12,6 +12,7 @@ from workbench.ir.expr import Binary, Buffer, Cast, Const, Expr, Load, Node, Reg
 from workbench.ir.functions import BINARY, INTEGER_ONLY, LOGICAL, MATHS, UNARY
 from workbench.ir.graph.node import GraphNode, is_graph
 from workbench.ir.instructions import Atomic, Instruction, Printf
+from workbench.ir.intrinsics import Demands, Require
 from workbench.ir.layout import Fragment, Layout
 from workbench.ir.module import Function, Module
 from workbench.ir.operation import HostOperation, Operation, TileOperation
@@ -54,10 +55,10 @@ _LOOPS = ("serial", "unroll", "vectorized", "parallel", "pipelined")
 _STAGE_LOOPS = _LOOPS + BLOCK_AXES + THREAD_AXES
 LEVELS = {
     "graph": Level("in a graph", (GraphNode,), ()),
-    "host": Level("outside a kernel", (Alloc, Kernel, Schedule, HostOperation), ("global",)),
+    "host": Level("outside a kernel", (Alloc, Kernel, Schedule, HostOperation, Require), ("global",)),
     "stages": Level(
         "in a schedule",
-        (*_SCALAR, Accumulate, Directive),
+        (*_SCALAR, Accumulate, Directive, Instruction),
         ("global", "local", "ub"),
         _LOOPS + BLOCK_AXES + THREAD_AXES,
     ),
@@ -68,7 +69,7 @@ LEVELS = {
     "thread": Level("at the thread level", (*_SCALAR, Instruction), ("shared", "local"), _LOOPS),
     "cpu": Level("in a CPU kernel", _SCALAR, ("local",), _LOOPS),
     "vector": Level("on the vector unit", (*_SCALAR, UnitInstruction), ("ub", "local"), _LOOPS),
-    "intrinsic": Level("in a tensor intrinsic", (*_SCALAR, Instruction, Directive), ("local",), _LOOPS),
+    "intrinsic": Level("in a tensor intrinsic", (*_SCALAR, Accumulate, Instruction, Demands), ("local",), _LOOPS),
 }
 
 

@@ -17,6 +17,7 @@ from workbench.passes.loops.vectorize import vectorize
 from workbench.passes.manager import Pass
 from workbench.passes.poly.form_kernels import form_kernels
 from workbench.passes.poly.pipeline import SCHEDULE_PASSES
+from workbench.passes.tensorize.spread_over_lanes import spread_over_lanes
 from workbench.passes.tile.apply_layouts import apply_layouts
 from workbench.passes.tile.canonicalize import canonicalize
 from workbench.passes.tile.infer_layouts import infer_layouts
@@ -27,6 +28,7 @@ CUDA_PIPELINE: tuple[Pass, ...] = (
     *SCHEDULE_PASSES,
     form_cpu_kernels,
     form_kernels,
+    spread_over_lanes,
     canonicalize,
     specialize_warps,
     pipeline_loops,

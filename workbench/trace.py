@@ -28,6 +28,7 @@ from workbench.debugger.verification import verify_trace
 from workbench.ir.arguments import bind_arguments
 from workbench.ir.diff import Diff
 from workbench.ir.errors import Error, one_of
+from workbench.ir.intrinsics import without_requirements
 from workbench.ir.module import Module
 from workbench.ir.target import Target
 from workbench.passes.manager import Pass, Record, run_passes, run_passes_after
@@ -154,7 +155,7 @@ class Trace(Sequence[Snapshot]):
         """The emitted code line by line, with what is needed to launch it."""
         if not self.is_complete:
             raise Error("Compilation stopped early, so there is no final code.")
-        module = self.records[-1].ir
+        module = without_requirements(self.records[-1].ir)
         return emit_listing(module) if module.target.kind == "vector" else emit(module)
 
     @property
