@@ -3,15 +3,14 @@ import { h, prose } from "./dom.js";
 import { islText, parameterSliders } from "./controls.js";
 import { PointGrid } from "./point_grid.js";
 import { registerView } from "./registry.js";
-import { imagesIn, listImages, paintArrows, revealImages } from "./relations.js";
+import { imagesIn, listImages, paintArrows, paintFlipped, revealFlipped, revealImages } from "./relations.js";
 import { contains, firstPoint } from "./scans.js";
 
 function domainView(picture, onSelect) {
   const { panels, relations, flipped } = picture, isAlone = panels.length === 1;
-  let chosen = 0;
+  let chosen = 0, touched = false;
   const report = () => onSelect({ ...parameters.selection(), ...(grids.length && touched && { panel: chosen, ...grids[chosen].selection }) });
   const parameters = parameterSliders(picture.sliders, () => { follow(); paint(); }, report);
-  let touched = false;
   const grids = panels.map((panel, at) => new PointGrid(panel, {
     width: isAlone ? 440 : 290, height: 260, pitch: relations.some(({ from, to }) => from === at && to === at) ? 26 : 13,
     onChange: paint,
@@ -45,7 +44,7 @@ function domainView(picture, onSelect) {
       grid.dots(points, role);
       for (const way of ways) if (way.to === at) grid.dots(imagesIn(grid, way.scans, known), way.role);
       for (const relation of relations) if (relation.from === at && relation.to === at) paintArrows(grid, relation, values, points);
-      if (flipped) paintFlipped(grid);
+      if (flipped) paintFlipped(grid, flipped);
       if (at === active) {
         if (grid.inPlane(point)) grid.rings([point], "text");
         const said = ways.map(({ to, scans: images, verb }) => `${verb} ${listImages(images, known, grids[to].rank)}`);
@@ -53,12 +52,6 @@ function domainView(picture, onSelect) {
       } else if (!firstOf(at)) grid.readout.textContent = "nothing here for these values";
       else grid.readout.textContent = relations.length ? "Point at a dot to follow the map." : grid.rank ? `from ${grid.describe(firstOf(at))}` : "one point";
     });
-  }
-
-  function paintFlipped(grid) {
-    grid.dots([flipped.source], "context");
-    grid.dots([flipped.sink], "focus");
-    grid.arrows([[flipped.source, flipped.sink]], "bad", 3);
   }
 
   function select(selection) {
@@ -72,12 +65,7 @@ function domainView(picture, onSelect) {
     paint();
   }
 
-  if (flipped) {
-    const { source, sink } = flipped, apart = [0, 1].map((side) => grids[0].drawn[side]);
-    const differing = source.map((_, axis) => axis).filter((axis) => source[axis] !== sink[axis]);
-    if (grids[0].rank > 2) grids[0].setAxes([...new Set([...differing, ...apart])].slice(0, 2).sort());
-    grids[0].reveal(source.map((value, axis) => Math.min(value, sink[axis])), source.map((value, axis) => Math.abs(value - sink[axis]) + 1));
-  }
+  if (flipped) revealFlipped(grids[0], flipped);
   const textsOf = (at) => [...panels[at].layers, ...relations.filter(({ from }) => from === at).map((relation) => ({ ...relation, role: "arrow-key" }))];
   const element = h(".wb-picture.wb-domains", flipped && h(".wb-warning", prose(flipped.text)), parameters.element, !panels.length && h(".wb-muted", "It is empty."),
     h(".wb-panels", grids.map((grid, at) => h(".wb-panel", grid.element, h(".wb-sets", textsOf(at).map(islText))))));

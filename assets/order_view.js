@@ -1,13 +1,13 @@
 // Execution order: a stage's points filling in as its loops run, before and after a primitive.
-import { h } from "./dom.js";
+import { h, prose } from "./dom.js";
 import { clamp } from "./canvas.js";
 import { grouped, islText, key, parameterSliders, slider } from "./controls.js";
 import { PointGrid } from "./point_grid.js";
 import { registerView } from "./registry.js";
-import { paintArrows } from "./relations.js";
+import { paintArrows, paintFlipped, revealFlipped } from "./relations.js";
 import { compare, firstPoint, rangeOf } from "./scans.js";
 
-const POINTS_A_SECOND = 24, product = (numbers) => numbers.reduce((a, b) => a * b, 1);
+const AFTER = 1, POINTS_A_SECOND = 24, product = (numbers) => numbers.reduce((a, b) => a * b, 1);
 
 // A loop nest at one setting of the parameters. Its trips are numbered from 0, and a time is the loops' values.
 function clockOf(nest, parameters, rank) {
@@ -17,7 +17,7 @@ function clockOf(nest, parameters, rank) {
     ranges, strides, trips: product(extents),
     timeAt: (trip) => ranges.map(([low], loop) => low + (Math.floor(trip / strides[loop]) % extents[loop] || 0)),
     tripAt: (time) => time.reduce((trip, value, loop) => trip + (value - ranges[loop][0]) * strides[loop], 0),
-    timeOf: (point) => firstPoint(nest.backward, [...parameters, ...point], ranges.length),
+    timeOf: (point) => firstPoint(nest.backward, parameters.concat(point), ranges.length),
     pointAt: (time) => firstPoint(nest.forward, [...parameters, ...time], rank),
   };
 }
@@ -41,12 +41,12 @@ function paintPath(grid, done, clock) {
 }
 
 function orderView(picture, onSelect) {
-  const { nests, space, dependences } = picture, last = nests.length - 1;
+  const { nests, space, dependences, flipped } = picture;
   let clocks = [], trip = 0, timer = null;
   const report = () => onSelect({ ...parameters.selection(), trip });
   const parameters = parameterSliders(picture.sliders, () => { rewind(); go(trip); }, report);
-  const grids = nests.map((nest, at) => new PointGrid({ ...space, title: last ? nest.label : space.title }, {
-    width: last ? 310 : 640, height: 236, pitch: dependences ? 18 : 9, onChange: () => paintNest(at),
+  const grids = nests.map((nest, at) => new PointGrid({ ...space, title: nest.label }, {
+    width: 300, height: 200, pitch: dependences ? 18 : 9, onChange: () => paintNest(at),
     onPick() {
       const time = grids[at].picked && clocks[at].timeOf(grids[at].picked);
       if (time) go(clocks[at].tripAt(time));
@@ -55,23 +55,23 @@ function orderView(picture, onSelect) {
   }));
   const scrubber = h("input.wb-scrubber", { type: "range", min: 0, "aria-label": "Trip", oninput: () => go(+scrubber.value), onchange: report });
   const position = h("output"), play = h("button.wb-play", { onclick: () => setPlaying(!timer) });
-  const loops = nests[last].loops.map((name) => slider({ name, low: 0, high: 0, value: 0 }, () => go(clocks[last].tripAt(loops.map(({ value }) => value))), report));
+  const loops = nests[AFTER].loops.map((name) => slider({ name, low: 0, high: 0, value: 0 }, () => go(clocks[AFTER].tripAt(loops.map(({ value }) => value))), report));
   const length = () => Math.max(...clocks.map(({ trips }) => trips));
   const timeNow = (at) => clocks[at].timeAt(Math.min(trip, clocks[at].trips - 1));
 
   function rewind() {
     clocks = nests.map((nest) => clockOf(nest, parameters.values(), space.axes.length));
     scrubber.max = length() - 1;
-    loops.forEach(({ input }, loop) => { [input.min, input.max] = clocks[last].ranges[loop]; });
+    loops.forEach(({ input }, loop) => { [input.min, input.max] = clocks[AFTER].ranges[loop]; });
   }
 
   function go(to) {
     scrubber.value = trip = clamp(to, 0, length() - 1);
     position.textContent = `trip ${grouped(trip)} of ${grouped(length())}`;
-    timeNow(last).forEach((value, loop) => loops[loop].set(value));
+    timeNow(AFTER).forEach((value, loop) => loops[loop].set(value));
     grids.forEach((grid, at) => {
       const point = clocks[at].pointAt(timeNow(at));
-      if (point) grid.reveal(point);
+      if (point && !(flipped && trip === firstTrip())) grid.reveal(point);
       paintNest(at);
     });
   }
@@ -98,6 +98,7 @@ function orderView(picture, onSelect) {
     grid.dots(pointsIn(waiting), "domain");
     grid.dots(pointsIn(done), "context", 0.8);
     if (current && grid.inPlane(current)) grid.dots([current], "focus", 1.4);
+    if (flipped) paintFlipped(grid, flipped);
     if (grid.hovered) {
       const time = clock.timeOf(grid.hovered);
       grid.rings([grid.hovered], "text");
@@ -108,13 +109,18 @@ function orderView(picture, onSelect) {
   function select(selection) {
     parameters.select(selection);
     rewind();
-    // It opens part of the way through the second tile, where two orders are easiest to tell apart.
-    const tile = clocks[last].strides[nests[last].outer - 1] ?? 1;
-    go(Number.isInteger(selection.trip) ? selection.trip : Math.floor(Math.min(Math.max(tile, 16) * 1.4, length() * 0.6)));
+    go(Number.isInteger(selection.trip) ? selection.trip : firstTrip());
   }
 
-  const { outer, loops: names } = nests[last];
-  const element = h(".wb-picture.wb-order", h(".wb-toolbar", play, scrubber, position),
+  // Just as the refused point runs too early, or else part of the way through the second tile, where orders differ most.
+  function firstTrip() {
+    const clock = clocks[AFTER], tooEarly = flipped && clock.timeOf(flipped.sink), tile = clock.strides[nests[AFTER].outer - 1] ?? 1;
+    return tooEarly ? clock.tripAt(tooEarly) : Math.floor(Math.min(Math.max(tile, 16) * 1.4, length() * 0.6));
+  }
+
+  if (flipped) for (const grid of grids) revealFlipped(grid, flipped);
+  const { outer, loops: names } = nests[AFTER];
+  const element = h(".wb-picture.wb-order", flipped && h(".wb-warning", prose(flipped.text)), h(".wb-toolbar", play, scrubber, position),
     h(".wb-sliders", loops.map((loop) => loop.element), [...parameters.element.children]),
     h(".wb-panels", grids.map((grid, at) => h(".wb-panel", grid.element, h(".wb-sets", islText({ label: "from the loops to the point", role: "arrow-key", text: nests[at].text }))))),
     h(".wb-legend", key("context", "done"), key("focus", "now"), key("domain", "still to run"),

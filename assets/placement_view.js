@@ -56,7 +56,7 @@ function placementView(picture, onSelect) {
 
   function follow() {
     const first = cornerOf(readers, level().slice);
-    if (first) readers.reveal(first, at(level().shapeFormulas));
+    if (first) readers.reveal(first, first.map(() => 8));
     if (cornerOf(sources, level().footprint)) sources.reveal(at(level().origin), at(level().shapeFormulas));
   }
 

@@ -9,7 +9,7 @@ export class PointGrid {
   // The owner paints. `look.onChange()` asks it to, and `look.onPick()` says that the reader chose a point or axes.
   constructor(space, look) {
     const rank = space.axes.length;
-    Object.assign(this, { space, look, rank, drawn: [rank - 2, rank - 1], plane: [...space.start], hovered: null, picked: null });
+    Object.assign(this, { space, look, rank, drawn: space.drawn ?? [rank - 2, rank - 1], plane: [...space.start], hovered: null, picked: null });
     this.left = 12 + 6 * Math.max(2, ...space.axes.flatMap(({ low, high }) => [`${low}`.length, `${high}`.length]));
     this.view = sharpCanvas(1, 1, `Points of ${space.title}`);
     this.map = sharpCanvas(1, 1, "The whole space. Click to look elsewhere.");
@@ -47,7 +47,7 @@ export class PointGrid {
     this.lengths = [0, 1].map((side) => this.axis(side).high - this.axis(side).low + 1);
     this.first = [0, 1].map((side) => this.axis(side).low);
     const fits = (pitch) => this.lengths[0] * pitch <= this.look.height && this.lengths[1] * pitch <= this.look.width + MAP;
-    this.setPitch(PITCHES.findLast((pitch) => pitch >= this.look.pitch && pitch <= 26 && fits(pitch)) ?? this.look.pitch);
+    this.setPitch(PITCHES.findLast((pitch) => pitch >= this.look.pitch && pitch <= 26 && fits(pitch)) ?? Math.max(this.look.pitch, this.rank > 1 ? 0 : 13));
   }
 
   setPitch(pitch) {
@@ -89,9 +89,14 @@ export class PointGrid {
     });
   }
 
-  pointAt(...place) { return this.plane.map((value, axis) => place[this.drawn.indexOf(axis)] ?? value); }
+  pointAt(row, column) { return this.plane.map((value, axis) => (axis === this.drawn[0] ? row : axis === this.drawn[1] ? column : value)); }
   inPlane(point) { return point.every((value, axis) => this.drawn.includes(axis) || value === this.plane[axis]); }
-  pixel(point) { return [1, 0].map((side) => (side ? this.left : TOP) + ((point[this.drawn[side]] ?? 0) - this.first[side] + 0.5) * this.pitch); }
+
+  // `[x, y]` on the canvas.
+  pixel(point) {
+    const { drawn, first, pitch } = this;
+    return [this.left + ((point[drawn[1]] ?? 0) - first[1] + 0.5) * pitch, TOP + ((point[drawn[0]] ?? 0) - first[0] + 0.5) * pitch];
+  }
 
   // For each axis, the lowest and highest value in the window and a `margin` around it.
   limits(margin = 0) {
@@ -179,10 +184,10 @@ export class PointGrid {
 
   // Squares and circles, so that the roles differ by more than colour.
   dots(points, role, scale = 1) {
-    const { pen } = this.view, radius = scale * Math.min(this.pitch * ({ focus: 0.36, context: 0.3 }[role] ?? 0.17), role === "domain" ? 3 : 6.5);
+    const { pen } = this.view, radius = scale * Math.min(this.pitch * ({ focus: 0.36, context: 0.3 }[role] ?? 0.15), role === "domain" ? 3 : 6.5);
     pen.fillStyle = this.colours[role];
     for (const [x, y] of points.map((point) => this.pixel(point))) {
-      if (role === "context" || radius < 2) pen.fillRect(x - radius, y - radius, 2 * radius, 2 * radius);
+      if (role === "context" || radius < 2.5) pen.fillRect(x - radius, y - radius, 2 * radius, 2 * radius);
       else { pen.beginPath(); pen.arc(x, y, radius, 0, 7); pen.fill(); }
     }
   }

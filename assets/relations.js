@@ -26,12 +26,24 @@ export function paintArrows(grid, relation, parameters, sources) {
   const limits = grid.limits(8), pairs = [];
   const isLegible = grid.pitch >= 13 && sources.every((source) => {
     const targets = pointsOf(relation.forward, [...parameters, ...source], grid.rank, { limits, most: MOST_ARROWS + 1 });
-    return pairs.push(...targets.map((target) => [source, target])) >= 0 && targets.length <= MOST_ARROWS;
+    pairs.push(...targets.map((target) => [source, target]));
+    return targets.length <= MOST_ARROWS;
   });
   if (isLegible) grid.arrows(pairs, "muted", 0.8);
-  if (!grid.focus || !grid.inPlane(grid.focus)) return isLegible;
+  if (!grid.focus || !grid.inPlane(grid.focus)) return;
   const known = [...parameters, ...grid.focus];
   grid.arrows(imagesIn(grid, relation.backward, known, 8).map((source) => [source, grid.focus]), "context", 1.8);
   grid.arrows(imagesIn(grid, relation.forward, known, 8).map((target) => [grid.focus, target]), "focus", 1.8);
-  return isLegible;
+}
+
+// Turns the grid so that a refused dependence lies in its plane, as far as two axes allow, and brings it into view.
+export function revealFlipped(grid, { source, sink }) {
+  const differing = [...source.keys()].filter((axis) => source[axis] !== sink[axis]);
+  if (grid.rank > 2) grid.setAxes([...new Set([...differing, ...grid.drawn])].slice(0, 2).sort((a, b) => a - b));
+  grid.reveal(source.map((value, axis) => Math.min(value, sink[axis])), source.map((value, axis) => Math.abs(value - sink[axis]) + 1));
+}
+
+export function paintFlipped(grid, { source, sink }) {
+  grid.rings([source, sink], "bad");
+  grid.arrows([[source, sink]], "bad", 3);
 }

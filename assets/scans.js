@@ -2,23 +2,25 @@
 
 const BUDGET = 20000;
 
+// The row without its last term.
+function restOf(row, values) {
+  let rest = row[0];
+  for (let at = 1; at < row.length - 1; at++) rest += row[at] * values[at - 1];
+  return rest;
+}
+
 function bounds(rows, values) {
   let low = -Infinity, high = Infinity;
   for (const row of rows) {
-    const last = row.length - 1;
-    let rest = row[0];
-    for (let at = 1; at < last; at++) rest += row[at] * values[at - 1];
-    if (row[last] > 0) low = Math.max(low, Math.ceil(-rest / row[last]) + 0);
-    else high = Math.min(high, Math.floor(rest / -row[last]) + 0);
+    const rest = restOf(row, values), own = row[row.length - 1];
+    if (own > 0) low = Math.max(low, Math.ceil(-rest / own) + 0);
+    else high = Math.min(high, Math.floor(rest / -own) + 0);
   }
   return [low, high];
 }
 
 function admits(scan, known) {
-  for (let at = 0; at < known.length; at++) {
-    const [low, high] = bounds(scan[at], known);
-    if (known[at] < low || known[at] > high) return false;
-  }
+  for (let at = 0; at < known.length; at++) for (const row of scan[at]) if (restOf(row, known) + row[at + 1] * known[at] < 0) return false;
   return true;
 }
 
@@ -43,10 +45,16 @@ export const contains = (scans, known) =>
 // The lowest and highest value of a set of one coordinate that has no holes.
 export const rangeOf = (scans, known) => (scans.length && admits(scans[0], known) ? bounds(scans[0][known.length], known) : [0, -1]);
 
-export const compare = (a, b) => a.map((value, axis) => value - b[axis]).find(Boolean) ?? 0;
+export function compare(a, b) {
+  for (let axis = 0; axis < a.length; axis++) if (a[axis] !== b[axis]) return a[axis] - b[axis];
+  return 0;
+}
 
 // The lexicographically first point, or undefined.
-export const firstPoint = (scans, known, rank) => scans.flatMap((scan) => pointsOf([scan], known, rank, { most: 1 })).sort(compare)[0];
+export function firstPoint(scans, known, rank) {
+  if (scans.length === 1) return pointsOf(scans, known, rank, { most: 1 })[0];
+  return scans.flatMap((scan) => pointsOf([scan], known, rank, { most: 1 })).sort(compare)[0];
+}
 
 // How many points there are. `exact` is false if counting stopped early, so that there are at least that many.
 export function countPoints(scans, known, budget = BUDGET) {

@@ -9,7 +9,7 @@ pytestmark = pytest.mark.xdist_group("browser")
 
 SETUP = """
 import ipywidgets, workbench as wb
-from workbench import tile as T
+from workbench import te, tile as T
 from workbench.assets.samples.blur import blur
 from workbench.assets.samples.matmul import matmul
 from workbench.passes.figures.layouts import Conflict
@@ -28,11 +28,22 @@ columns = T.Fragment((4, 8), threads=8, registers=4, holds=lambda t, r: (r, t))
 stencil = wb.ComputeAtTransform(
     "{ p[i] : 0 <= i < 16 }", "{ c[i] : 0 <= i < 16 }", "{ c[i] -> p[j] : i - 1 <= j <= i + 1 }",
     "{ p[i] -> p[i] }", "{ c[i] -> c[floor(i/4), i mod 4] }", 0)
+
+state, first = te.placeholder((4, 6), name="state"), te.compute((1, 6), lambda i, j: 0.0, name="first")
+step = te.compute((4, 6), lambda i, j: te.if_then_else(j < 4, state[i - 1, j + 2] + 1, 0.0), name="step")
+result = te.scan(first, step, state)
+s = te.create_schedule(result.op)
+s[step].reorder(*step.op.axis[::-1])
+try:
+    wb.compile(s, [result], target="c")
+except wb.Error as error:
+    violation = error.figure
 """
 VIEWS = {
     "map": '"{ S[i, j] -> S[i + 1, j - 1] : 0 <= i < 6 and 0 < j < 6 }", point=[2, 3]',
     "solid": '"{ [i, j, k] : 0 <= k <= j <= i < 8 }", point=[5, 3, 1]',
     "order": 'schedule["transform_loops"].steps[0], trip=300',
+    "violation": "violation",
     "huge": 'schedule["compute_at"].steps[0]',
     "stencil": "stencil, _cp_c_0=2, point=[8]",
     "rows": "rows, element=[2, 5]",
@@ -72,12 +83,19 @@ def test_any_two_axes_can_be_chosen_and_the_third_gets_a_slider(page):
 
 def test_the_order_can_be_scrubbed_and_played(page):
     view = page.locator(".is-order")
+    expect(view.locator(".wb-readout").first).to_have_text("y = 0, x = 300 computes blur[0, 300]")
     after = view.locator(".wb-readout").last
     expect(after).to_have_text("yo = 0, xo = 1, yi = 1, xi = 12 computes blur[1, 44]")
     view.get_by_role("slider", name="Trip").fill(str(8192**2 - 20))
     view.get_by_role("button", name="Play").click()
     expect(after).to_contain_text("computes blur[8191, 8191]")
     expect(view.locator(".widget-label")).to_contain_text(f"'trip': {8192**2 - 1}")
+
+
+def test_a_refused_order_opens_where_a_point_runs_too_early(page):
+    view = page.locator(".is-violation")
+    expect(view.locator(".wb-warning")).to_contain_text("scan[1, 2] must run before scan[2, 0]")
+    expect(view.locator(".wb-readout").last).to_have_text("j = 0, i = 2 computes scan[2, 0]")
 
 
 def test_choosing_a_level_changes_the_buffer_and_the_recomputation(page):
@@ -102,7 +120,9 @@ def test_a_textbook_shape_that_is_too_small_is_shown_beside_the_safe_one(page):
 
 def test_a_layout_goes_from_element_to_holders_and_from_thread_to_elements(page):
     view = page.locator(".is-rows")
-    expect(view.locator(".wb-readout")).to_contain_text("thread 4 (warp 0, lane 4), register 5, and copies in threads 5")
+    expect(view.locator(".wb-readout")).to_contain_text(
+        "thread 4 (warp 0, lane 4), register 5, and copies in threads 5"
+    )
     view.get_by_label("Each thread").click(position={"x": 20 * 6.5, "y": 7})
     expect(view.locator(".wb-readout")).to_contain_text("thread 6 holds 8 elements: (3, 0), (3, 1)")
     expect(view.locator(".widget-label")).to_contain_text("'thread': 6")

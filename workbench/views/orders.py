@@ -1,41 +1,76 @@
-"""The order in which loops visit a stage's points, before and after a primitive."""
+"""The order in which loops visit a stage's points, before and after a primitive, or a refused one."""
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 import islpy as isl
 
+from workbench.passes.poly.dependences import Violation
 from workbench.passes.poly.isl_bridge import bounded_effort
 from workbench.passes.poly.transform_loops import LoopOrder
+from workbench.views.domains import domain_picture
 from workbench.views.registry import PictureData, draws
 from workbench.views.scans import scans_of
-from workbench.views.spaces import Parameters, axis_names, named, with_parameters_of
+from workbench.views.spaces import Parameters, axis_names, named, readable, with_parameters_of
 
 
 @draws(LoopOrder)
 def order_picture(order: LoopOrder) -> PictureData:
+    return _orders(order.before, order.points, order.dependences, order.axes, order.outer_loops)
+
+
+@draws(Violation)
+def violation_picture(violation: Violation) -> PictureData:
+    """A refused order is drawn beside the old one. A refused mark, such as `parallel`, has only the arrows."""
+    axes, sizes = violation.axes, violation.sizes
+    arrows = readable(violation.dependences, axes)
+    name = arrows.get_tuple_name(isl.dim_type.out) or ""
+    source, sink = (f"`{name}[{', '.join(map(str, point))}]`" for point in (violation.source, violation.sink))
+    if violation.before is not None and violation.after is not None:
+        picture = _orders(violation.before, violation.after, arrows, axes, sizes=sizes)
+        text = f"{source} must run before {sink}, and in the new order it would not."
+    else:
+        with bounded_effort():
+            points = named(arrows.domain().union(arrows.range()), axes).coalesce()
+            picture = domain_picture("", [points], [arrows], "domain", sizes)
+        picture["panels"][0]["layers"][0]["label"] = "points that have a dependence"
+        text = f"{source} must run before {sink}, so the two cannot run at once."
+    flipped = {"source": violation.source, "sink": violation.sink, "text": text}
+    return picture | {"title": f"a dependence of {name}", "text": text, "flipped": flipped}
+
+
+def _orders(
+    before: isl.Map,
+    after: isl.Map,
+    dependences: isl.Map | None,
+    axes: Sequence[str],
+    outer_loops: int = 0,
+    sizes: dict[str, int] | None = None,
+) -> PictureData:
     with bounded_effort():
-        points = named(order.points.range(), order.axes).coalesce()
-        before = getattr(order, "before", None)
-        dependences = getattr(order, "dependences", None)
-        maps = [each for each in (before, dependences) if each is not None]
-        parameters = Parameters(with_parameters_of(points, *maps))
-        name = points.get_tuple_name() or ""
-        nests = [_nest("after", order.points, order.outer_loops, parameters)]
-        if before is not None:
-            nests.insert(0, _nest("before", before, 0, parameters))
+        points = named(after.range(), axes).coalesce()
+        maps = [before] if dependences is None else [before, dependences]
+        parameters, name = Parameters(with_parameters_of(points, *maps), sizes), points.get_tuple_name() or ""
         return {
             "kind": "order",
             "tab": "Domains",
-            "title": f"{name}: loops {', '.join(nests[-1]['loops'])}",
-            "text": str(order.points),
+            "title": f"{name}: loops {', '.join(axis_names(after.domain()))}",
+            "text": f"before: {before}\nafter: {after}",
             "sliders": parameters.sliders(),
             "selection": parameters.values,
-            "space": parameters.space(name, points, order.axes),
-            "nests": nests,
+            "space": parameters.space(name, points, axes) | {"drawn": _changed_axes(axes, before, after)},
+            "nests": [_nest("before", before, 0, parameters), _nest("after", after, outer_loops, parameters)],
             "dependences": None if dependences is None else parameters.relation("must run before", dependences),
         }
+
+
+def _changed_axes(axes: Sequence[str], before: isl.Map, after: isl.Map) -> list[int]:
+    """The two axes to open on: first those whose own loop this primitive replaced, then those replaced earlier."""
+    old, new = axis_names(before.domain()), axis_names(after.domain())
+    ranked = sorted(range(len(axes)), key=lambda at: (axes[at] not in new, axes[at] in old, at))
+    return sorted([-2, -1, *ranked][-2:])
 
 
 def _nest(title: str, visits: isl.Map, outer_loops: int, parameters: Parameters) -> dict[str, Any]:
@@ -45,7 +80,7 @@ def _nest(title: str, visits: isl.Map, outer_loops: int, parameters: Parameters)
         trips.project_out(isl.dim_type.set, loop + 1, count - loop - 1).project_out(isl.dim_type.set, 0, loop)
         for loop in range(count)
     ]
-    return parameters.relation(title, visits) | {
+    return parameters.relation(title, readable(visits, axis_names(trips))) | {
         "loops": axis_names(trips),
         "ranges": [scans_of(each.remove_divs().simple_hull().to_set(), parameters.names, known=0) for each in alone],
         "outer": outer_loops,

@@ -11,15 +11,13 @@ import islpy as isl
 
 from workbench.ir.errors import Error
 from workbench.ir.expr import Var
-from workbench.passes.poly.compute_at import Placement
 from workbench.passes.poly.footprint import ComputeAtTransform
 from workbench.passes.poly.isl_bridge import bounded_effort, value_of
+from workbench.passes.poly.placement import Placement
 from workbench.views.formulas import formula
 from workbench.views.registry import PictureData, draws
 from workbench.views.scans import PARAM, SET, count, relation_scans
-from workbench.views.spaces import Parameters, axis_names, named, with_parameters_of
-
-OUT = isl.dim_type.out
+from workbench.views.spaces import OUT, Parameters, axis_names, named, readable, with_parameters_of
 
 
 @draws(ComputeAtTransform)
@@ -32,11 +30,10 @@ def transform_picture(transform: ComputeAtTransform) -> PictureData:
 @draws(Placement)
 def placement_picture(placement: Placement) -> PictureData:
     transform = placement.transform
-    loops = [*placement.loops, *axis_names(transform.cdomain)[len(placement.loops) :]]
     # The consumer's own names for its axes went when its loops were split.
     same_rank = placement.writes.dim(OUT) == transform.pdomain.dim(SET)
     axes = axis_names(transform.pdomain if same_rank else placement.writes.range())
-    return _picture(transform, placement.writes, loops, axes)
+    return _picture(transform, placement.writes, placement.loops, axes)
 
 
 def _picture(chosen: ComputeAtTransform, writes: isl.Map, loops: Sequence[str], axes: Sequence[str]) -> PictureData:
@@ -51,8 +48,6 @@ def _picture(chosen: ComputeAtTransform, writes: isl.Map, loops: Sequence[str], 
         consumer, producer = named(chosen.cdomain.apply(writes), axes).coalesce(), chosen.pdomain
         reader, source = consumer.get_tuple_name() or "", producer.get_tuple_name() or ""
         reads = chosen.access.intersect_domain(chosen.cdomain).intersect_range(producer).apply_domain(writes)
-        for axis, name in enumerate(axis_names(consumer)):
-            reads = reads.set_dim_name(isl.dim_type.in_, axis, name)
         unused = innermost.parameters[chosen.level + 1 :]
         needed = parameters.fix(reads.range())
         picture = {
@@ -67,7 +62,7 @@ def _picture(chosen: ComputeAtTransform, writes: isl.Map, loops: Sequence[str], 
             | {"points": parameters.layer("all points", "domain", consumer)},
             "producer": parameters.space(f"producer {source}", producer)
             | {"points": parameters.layer("all points", "domain", producer)},
-            "reads": parameters.relation("what each point reads", reads.coalesce()),
+            "reads": parameters.relation("what each point reads", readable(reads.coalesce(), axes)),
             "root": _costs(_box(parameters.fix(producer)), parameters.fix(producer)),
             "needed": count(needed).value if needed.is_bounded() else None,
             "separate": _separate_nests(chosen),
@@ -90,9 +85,7 @@ def _level(
 ) -> dict[str, Any]:
     with bounded_effort():
         footprint, variables = transform.adjusted_pdomain, {name: Var(name) for name in parameters.names}
-        trips = isl.Map.from_domain(footprint)
-        for name in transform.parameters:
-            trips = trips.move_dims(OUT, trips.dim(OUT), PARAM, trips.find_dim_by_name(PARAM, name), 1)
+        trips = transform.needs.reverse()
         work = parameters.fix(trips)
         shape = _largest_box(work)
         origin = [value_of(minimum, variables) for minimum in transform.access_minima]

@@ -10,6 +10,7 @@ import islpy as isl
 from workbench.passes.poly.isl_bridge import isl_identifier
 from workbench.views.scans import PARAM, SET, relation_scans, scans_of
 
+IN, OUT = isl.dim_type.in_, isl.dim_type.out
 _ENDLESS = 64
 """How much of an axis or parameter to offer, where it has no end."""
 
@@ -115,3 +116,15 @@ def named(points: isl.Set, axes: Sequence[str]) -> isl.Set:
     for axis, name in enumerate(axes):
         points = points.set_dim_name(SET, axis, isl_identifier(name))
     return points
+
+
+def readable(relation: isl.Map, inputs: Sequence[str]) -> isl.Map:
+    """Named inputs and nameless outputs: isl prints `S[i] -> S[1 + i]`, and not `S[o0] -> S[o1 = 1 + o0]`."""
+    name, count = relation.get_tuple_name(OUT), relation.dim(OUT)
+    relation = relation.add_dims(OUT, count)
+    for axis in range(count):
+        relation = relation.equate(OUT, axis, OUT, count + axis)
+    relation = relation.project_out(OUT, 0, count)
+    for axis, spelling in enumerate(inputs):
+        relation = relation.set_dim_name(IN, axis, isl_identifier(spelling))
+    return relation.set_tuple_name(OUT, name) if name else relation
