@@ -82,6 +82,9 @@ class Graph:
             case Write(tensor) | Output(tensor):
                 node.check_shape(self[tensor].dims)
                 return None
+            case Constant(extents):  # which states its shape already
+                self.known[node.result] = np.broadcast_to(0, extents)
+                return None
             case Func(results=()) | Return() | Print() | Say():
                 return None
             case Func(symbol):

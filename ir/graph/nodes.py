@@ -143,6 +143,10 @@ class Constant(GraphNode):
     extents: Shape
     data: Data = written_as(Data.read)
 
+    @property
+    def dims(self) -> Shape:
+        return self.extents
+
     def check_attributes(self) -> None:
         expect_shape(self.extents)
         expect_dtype(self.data.dtype, self.tags, "the data")

@@ -30,7 +30,7 @@ def read_module(text: str, name: str) -> Module:
     reader, functions = _Reader(source), []
     for tree in syntax_tree(source, "file").children:
         if tree.data == "alias":
-            reader.aliases[tree.children[0]] = reader.type(tree.children[1])
+            reader.aliases[str(tree.children[0])] = reader.type(tree.children[1])
         else:
             functions.append(reader.function(tree))
     if not functions:

@@ -1,0 +1,52 @@
+"""Which lines of the final code each node of a graph became."""
+
+from __future__ import annotations
+
+import itertools
+from collections import defaultdict
+
+from workbench.debugger.traced import Traced, final_lines
+from workbench.ir.graph.node import GraphNode, is_graph
+from workbench.ir.origin import Origin
+from workbench.ir.rewrite import statements
+from workbench.ir.stmt import Alloc, Schedule, Stmt
+
+
+class NodeCode:
+    """Lowering makes one host statement of each group of nodes. Origins lead up from it, and down to it."""
+
+    def __init__(self, trace: Traced) -> None:
+        lowered = next((record.ir.entry for record in trace.records if not is_graph(record.ir.entry)), None)
+        self._work = [stmt for stmt in (lowered.body if lowered else ()) if not isinstance(stmt, Alloc)]
+        self._owners: dict[Origin | None, int | None] = {
+            inner.origin: number for number, stmt in enumerate(self._work) for inner in statements(stmt)
+        }
+        self.listings: list[list[tuple[int, str]]] = [[] for _ in self._work]
+        """For each host statement, its lines of final code with their numbers."""
+        for place, line in enumerate(final_lines(trace), 1):
+            if line.origin and (number := self._owner(line.origin)) is not None:
+                self.listings[number].append((place, line.text))
+        for lines in self.listings:  # without the host's summary, where there is real code
+            lines[:] = [(place, text) for place, text in lines if not text.startswith("//")] or lines
+        self._heirs: dict[Origin, list[tuple[bool, int, int]]] = defaultdict(list)
+        for number, stmt in enumerate(self._work):
+            self._follow_up(number, stmt)
+
+    def number_for(self, node: GraphNode) -> int | None:
+        """The listing of a node's own kernel. For a node that was folded away, that of the nearest heir."""
+        heirs = self._heirs.get(node.origin) if node.origin else None
+        return min(heirs)[-1] if heirs else None
+
+    def _owner(self, origin: Origin) -> int | None:
+        if origin not in self._owners:
+            owners = (self._owner(parent) for parent in origin.parents)
+            self._owners[origin] = next((number for number in owners if number is not None), None)
+        return self._owners[origin]
+
+    def _follow_up(self, number: int, stmt: Stmt) -> None:
+        generation = {stmt.origin} if stmt.origin else set()
+        for distance in itertools.count():
+            if not (generation := {parent for origin in generation for parent in origin.parents}):
+                return
+            for ancestor in generation:
+                self._heirs[ancestor].append((not isinstance(stmt, Schedule), distance, number))
