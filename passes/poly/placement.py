@@ -38,6 +38,7 @@ class Footprint:
         self.frozen = list(frozen) or [loop(Var("once"), 1, ())]
         self.unknowns: dict[Expr, Var] = {}
         """Terms such as `tile // n`. They are not affine, but they too stand still, so each is one more parameter."""
+        reads = list({(id(read.stmt), read.region, read.conditions): read for read in reads}.values())
         reads = [replace(read, region=rewrite(read.region, self._name_unknown)) for read in reads]
         self.held = [*(each.var for each in self.frozen), *self.unknowns.values()]
         self.figure = self._analyse(reads)
