@@ -219,3 +219,22 @@ def test_one_host_function_mixes_cpu_and_gpu_kernels(emulated_gpu):
     for check in (check_every_snapshot, check_launch):
         check(trace, [x], (x[::-1] + 1) * 2 + x + 1)
     assert (trace.source.count("__global__"), trace.source.count("\nvoid ")) == (1, 2)
+
+
+@pytest.mark.parametrize("size", [(1, 1), (7, 9), (16, 64), (37, 101)])
+def test_one_build_serves_every_size_in_place(size):
+    n, m = te.var("n"), te.var("m")
+    image = te.placeholder((n + 2, m + 2), "float32", name="image")
+    rows = te.compute((n + 2, m), lambda y, x: image[y, x] + image[y, x + 1] + image[y, x + 2], name="rows")
+    out = te.compute((n, m), lambda y, x: (rows[y, x] + rows[y + 1, x] + rows[y + 2, x]) / 9, name="out")
+    s = te.create_schedule(out.op)
+    yo, xo, _, xi = s[out].tile(*out.op.axis, 8, 16)
+    s[out].parallel(yo)
+    s[out].vectorize(xi)
+    s[rows].compute_at(s[out], xo)
+    s[rows].vectorize(rows.op.axis[1])
+    trace = wb.compile(s, [image, out], target="c")
+    given, expected = blurred(*size)
+    check_launch(trace, [given], expected)
+    entry = trace[-1].ir.entry
+    assert is_harmless(entry.body[-1], {var: size["nm".index(var.name)] for var in entry.sizes})

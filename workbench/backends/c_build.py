@@ -45,9 +45,17 @@ class NativeBuild:
 
 def find_compiler() -> tuple[str, ...]:
     """The command in $CC, or else the first of cc, gcc and clang that is installed."""
-    chosen = shlex.split(os.environ.get("CC", ""))
+    return _compiler(os.environ.get("CC", ""), os.environ.get("PATH"))
+
+
+@functools.cache
+def _compiler(command: str, folders: str | None) -> tuple[str, ...]:
+    try:
+        chosen = shlex.split(command)
+    except ValueError as error:
+        raise Error(f"CC is not a command: {error}.") from None
     for name in chosen[:1] or ("cc", "gcc", "clang"):
-        if path := shutil.which(name):
+        if path := shutil.which(name, path=folders):
             return (path, *chosen[1:])
     raise Error(
         f"CC names the C compiler {chosen[0]!r}, which is not installed." if chosen else "There is no C compiler here.",
@@ -57,8 +65,7 @@ def find_compiler() -> tuple[str, ...]:
 
 
 def build(source: str) -> NativeBuild:
-    compiler = find_compiler()
-    return _build(source, compiler, os.stat(compiler[0]).st_mtime_ns)
+    return _build(source, find_compiler())
 
 
 @functools.cache
@@ -74,12 +81,12 @@ def _tuning(compiler: tuple[str, ...]) -> tuple[str, ...]:
 
 
 @functools.lru_cache(maxsize=128)
-def _build(source: str, compiler: tuple[str, ...], version: int) -> NativeBuild:
+def _build(source: str, compiler: tuple[str, ...]) -> NativeBuild:
     wants_threads = "#pragma omp parallel" in source
     for openmp in [["-fopenmp"]] * wants_threads + [["-fopenmp-simd"], []]:
         command = (compiler[0], *_FLAGS, *_tuning(compiler), *openmp, *compiler[1:])
         # A loader knows a library by its path, so different code never gets the same one.
-        library = Path(_folder().name, hashlib.sha256(repr((source, command, version)).encode()).hexdigest() + ".so")
+        library = Path(_folder().name, hashlib.sha256(repr((source, command)).encode()).hexdigest() + ".so")
         result = subprocess.run(
             [*command, "-x", "c", "-", "-o", str(library), "-lm"],
             input=source,
