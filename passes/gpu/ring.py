@@ -25,7 +25,7 @@ from workbench.passes.tile.ops.copy_tma import BulkLoad
 
 @dataclass(frozen=True)
 class _Channel:
-    """Tiles that are loaded one after another and share their barriers, and the span of statements that use them."""
+    """Tiles that the same statements use, from `first_use` to `last_use`, and that therefore share their barriers."""
 
     loads: list[Prefetch]
     full: Buffer
@@ -43,17 +43,17 @@ class Ring:
         self.counter = Buffer("turns", (), "int32", "local") if repeats or find(pipelined.start, Load) else None
         self.turn = Var("turn") if self.counter else simplify(cast(pipelined.var - pipelined.start, "int32"))
         self.by_statement = {id(load.written): load for load in loads}
-        runs = itertools.groupby(pipelined.body, lambda stmt: id(stmt) in self.by_statement)
-        groups = [[self.by_statement[id(stmt)] for stmt in run] for is_load, run in runs if is_load]
-        self.channels = [self._channel(group, f"{group[0].tile.name}_" * (len(groups) > 1)) for group in groups]
+        groups = [(span, list(group)) for span, group in itertools.groupby(loads, self._span)]
+        self.channels = []
+        for span, group in groups:
+            prefix, shape = f"{group[0].tile.name}_" * (len(groups) > 1), (Const(pipelined.stages),)
+            full, empty = (Buffer(prefix + name, shape, BARRIER_DTYPE, "shared") for name in ("full", "empty"))
+            self.channels.append(_Channel(group, full, empty, *span))
 
-    def _channel(self, loads: list[Prefetch], prefix: str) -> _Channel:
-        places = [at for at, stmt in enumerate(self.loop.body) if prefetch.uses(stmt, {load.tile for load in loads})]
-        users = places[len(loads) :] or places
-        full, empty = (
-            Buffer(prefix + name, (Const(self.loop.stages),), BARRIER_DTYPE, "shared") for name in ("full", "empty")
-        )
-        return _Channel(loads, full, empty, users[0], users[-1])
+    def _span(self, load: Prefetch) -> tuple[int, int]:
+        """The places in the loop's body of the first and the last statement that use a tile."""
+        copied, *users = (at for at, stmt in enumerate(self.loop.body) if prefetch.uses(stmt, {load.tile}))
+        return min(users, default=copied), max(users, default=copied)
 
     def allocations(self) -> Body:
         barriers = (Alloc(buffer) for channel in self.channels for buffer in (channel.full, channel.empty))

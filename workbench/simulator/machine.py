@@ -120,8 +120,9 @@ class Machine:
         self.write(memory, memory.address(indices, lanes, "writes"), values, lanes)
 
     def read(self, memory: Memory, address: Any, lanes: Lanes, operand_axes: int = 0) -> Any:
-        values = memory.read(address, lanes)
+        values = memory.data.take(address)
         self.note(memory, "reads", address, values, lanes, operand_axes)
+        memory.check_written(address, lanes)
         return values
 
     def write(self, memory: Memory, address: Any, values: Any, lanes: Lanes, operand_axes: int = 0) -> None:
@@ -213,7 +214,7 @@ class Machine:
         for memory, (_, mask) in zip(memories, operation.operands(), strict=True):
             if Mask.READ in mask:
                 each = lanes.widened(memory.size)
-                memory.read(each.last_coordinates(1)[0], each)  # which faults if an element is unwritten
+                memory.check_written(each.last_coordinates(1)[0], each)
             memory.written = None
         self.printed.append((0, operation.perform(*(memory.data.reshape(memory.shape) for memory in memories))))
 

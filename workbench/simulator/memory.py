@@ -105,7 +105,7 @@ class Memory:
             what += f", which must be a multiple of {alignment}"
             raise misstep("alignment", lanes, lane, what, "", self.buffer.name, self.indices(at))
 
-    def read(self, address: Any, lanes: Lanes) -> Any:
+    def check_written(self, address: Any, lanes: Lanes) -> None:
         if self.written is not None:
             if len(self.written) <= 64 * np.size(address) and self.written.all():
                 self.written = None
@@ -116,7 +116,6 @@ class Memory:
                     what += f" since `{self.evicted_by.name}` took its bytes"
                     hint = "offsets that overlap only for tiles that are never needed at once."
                 raise misstep("uninitialized", lanes, lane, what, hint, self.buffer.name, self.indices(at))
-        return self.data.take(address)
 
     def write(self, address: Any, value: Any, lanes: Lanes) -> None:
         address, value = active_only(lanes, address, value)

@@ -67,7 +67,7 @@ def _update(machine: Machine, atomic: Atomic, lanes: Lanes) -> None:
     value, place = machine.evaluate(atomic.value, lanes), Place(machine, atomic, atomic.dst, lanes)
     address, active = place.address("updates"), lanes.mask
     addresses, values = (np.broadcast_to(each, lanes.shape)[active] for each in (address, value))
-    place.memory.read(address, lanes)
+    place.memory.check_written(address, lanes)
     previous = atomic.apply(place.memory.data, addresses, values)
     machine.note(place.memory, "atomically updates", address, place.memory.data.take(address), lanes)
     if isinstance(atomic, AtomicFetch):

@@ -42,16 +42,25 @@ class Roles:
             role: (dict(outside), self._body(self.kernel.body, lanes.of_threads(slice(role.start, role.stop))))
             for role in roles
         }
+        unwritten: Fault | None = None
         while running:
             before, stuck = self.steps, []
             for role, (memory, steps) in list(running.items()):
                 self.monitor.role, self.machine.memory = role, memory
-                if place := next(steps, None):
+                try:
+                    place = next(steps, None)
+                except Fault as fault:
+                    if fault.kind != "uninitialized":
+                        raise
+                    place, unwritten = None, unwritten or fault  # if another role goes on to write it, it is a race
+                if place:
                     stuck.append((role, *place))
                 else:
                     del running[role]
             if stuck and self.steps == before:
-                raise _deadlock(stuck)
+                raise unwritten or _deadlock(stuck)
+        if unwritten:
+            raise unwritten
         self.machine.memory = outside
 
     def _body(self, body: Body, lanes: Lanes | None) -> Stuck:
@@ -136,6 +145,7 @@ def _deadlock(stuck: list[tuple[range, Stmt, Callable[[], Fault]]]) -> Fault:
     stuck.sort(key=lambda place: isinstance(place[1], BarrierWait))
     _, last, never = stuck[-1]
     fault = never()
+    fault.message += "".join(f" {other().message}" for _, stmt, other in stuck[:-1] if isinstance(stmt, BarrierWait))
     for role, stmt, _ in reversed(stuck):
         fault.message += f" Threads {role[0]} to {role[-1]} are at {quoted(stmt)}."
     fault.statements = tuple(stmt for _, stmt, _ in stuck)
