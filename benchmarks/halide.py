@@ -129,7 +129,7 @@ for name in {name!r}, {other!r}:
     print(time.perf_counter() - start)
 """
     runs = [subprocess.check_output([sys.executable, "-c", script]).split() for _ in range(2)]
-    return np.array(runs, float).min(axis=0)
+    return np.array(runs, float).min(axis=0).tolist()
 
 
 def measurements():
