@@ -1,0 +1,69 @@
+"""Tile operators as plain loops, for a block that is one core."""
+
+from __future__ import annotations
+
+from workbench.ir import build, dtypes
+from workbench.ir.errors import Error
+from workbench.ir.expr import Binary, Buffer, Const, Expr, Load, Region, Select, Var, all_of, inside
+from workbench.ir.operation import Mask, Operation
+from workbench.ir.stmt import Alloc, Body, Store, guarded, loop
+from workbench.passes.tile.operator import Operator, Site
+from workbench.passes.tile.ops.elementwise import Elementwise
+from workbench.passes.tile.ops.gemm import Gemm
+
+
+def as_loops(operation: Operation, site: Site) -> Body | None:
+    """Simpler statements that do the same, which may hold other operators. None if there are none."""
+    if (meaning := operation.meaning()) is not None:
+        return meaning
+    _check_no_overlap(operation)
+    match operation:
+        case Elementwise():
+            return (operation.as_loop(),)
+        case Gemm():
+            return _gemm(operation)
+        case Operator():
+            return operation.canonicalize(site)
+    return None
+
+
+def _check_no_overlap(operation: Operation) -> None:
+    """An operator reads all its operands before it writes, and a loop does not."""
+    buffers = [region.buffer for region, _ in operation.operands()]
+    for region, mask in operation.operands():
+        if Mask.WRITE in mask and buffers.count(region.buffer) > 1:
+            raise Error(
+                f"For a CPU, T.{operation.name} cannot write to `{region.buffer.name}` while it reads from it.",
+                "going through another tile.",
+            )
+
+
+def _read(region: Region, indices: tuple[Expr, ...], dtype: str) -> Expr:
+    value = build.cast(Load(region.buffer, indices), dtype)
+    return Select(all_of(inside(indices, region.buffer.shape)), value, Const(0, dtype))
+
+
+def _write(region: Region, indices: tuple[Expr, ...], value: Expr) -> Body:
+    store = Store(region.buffer, indices, build.cast(value, region.buffer.dtype))
+    return guarded(all_of(inside(indices, region.buffer.shape)), (store,))
+
+
+def _gemm(gemm: Gemm) -> Body:
+    """One row of sums at a time, so that the innermost loop walks along B and C."""
+    (rows, columns, depth), dtype = (
+        gemm.sizes,
+        dtypes.common(gemm.C.buffer.dtype, "float32" if gemm.C.buffer.dtype in dtypes.FLOATS else "int32"),
+    )
+    sums = Buffer("sums", (Const(columns),), dtype, "local")
+    i, k, first, j, last = (Var(name) for name in "ikjjj")
+    a = _read(gemm.A, gemm.element(gemm.A, *((k, i) if gemm.transpose_A else (i, k))), dtype)
+    b = _read(gemm.B, gemm.element(gemm.B, *((j, k) if gemm.transpose_B else (k, j))), dtype)
+    start = Store(sums, (first,), _read(gemm.C, gemm.element(gemm.C, i, first), dtype))
+    add = Store(sums, (j,), Binary("+", Load(sums, (j,)), Binary("*", a, b)))
+    row = (
+        Alloc(sums),
+        loop(first, columns, (start,), "vectorized"),
+        loop(k, depth, (loop(j, columns, (add,), "vectorized"),)),
+        loop(last, columns, _write(gemm.C, gemm.element(gemm.C, i, last), Load(sums, (last,))), "vectorized"),
+    )
+    return (loop(i, rows, row),)
