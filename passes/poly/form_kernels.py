@@ -10,10 +10,10 @@ from workbench.ir.arith.simplify import simplify
 from workbench.ir.directives import Directive, SetScope
 from workbench.ir.effects import accesses
 from workbench.ir.errors import Error, located
-from workbench.ir.expr import ONE, ZERO, Binary, Buffer, Expr, Load, Var, all_of, constant
+from workbench.ir.expr import ONE, ZERO, Binary, Buffer, Expr, Var, all_of, constant
 from workbench.ir.origin import descend
 from workbench.ir.rewrite import adopt, bodies, find, substitute, variables
-from workbench.ir.stmt import BLOCK_AXES, THREAD_AXES, Alloc, Body, For, If, Kernel, Schedule, Stmt, Store, guarded
+from workbench.ir.stmt import BLOCK_AXES, THREAD_AXES, Alloc, Body, For, If, Kernel, Schedule, Stmt, guarded
 from workbench.passes.manager import Context, block_pass
 from workbench.passes.notes import remark
 from workbench.passes.poly.legality import crossing
@@ -125,16 +125,16 @@ class _Launch:
     def _limits(self, run: Body, bound: tuple[For, ...], conditions: tuple[Expr, ...]) -> Iterator[Expr]:
         """Which blocks and threads run these statements."""
         used = variables((*run, *conditions))
-        used = used.union(*(self.depends.get(load.buffer, ()) for load in find(run, Load)))
+        used = used.union(*(self.depends.get(use.buffer, ()) for use in accesses(run) if use.reads))
         written = written_by(run)
         for buffer in written:
             if buffer.scope == "local":
                 self.depends.setdefault(buffer, set()).update(used)
-        common = next((store for store in find(run, Store) if store.buffer.scope != "local"), None)
+        common = next((use.region for use in accesses(run) if use.writes and use.buffer.scope != "local"), None)
         for axis, extent in self.extent.items():
             loops = [loop for loop in bound if loop.kind == axis]
             if common and (common.buffer.scope == "global" or axis in THREAD_AXES):
-                idle = self.outside.get(common.buffer, set()) - variables(common.indices)
+                idle = self.outside.get(common.buffer, set()) - variables(common.starts)
                 own = [loop for loop in loops if loop.var not in idle][-1:]
                 if not own and extent != ONE:  # every thread would write the same, so one is enough
                     yield self.index[axis].equals(0)

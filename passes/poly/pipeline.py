@@ -11,6 +11,7 @@ from workbench.passes.poly.inline_stages import inline_stages
 from workbench.passes.poly.lower_reductions import lower_reductions
 from workbench.passes.poly.transform_loops import transform_loops
 from workbench.passes.poly.virtual_threads import interleave_virtual_threads
+from workbench.passes.tensorize.tensorize import tensorize
 
 SCHEDULE_PASSES: tuple[Pass, ...] = (
     check_stages,
@@ -20,5 +21,6 @@ SCHEDULE_PASSES: tuple[Pass, ...] = (
     bind_loops,
     interleave_virtual_threads,
     arrange_storage,
+    tensorize,
     lower_reductions,
 )

@@ -4,6 +4,7 @@ First say *what* each element of each tensor is, with `compute`. Then say *how* 
 in which order, on which threads, and how much of each intermediate tensor to keep.
 """
 
+from workbench.te import intrinsics
 from workbench.te.axes import Axis, reduce_axis, thread_axis
 from workbench.te.expressions import (
     Select,
@@ -42,6 +43,7 @@ from workbench.te.expressions import (
     truncmod,
     var,
 )
+from workbench.te.intrinsics.declare import TensorIntrin, decl_buffer, decl_tensor_intrin
 from workbench.te.recurrence import scan
 from workbench.te.reducers import comm_reducer, max, max_value, min, min_value, sum
 from workbench.te.schedule import Schedule, create_schedule
@@ -55,6 +57,7 @@ __all__ = [
     "Select",
     "Stage",
     "Tensor",
+    "TensorIntrin",
     "abs",
     "all",
     "any",
@@ -64,6 +67,8 @@ __all__ = [
     "const",
     "cos",
     "create_schedule",
+    "decl_buffer",
+    "decl_tensor_intrin",
     "div",
     "erf",
     "exp",
@@ -74,6 +79,7 @@ __all__ = [
     "if_then_else",
     "indexdiv",
     "indexmod",
+    "intrinsics",
     "isfinite",
     "isinf",
     "isnan",

@@ -15,6 +15,7 @@ from workbench.ir.origin import Origin, caller_span
 from workbench.ir.rewrite import find, substitute, variables
 from workbench.ir.stmt import Alloc, For, Schedule, Stmt, loop
 from workbench.te.axes import ThreadIndex
+from workbench.te.intrinsics.lowering import Declarations
 from workbench.te.recurrence import Scan
 from workbench.te.stage import Stage
 from workbench.te.tensor import Operation, Tensor
@@ -42,15 +43,16 @@ def lower(ops: list[Operation], stages: Mapping[Operation, Stage], outputs: list
             if op.buffer in aliases and not isinstance(rows := aliases[op.buffer].shape[0], Const):
                 nest = nest.where(*[op.axis[0].expr < rows] * (op.buffer.shape[0] != ZERO + 1))
             body += [*allocs(op), substitute(nest.stmt(), names[stages[op]])]
+    intrinsics = Declarations()
     written = [
         substitute(_with_loops(directive, stage), names.get(stage.hosts.get(type(directive), stage), aliases))
         for stage in stages.values()
-        for directive in stage.directives
+        for directive in intrinsics.directives(stage)
     ]
     body += sorted(written, key=lambda directive: directive.origin.id if directive.origin else 0)
     origin = Origin(caller_span())
     block = Schedule(tuple(body), origin=Origin(origin.span))
-    return Module((Function(outputs[-1].name, params, (block,), origin=origin),))
+    return Module((*intrinsics.functions, Function(outputs[-1].name, params, (block,), origin=origin)))
 
 
 def _own_names(stage: Stage, aliases: Mapping[Buffer, Buffer]) -> dict[Any, Node]:

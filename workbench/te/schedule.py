@@ -10,6 +10,7 @@ from workbench.ir.errors import Error
 from workbench.ir.module import Module
 from workbench.ir.reduction import as_tuple
 from workbench.te import new_stages
+from workbench.te.intrinsics.call import CallOperation
 from workbench.te.lowering import lower
 from workbench.te.stage import Stage
 from workbench.te.tensor import Operation, Tensor
@@ -69,6 +70,8 @@ class Schedule:
     def _formula_of(self, tensor: Any) -> Stage:
         if not self[tensor].op.body:
             raise Error(f"`{self[tensor].op.name}` is a scan, and has no formula of its own.", "its update stage.")
+        if isinstance(self[tensor].op, CallOperation):
+            raise Error(f"`{self[tensor].op.name}` is a call of an intrinsic, so its formula cannot be taken apart.")
         return self[tensor]
 
     @staticmethod

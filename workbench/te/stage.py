@@ -12,6 +12,8 @@ from workbench.ir.errors import Error
 from workbench.ir.expr import Var
 from workbench.ir.origin import Origin, caller_span
 from workbench.te.axes import Axis, ThreadAxis, whole
+from workbench.te.intrinsics.declare import TensorIntrin
+from workbench.te.intrinsics.lowering import request
 from workbench.te.tensor import Operation
 
 _REGISTER_SCOPES = ("warp", "wmma.matrix_a", "wmma.matrix_b", "wmma.accumulator")
@@ -19,6 +21,9 @@ _REGISTER_SCOPES = ("warp", "wmma.matrix_a", "wmma.matrix_b", "wmma.accumulator"
 
 class Stage:
     """The loops that compute one tensor: `s[tensor]`."""
+
+    intrinsic: TensorIntrin
+    """Only once it is tensorized."""
 
     def __init__(self, op: Operation) -> None:
         self.op = op
@@ -98,6 +103,11 @@ class Stage:
         """Label a loop, for a later pass to read."""
         label = pragma_type if pragma_value is None else f"{pragma_type}={pragma_value}"
         self._add(directives.Label(self._own(var), str(pragma_value or label) if pragma_type == "emit_insn" else label))
+
+    def tensorize(self, var: Value, tensor_intrin: TensorIntrin, *scalars: object) -> None:
+        """Replace a loop, and those inside it, by an intrinsic. `scalars` are the values of its scalar parameters."""
+        self._add(request(self, var, tensor_intrin, scalars))
+        self.intrinsic = tensor_intrin
 
     def set_store_predicate(self, predicate: Value) -> None:
         """Choose which of the threads that reduce an element together stores it: `tx.var.equal(0)`."""

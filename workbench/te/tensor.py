@@ -121,6 +121,8 @@ class Tensor:
 
     def __getitem__(self, indices: Any) -> Any:
         given = as_tuple(indices)
+        if any(isinstance(part, slice) for part in given):
+            return Slice(self, given)
         if 0 < len(given) < self.ndim:
             return _Row(self, given)
         load = build.load(self.buffer, given)
@@ -151,6 +153,28 @@ class _Row(Value):
         raise AttributeError(name)
 
 
+@dataclass(frozen=True)
+class Slice:
+    """`A[i, 0:16]`, which only a tensor intrinsic takes."""
+
+    tensor: Tensor
+    parts: tuple[Any, ...]
+
+
+def as_slice(argument: object) -> Slice | None:
+    """One element of a tensor is a slice too."""
+    if isinstance(read := build.unwrap(argument), _Read):
+        return Slice(Tensor(read.op, read.op.buffers.index(read.buffer)), read.indices)
+    return argument if isinstance(argument, Slice) else None
+
+
+class StageMaker:
+    """What the function of a `compute` returns if it gives a whole tile, and so takes only the leading indices."""
+
+    def make(self, name: str, shape: tuple[Expr, ...], axis: tuple[Axis, ...]) -> Operation:
+        raise NotImplementedError
+
+
 def _shape(shape: object) -> tuple[Expr, ...]:
     return build.as_shape(tuple(map(whole, as_tuple(shape))))
 
@@ -173,8 +197,13 @@ def compute(
     `tag` and `attrs` are accepted as in TVM, and have no effect.
     """
     extents = _shape(shape)
-    axis = tuple(Axis(Var(each), n) for each, n in zip(_axis_names(fcompute, len(extents)), extents, strict=True))
+    axis = tuple(Axis(Var(each), n) for each, n in zip(_axis_names(fcompute, len(extents)), extents, strict=False))
     given = fcompute(*axis)
+    if isinstance(given, StageMaker):
+        outputs = given.make(str(name), extents, axis).outputs
+        return tuple(outputs) if len(outputs) > 1 else outputs[0]
+    if len(axis) < len(extents):
+        raise _wrong_rank(fcompute, len(extents))
     body = tuple(map(build.as_expr, as_tuple(given)))
     if not body:
         raise Error("The function of a te.compute must return at least one number.")
@@ -206,11 +235,16 @@ def _axis_names(fcompute: Callable[..., object], rank: int) -> list[str]:
     if not callable(fcompute):
         raise Error("te.compute takes a shape and a function of the indices.", "lambda i, j: ...")
     signature = inspect.signature(fcompute)
+    if all(p.kind != p.VAR_POSITIONAL for p in signature.parameters.values()):
+        rank = min(rank, len(signature.parameters))
     try:
         signature.bind(*range(rank))
     except TypeError:
-        raise Error(
-            f"The shape has {rank} axes, but the function takes {signature}.", "one index for each axis."
-        ) from None
+        raise _wrong_rank(fcompute, rank) from None
     named = [p.name for p in signature.parameters.values() if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
     return [*named, *(f"i{axis}" for axis in range(len(named), rank))][:rank]
+
+
+def _wrong_rank(fcompute: Callable[..., object], rank: int) -> Error:
+    takes = inspect.signature(fcompute)
+    return Error(f"The shape has {rank} axes, but the function takes {takes}.", "one index for each axis.")
