@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+from workbench.passes.cpu.check_marks import check_marks
 from workbench.passes.cpu.form_cpu_kernels import form_cpu_kernels
 from workbench.passes.cpu.isolate_full_tiles import isolate_full_tiles
+from workbench.passes.cpu.lower_tiles_for_cpu import lower_tiles_for_cpu
 from workbench.passes.cpu.tighten_loops import tighten_loops
 from workbench.passes.gpu.insert_barriers import insert_barriers
 from workbench.passes.gpu.pipeline_loops import pipeline_loops
@@ -26,6 +28,7 @@ from workbench.passes.vector.pipeline import VECTOR_PASSES
 
 CUDA_PIPELINE: tuple[Pass, ...] = (
     *SCHEDULE_PASSES,
+    check_marks,
     form_cpu_kernels,
     form_kernels,
     spread_over_lanes,
@@ -47,7 +50,9 @@ CUDA_PIPELINE: tuple[Pass, ...] = (
 )
 
 C_PIPELINE = tuple(
-    each for each in CUDA_PIPELINE if each is not form_kernels and each.levels not in (("tile",), ("thread",))
+    lower_tiles_for_cpu if each is form_kernels else each
+    for each in CUDA_PIPELINE
+    if each.levels not in (("tile",), ("thread",))
 )
 """Without the passes that only a GPU needs."""
 
