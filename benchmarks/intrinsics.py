@@ -1,7 +1,7 @@
-"""The vector unit's pragma pass, whose time should grow in step with the number of regions."""
+"""Tensorizing, and the vector unit's pragma pass, whose time should grow in step with the number of regions."""
 
 import workbench as wb
-from benchmarks.timing import Row, median_seconds
+from benchmarks.timing import Row, in_fresh_process, median_seconds
 from workbench.passes import notes
 from workbench.passes.vector.optimize_pragma import optimize_pragma
 
@@ -25,5 +25,12 @@ def relabelling(regions):
 
 
 def measurements():
+    setup = "import workbench as wb\nfrom workbench.assets.samples.tensor_cores import *"
+    for work, call, target in [
+        ("tensorized matmul, 4096³", "tensorized_matmul(4096, 4096, 4096)", 0.3),
+        ("tensorized convolution", "tensorized_convolution(256, 14, 256, 512)", None),
+    ]:
+        seconds = in_fresh_process(f"wb.compile(*{call}, target='sm_80').source", setup)
+        yield Row(f"compile the {work}", seconds, target)
     for regions in (100, 1000, 4000):
         yield Row(f"`optimize_pragma`, {regions} regions", relabelling(regions))

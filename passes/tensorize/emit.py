@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from workbench.ir.arith.simplify import simplify
 from workbench.ir.expr import Buffer, Expr, Load, Node, Region, Var, all_of
@@ -23,6 +23,8 @@ class Emission:
     start: Body
     """Just before the outermost reduction loop."""
     why: str
+    originals: dict[Var, Var] = field(default_factory=dict)
+    """The loop that each one in `start` is a copy of."""
 
     @property
     def origins(self) -> tuple[Origin | None, ...]:
@@ -49,24 +51,24 @@ def emit(intrinsic: Intrinsic, match: Match, scope: Scope, summed: list[For], di
             raise refusal("thread_in_scope", message, "rfactor, which gives each thread a total of its own.")
     update = statement("reduce_update", f"the reduction carries on outside it, in {names}")
     if "reduce_init" in intrinsic.statements:
-        start = _for_each_tile(statement("reduce_init", ""), scope, summed)
-        why = f"`reduce_init` starts each tile before loop `{summed[0].var.name}`, and `reduce_update` runs on every trip of {names}."
-        return Emission(update, start, why)
+        start, originals = _for_each_tile(statement("reduce_init", ""), scope, summed)
+        why = f"`reduce_init` starts each tile before loop `{summed[0].var.name}`."
+        return Emission(update, start, f"{why} `reduce_update` runs on every trip of {names}.", originals)
     first = statement("body", "it has no reduce_init either, so nothing can start a tile")
     for guard in scope.guards:
         if _depends(guard, summed):
             message = f"`{intrinsic.name}` has no reduce_init, and the guard `{guard}` could skip a tile's first step."
             raise refusal("guarded_first_step", message, "giving it a reduce_init.")
     is_first = all_of([loop.var.equals(loop.start) for loop in summed])
-    why = f"There is no `reduce_init`, so `body` starts each tile on the first trip of {names}, and `reduce_update` runs on the others."
-    return Emission((If(is_first, first, update),), (), why)
+    why = f"There is no `reduce_init`, so `body` starts each tile on the first trip of {names}."
+    return Emission((If(is_first, first, update),), (), f"{why} `reduce_update` runs on the others.")
 
 
 def _depends(guard: Expr, loops: list[For]) -> bool:
     return any(loop.var in variables(guard) for loop in loops)
 
 
-def _for_each_tile(init: Body, scope: Scope, summed: list[For]) -> Body:
+def _for_each_tile(init: Body, scope: Scope, summed: list[For]) -> tuple[Body, dict[Var, Var]]:
     """`init` under copies of the spatial loops that lie inside the outermost reduction loop."""
     order = [loop.var for loop in scope.outer]
     firsts = {loop.var: loop.start for loop in summed}
@@ -75,7 +77,7 @@ def _for_each_tile(init: Body, scope: Scope, summed: list[For]) -> Body:
     for loop in reversed(spatial):
         body = (replace(loop, body=body, origin=descend(loop.origin)),)
     copies = {loop.var: Var(f"{loop.var.name}_init") for loop in spatial}
-    return simplify(substitute(body, firsts | copies), scope.ranges)
+    return simplify(substitute(body, firsts | copies), scope.ranges), {copy: var for var, copy in copies.items()}
 
 
 def _instance(intrinsic: Intrinsic, label: str, match: Match, scope: Scope, directive: Tensorize) -> Pragma:

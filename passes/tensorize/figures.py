@@ -5,9 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from workbench.ir.errors import Error
-from workbench.ir.expr import Expr, Var
-from workbench.ir.origin import Origin
-from workbench.ir.stmt import Body
+from workbench.ir.expr import Expr
 
 
 def refusal(cause: str, message: str, hint: str = "", figure: object = None) -> Error:
@@ -48,15 +46,3 @@ class Trees:
     declared: Formula
     found: Formula
     difference: tuple[int, ...] | None
-
-
-@dataclass(frozen=True)
-class Calls:
-    """Code in which the regions with the origins `statements` are one use of an intrinsic."""
-
-    name: str
-    body: Body
-    statements: tuple[Origin | None, ...]
-    sizes: tuple[Var, ...]
-    summed: tuple[Var, ...]
-    """The reduction loops outside the intrinsic."""

@@ -23,12 +23,17 @@ class Match:
     name: str
     outer: tuple[Var, ...]
     """The loops that remain around the intrinsic."""
-    operands: tuple[Operand, ...]
+    inputs: tuple[Operand, ...]
+    outputs: tuple[Operand, ...]
     values: dict[Var, Expr]
     """Of the flexible fields and the scalar parameters."""
     requirements: tuple[Require, ...]
     trees: Trees
     findings: Findings
+
+    @property
+    def operands(self) -> tuple[Operand, ...]:
+        return self.inputs + self.outputs
 
 
 def match(intrinsic: Intrinsic, stage: Computation, scope: Scope, directive: Tensorize, shared: set[Buffer]) -> Match:
@@ -79,7 +84,14 @@ def match(intrinsic: Intrinsic, stage: Computation, scope: Scope, directive: Ten
         binder.offset(operand, intrinsic.demands[operand.buffer])
     outer = tuple(each.var for each in scope.outer)
     return Match(
-        intrinsic.name, outer, tuple(operands), binder.values, tuple(binder.requirements), trees, binder.figure()
+        intrinsic.name,
+        outer,
+        tuple(inputs),
+        tuple(outputs),
+        binder.values,
+        tuple(binder.requirements),
+        trees,
+        binder.figure(),
     )
 
 

@@ -153,8 +153,8 @@ class _Warp:
         return None
 
     def operation(self, operation: WarpTileOperation) -> Body:
-        pair, half = Var("pair"), Var("half")
-        slot = pair * 2 + half
+        pair, side = Var("pair"), Var("side")
+        slot = pair * 2 + side
         match operation:
             case WarpMma():
                 return self.product(operation)
@@ -163,14 +163,14 @@ class _Warp:
                 return (self.ldmatrix(src, dst),)
             case WarpLoad(src, dst):
                 remark(operation, f"Each lane loads its own elements of `{dst.buffer.name}`: {obstacle}.")
-                target, value = self.register(dst, slot), self.memory(src, dst, pair, half)
+                target, value = self.register(dst, slot), self.memory(src, dst, slot)
             case WarpStore(src, dst):
-                target, value = self.memory(dst, src, pair, half), self.register(src, slot)
+                target, value = self.memory(dst, src, slot), self.register(src, slot)
             case WarpFill(dst, number):
-                fill = self.register(dst, half)
-                return (loop(half, SLOTS, (Store(fill.buffer, fill.indices, cast(number, fill.dtype)),), "unroll"),)
+                fill = self.register(dst, each := Var("slot"))
+                return (loop(each, SLOTS, (Store(fill.buffer, fill.indices, cast(number, fill.dtype)),), "unroll"),)
         store = Store(target.buffer, target.indices, cast(value, target.dtype))
-        nest = loop(pair, SLOTS // 2, (loop(half, 2, (store,), "vectorized"),), "unroll")
+        nest = loop(pair, SLOTS // 2, (loop(side, 2, (store,), "vectorized"),), "unroll")
         return (simplify(nest, ranges_of(nest, self.ranges)),)
 
     def register(self, tile: Region, slot: Expr) -> Load:
@@ -183,8 +183,8 @@ class _Warp:
         start = self.register(tile, Const(first))
         return Region.run(start.buffer, start.indices, count)
 
-    def memory(self, place: Region, tile: Region, pair: Var, half: Var) -> Load:
-        return Load(place.buffer, place.element(self.placements[tile.buffer](self.lane, pair * 2 + half)))
+    def memory(self, place: Region, tile: Region, slot: Expr) -> Load:
+        return Load(place.buffer, place.element(self.placements[tile.buffer](self.lane, slot)))
 
     def product(self, product: WarpMma) -> Body:
         """Before sm_80 an instruction is only 8 deep, so it takes twice as many."""
@@ -202,7 +202,7 @@ class _Warp:
     def why_not_ldmatrix(self, src: Region) -> str:
         buffer = src.buffer
         if buffer.scope != "shared" or dtypes.size_of(buffer.dtype) != 2:
-            return f"`ldmatrix` reads 16-bit elements from shared memory, and `{buffer.name}` is {buffer.scope} {buffer.dtype}"
+            return f"`ldmatrix` reads shared 16-bit elements, and `{buffer.name}` is {buffer.scope} {buffer.dtype}"
         aligned = [(part % 8).equals(0) for part in (row_major(src.starts, buffer.shape), buffer.shape[-1])]
         return "" if proves(all_of(aligned), self.ranges) else "`ldmatrix` needs rows that start on 16 bytes"
 

@@ -19,9 +19,10 @@ from workbench.passes.poly.isl_bridge import bounded_effort
 from workbench.passes.poly.nest import missing_loop
 from workbench.passes.tensorize.computation import Computation, Intrinsic
 from workbench.passes.tensorize.emit import emit
-from workbench.passes.tensorize.figures import Calls, refusal
+from workbench.passes.tensorize.figures import refusal
 from workbench.passes.tensorize.match import Match, match
 from workbench.passes.tensorize.scope import Scope
+from workbench.passes.tensorize.timeline import Calls
 
 
 def _tensorize(module: Module) -> Module:
@@ -97,7 +98,7 @@ def _apply(module: Module, directive: Tensorize, intrinsic: Intrinsic) -> Module
     if summed:
         outermost = next(loop for loop in find(new, For) if loop.var is summed[0].var)
         new = exchange(new, outermost, (*emission.start, outermost))
-    figure = Calls(intrinsic.name, new.body, emission.origins, function.sizes, tuple(loop.var for loop in summed))
+    figure = Calls(new.body, function.sizes, matched, emission)
     if module.target.kind == "vector":  # there a label asks for an instruction, so the statements keep only their own
         new = rewrite(new, lambda n: n.body if isinstance(n, Pragma) and n.origin in emission.origins else None)
     known = [(each.condition, each.reason) for each in find(new, Require)]
@@ -140,9 +141,10 @@ def _in_terms_of_loops(directive: Tensorize, function: Function, stage: Computat
 def _explain(directive: Tensorize, intrinsic: Intrinsic, matched: Match, scope: Scope) -> None:
     name = intrinsic.name
     outer, inner = (", ".join(f"`{loop.var.name}`" for loop in loops) for loops in (scope.outer, scope.loops))
-    why = f"{f'Hold {outer} still, and let' if outer else 'Let'} {inner or 'one call'} run. Each tensor's footprint is its region."
+    held = f"Hold {outer} still, and let" if outer else "Let"
+    why = f"{held} {inner or 'one call'} run. The box around what that touches of a tensor is its region."
     step(directive, f"{name}: find the regions", why, figure=matched)
-    why = "Written in the intrinsic's axes, with each index counted from its region's corner, the stage has the same tree."
+    why = "In the intrinsic's axes, with each index counted from its region's corner, the stage has the same tree."
     step(directive, f"{name}: compare the formulas", why, figure=matched.trees)
     why = "A constant in a buffer must hold on every trip of the outer loops. A variable takes the value that it finds."
     step(directive, f"{name}: bind shapes, strides and offsets", why, figure=matched.findings)

@@ -9,10 +9,21 @@ from workbench.ir.arith.tables import tabulate
 from workbench.ir.expr import Var
 from workbench.ir.rewrite import bodies, find
 from workbench.ir.stmt import Body, For, If, Pragma
-from workbench.passes.tensorize.figures import Calls
+from workbench.passes.tensorize.emit import Emission
+from workbench.passes.tensorize.match import Match
 
 EXAMPLE_SIZE = 256
 """Stands in for a size that is known only at run time."""
+
+
+@dataclass(frozen=True)
+class Calls:
+    """A step's figure: a function's body, just after one use of an intrinsic has been put into it."""
+
+    body: Body
+    sizes: tuple[Var, ...]
+    match: Match
+    emission: Emission
 
 
 @dataclass(frozen=True)
@@ -24,13 +35,15 @@ class Call:
 
 
 def calls_in_order(calls: Calls) -> Iterator[Call]:
+    origins, originals = calls.emission.origins, calls.emission.originals
+
     def visit(body: Body, loops: dict[Var, int]) -> Iterator[Call]:
         known = dict.fromkeys(calls.sizes, EXAMPLE_SIZE) | loops
         for stmt in body:
             match stmt:
-                case Pragma(label) if any(stmt.origin is each for each in calls.statements):
-                    yield Call(label.rpartition(".")[2], loops, stmt)
-                case _ if not any(each.origin in calls.statements for each in find(stmt, Pragma)):
+                case Pragma(label) if stmt.origin in origins:
+                    yield Call(label.rpartition(".")[2], {originals.get(var, var): n for var, n in loops.items()}, stmt)
+                case _ if not any(each.origin in origins for each in find(stmt, Pragma)):
                     pass
                 case For(var, start, stop, inner):
                     for trip in range(tabulate(start, known), tabulate(stop, known)):

@@ -19,6 +19,7 @@ from workbench.passes.vector.cost import Cost
 from workbench.passes.vector.optimize_pragma import Checklist, optimize_pragma
 from workbench.passes.vector.regions import describe
 from workbench.passes.vector.select_instructions import Selection, select_instructions
+from workbench.views.facts import facts_picture
 from workbench.views.formulas import formula
 from workbench.views.offers import Offer, PictureOffer, offers
 from workbench.views.registry import PictureData, draws
@@ -30,27 +31,15 @@ _ANSWERS = {True: "✓ yes", False: "✗ no", None: "–"}
 def checklist_picture(checklist: Checklist) -> PictureData:
     vote = checklist.vote
     rows = [
-        {
-            "cells": [each.name, each.demand, _ANSWERS[each.holds], each.found],
-            "tone": "bad" if each is checklist.first_failure else "good" if each.holds else "muted",
-        }
+        (
+            "bad" if each is checklist.first_failure else "good" if each.holds else "muted",
+            [each.name, each.demand, _ANSWERS[each.holds], each.found],
+        )
         for each in checklist.conditions
     ]
-    rows.append({"cells": ["gate", "it counts", "yes" if vote.counts else "no", vote.reason], "tone": "muted"})
+    rows.append(("muted", ["gate", "it counts", "yes" if vote.counts else "no", vote.reason]))
     title = f"{describe(vote.region)} → `{checklist.label}`"
-    return _table("Rules", title, ["rule", "condition", "", "because"], rows)
-
-
-def _table(tab: str, title: str, columns: list[str], rows: list[dict[str, Any]]) -> PictureData:
-    text = "\n".join("  ".join(row["cells"]) for row in rows)
-    return {
-        "kind": "facts",
-        "tab": tab,
-        "title": title.replace("`", ""),
-        "columns": columns,
-        "rows": rows,
-        "text": text,
-    }
+    return facts_picture("Rules", title, ["rule", "condition", "", "because"], rows)
 
 
 @draws(Selection)
@@ -155,5 +144,5 @@ def cost_picture(trace: Traced) -> PictureData:
         cost = Cost.of(kernel.body)
         total = f"{'≤ ' * (not cost.is_exact)}{cost.counts.total()}"
         figures = [total, *(cost.counts[name] for name in names), sum(ub_bytes(kernel).values())]
-        rows.append({"cells": [label, *map(str, figures)], "tone": ""})
-    return _table("Cost", "what the program costs", ["", "instructions", *names, "bytes of UB"], rows)
+        rows.append(("", [label, *map(str, figures)]))
+    return facts_picture("Cost", "what the program costs", ["", "instructions", *names, "bytes of UB"], rows)

@@ -1,0 +1,139 @@
+"""The steps of `tensorize`: the regions, the two formulas as trees, the bindings, and the calls in order."""
+
+from __future__ import annotations
+
+import itertools
+from typing import Any
+
+import graphviz
+
+from workbench.ir.arith.tables import tabulate
+from workbench.ir.expr import Binary, Cast, Expr, Load, Select, Unary, Var
+from workbench.ir.rewrite import find, variables
+from workbench.ir.text.expressions import ExpressionPrinter
+from workbench.passes.tensorize.binding import Operand
+from workbench.passes.tensorize.compare import Path, operands
+from workbench.passes.tensorize.figures import Findings, Formula, Trees
+from workbench.passes.tensorize.match import Match
+from workbench.passes.tensorize.timeline import EXAMPLE_SIZE, Call, Calls, calls_in_order
+from workbench.views.facts import facts_picture
+from workbench.views.graphs import add_node, label_of, new_graph, rendered
+from workbench.views.registry import PictureData, draws
+
+MOST_CALLS = 96
+
+
+@draws(Match)
+def regions_picture(match: Match) -> PictureData:
+    rows = [
+        (
+            "",
+            [
+                f"`{each.buffer.name}`",
+                f"{_size(each.buffer.shape)} {each.buffer.dtype}, {each.buffer.scope}",
+                _size(each.region.extents),
+                f"`{each.region.text(each.tensor)}`",
+            ],
+        )
+        for each in match.operands
+    ]
+    return facts_picture("Regions", f"{match.name}: regions", ["buffer", "declared as", "extents", "region"], rows)
+
+
+def _size(extents: tuple[Expr, ...]) -> str:
+    return " × ".join(map(str, extents))
+
+
+@draws(Findings)
+def bindings_picture(findings: Findings) -> PictureData:
+    rows = [
+        ("good" if each.fits else "bad", [each.subject, each.declared, each.outcome, each.actual])
+        for each in findings.rows
+    ]
+    return facts_picture("Bindings", findings.title, ["field", "declared", "", "found"], rows)
+
+
+@draws(Trees)
+def trees_picture(trees: Trees) -> PictureData:
+    graph = new_graph("TB")
+    sides = (("declared", f"the intrinsic {trees.name}", trees.declared), ("found", "the loop nest", trees.found))
+    for key, caption, formula in sides:
+        side = graphviz.Digraph(f"cluster_{key}")
+        side.attr(
+            label=label_of(caption), fontname="Courier", fontsize="11", style="rounded", _attributes={"class": "side"}
+        )
+        _add_tree(side, key, formula, trees.difference)
+        graph.subgraph(side)
+    verdict = "the formulas agree" if trees.difference is None else "the first difference is marked ✗"
+    return rendered(graph, f"{trees.name}: {verdict}") | {"tab": "Formulas"}
+
+
+def _add_tree(graph: graphviz.Digraph, key: str, formula: Formula, difference: Path | None) -> None:
+    def add(path: Path, label: str, role: str, children: tuple[Expr, ...]) -> str:
+        name, differs = "_".join([key, *map(str, path)]), path == difference
+        add_node(graph, name, "differs" if differs else role, f"✗ {label}" if differs else label)
+        for position, child in enumerate(children):
+            role = "input" if isinstance(child, Load) else "stage" if operands(child) else "leaf"
+            graph.edge(name, add((*path, position), _label(child), role, operands(child)), arrowhead="none")
+        return name
+
+    add((), formula.root, "stage", formula.values)
+
+
+def _label(expr: Expr) -> str:
+    match expr:
+        case Binary(op) | Unary(op):
+            return op
+        case Cast(_, dtype):
+            return f"to {dtype}"
+        case Select():
+            return "if, then, else"
+    return ExpressionPrinter().expr(expr, expr.dtype)
+
+
+@draws(Calls)
+def calls_picture(calls: Calls) -> PictureData:
+    first = list(itertools.islice(calls_in_order(calls), MOST_CALLS + 1))
+    sizes = dict.fromkeys(calls.sizes, EXAMPLE_SIZE)
+    notes = [f"the first {MOST_CALLS} calls"] * (len(first) > MOST_CALLS)
+    notes += [f"with {size.name} = {EXAMPLE_SIZE}" for size in calls.sizes]
+    shown = [_call(call, calls.match, sizes) for call in first[:MOST_CALLS]]
+    return {
+        "kind": "calls",
+        "tab": "Calls",
+        "title": f"{calls.match.name}: what runs when",
+        "note": ", ".join(notes),
+        "tensors": [
+            {
+                "name": each.tensor.name,
+                "shape": _numbers(each.tensor.shape, sizes),
+                "isOutput": each in calls.match.outputs,
+            }
+            for each in calls.match.operands
+        ],
+        "calls": shown,
+        "text": "\n".join(f"{each['statement']} at {each['at']}" for each in shown),
+    }
+
+
+def _call(call: Call, match: Match, sizes: dict[Var, int]) -> dict[str, Any]:
+    used = match.outputs if call.statement == "reduce_init" else match.operands
+    values = dict.fromkeys(match.outer, 0) | sizes | call.loops
+    return {
+        "statement": call.statement,
+        "at": ", ".join(f"{var.name} = {trip}" for var, trip in call.loops.items()) or "the only call",
+        "origin": call.region.origin.id if call.region.origin else 0,
+        "boxes": [_box(each, values) if each in used else None for each in match.operands],
+    }
+
+
+def _box(operand: Operand, values: dict[Var, int]) -> list[list[int]] | None:
+    """None where only the data can tell."""
+    parts = (*operand.region.starts, *operand.region.extents)
+    if find(parts, Load) or not variables(parts) <= values.keys():
+        return None
+    return [_numbers(operand.region.starts, values), _numbers(operand.region.extents, values)]
+
+
+def _numbers(exprs: tuple[Expr, ...], values: dict[Var, int]) -> list[int]:
+    return [int(tabulate(expr, values)) for expr in exprs]
