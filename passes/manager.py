@@ -6,7 +6,7 @@ import functools
 import inspect
 import math
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from workbench.ir.arith.bounds import Interval, Ranges
@@ -68,22 +68,37 @@ def block_pass(
     """Makes a pass of a function that transforms one kernel or schedule at `level`, `when` it has work for it."""
     levels = (level,) if isinstance(level, str) else level
 
-    def blocks(function: Function) -> list[Stmt]:
-        return [block for block in function.body if level_of(block) in levels and when(block)]
+    def blocks(function: Function) -> list[int]:
+        """Their places, counted from the end, so that they hold when an earlier block becomes several."""
+        return [
+            at
+            for at, block in enumerate(function.body, -len(function.body))
+            if level_of(block) in levels and when(block)
+        ]
 
     def decorate(transform: Callable[[Any, Context], Any]) -> Pass:
         def run(module: Module) -> Module:
-            for function in module.functions:
+            for number, function in enumerate(module.functions):
                 context = Context(module.target, module.options, dict.fromkeys(function.sizes, Interval(1, math.inf)))
-                for block in blocks(function):
-                    notes.current().as_module = functools.partial(exchange, module, block)
-                    module = exchange(module, block, transform(block, context))
+                for at in blocks(function):
+                    as_module = notes.current().as_module = functools.partial(_with_block, module, number, at)
+                    module = as_module(transform(function.body[at], context))
             return module
 
         doc = inspect.getdoc(transform) or ""
         return Pass(transform.__name__, run, doc, group, lambda module: any(map(blocks, module.functions)), levels)
 
     return decorate
+
+
+def _with_block(module: Module, number: int, at: int, new: Any) -> Module:
+    """Like `exchange`, but it looks inside no other block, so a pass takes time in proportion to their number."""
+    functions, body = list(module.functions), list(module.functions[number].body)
+    if new is body[at]:
+        return module
+    body[at : at + 1 or None] = exchange((body[at],), body[at], new)
+    functions[number] = replace(functions[number], body=tuple(body))
+    return replace(module, functions=tuple(functions))
 
 
 @dataclass(frozen=True, eq=False)
