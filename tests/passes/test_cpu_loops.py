@@ -5,6 +5,7 @@ import random
 import numpy as np
 import pytest
 
+import workbench as wb
 from tests.backends.test_c import on_cpu
 from tests.support import check_every_snapshot, check_launch
 
@@ -71,3 +72,22 @@ def test_random_guards_agree_with_python(seed):
     check_every_snapshot(trace, [], expected)
     if seed % 4 == 0:
         check_launch(trace, [], expected)
+
+
+@pytest.mark.parametrize("kind", ["vectorized", "parallel"])
+@pytest.mark.parametrize("block", ['T.Kernel(1, threads=1, level="cpu")', "T.Kernel(1, threads=1)", "T.Schedule()"])
+def test_a_mark_on_dependent_trips_changes_no_result(block, kind):
+    program = wb.parse(f"""
+@T.prim_func
+def f(y: T.Tensor((100,), "int32")):
+    with {block}:
+        for i in T.{kind}(100):
+            y[i] = 0 if i == 0 else y[i - 1] + 1
+""")
+    try:
+        trace = wb.compile(program, target="c")
+    except wb.Error as refusal:
+        assert block == "T.Schedule()", refusal  # noqa: PT017
+    else:
+        assert "omp" not in trace.source
+        check_launch(trace, [], X)

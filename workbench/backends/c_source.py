@@ -22,6 +22,7 @@ from workbench.ir.text.printer import Line
 STACK_BYTES = 128 * 1024
 """A kernel's local buffers beyond this come from malloc. A thread's stack may be as small as 512 KB."""
 _LONGEST_UNROLL = 1024
+_CHUNKS = 128
 _HEAP = "void* malloc(__SIZE_TYPE__);\nvoid free(void*);"
 
 
@@ -115,7 +116,9 @@ class _Emitter(CDialect, CStatements):
             return None
         if loop.kind == "vectorized":
             return "#pragma omp simd" + f" simdlen({count})" * (count in (4, 8, 16, 32))
-        return "#pragma omp parallel for" if loop.kind == "parallel" else None
+        # Cores take work as they become free, since a laptop's are not all equally fast or idle.
+        sharing = f"dynamic, {-(-count // _CHUNKS)}" if count > 0 else "guided"
+        return f"#pragma omp parallel for schedule({sharing})" if loop.kind == "parallel" else None
 
     def adds_in_place(self, dtype: str) -> bool:
         return super().adds_in_place(dtype) and not dtype.startswith("int")
