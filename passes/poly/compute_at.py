@@ -217,13 +217,15 @@ def _storage_depth(site: _Site, keep: StoreAt) -> int:
         message = f"`{name}` is computed at `{loops[-1].name}`, and `{keep.loop.name}` is not a loop around that."
         raise Error(message, f"storing it at one of {', '.join(var.name for var in loops)}.", keep.span)
     depth = 0 if keep.loop is None else loops.index(keep.loop) + 1
-    sliding = site.frozen(len(loops))[len(site.frozen(depth)) :]
+    while depth < len(loops) and len(site.frozen(depth + 1)) == len(site.frozen(depth)):
+        depth += 1  # a shared buffer serves all trips of a thread loop, wherever it is allocated
+    sliding = site.around[depth:]
     for each in sliding:
         if (kind := site.kinds[each.var]) in CONCURRENT:
             raise Error(
                 f"Loop `{each.var.name}` is {described(kind)}, so its trips cannot hand `{name}` on to each other in "
                 f"{'shared' if site.is_shared else 'local'} memory.",
-                f"storing `{name}` at `{each.var.name}` or inside it.",
+                f"storing `{name}` at `{each.var.name}` or inside it, or computing it outside that loop.",
                 keep.span,
             )
     exact = [*trips(site.around), *(index >= 0 for read in site.reads for index in read.region.starts)]

@@ -209,7 +209,7 @@ def test_threads_cannot_share_registers():
 
 
 def test_a_store_predicate_cannot_lose_elements():
-    s, p, c, _, _ = squares()
+    s, _, c, _, _ = squares()
     s[c].set_store_predicate(TX.var.equal(0))
     refused(s, [c], "might never be stored", at="set_store_predicate")
 
