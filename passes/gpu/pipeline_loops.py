@@ -82,7 +82,7 @@ def _routes(loop: For, kernel: Kernel, site: Site) -> tuple[list[Prefetch], list
 
 def _registers_left(held: list[Prefetch], kernel: Kernel, site: Site) -> float:
     """For each thread. An element that is loaded by itself takes a whole register, however small it is."""
-    used = sum(alloc.buffer.nbytes for alloc in find(kernel, Alloc) if alloc.buffer.scope == "fragment") / 4
+    used = prefetch.fragment_registers(kernel)
     for load in held:
         in_runs = longest_run(load.copy.src, load.copy.dst, None, site.ranges)
         used += max(load.tile.nbytes / 4, 0 if in_runs else math.prod(load.tile.static_shape))

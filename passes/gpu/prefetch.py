@@ -142,6 +142,11 @@ def without_unused(kernel: Kernel, tiles: set[Buffer]) -> Kernel:
     )
 
 
+def fragment_registers(kernel: Kernel) -> float:
+    """How many of the block's registers its fragments take, if none is replicated."""
+    return sum(alloc.buffer.nbytes for alloc in find(kernel, Alloc) if alloc.buffer.scope == "fragment") / 4
+
+
 def uses(stmt: Stmt, tiles: set[Buffer]) -> bool:
     return any(use.buffer in tiles for use in accesses((stmt,)))
 

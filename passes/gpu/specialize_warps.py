@@ -139,10 +139,18 @@ def _consumer(body: Body, rings: dict[int, Ring], threads: int) -> Body:
 
 
 def _trade_registers(kernel: Kernel) -> tuple[Body, Body]:
-    """Every thread starts with an equal share of the register file, which is more than a producer needs."""
+    """Every thread starts with an equal share of the register file, which is more than a producer needs.
+
+    A block that trades takes the whole file and so runs alone, which pays only if its fragments are large.
+    """
     groups, rest = divmod(kernel.thread_count, WARPGROUP)
     share = REGISTER_FILE // (kernel.thread_count + WARPGROUP) // 8 * 8
-    if rest or share > MAX_REGISTERS or groups > 3:
+    if (
+        rest
+        or share > MAX_REGISTERS
+        or groups > 3
+        or 2 * prefetch.fragment_registers(kernel) < share * kernel.thread_count
+    ):
         return (), ()
     taken = (share * (groups + 1) - _PRODUCER_REGISTERS) // groups // 8 * 8
     remark(
