@@ -23,10 +23,10 @@ import numpy as np
 from workbench.ir import dtypes
 from workbench.ir.arith.bounds import Interval, upto
 from workbench.ir.arith.simplify import simplify
-from workbench.ir.arith.tables import grid, tabulate
+from workbench.ir.arith.tables import fit_digits, grid, tabulate
 from workbench.ir.dtypes import Array
 from workbench.ir.errors import Error
-from workbench.ir.expr import TRUE, Expr, Var, row_major, unravel
+from workbench.ir.expr import TRUE, ZERO, Expr, Var, all_of, inside, row_major, unravel
 from workbench.ir.rewrite import substitute
 
 # Every layout is written in these variables, so equal formulas are equal trees.
@@ -137,6 +137,54 @@ class Fragment:
             shape, threads, -(-count // (threads * run)) * run, unravel(position, shape), position < count
         )
 
+    @staticmethod
+    def padded(shape: tuple[int, ...], threads: int, run: int) -> Fragment:
+        """The threads form a grid that is laid over the tile again and again, and may overhang its edges.
+
+        So a thread keeps to the same columns in every row, which is not so when rows of 30 are dealt to 128 threads.
+        """
+        runs = (*[1] * (len(shape) - 1), run)[: len(shape)]
+        sides = _thread_grid(tuple(-(-extent // each) for extent, each in zip(shape, runs, strict=True)), threads)
+        repeats = tuple(-(-extent // (side * each)) for extent, side, each in zip(shape, sides, runs, strict=True))
+        digits = zip(unravel(REGISTER // run, repeats), sides, unravel(THREAD, sides), runs, strict=True)
+        holds = tuple((repeat * side + place) * each + REGISTER % each for repeat, side, place, each in digits)
+        return Fragment.of(shape, threads, math.prod(repeats) * run, holds, all_of(inside(holds, shape)))
+
+    @staticmethod
+    def everywhere(shape: tuple[int, ...], threads: int) -> Fragment:
+        """Every thread holds the whole tile."""
+        return Fragment.of(shape, threads, math.prod(shape), unravel(REGISTER, shape))
+
+    @property
+    def is_everywhere(self) -> bool:
+        return self.same_as(Fragment.everywhere(self.shape, self.threads))
+
+    def among(self, threads: int) -> Fragment:
+        """The same layout in a block with more threads, of which the others hold nothing."""
+        if threads < self.threads:
+            raise Error(f"This layout is for {self.threads} threads, but only {threads} use the fragment.")
+        return Fragment.of(self.shape, threads, self.registers, self.holds, all_of([self.valid, self.threads > THREAD]))
+
+    def projected(
+        self, shape: tuple[int, ...], holds: tuple[Expr, ...], valid: Expr = TRUE
+    ) -> tuple[Fragment, Expr] | None:
+        """The layout of another tile, of which each place here needs the element `holds`, such as its row's maximum.
+
+        Registers that need the same element share one. With the layout comes the formula for which one that is.
+        """
+        wanted = Fragment(shape, self.threads, self.registers, holds, all_of([valid, *inside(holds, shape)]))
+        first, shared = classes(wanted.table.T)
+        source, register = fit_digits(first, REGISTER), fit_digits(shared, REGISTER)
+        if source is None or register is None or not wanted.copies.all():
+            return None
+        *indices, condition = substitute((*holds, wanted.valid), {REGISTER: source})
+        return Fragment.of(shape, self.threads, len(first), tuple(indices), condition), register
+
+    @property
+    def places(self) -> Array:
+        """For each thread, all the indices that its formulas give, even those past the edge of the tile."""
+        return np.hstack([self.evaluate(index) for index in self.holds or (ZERO,)])
+
     @property
     def ranges(self) -> dict[Var, Interval]:
         return {THREAD: upto(self.threads), REGISTER: upto(self.registers)}
@@ -167,7 +215,7 @@ class Fragment:
         return [(int(thread), int(register)) for thread, register in places]
 
     def same_as(self, other: Fragment) -> bool:
-        return self.shape == other.shape and np.array_equal(self.table, other.table)
+        return self is other or (self.shape == other.shape and np.array_equal(self.table, other.table))
 
     @functools.lru_cache(256)  # noqa: B019 (layouts are values, and the verifier meets each many times)
     def check(self) -> None:
@@ -178,3 +226,21 @@ class Fragment:
                 raise Error(f"In this layout `{index}` leaves the range 0 to {extent - 1}.", "a `valid` condition.")
         if not self.copies.all():
             raise Error(f"In this layout no thread holds element {self.element(int(self.copies.argmin()))}.")
+
+
+def classes(rows: Array) -> tuple[Array, Array]:
+    """Equal rows form a class, numbered in order of appearance. Gives each class's first row and each row's class."""
+    numbers: dict[bytes, int] = {}
+    members = np.array([numbers.setdefault(row.tobytes(), len(numbers)) for row in rows])
+    return np.unique(members, return_index=True)[1], members
+
+
+def _thread_grid(shape: tuple[int, ...], threads: int) -> tuple[int, ...]:
+    """How many threads to lay along each axis: the least padding, in powers of two along the rows for shuffles."""
+    if len(shape) <= 1:
+        return (threads,) * len(shape)
+    sides = [1 << bit for bit in reversed(range(threads.bit_length())) if threads % (1 << bit) == 0]
+    grids = [(*_thread_grid(shape[:-1], threads // side), side) for side in sides]
+    return min(
+        grids, key=lambda sides: math.prod(-(-extent // side) for extent, side in zip(shape, sides, strict=True))
+    )

@@ -53,6 +53,10 @@ def _counts(values: object, what: str) -> tuple[int, ...]:
     return tuple(constant(extent, what) for extent in as_shape(values))
 
 
+def checked_width(width: object) -> int | None:
+    return None if width is None else _counts(width, "coalesced_width")[0]
+
+
 # ---- Types and parameters
 
 

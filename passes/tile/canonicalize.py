@@ -2,12 +2,18 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from workbench.ir.rewrite import adopt
-from workbench.ir.stmt import Body, For, Kernel, Parallel, Stmt
+from workbench.ir.expr import Node
+from workbench.ir.rewrite import adopt, exchange, find, rewrite, substitute, variables
+from workbench.ir.stmt import Body, Kernel, Let, Parallel, Stmt
 from workbench.passes.manager import Context, block_pass
 from workbench.passes.notes import remark
 from workbench.passes.tile.legality import check_collectives
+from workbench.passes.tile.lone_accesses import share_scattered_fragments
+from workbench.passes.tile.loop_layouts import fragment_uses
 from workbench.passes.tile.operator import Operator, Site
+from workbench.passes.tile.ops.block_order import reorder_blocks
+from workbench.passes.tile.ops.reducer import expand_reducers
+from workbench.passes.tile.ownership import is_plain
 from workbench.passes.tile.thread_ranges import rewrite_at
 
 
@@ -15,30 +21,40 @@ from workbench.passes.tile.thread_ranges import rewrite_at
 def canonicalize(kernel: Kernel, context: Context) -> Kernel:
     """Rewrite shorthand into one standard form, so that later passes have fewer cases.
 
-        T.clear(total)      ->      T.fill(total, 0.0)
+        T.clear(total)             ->      T.fill(total, 0.0)
+        T.reduce_sum(tile, y)      ->      T.copy(tile, tile_fragment)
+                                           T.reduce_sum(tile_fragment, y, dim=1)
 
     This is also where the promises of the tile level are checked: all threads reach each tile
     operator together, and the iterations of a `T.Parallel` loop are really independent.
     """
+    kernel = reorder_blocks(rewrite(kernel, _standard_loop, expressions=False), Site.of(kernel, context))
+    kernel = share_scattered_fragments(expand_reducers(kernel))
     site = Site.of(kernel, context)
-
-    def standard(node: Stmt, site: Site) -> Stmt | Body | None:
-        match node:
-            case Operator():
-                simpler = node.canonicalize(site)
-                return None if simpler is None else rewrite_at(adopt(simpler, node.origin), site, standard)
-            case Parallel(outer, extents, (Parallel(inner, inner_extents, body, None),), None):
-                remark(node, "Nested T.Parallel loops share out one set of iterations, so they become one loop.")
-                return replace(node, vars=outer + inner, extents=extents + inner_extents, body=body)
-            case For(kind="pipelined"):
-                remark(
-                    node,
-                    f"Loop `{node.var.name}` runs its trips one after another: its copies do not overlap its "
-                    "arithmetic.",
-                )
-                return replace(node, kind="serial", stages=0)
-        return None
-
-    kernel = replace(kernel, body=rewrite_at(kernel.body, site, standard))
+    body = rewrite_at(kernel.body, site, _standard_operator)
+    kernel = kernel if body is kernel.body else replace(kernel, body=body)
     check_collectives(kernel, site)
     return kernel
+
+
+def _standard_operator(stmt: Stmt, site: Site) -> Body | None:
+    simpler = stmt.canonicalize(site) if isinstance(stmt, Operator) else None
+    return None if simpler is None else rewrite_at(adopt(simpler, stmt.origin), site, _standard_operator)
+
+
+def _standard_loop(node: Node) -> Node | None:
+    match node:
+        case Parallel(outer, extents, (Parallel(inner, inner_extents, body, None),), None):
+            remark(node, "Nested T.Parallel loops share out one set of iterations, so they become one loop.")
+            return _with_plain_indices(replace(node, vars=outer + inner, extents=extents + inner_extents, body=body))
+        case Parallel():
+            return _with_plain_indices(node)
+    return None
+
+
+def _with_plain_indices(loop: Parallel) -> Parallel:
+    """Writes out the names in a fragment's index, so that inference can see which iteration uses which element."""
+    for let in find(loop, Let):
+        if is_plain(let.value, loop) and any(let.var in variables(use.region) for use in fragment_uses(loop)):
+            return _with_plain_indices(substitute(exchange(loop, let, ()), {let.var: let.value}))
+    return loop

@@ -8,9 +8,10 @@ import numpy as np
 
 from workbench.ir.arith.bounds import ranges_of
 from workbench.ir.arith.overlap import Overlaps
-from workbench.ir.effects import accesses, own_accesses
+from workbench.ir.effects import Access, accesses
 from workbench.ir.errors import Error, located
-from workbench.ir.expr import row_major
+from workbench.ir.expr import Buffer, row_major
+from workbench.ir.instructions.atomic import Atomic
 from workbench.ir.rewrite import find, statements
 from workbench.ir.stmt import Alloc, Body, For, If, Kernel, Parallel, Pragma, Stmt
 from workbench.ir.uniformity import Divergence
@@ -25,18 +26,10 @@ def check_collectives(kernel: Kernel, site: Site) -> None:
 
     def visit(body: Body, branch: Stmt | None, site: Site) -> None:
         for stmt in body:
-            with located(stmt.span):
-                if isinstance(stmt, Operator | Parallel):
+            if isinstance(stmt, Operator | Parallel):
+                with located(stmt.span):
                     _check_collective(stmt, branch, divergence, site)
-                    continue
-                for use in own_accesses(stmt):
-                    if use.buffer.scope == "fragment":
-                        raise Error(
-                            f"Every thread runs this line, but each element of `{use.buffer.name}` is held by "
-                            "only some of them.",
-                            "a T.Parallel loop, or copying the fragment to shared memory.",
-                        )
-            if isinstance(stmt, If):
+            elif isinstance(stmt, If):
                 for side, inside in zip((stmt.body, stmt.otherwise), branch_sites(stmt, site), strict=True):
                     scattered = inside is None and divergence.varies(stmt.condition)
                     visit(side, stmt if scattered else branch, inside or site)
@@ -67,8 +60,10 @@ def _check_collective(stmt: Operator | Parallel, branch: Stmt | None, divergence
         raise Error(f"{what} speaks for the whole block, so it cannot use a value that differs from thread to thread.")
     if isinstance(stmt, Parallel) and len(find(stmt, Parallel)) > 1:
         raise Error("T.Parallel loops can only be nested directly.", "one loop: for i, j in T.Parallel(m, n).")
-    if isinstance(stmt, Parallel | Elementwise):
-        _check_independent(stmt if isinstance(stmt, Parallel) else stmt.as_loop(site), what, site)
+    if isinstance(stmt, Parallel):
+        _check_independent(stmt, what, site)
+    elif isinstance(stmt, Elementwise) and len(buffers := find(stmt, Buffer)) > len(set(buffers)):
+        _check_independent(stmt.as_loop(site), what, site)
 
 
 def _check_independent(loop: Parallel, what: str, site: Site) -> None:
@@ -76,7 +71,11 @@ def _check_independent(loop: Parallel, what: str, site: Site) -> None:
     overlaps = Overlaps(loop, row_major(loop.vars, loop.extents), ranges_of(loop, site.ranges))
     uses = [use for use in accesses(loop.body) if use.buffer not in bound]
     for write, other in itertools.product((use for use in uses if use.writes), uses):
-        if other.buffer is write.buffer and (clash := overlaps.between(write, other)) and clash.certain:
+        if other.buffer is not write.buffer or (_is_atomic(write) and _is_atomic(other)):
+            continue
+        if write.region.starts == other.region.starts == loop.vars:
+            continue
+        if (clash := overlaps.between(write, other)) and clash.certain:
             first, second = (tuple(map(int, np.unravel_index(at, loop.extents))) for at in (clash.first, clash.second))
             raise Error(
                 f"The iterations of {what} run in any order, but {first} writes an element of `{write.buffer.name}` "
@@ -84,3 +83,7 @@ def _check_independent(loop: Parallel, what: str, site: Site) -> None:
                 "a second buffer, or a serial loop over the index that they share.",
                 write.stmt.span,
             )
+
+
+def _is_atomic(use: Access) -> bool:
+    return use.writes and isinstance(use.stmt, Atomic)

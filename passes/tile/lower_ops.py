@@ -4,11 +4,12 @@ from dataclasses import replace
 
 from workbench.ir.arith.bounds import ranges_of
 from workbench.ir.errors import Error
-from workbench.ir.expr import Buffer, Const
-from workbench.ir.rewrite import find
-from workbench.ir.stmt import Alloc, Body, Kernel, Parallel, Stmt
+from workbench.ir.expr import Buffer, Const, Load, Node, row_major
+from workbench.ir.rewrite import find, rewrite
+from workbench.ir.stmt import Alloc, Body, Kernel, Parallel, Stmt, Store
 from workbench.passes.loops.simplify import tidy
 from workbench.passes.manager import Context, block_pass
+from workbench.passes.tile.lone_accesses import lone_accesses
 from workbench.passes.tile.operator import Operator, Site
 from workbench.passes.tile.ops import parallel
 from workbench.passes.tile.thread_ranges import rewrite_at
@@ -45,7 +46,16 @@ def lower_ops(kernel: Kernel, context: Context) -> Kernel:
                 return (*map(Alloc, site.workspaces), *tidy(body, ranges_of(body, site.ranges)))
         return None
 
-    return replace(kernel, body=rewrite_at(kernel.body, site, lower), level="thread")
+    def to_own_copy(node: Node) -> Node | None:
+        """What is left of a fragment now is a line that every thread runs."""
+        if not isinstance(node, Load | Store) or not (layout := site.fragment(node.buffer)):
+            return None
+        if not layout.is_everywhere:
+            raise Error(f"Every thread runs this line, but only some hold this element of `{node.buffer.name}`.")
+        return replace(node, buffer=registers[node.buffer], indices=(row_major(node.indices, layout.shape),))
+
+    body = rewrite_at(kernel.body, site, lower)
+    return replace(kernel, body=rewrite(body, to_own_copy) if any(lone_accesses(body)) else body, level="thread")
 
 
 def _registers(alloc: Alloc, site: Site) -> Buffer:

@@ -12,7 +12,7 @@ from workbench.ir.expr import Buffer, Const, Expr, Region
 from workbench.ir.layout import Fragment, Layout
 from workbench.ir.operation import Mask, TileOperation, arguments_of
 from workbench.ir.rewrite import find
-from workbench.ir.stmt import Alloc, Body, Kernel
+from workbench.ir.stmt import Alloc, Body, Kernel, Stmt
 from workbench.ir.target import Options, Target
 from workbench.passes.manager import Context
 
@@ -76,6 +76,10 @@ class Operator(TileOperation):
     def named_operands(self) -> dict[str, tuple[Region, Mask]]:
         names = [spec.name for spec in arguments_of(type(self)) if "mask" in spec.metadata]
         return dict(zip(names, self.operands(), strict=True))
+
+    def as_written(self) -> Stmt | Body:
+        """What the parser puts in the program for it."""
+        return self
 
     def canonicalize(self, site: Site) -> Body | None:
         """Simpler statements to stand in its place, if there are any."""

@@ -10,10 +10,11 @@ import numpy as np
 from workbench.ir.arith.simplify import simplify
 from workbench.ir.arith.tables import grid, tabulate
 from workbench.ir.dtypes import Array
-from workbench.ir.errors import located
-from workbench.ir.expr import Load
+from workbench.ir.effects import accesses
+from workbench.ir.errors import Error, located
+from workbench.ir.expr import Buffer, Load
 from workbench.ir.rewrite import adopt, bodies, find, map_children, variables
-from workbench.ir.stmt import Body, If, Parallel, Stmt
+from workbench.ir.stmt import Alloc, Body, If, Kernel, Parallel, Stmt
 from workbench.passes.tile.operator import Operator, Site
 
 
@@ -70,3 +71,22 @@ def collectives(body: Body, site: Site) -> list[tuple[Operator | Parallel, Site]
 
     rewrite_at(body, site, note)
     return found
+
+
+def fragment_sites(kernel: Kernel, site: Site) -> dict[Buffer, Site]:
+    """The threads that each fragment is spread over: those that run the operators on it."""
+    homes: dict[Buffer, Site] = {}
+    for user, at in collectives(kernel.body, site):
+        for buffer in (use.buffer for use in accesses((user,)) if use.buffer.scope == "fragment"):
+            home = homes.setdefault(buffer, at)
+            if (home.first_thread, home.threads) != (at.first_thread, at.threads):
+                raise Error(
+                    f"`{buffer.name}` lies in the registers of {_span(home)}, but {_span(at)} run this line.",
+                    "passing it through shared memory.",
+                    user.span,
+                )
+    return {alloc.buffer: homes.get(alloc.buffer, site) for alloc in find(kernel, Alloc)}
+
+
+def _span(site: Site) -> str:
+    return f"threads {site.first_thread} to {site.first_thread + site.threads - 1}"

@@ -10,6 +10,7 @@ from workbench.ir.errors import Error
 from workbench.ir.expr import Const, Expr, Load, Region, Select, Var
 from workbench.ir.operation import Mask, Operation, operand, register
 from workbench.ir.stmt import Body, If, Store
+from workbench.ir.text.vocabulary import checked_width
 from workbench.passes.tile.operator import Site
 from workbench.passes.tile.ops.elementwise import Elementwise, exists
 
@@ -42,11 +43,7 @@ class Copy(Elementwise):
         """`eviction_policy` is a hint to the cache, which changes no result and is not passed on."""
         source, target = grown(src, dst), grown(dst, src)
         padding = None if fill is None else cast(fill, target.buffer.dtype)
-        return cls(source, target, bool(disable_tma), padding, coalesced_width=coalesced_width)
-
-    @property
-    def shape(self) -> tuple[int, ...]:
-        return self.dst.shape
+        return cls(source, target, bool(disable_tma), padding, coalesced_width=checked_width(coalesced_width))
 
     def check(self) -> None:
         if self.src.shape != self.dst.shape:

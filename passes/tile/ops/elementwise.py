@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from workbench.ir.arith.bounds import upto
 from workbench.ir.expr import Expr, Region, Var, all_of, inside
 from workbench.ir.layout import AXES
-from workbench.ir.stmt import Body, Parallel
+from workbench.ir.stmt import Body, Parallel, Stmt, loop
 from workbench.passes.loops.simplify import tidy
 from workbench.passes.tile.operator import Level, Operator, Proposal, Site
 from workbench.passes.tile.ops import parallel
@@ -15,12 +15,14 @@ from workbench.passes.tile.ops import parallel
 
 @dataclass(frozen=True, slots=True)
 class Elementwise(Operator):
+    """Give it `shape` and `element`, and it infers layouts and lowers as that loop would."""
+
     coalesced_width: int | None = field(default=None, kw_only=True)
     """How many neighbouring elements a thread takes at a time, where no layout has decided that."""
 
     @property
     def shape(self) -> tuple[int, ...]:
-        raise NotImplementedError
+        return self.operands()[-1][0].shape
 
     def element(self, offsets: tuple[Var, ...]) -> Body:
         """The statements for one element."""
@@ -29,11 +31,25 @@ class Elementwise(Operator):
     def as_loop(self, site: Site | None = None) -> Parallel:
         offsets = tuple(Var(axis.name) for axis in AXES[: len(self.shape)])
         ranges = {**(site.ranges if site else {}), **dict(zip(offsets, map(upto, self.shape), strict=True))}
-        loop = Parallel(offsets, self.shape, tidy(self.element(offsets), ranges), origin=self.origin)
-        return parallel.with_width(loop, self.coalesced_width, site.threads) if site else loop
+        nest = Parallel(offsets, self.shape, tidy(self.element(offsets), ranges), origin=self.origin)
+        return parallel.with_width(nest, self.coalesced_width, site) if site else nest
+
+    def as_written(self) -> Stmt | Body:
+        """On a thread's own array there is nothing to share out, so there it is shorthand for a plain loop."""
+        if all(region.buffer.scope != "local" for region, _ in self.operands()):
+            return self
+        self.check()
+        nest = self.as_loop()
+        body = nest.body
+        for var, extent in zip(nest.vars[::-1], nest.extents[::-1], strict=True):
+            body = (loop(var, extent, body, "vectorized" if body is nest.body else "unroll"),)
+        return body
 
     def infer_layout(self, site: Site, level: Level) -> list[Proposal]:
-        return parallel.infer_layout(self.as_loop(site), site, level)
+        buffers = (region.buffer for region, _ in self.operands())
+        if level is Level.STRICT or all(each.scope != "fragment" or each in site.layouts for each in buffers):
+            return []
+        return parallel.infer_layout(self.as_loop(site if level is Level.FREE else None), site, level)
 
     def lower(self, site: Site) -> Body:
         names = (region.buffer.name for region, _ in self.operands())

@@ -9,7 +9,7 @@ from workbench.ir.build import as_region, cast
 from workbench.ir.dtypes import Array
 from workbench.ir.expr import Const, Expr, Region, Var
 from workbench.ir.operation import Mask, Operation, operand, register, scalar
-from workbench.ir.stmt import Body, If, Store
+from workbench.ir.stmt import Body, If, Stmt, Store
 from workbench.passes.notes import remark
 from workbench.passes.tile.operator import Operator, Site
 from workbench.passes.tile.ops.elementwise import Elementwise, exists
@@ -28,10 +28,6 @@ class Fill(Elementwise):
         region = as_region(buffer)
         return cls(region, cast(value, region.buffer.dtype))
 
-    @property
-    def shape(self) -> tuple[int, ...]:
-        return self.dst.shape
-
     def reference(self, *inputs: Array) -> Array:
         return np.asarray(inputs[0])[(..., *(None,) * len(self.shape))]
 
@@ -48,6 +44,10 @@ class Clear(Operator):
 
     def reference(self, *inputs: Array) -> Array:
         return np.zeros(())
+
+    def as_written(self) -> Stmt | Body:
+        is_own = self.dst.buffer.scope == "local"
+        return Fill(self.dst, Const(0, self.dst.buffer.dtype)).as_written() if is_own else self
 
     def canonicalize(self, site: Site) -> Body:
         remark(self, "T.clear is a T.fill with zero, so later passes need to know only one of them.")

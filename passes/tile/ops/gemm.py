@@ -13,8 +13,9 @@ from workbench.ir.arith.simplify import proves
 from workbench.ir.build import as_condition
 from workbench.ir.dtypes import Array
 from workbench.ir.errors import Error
-from workbench.ir.expr import Const, Expr, Region, all_of, inside
+from workbench.ir.expr import Buffer, Const, Expr, Region, all_of, inside
 from workbench.ir.operation import Mask, operand, register
+from workbench.ir.rewrite import find
 from workbench.ir.stmt import Body, guarded
 from workbench.ir.text.vocabulary import WORDS
 from workbench.passes.notes import remark
@@ -118,7 +119,7 @@ class Gemm(Operator):
             remark(self, f"T.gemm sums in a whole {_summed_in(self.C)} fragment, so `{self.C.buffer.name}` is copied.")
             return staged(self, "C", "fragment", _summed_in(self.C))
         for name, region in (("A", self.A), ("B", self.B)):
-            in_registers = _is_whole_fragment(region) and region.buffer is not self.C.buffer
+            in_registers = _is_whole_fragment(region) and find(self, Buffer).count(region.buffer) == 1
             if not _is_inside_shared(region, site) and not (in_registers and self.backend(site) is not gemm_fma):
                 remark(self, f"This T.gemm cannot read `{region.buffer.name}` in place, so it gets a shared copy.")
                 return staged(self, name, "shared")

@@ -1,0 +1,71 @@
+"""Fragments that are used outside any tile operator or parallel loop, as in `total[0] += x`.
+
+Every thread runs such a line, so every thread must be able to reach the element. A few numbers that all threads
+agree on are simply kept in every thread. Anything else moves to shared memory.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from dataclasses import replace
+
+from workbench.ir.effects import Access, own_accesses
+from workbench.ir.errors import Error
+from workbench.ir.expr import Buffer, Node
+from workbench.ir.instructions import Instruction
+from workbench.ir.rewrite import find, rewrite
+from workbench.ir.stmt import Alloc, Body, For, If, Kernel, Parallel
+from workbench.ir.uniformity import Divergence
+from workbench.passes.notes import at_line, remark
+from workbench.passes.tile.operator import Operator
+
+MAX_REPLICATED = 16
+
+
+def lone_accesses(body: Body, around: tuple[Node, ...] = ()) -> Iterator[tuple[Access, tuple[Node, ...]]]:
+    """Each such access, with the conditions and loop indices around it."""
+    for stmt in body:
+        if isinstance(stmt, Parallel):
+            continue
+        operands = [id(region) for region, _ in stmt.operands()] if isinstance(stmt, Operator) else []
+        for use in own_accesses(stmt):
+            if use.buffer.scope == "fragment" and id(use.region) not in operands:
+                yield use, around
+        if isinstance(stmt, If):
+            yield from lone_accesses(stmt.body + stmt.otherwise, (*around, stmt.condition))
+        else:
+            yield from lone_accesses(
+                getattr(stmt, "body", ()), (*around, stmt.var) if isinstance(stmt, For) else around
+            )
+
+
+def share_scattered_fragments(kernel: Kernel) -> Kernel:
+    uses = list(lone_accesses(kernel.body))
+    if not uses:
+        return kernel
+    divergence, pinned = Divergence(kernel), {alloc.buffer: alloc.layout for alloc in find(kernel, Alloc)}
+    moved: dict[Buffer, Buffer] = {}
+    for use, around in uses:
+        buffer = use.buffer
+        if isinstance(use.stmt, Instruction) and any(region is use.region for region, _ in use.stmt.operands()):
+            raise Error(f"T.{use.stmt.name} cannot take the fragment `{buffer.name}`.", span=use.stmt.span)
+        threads_agree = not divergence.varies((use.stmt, *around) if use.writes else use.region)
+        if threads_agree and math.prod(buffer.static_shape) <= MAX_REPLICATED and not pinned[buffer]:
+            continue
+        if (layout := pinned[buffer]) and threads_agree and layout.is_everywhere:  # type: ignore[union-attr]
+            continue
+        if layout:
+            raise Error(
+                f"Every thread runs this line, but each element of `{buffer.name}` is held by only some of them.",
+                "a T.Parallel loop, or copying the fragment to shared memory.",
+                use.stmt.span,
+            )
+        if buffer not in moved:
+            moved[buffer] = replace(buffer, scope="shared")
+            remark(
+                use.stmt,
+                f"Any thread may need any element of `{buffer.name}`{at_line(use.stmt)}, and cannot reach another's "
+                "registers, so it moves to shared memory.",
+            )
+    return rewrite(kernel, lambda node: moved.get(node) if isinstance(node, Buffer) else None)

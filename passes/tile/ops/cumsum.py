@@ -1,0 +1,110 @@
+"""Running sums. A warp takes a row 32 elements at a time, and scans them in five shuffles:
+
+distance 1    a   a+b     b+c       c+d
+distance 2    a   a+b   a+b+c   a+b+c+d
+"""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from workbench.ir import dtypes
+from workbench.ir.build import as_region, cast
+from workbench.ir.dtypes import Array
+from workbench.ir.errors import Error
+from workbench.ir.expr import ZERO, Buffer, Const, Expr, Load, Region, Select, Var, all_of, unravel
+from workbench.ir.instructions.shuffle import Shuffle
+from workbench.ir.operation import Mask, Operation, operand, register
+from workbench.ir.stmt import Alloc, Body, If, Stmt, Store, loop
+from workbench.ir.target import WARP
+from workbench.passes.notes import remark, step
+from workbench.passes.tile.operator import Operator, Site
+from workbench.passes.tile.ops.copy import Copy
+from workbench.passes.tile.ops.reduce import checked_axis, widened
+
+
+@register("cumsum")
+@dataclass(frozen=True, slots=True)
+class CumSum(Operator):
+    """`T.cumsum(src, dst=None, dim=0, reverse=False)` gives each element the sum up to and including it."""
+
+    src: Region = operand(Mask.READ)
+    dst: Region = operand(Mask.WRITE)
+    dim: int = 0
+    reverse: bool = False
+
+    @classmethod
+    def build(cls, src: Any, dst: Any = None, dim: int = 0, reverse: bool = False) -> Operation:
+        return cls(as_region(src), as_region(src if dst is None else dst), dim, bool(reverse))
+
+    @property
+    def axis(self) -> int:
+        return checked_axis(self.dim, self.src)
+
+    def check(self) -> None:
+        checked_axis(self.dim, self.src)
+        if self.src.shape != self.dst.shape:
+            raise Error(f"T.cumsum reads {self.src.extents} elements, but writes {self.dst.extents}.")
+
+    def reference(self, *inputs: Array) -> Array:
+        (tile,) = inputs
+        if self.src.extents[self.axis] == 1:
+            return tile
+        axis, wide = -sum(extent > 1 for extent in self.src.extents[self.axis :]), widened(self.src, self.dst)
+        sums = np.cumsum(np.flip(tile, axis) if self.reverse else tile, axis, dtypes.to_numpy(wide))
+        return np.flip(sums, axis) if self.reverse else sums
+
+    def canonicalize(self, site: Site) -> Body | None:
+        if self.src == self.dst and self.src.is_whole and self.src.buffer.scope == "shared":
+            return None
+        remark(self, "T.cumsum works in place in shared memory, so its tile is copied there and back.")
+        shape = tuple(map(Const, self.src.extents))
+        sums = Region.whole(Buffer(f"{self.dst.buffer.name}_sums", shape, widened(self.src, self.dst), "shared"))
+        return (
+            Alloc(sums.buffer),
+            Copy(self.src, sums),
+            CumSum(sums, sums, self.dim, self.reverse),
+            Copy(sums, self.dst),
+        )
+
+    def lower(self, site: Site) -> Body:
+        if self.src != self.dst or self.src.buffer.scope != "shared":
+            return Operator.lower(self, site)
+        tile, dtype, length = self.src.buffer, widened(self.src, self.dst), self.src.extents[self.axis]
+        others = self.src.extents[: self.axis] + self.src.extents[self.axis + 1 :]
+        rows, whole_warps = math.prod(others), site.threads % WARP == site.first_thread % WARP == 0
+        team = WARP if whole_warps and rows < site.threads else 1
+        teams, turn, chunk = site.threads // team, Var("turn"), Var("chunk")
+        row, position = turn * teams + site.thread // team, chunk * team + site.thread % team
+        indices = list(unravel(row, others))
+        indices.insert(self.axis, Const(length - 1) - position if self.reverse else position)
+
+        total, carry, other = (Buffer(name, (Const(1),), dtype, "local") for name in ("total", "carry", "other"))
+        exists, element = all_of([row < rows, position < length]), tuple(indices)
+        lane = site.thread % WARP
+        scan: list[Stmt] = [_set(total, Select(exists, cast(Load(tile, element), dtype), Const(0, dtype)))]
+        for distance in (1, 2, 4, 8, 16) if team > 1 else ():
+            scan.append(Shuffle(Region.whole(other), _get(total), (lane - distance) % WARP))
+            scan.append(If(lane >= distance, (_set(total, _get(total) + _get(other)),)))
+        scan.append(_set(total, _get(total) + _get(carry)))
+        scan.append(If(exists, (Store(tile, element, cast(_get(total), tile.dtype)),)))
+        scan.append(
+            Shuffle(Region.whole(carry), _get(total), Const(WARP - 1)) if team > 1 else _set(carry, _get(total))
+        )
+
+        who = "warp, which scans 32 elements at a time with shuffles" if team > 1 else "thread, which adds them in turn"
+        step(self, "Lower T.cumsum", f"Each of the {rows} rows of {length} elements goes to one {who}.")
+        one_row = _set(carry, Const(0, dtype)), loop(chunk, -(-length // team), tuple(scan))
+        return *map(Alloc, (total, carry, other)[: 3 if team > 1 else 2]), loop(turn, -(-rows // teams), one_row)
+
+
+def _get(variable: Buffer) -> Expr:
+    return Load(variable, (ZERO,))
+
+
+def _set(variable: Buffer, value: Expr) -> Store:
+    return Store(variable, (ZERO,), value)

@@ -1,0 +1,231 @@
+"""Reductions along one axis of a tile.
+
+A row is spread over registers and threads, so it is combined in three rounds:
+
+    registers   each thread folds the elements that it holds
+    lanes       the threads of a warp swap partial results at distances 16, 8, ... 1, in a butterfly
+    warps       what is left goes through shared memory
+
+Every thread that held a part of the row ends up with the result, which makes the next `x[i, j] - m[i]` free.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar
+
+import numpy as np
+
+from workbench.ir import build, dtypes
+from workbench.ir.dtypes import Array
+from workbench.ir.errors import Error
+from workbench.ir.expr import ZERO, Binary, Buffer, Const, Expr, Load, Region, Var
+from workbench.ir.functions import BINARY
+from workbench.ir.instructions.shuffle import Shuffle
+from workbench.ir.layout import REGISTER, THREAD, Fragment
+from workbench.ir.operation import Mask, Operation, operand, register
+from workbench.ir.rewrite import substitute
+from workbench.ir.stmt import Alloc, Body, Store, guarded, loop
+from workbench.ir.target import WARP
+from workbench.passes.notes import remark, step
+from workbench.passes.tile.butterfly import PEER, Butterfly, butterfly
+from workbench.passes.tile.figures import Picture
+from workbench.passes.tile.operator import Level, Operator, Proposal, Site
+from workbench.passes.tile.ops.fill import Fill
+from workbench.passes.tile.staging import staged
+
+_MAX_WORKSPACE_ROWS = 8
+
+
+def identity(op: str, dtype: str) -> Const:
+    """The value that combining with changes nothing."""
+    if op == "+":
+        return Const(0, dtype)
+    if dtype in dtypes.INTEGERS:
+        return Const(np.iinfo(dtype).min if op == "max" else np.iinfo(dtype).max, dtype)
+    return Const(op == "min", dtype) if dtype == "bool" else Const(-np.inf if op == "max" else np.inf, dtype)
+
+
+def widened(*regions: Region) -> str:
+    """The dtype that partial results have: at least 32 bits."""
+    dtype = dtypes.common(*(region.buffer.dtype for region in regions))
+    return dtype if dtypes.size_of(dtype) >= 4 else "float32" if dtype in dtypes.FLOATS else "int32"
+
+
+def checked_axis(dim: object, region: Region) -> int:
+    rank = len(region.extents)
+    if type(dim) is not int or not -rank <= dim < rank:
+        raise Error(f"`{region.buffer.name}` has {rank} axes, so dim cannot be {dim}.", f"{-rank} to {rank - 1}.")
+    return dim % rank
+
+
+@dataclass(frozen=True, slots=True)
+class Reduce(Operator):
+    op: ClassVar[str]
+    absolute: ClassVar[bool] = False
+
+    src: Region = operand(Mask.READ)
+    out: Region = operand(Mask.UPDATE)
+    dim: int = -1
+    clear: bool = True
+
+    @classmethod
+    def build(cls, buffer: Any, out: Any, dim: int = -1, clear: bool = True) -> Operation:
+        if not isinstance(clear, int):
+            raise Error("`clear` must be known at compile time.", "clear=False, after a T.fill under an `if`.")
+        return cls(build.as_region(buffer), build.as_region(out), dim, bool(clear))
+
+    @property
+    def axis(self) -> int:
+        return checked_axis(self.dim, self.src)
+
+    def operands(self) -> list[tuple[Region, Mask]]:
+        return [(self.src, Mask.READ), (self.out, Mask.WRITE if self.clear else Mask.UPDATE)]
+
+    def check(self) -> None:
+        kept = self.src.extents[: self.axis] + self.src.extents[self.axis + 1 :]
+        if self.out.shape != tuple(extent for extent in kept if extent > 1):
+            raise Error(
+                f"Reducing {self.src.extents} along dim {self.dim} leaves {kept}, but `{self.out.buffer.name}` "
+                f"is given as {self.out.extents}.",
+                "another dim, or an output of that shape.",
+            )
+        if self.src.buffer is self.out.buffer or "local" in (self.src.buffer.scope, self.out.buffer.scope):
+            raise Error(f"T.{self.name} takes two different tiles that belong to the block.", "T.alloc_fragment.")
+
+    def meaning(self) -> Body | None:
+        if not self.clear:
+            return None
+        return Fill(self.out, identity(self.op, self.out.buffer.dtype)), replace(self, clear=False)
+
+    def reference(self, *inputs: Array) -> Array:
+        wide = dtypes.to_numpy(widened(self.src, self.out))
+        tile, old = (each.astype(wide) for each in inputs)
+        tile = np.abs(tile) if self.absolute else tile
+        if self.src.extents[self.axis] > 1:
+            later_axes = sum(extent > 1 for extent in self.src.extents[self.axis + 1 :])
+            tile = BINARY[self.op].reduce(tile, axis=-1 - later_axes, dtype=wide)  # type: ignore[attr-defined]
+        return np.asarray(BINARY[self.op](old, tile))
+
+    def canonicalize(self, site: Site) -> Body | None:
+        for name, (region, _) in self.named_operands().items():
+            if region.buffer.scope != "fragment" or not region.is_whole:
+                remark(self, f"T.{self.name} works on whole fragments, so it gets a copy of `{region.buffer.name}`.")
+                return staged(self, name, "fragment")
+        return (replace(self, dim=self.axis),) if self.dim < 0 else None
+
+    def infer_layout(self, site: Site, level: Level) -> list[Proposal]:
+        source, name = site.fragment(self.src.buffer), self.src.buffer.name
+        if level is Level.STRICT or (source is None and level is Level.COMMON):
+            return []
+        if source and (plan := self._plan(source, site)):
+            because = f"each result stays on the threads that held a part of its row of `{name}`"
+            return [Proposal(self.out.buffer, plan.result, because)]
+        because = "a reduction needs the same few threads to hold each row"
+        return [Proposal(self.src.buffer, Fragment.padded(self.src.extents, site.threads, 1), because)]
+
+    def _plan(self, source: Fragment, site: Site) -> Butterfly | None:
+        kept = (index for axis, index in enumerate(source.holds) if axis != self.axis and source.shape[axis] > 1)
+        holds = tuple(next(kept) if extent > 1 else ZERO for extent in self.out.extents)
+        return butterfly(source, self.out.extents, holds, site.threads % WARP == site.first_thread % WARP == 0)
+
+    def lower(self, site: Site) -> Body:
+        source, result = site.fragment(self.src.buffer), site.fragment(self.out.buffer)
+        plan = source and self._plan(source, site)
+        if not (source and result and plan and result.same_as(plan.result)):
+            raise Error(f"The layout of `{self.out.buffer.name}` does not follow from that of its source.")
+        dtype, rows = widened(self.src, self.out), plan.result.registers
+        partial = Buffer(f"{self.out.buffer.name}_partial", (Const(rows),), dtype, "local")
+        first, r, last = Var("r"), Var("r"), Var("r")
+
+        value = build.cast(Load(site.registers[self.src.buffer], (r,)), dtype)
+        fold = self._combine(partial, plan.register, build.unary("abs", value) if self.absolute else value)
+        out = site.registers[self.out.buffer]
+        total: Expr = Load(partial, (last,))
+        if not self.clear:  # only now, or each thread of the row would count the old value
+            total = Binary(self.op, build.cast(Load(out, (last,)), dtype), total)
+        finish = guarded(
+            substitute(result.valid, {REGISTER: last}), (Store(out, (last,), build.cast(total, out.dtype)),)
+        )
+        body = (
+            Alloc(partial),
+            loop(first, rows, (Store(partial, (first,), identity(self.op, dtype)),), "unroll"),
+            loop(r, source.registers, substitute(guarded(source.valid, (fold,)), {REGISTER: r}), "unroll"),
+            *self._across_lanes(partial, plan),
+            *self._across_warps(partial, plan, site),
+            loop(last, rows, finish, "unroll"),
+        )
+        why = f"Each thread folds its {source.registers} registers into {rows}. {plan}"
+        step(self, f"Lower T.{self.name}", why, figure=Picture(self.out.buffer.name, result))
+        return substitute(body, {THREAD: site.thread})
+
+    def _combine(self, partial: Buffer, row: Expr, value: Expr) -> Store:
+        return Store(partial, (row,), Binary(self.op, Load(partial, (row,)), value))
+
+    def _across_lanes(self, partial: Buffer, plan: Butterfly) -> Body:
+        if not plan.distances:
+            return ()
+        other, r = Buffer("other", (Const(1),), partial.dtype, "local"), Var("r")
+        rounds = [
+            (
+                Shuffle(Region.whole(other), Load(partial, (r,)), THREAD % WARP ^ distance),
+                self._combine(partial, r, Load(other, (ZERO,))),
+            )
+            for distance in plan.distances
+        ]
+        return (loop(r, plan.result.registers, (Alloc(other), *(stmt for pair in rounds for stmt in pair)), "unroll"),)
+
+    def _across_warps(self, partial: Buffer, plan: Butterfly, site: Site) -> Body:
+        """All threads of a row read the same parts in the same order, so their results agree to the last bit."""
+        if plan.parts == 1:
+            return ()
+        rows = plan.result.registers
+        at_once = max(count for count in range(1, _MAX_WORKSPACE_ROWS + 1) if rows % count == 0)
+        workspace = site.add_workspace(at_once * site.threads, partial.dtype, f"{self.out.buffer.name}_parts")
+        batch, put, get, part = Var("batch"), Var("r"), Var("r"), Var("part")
+        offer = Store(workspace, (put * site.threads + THREAD,), Load(partial, (batch * at_once + put,)))
+        row, peer = batch * at_once + get, substitute(plan.peer, {PEER: part})
+        take = self._combine(partial, row, Load(workspace, (get * site.threads + peer,)))
+        gather = Store(partial, (row,), identity(self.op, partial.dtype)), loop(part, plan.parts, (take,), "unroll")
+        rounds = loop(put, at_once, (offer,), "unroll"), loop(get, at_once, gather, "unroll")
+        return (loop(batch, rows // at_once, rounds, "unroll"),)
+
+
+@register("reduce_sum")
+@dataclass(frozen=True, slots=True)
+class ReduceSum(Reduce):
+    """`T.reduce_sum(src, out, dim=-1, clear=True)` sums along an axis. With `clear=False` it adds to `out`."""
+
+    op = "+"
+
+
+@register("reduce_max")
+@dataclass(frozen=True, slots=True)
+class ReduceMax(Reduce):
+    """`T.reduce_max(src, out, dim=-1, clear=True)` takes the greatest along an axis. A NaN is ignored."""
+
+    op = "max"
+
+
+@register("reduce_min")
+@dataclass(frozen=True, slots=True)
+class ReduceMin(Reduce):
+    """`T.reduce_min(src, out, dim=-1, clear=True)` takes the least along an axis. A NaN is ignored."""
+
+    op = "min"
+
+
+@register("reduce_abssum")
+@dataclass(frozen=True, slots=True)
+class ReduceAbsSum(Reduce):
+    """`T.reduce_abssum(src, out, dim=-1)` sums the magnitudes along an axis."""
+
+    op, absolute = "+", True
+
+
+@register("reduce_absmax")
+@dataclass(frozen=True, slots=True)
+class ReduceAbsMax(Reduce):
+    """`T.reduce_absmax(src, out, dim=-1, clear=True)` takes the greatest magnitude along an axis."""
+
+    op, absolute = "max", True

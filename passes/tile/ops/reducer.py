@@ -1,0 +1,124 @@
+"""Reducers: fragments that the iterations of a parallel loop may all add to.
+
+Each iteration gets a partial result of its own, and `T.finalize_reducer` combines them with a reduction:
+
+    for i, j in T.Parallel(m, n):            for i, j in T.Parallel(m, n):
+        r[i] += x[i, j]               ->         r_parts[i, j] += x[i, j]
+    T.finalize_reducer(r)                    T.reduce_sum(r_parts, r, clear=False)
+"""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, replace
+
+from workbench.ir.dtypes import Array
+from workbench.ir.effects import own_accesses
+from workbench.ir.errors import Error, located
+from workbench.ir.expr import Binary, Buffer, Const, Load, Region, row_major
+from workbench.ir.functions import BINARY
+from workbench.ir.instructions.atomic import Atomic
+from workbench.ir.operation import Mask, operand, register
+from workbench.ir.rewrite import bodies, exchange, find, variables
+from workbench.ir.stmt import Alloc, Body, For, Kernel, Parallel, Stmt, Store
+from workbench.passes.notes import remark
+from workbench.passes.tile.operator import Operator
+from workbench.passes.tile.ops.fill import Fill
+from workbench.passes.tile.ops.reduce import ReduceMax, ReduceMin, ReduceSum, identity
+from workbench.passes.tile.ownership import is_plain
+
+_REDUCTIONS = {"sum": ReduceSum, "max": ReduceMax, "min": ReduceMin}
+
+
+@register("accumulate")
+@dataclass(frozen=True, slots=True)
+class Accumulate(Atomic):
+    """What `r[i] += x` means for a reducer: the iterations combine their values in any order, and none is lost."""
+
+    op: str = "sum"
+
+    def check(self) -> None:
+        buffer = self.dst.buffer
+        if (
+            buffer.scope != "fragment"
+            or self.dst.shape
+            or self.value.dtype != buffer.dtype
+            or self.op not in _REDUCTIONS
+        ):
+            raise Error("T.accumulate takes one element of a reducer, a value of its dtype, and sum, max or min.")
+
+    def apply(self, memory: Array, addresses: Array, values: Array) -> None:
+        BINARY[_REDUCTIONS[self.op].op].at(memory, addresses, values)  # type: ignore[attr-defined]
+
+
+@register("finalize_reducer")
+@dataclass(frozen=True, slots=True)
+class FinalizeReducer(Operator):
+    """`T.finalize_reducer(r)` combines what the iterations have contributed. Only then may `r` be read."""
+
+    reducer: Region = operand(Mask.UPDATE)
+
+    def meaning(self) -> Body:
+        return ()
+
+
+def expand_reducers(kernel: Kernel) -> Kernel:
+    updates, finals = find(kernel, Accumulate), find(kernel, FinalizeReducer)
+    if not updates and not finals:
+        return kernel
+    _check_finalized(kernel.body, set())
+    loops = {id(update): loop for loop in find(kernel, Parallel) for update in find(loop, Accumulate)}
+    parts: list[tuple[Accumulate, Fill]] = []
+    for update in updates:
+        with located(update.span):
+            store = _to_own_part(update, loops.get(id(update)))
+        reset = Fill(Region.whole(store.buffer), identity(_REDUCTIONS[update.op].op, store.buffer.dtype))
+        alloc = next(alloc for alloc in find(kernel, Alloc) if alloc.buffer is update.dst.buffer)
+        kernel = exchange(exchange(kernel, update, store), alloc, (alloc, Alloc(store.buffer), reset))
+        parts.append((update, reset))
+        remark(update, f"Each iteration keeps its own part of `{alloc.buffer.name}`, in `{store.buffer.name}`.")
+    for final in finals:
+        whole = Region.whole(final.reducer.buffer)
+        again = len(finals) > 1 or any(find(loop, FinalizeReducer) for loop in find(kernel, For))
+        combined: list[Stmt] = []
+        for update, reset in parts:
+            if update.dst.buffer is whole.buffer:
+                combined += [_REDUCTIONS[update.op](reset.dst, whole, clear=False), *[replace(reset)] * again]
+        kernel = exchange(kernel, final, tuple(combined))
+    return kernel
+
+
+def _to_own_part(update: Accumulate, loop: Parallel | None) -> Store:
+    reducer, indices = update.dst.buffer, update.dst.starts
+    if loop is None or not is_plain(update.dst, loop):
+        raise Error(
+            f"The reducer `{reducer.name}` can only be updated in a T.Parallel loop, at an index made of that loop's.",
+            "T.atomic_add on shared memory.",
+        )
+    dropped = {
+        var: extent for var, extent in zip(loop.vars, loop.extents, strict=True) if var not in variables(indices)
+    }
+    parts = Buffer(
+        f"{reducer.name}_parts", (*reducer.shape, Const(math.prod(dropped.values()))), reducer.dtype, "fragment"
+    )
+    own = (*indices, row_major(tuple(dropped), tuple(dropped.values())))
+    return Store(parts, own, Binary(_REDUCTIONS[update.op].op, Load(parts, own), update.value))
+
+
+def _check_finalized(body: Body, pending: set[Buffer]) -> set[Buffer]:
+    """Refuses any other use of a reducer that is `pending`, and gives those that are after `body`."""
+    for stmt in body:
+        if isinstance(stmt, FinalizeReducer):
+            pending = pending - {stmt.reducer.buffer}
+            continue
+        for use in own_accesses(stmt):
+            if use.buffer in pending and not (isinstance(stmt, Accumulate) and use.writes):
+                name = use.buffer.name
+                raise Error(f"`{name}` is still in parts here.", f"T.finalize_reducer({name}) first.", stmt.span)
+        if isinstance(stmt, Accumulate):
+            pending = pending | {stmt.dst.buffer}
+        elif isinstance(stmt, Alloc):
+            pending = pending - {stmt.buffer}
+        for _ in range(2 if isinstance(stmt, For | Parallel) and find(stmt, Accumulate) else 1):
+            pending = pending.union(*(_check_finalized(inner, pending) for inner in bodies(stmt)))
+    return pending
