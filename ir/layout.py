@@ -17,11 +17,14 @@ from __future__ import annotations
 import functools
 import math
 from dataclasses import dataclass
+from typing import TypeVar
 
 import numpy as np
 
 from workbench.ir import dtypes
 from workbench.ir.arith.bounds import Interval, upto
+from workbench.ir.arith.formulas import formula_for
+from workbench.ir.arith.linear import Linear
 from workbench.ir.arith.simplify import simplify
 from workbench.ir.arith.tables import fit_digits, grid, tabulate
 from workbench.ir.dtypes import Array
@@ -34,6 +37,7 @@ AXES = tuple(map(Var, "ijklmnop"))
 THREAD, REGISTER = Var("t"), Var("r")
 NOTHING = -1
 MAX_TABLE = 1 << 22
+Composable = TypeVar("Composable", "Layout", "Fragment")
 
 
 def check_table_size(entries: int) -> None:
@@ -68,6 +72,41 @@ class Layout:
     @property
     def size(self) -> int:
         return int(self.table.max()) + 1
+
+    def compose(self, inner: Composable) -> Composable:
+        """This layout after another, whose offsets it takes as the row-major numbers of its own elements.
+
+        After a fragment, it gives the offset of the element that each thread holds in each register.
+        """
+        count = math.prod(self.shape)
+        if isinstance(inner, Fragment):
+            if inner.shape != self.shape:
+                raise Error(f"A layout of shape {self.shape} cannot follow a fragment of shape {inner.shape}.")
+            return Fragment.of(
+                (self.size,), inner.threads, inner.registers, (self.offset_of(inner.holds),), inner.valid
+            )
+        if inner.size > count:
+            raise Error(f"The inner layout reaches offset {inner.size - 1}, but the outer has only {count} elements.")
+        return Layout.of(inner.shape, self.offset_of(unravel(inner.offset, self.shape)))
+
+    def inverse(self) -> Layout:
+        """From each offset back to the row-major number of its element. What it gives for padding means nothing."""
+        self.check()
+        numbers = np.zeros(self.size, np.int64)
+        numbers[self.table.ravel()] = np.arange(self.table.size)
+        strides = Linear.of(self.offset).terms
+        if set(strides) <= set(AXES) and min(strides.values(), default=1) > 0:
+            rest: Expr = AXES[0]
+            digits: dict[Expr, Expr] = dict.fromkeys(AXES, ZERO)
+            for axis, stride in sorted(strides.items(), key=lambda term: -term[1]):
+                digits[axis], rest = rest // stride, rest % stride
+            guess = Layout.of((self.size,), row_major(tuple(digits.values())[: len(self.shape)], self.shape))
+            if np.array_equal(guess.table[self.table], numbers[self.table]):
+                return guess
+        return Layout.of((self.size,), formula_for(numbers, AXES[0]))
+
+    def same_as(self, other: Layout) -> bool:
+        return np.array_equal(self.table, other.table)
 
     def keeps_runs(self, length: int) -> bool:
         """Whether each aligned run of `length` elements of a row is still one in memory."""
@@ -213,6 +252,14 @@ class Fragment:
         """Each `(thread, register)` that holds an element."""
         places = np.argwhere(self.table == np.ravel_multi_index(element, self.shape))
         return [(int(thread), int(register)) for thread, register in places]
+
+    def inverse(self) -> Layout:
+        """From each element to its first place, which is numbered `thread * registers + register`."""
+        self.check()
+        numbers, places = np.unique(self.table, return_index=True)
+        number = Var("number")
+        place = formula_for(places[numbers != NOTHING], number)
+        return Layout.of(self.shape, substitute(place, {number: row_major(AXES[: len(self.shape)], self.shape)}))
 
     def same_as(self, other: Fragment) -> bool:
         return self is other or (self.shape == other.shape and np.array_equal(self.table, other.table))

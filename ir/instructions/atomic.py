@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import ClassVar
 
 import numpy as np
 
 from workbench.ir.dtypes import Array
 from workbench.ir.errors import Error
 from workbench.ir.expr import Expr, Region
+from workbench.ir.functions import BINARY
 from workbench.ir.instructions.base import Instruction
 from workbench.ir.operation import Mask, operand, register, scalar
 
@@ -86,3 +88,28 @@ class AtomicFetch(Atomic):
 
     def cuda(self, *operands: str) -> str:
         return f"*{operands[2]} = {Atomic.cuda(self, *operands)}"
+
+
+@register("contribute")
+@dataclass(frozen=True, slots=True)
+class Contribute(Atomic):
+    """What `r[i] += x` means for a reducer: the iterations combine their values in any order, and none is lost.
+
+    No hardware has it. The canonicalize pass gives each iteration a register of its own instead.
+    """
+
+    SYMBOLS: ClassVar[dict[str, str]] = {"sum": "+", "max": "max", "min": "min"}
+    op: str = "sum"
+
+    def check(self) -> None:
+        buffer = self.dst.buffer
+        if (
+            buffer.scope != "fragment"
+            or self.dst.shape
+            or self.value.dtype != buffer.dtype
+            or self.op not in self.SYMBOLS
+        ):
+            raise Error("T.contribute takes one element of a reducer, a value of its dtype, and sum, max or min.")
+
+    def apply(self, memory: Array, addresses: Array, values: Array) -> None:
+        BINARY[self.SYMBOLS[self.op]].at(memory, addresses, values)  # type: ignore[attr-defined]

@@ -11,7 +11,7 @@ import ast
 import enum
 import functools
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -21,6 +21,7 @@ from workbench.ir.build import Value, unwrap
 from workbench.ir.errors import Error
 from workbench.ir.expr import ZERO, Buffer, Const, Expr, Load, Region, constant
 from workbench.ir.text import vocabulary
+from workbench.ir.text.definitions import Macro
 from workbench.ir.text.scope import Scope
 
 _BINARY: dict[type[ast.AST], tuple[str, Callable[[Any, Any], Any]]] = {
@@ -90,6 +91,18 @@ def is_runtime(value: object) -> bool:
 class Evaluator:
     def __init__(self, scope: Scope, trusted: bool, thread_index: Callable[[int], Expr]) -> None:
         self.scope, self.trusted, self.thread_index = scope, trusted, thread_index
+        self.perform: Callable[[ast.Call, Any, list[Any], dict[str, Any]], Any] = _without_statements
+        """Calls a macro or an operation, which may add statements before the current one."""
+        self.conditional = False
+        """Whether the expression being read is evaluated only if some run-time condition holds."""
+
+    def under(self, condition: Any, node: ast.expr) -> Any:
+        outer = self.conditional
+        self.conditional |= is_runtime(condition)
+        try:
+            return self(node)
+        finally:
+            self.conditional = outer
 
     def __call__(self, node: ast.expr) -> Any:
         value = self.unresolved(node)
@@ -124,16 +137,22 @@ class Evaluator:
                 (symbol, function), value = _UNARY[type(op)], self(operand)
                 return build.unary(symbol, value) if is_runtime(value) else function(value)
             case ast.BoolOp(op, operands):
-                return self.logical("and" if isinstance(op, ast.And) else "or", map(self, operands))
+                return self.logical("and" if isinstance(op, ast.And) else "or", self.in_turn(operands))
             case ast.Compare(first, ops, others):
                 sides = [self(side) for side in (first, *others)]
                 return self.logical("and", map(self.binary, ops, sides, sides[1:]))
             case ast.IfExp(test, then, otherwise):
                 condition = self(test)
                 if is_runtime(condition):
-                    return build.select(condition, self(then), self(otherwise))
+                    return build.select(condition, self.under(condition, then), self.under(condition, otherwise))
                 return self(then if condition else otherwise)
         raise unsupported(node)
+
+    def in_turn(self, nodes: list[ast.expr]) -> Iterator[Any]:
+        guard = None
+        for node in nodes:
+            yield (value := self.under(guard, node))
+            guard = value if is_runtime(value) else guard
 
     def spread(self, nodes: list[ast.expr]) -> list[Any]:
         return [
@@ -218,17 +237,18 @@ class Evaluator:
         return self(node)
 
     def call(self, node: ast.Call) -> Any:
-        function, args = self(node.func), self.spread(node.args)
+        function = self(node.func)
+        args = list(self.in_turn(node.args)) if function is vocabulary.if_then_else else self.spread(node.args)
         keywords: dict[str, Any] = {}
         for keyword in node.keywords:
             keywords.update({keyword.arg: self(keyword.value)} if keyword.arg else self(keyword.value))
-        if isinstance(function, vocabulary.OperationWord):
-            return function.operation.build(*args, **keywords)
+        if isinstance(function, vocabulary.OperationWord | Macro):
+            return self.perform(node, function, args, keywords)
         for builtin, replacement in _BUILTINS:
             if function is builtin and (builtin is range or any(map(is_runtime, args))):
                 function = vocabulary.WORDS[replacement]
         if function is print:
-            raise Error("`print` would run once, at compile time.", "writing the value to an output array.")
+            raise Error("`print` would run once, at compile time.", "T.print.")
         if not self.trusted and getattr(function, "__module__", None) == __name__:
             raise Error("In IR text a lambda can only be an argument.")
         return _unwrapped(function(*map(_wrapped, args), **{name: _wrapped(value) for name, value in keywords.items()}))
@@ -246,6 +266,10 @@ class Evaluator:
             return _wrapped(Evaluator(scope, self.trusted, self.thread_index)(body))
 
         return apply
+
+
+def _without_statements(*_: Any) -> None:
+    raise Error("A macro or an operator cannot be called here.", "moving the call to a line of its own.")
 
 
 def _wrapped(value: Any) -> Any:

@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import ast
 import contextlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Hashable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,7 +15,7 @@ class Binding:
     value: Any
     depth: int
     """How many run-time blocks were open."""
-    site: ast.AST | None = None
+    site: Hashable = None
     is_variable: bool = False
     """If so, `value` loads from a buffer of one element, and assignments store to it."""
 
@@ -24,13 +23,13 @@ class Binding:
 class Scope:
     """Python lets a name outlive its loop or branch; the IR does not. Such a use is refused, never guessed at."""
 
-    def __init__(self, outside: Mapping[str, Any]) -> None:
+    def __init__(self, outside: Mapping[str, Any], depth: int = 0) -> None:
         self.outside = outside
         self.bindings: dict[str, Binding] = {}
         self.ended: set[str] = set()
-        self.depth = 0
+        self.base = self.depth = depth
 
-    def bind(self, name: str, value: Any, site: ast.AST | None = None, is_variable: bool = False) -> None:
+    def bind(self, name: str, value: Any, site: Hashable = None, is_variable: bool = False) -> None:
         self.bindings[name] = Binding(value, self.depth, site, is_variable)
 
     def __getitem__(self, name: str) -> Any:

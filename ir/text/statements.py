@@ -4,47 +4,95 @@ from __future__ import annotations
 
 import ast
 import contextlib
-from collections.abc import Iterator, Mapping
+import inspect
+import math
+from collections.abc import Callable, Hashable, Iterator, Mapping
 from dataclasses import replace
-from typing import Any
+from typing import Any, TypeVar
 
 from workbench.ir import build
 from workbench.ir.arith.simplify import ceildiv
+from workbench.ir.effects import written_buffers
 from workbench.ir.errors import Error
-from workbench.ir.expr import ZERO, Buffer, Expr, Load, Region, Var
+from workbench.ir.expr import ZERO, Binary, Buffer, Const, Expr, Load, Region, Var
+from workbench.ir.instructions.atomic import Atomic, AtomicFetch, Contribute
+from workbench.ir.layout import Fragment
 from workbench.ir.module import Function
 from workbench.ir.operation import Operation
 from workbench.ir.origin import Origin, Source, Span
-from workbench.ir.rewrite import find
+from workbench.ir.rewrite import adopt, find, rewrite
 from workbench.ir.stmt import Alloc, Body, For, If, Kernel, Let, Parallel, Pragma, Schedule, Stmt, Store
 from workbench.ir.text import vocabulary
+from workbench.ir.text.definitions import Definition, Macro
+from workbench.ir.text.edges import guard_edges
 from workbench.ir.text.evaluator import Evaluator, is_runtime, unsupported
+from workbench.ir.text.layout_words import Pins
 from workbench.ir.text.scope import Binding, Scope
+from workbench.ir.vector import as_program
 
 MAX_STATEMENTS = 200_000
+MAX_MACRO_DEPTH = 32
+Result = TypeVar("Result")
 
 
 class _ReadAgain(Exception):
     """A name that was taken for a constant turned out to change at run time, as `s` does in `s += x[i]`."""
 
 
+class _Expanded:
+    """The value of a macro that is called on a line of its own."""
+
+
+class Return(Exception):
+    """A `return` that is reached whatever happens at run time."""
+
+    def __init__(self, value: Any) -> None:
+        self.value = value
+
+
 def read_function(
-    node: ast.FunctionDef, source: Source, outside: Mapping[str, Any], annotations: Mapping[str, Any], trusted: bool
+    node: ast.FunctionDef,
+    source: Source,
+    outside: Mapping[str, Any],
+    annotations: Mapping[str, Any],
+    trusted: bool,
+    printed: bool = False,
 ) -> Function:
-    """`annotations` holds the parameters' types where Python has already evaluated them."""
-    variables: dict[ast.AST, str] = {}
+    """`annotations` holds the parameters' types where Python has already evaluated them.
+
+    A `printed` snapshot has all its edge guards written out, so it gets no more.
+    """
+    return until_settled(
+        lambda variables: Reader(source, outside, trusted, variables, printed).function(node, annotations)
+    )
+
+
+def until_settled(read: Callable[[dict[Any, str]], Result]) -> Result:
+    variables: dict[Any, str] = {}
     while True:
         with contextlib.suppress(_ReadAgain):
-            return Reader(source, outside, trusted, variables).function(node, annotations)
+            return read(variables)
 
 
 class Reader:
     def __init__(
-        self, source: Source, outside: Mapping[str, Any], trusted: bool, variables: dict[ast.AST, str]
+        self,
+        source: Source,
+        outside: Mapping[str, Any],
+        trusted: bool,
+        variables: dict[Any, str],
+        printed: bool = False,
     ) -> None:
-        self.source = source
+        self.source, self.printed = source, printed
         self.scope = Scope(outside)
         self.value = Evaluator(self.scope, trusted, self.thread_index)
+        self.value.perform = self.perform
+        self.calls: tuple[ast.Call, ...] = ()
+        """The calls of the macros that are being read, outermost first."""
+        self.whole_line: ast.expr | None = None
+        self.pins: dict[Buffer, Any] = {}
+        self.reducers: dict[Buffer, str] = {}
+        self.thread_count = 0
         self.variables = variables
         """The assignments that begin a run-time variable, with its dtype."""
         self.emitted: list[Stmt] = []
@@ -77,22 +125,34 @@ class Reader:
             if given.vararg or given.kwarg or given.kwonlyargs or given.defaults:
                 raise Error("A kernel takes plain positional parameters, without defaults.")
             params = tuple(self.parameter(arg, annotations) for arg in given.posonlyargs + given.args)
-            return Function(node.name, params, self.block(node.body, scoped=False), origin=Origin(self.span))
+            body = as_program(params, self.block(node.body, scoped=False), Origin(self.span))
+            return self.finished(Function(node.name, params, body, origin=Origin(self.span)))
+
+    def finished(self, function: Function) -> Function:
+        def pin(node: Stmt) -> Stmt | None:
+            if isinstance(node, Alloc) and node.buffer in self.pins:
+                return replace(node, layout=self.pins[node.buffer])
+            return None
+
+        function = rewrite(function, pin, expressions=False) if self.pins else function
+        return function if self.printed else guard_edges(function)
 
     def parameter(self, arg: ast.arg, annotations: Mapping[str, Any]) -> Buffer | Var:
         with self.at(arg):
-            param: Buffer | Var
-            match annotations[arg.arg] if arg.arg in annotations else arg.annotation and self.value(arg.annotation):
-                case vocabulary.Tensor() as tensor:
-                    param = Buffer(arg.arg, tensor.shape, tensor.dtype)
-                case vocabulary.DType() as dtype:
-                    param = Var(arg.arg, str(dtype))
-                case _:
-                    raise Error(
-                        f"The parameter `{arg.arg}` needs a type.", f'{arg.arg}: T.Tensor((64, 64), "float32").'
-                    )
-            self.scope.bind(arg.arg, param)
-            return param
+            given = annotations[arg.arg] if arg.arg in annotations else arg.annotation and self.value(arg.annotation)
+            return self.declared(arg.arg, given)
+
+    def declared(self, name: str, annotation: Any) -> Buffer | Var:
+        param: Buffer | Var
+        match annotation:
+            case vocabulary.Tensor() as tensor:
+                param = Buffer(name, tensor.shape, tensor.dtype, tensor.scope)
+            case vocabulary.DType() as dtype:
+                param = Var(name, str(dtype))
+            case _:
+                raise Error(f"The parameter `{name}` needs a type.", f'{name}: T.Tensor((64, 64), "float32").')
+        self.scope.bind(name, param)
+        return param
 
     def block(self, nodes: list[ast.stmt], scoped: bool = True) -> Body:
         outer, self.emitted = self.emitted, []
@@ -114,14 +174,19 @@ class Reader:
             case ast.Pass() | ast.Expr(ast.Constant()):
                 pass
             case ast.Expr(call):
-                operation = self.value(call)
-                if not isinstance(operation, Operation):
-                    raise Error("This line computes a value and drops it.", "assigning it to something.")
-                self.emit(operation)
+                self.whole_line = call
+                self.effect(self.value(call))
+            case ast.Return(value) if self.calls:
+                if self.scope.depth != self.scope.base:
+                    raise Error("A macro cannot return from inside a run-time loop or branch.", "T.alloc_var.")
+                raise Return(value and self.value(value))
             case ast.Assign([target], value) | ast.AnnAssign(target, _, ast.expr() as value):
                 self.assign(target, self.value.unresolved(value))
             case ast.Assign():
                 raise Error("The tile language does not support `a = b = c`.", "one assignment a line.")
+            case ast.AugAssign(ast.Subscript() as target, op, value):
+                place = self.value(target)
+                self.store(place, self.value.binary(op, place, self.value(value)))
             case ast.AugAssign(target, op, value):
                 self.assign(target, self.value.binary(op, self.value(target), self.value(value)))
             case ast.If(test, body, otherwise):
@@ -144,6 +209,68 @@ class Reader:
             case _:
                 raise unsupported(node)
 
+    # ---- Calls that are statements
+
+    def effect(self, result: Any) -> None:
+        match result:
+            case _Expanded():
+                pass
+            case Pins(layouts):
+                self.pins.update(layouts)
+            case Operation():
+                written = result.as_written() if hasattr(result, "as_written") else result
+                for stmt in written if isinstance(written, tuple) else (written,):
+                    self.emit(stmt if stmt is result else adopt(stmt, Origin(self.span)))
+            case _:
+                raise Error("This line computes a value and drops it.", "assigning it to something.")
+
+    def perform(self, call: ast.Call, callee: Any, args: list[Any], keywords: dict[str, Any]) -> Any:
+        is_whole_line, first = call is self.whole_line, len(self.emitted)
+        if isinstance(callee, Macro):
+            result = self.expand(call, callee, args, keywords)
+            result = _Expanded() if is_whole_line else result
+        else:
+            result = callee.operation.build(*args, **keywords)
+            if type(result) is Atomic and not is_whole_line:
+                previous = Buffer("previous", (Const(1),), result.value.dtype, "local")
+                self.emit(Alloc(previous))
+                self.emit(AtomicFetch(result.dst, result.value, Region.whole(previous)))
+                result = Load(previous, (ZERO,))
+        if self.value.conditional and any(not isinstance(s, Let) or find(s, Load) for s in self.emitted[first:]):
+            raise Error("This call would run even where the condition around it is false.", "an `if` statement.")
+        return result
+
+    def expand(self, call: ast.Call, macro: Macro, args: list[Any], keywords: dict[str, Any]) -> Any:
+        """Reads a macro's body in place of a call. An argument has the value that it had at the call."""
+        if len(self.calls) >= MAX_MACRO_DEPTH:
+            raise Error(f"Macros call each other more than {MAX_MACRO_DEPTH} deep here.", "a loop.")
+        definition, first = macro.definition, len(self.emitted)
+        given = inspect.signature(definition.function).bind(*args, **keywords)
+        given.apply_defaults()
+        result = self.read_macro(call, definition, given.arguments)
+        changed = written_buffers(tuple(self.emitted[first:]))
+        if stale := [n for n, v in given.arguments.items() if isinstance(v, Expr) and changed & {*find(v, Buffer)}]:
+            del self.emitted[first:]
+            held = {name: self.held(given.arguments[name]) for name in stale}
+            result = self.read_macro(call, definition, given.arguments | held)
+        return self.held(result)
+
+    def read_macro(self, call: ast.Call, definition: Definition, arguments: dict[str, Any]) -> Any:
+        caller = self.source, self.scope, self.calls, self.span, self.emitted
+        self.source, self.calls = definition.source, (*self.calls, call)
+        self.scope = self.value.scope = Scope(definition.outside, self.scope.depth)
+        for name, value in arguments.items():
+            bind = self.assign_name if (self.calls, name) in self.variables else self.scope.bind
+            bind(name, build.unwrap(value), (self.calls, name))
+        try:
+            self.inline(definition.node.body)
+        except Return as returned:
+            return returned.value
+        finally:
+            self.source, self.scope, self.calls, self.span, self.emitted = caller
+            self.value.scope = self.scope
+        return None
+
     # ---- Assignment
 
     def assign(self, target: ast.expr, value: Any) -> None:
@@ -151,18 +278,17 @@ class Reader:
             case _ if isinstance(value, Operation):
                 self.emit(replace(value, results=self.declare(target)))
             case ast.Name(name):
-                self.assign_name(name, value, target)
+                self.assign_name(name, value, (self.calls, target))
             case ast.Tuple(targets) | ast.List(targets):
                 if not isinstance(value, tuple | list) or len(value) != len(targets):
                     raise Error(f"{len(targets)} names need as many values.")
                 for each, item in zip(targets, [self.held(item) for item in value], strict=True):
                     self.assign(each, item)
-            case ast.Subscript() if isinstance(place := self.value(target), Load):
-                self.store(place, self.thread_index(value.axis) if isinstance(value, vocabulary.ThreadIndex) else value)
+            case ast.Subscript():
+                value = self.thread_index(value.axis) if isinstance(value, vocabulary.ThreadIndex) else value
+                self.store(self.value(target), value)
             case _:
-                raise Error(
-                    "Only a name or one element of a buffer can be assigned to.", "T.copy or T.fill for a slice."
-                )
+                self.store(None, value)
 
     def held(self, value: Any) -> Any:
         """`value` as it is now, whatever the assignments beside it overwrite: `a, b = b, a` swaps."""
@@ -172,10 +298,18 @@ class Reader:
         self.emit(Let(var, value))
         return var
 
-    def store(self, place: Load, value: Any) -> None:
+    def store(self, place: Any, value: Any) -> None:
+        if not isinstance(place, Load):
+            raise Error("Only a name or one element of a buffer can be assigned to.", "T.copy or T.fill for a slice.")
+        if op := self.reducers.get(place.buffer):
+            match value:
+                case Binary(symbol, left, right) if symbol == Contribute.SYMBOLS[op] and place in (left, right):
+                    share = build.cast(right if left == place else left, place.dtype)
+                    self.emit(Contribute(build.as_region(place), share, op))
+                    return
         self.emit(Store(place.buffer, place.indices, build.cast(value, place.dtype)))
 
-    def assign_name(self, name: str, value: Any, site: ast.AST) -> None:
+    def assign_name(self, name: str, value: Any, site: Hashable) -> None:
         known = self.scope.bindings.get(name)
         if known and (known.is_variable or known.depth < self.scope.depth):
             self.reassign(name, known, value)
@@ -190,6 +324,12 @@ class Reader:
                     self.store(place, initial)
                 self.scope.bind(name, place, site, is_variable=True)
                 return
+            case vocabulary.Reducer(alloc, op):
+                self.assign_name(name, alloc, site)
+                self.reducers[self.scope[name]] = op
+                return
+            case vocabulary.Constants() | vocabulary.Output():
+                raise Error("T.const and T.empty belong at the top of a kernel under @wb.jit.", "T.Tensor parameters.")
             case Alloc(buffer):
                 alloc, value = value, replace(buffer, name=name)
                 self.emit(replace(alloc, buffer=value))
@@ -240,7 +380,8 @@ class Reader:
             return
         with contextlib.nullcontext() if self.in_schedule else self.scope.block():
             match trips:
-                case vocabulary.Parallel(extents=extents, layout=layout):
+                case vocabulary.Parallel(extents=extents, layout=layout, width=width):
+                    layout = Fragment.dealt(extents, self.thread_count, width) if width and self.thread_axes else layout
                     indices = self.declare(target, len(extents))
                     self.emit(Parallel(indices, extents, self.block(nodes, scoped=False), layout))
                 case vocabulary.Range(start, stop, step, kind, stages):
@@ -269,7 +410,7 @@ class Reader:
                     self.in_schedule = False
                 case vocabulary.Kernel(grid=grid, block_shape=shape):
                     blocks = self.declare(target, len(grid)) if target else tuple(Var("block") for _ in grid)
-                    self.thread_axes, self.threads = len(shape), {}
+                    self.thread_axes, self.thread_count, self.threads = len(shape), math.prod(shape), {}
                     body = self.block(nodes, scoped=False)
                     threads, self.thread_axes = tuple(map(self.thread_index, range(len(shape)))), 0
                     self.emit(Kernel(blocks, grid, threads, shape, body, header.level, header.barriers))

@@ -6,14 +6,15 @@ None of them has an effect. Each returns a description, and the parser decides w
 from __future__ import annotations
 
 import math
+import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any, TypeVar, get_args
 
 from workbench.ir import build, dtypes, layout
 from workbench.ir.build import Value, as_index, as_shape, unwrap
 from workbench.ir.errors import Error, one_of
-from workbench.ir.expr import TRUE, ZERO, Buffer, Const, Expr, Scope, Var, constant
+from workbench.ir.expr import ZERO, Buffer, Const, Expr, Scope, Var, constant
 from workbench.ir.functions import MATHS
 from workbench.ir.operation import OPERATIONS, Operation
 from workbench.ir.stmt import Alloc
@@ -49,12 +50,12 @@ class OperationWord:
         )
 
 
-def _counts(values: object, what: str) -> tuple[int, ...]:
+def counts(values: object, what: str) -> tuple[int, ...]:
     return tuple(constant(extent, what) for extent in as_shape(values))
 
 
 def checked_width(width: object) -> int | None:
-    return None if width is None else _counts(width, "coalesced_width")[0]
+    return None if width is None else counts(width, "coalesced_width")[0]
 
 
 # ---- Types and parameters
@@ -72,21 +73,75 @@ class DType(str):
         return 8 * dtypes.size_of(self)
 
 
-WORDS.update({name: DType(name) for name in dtypes.NAMES}, float=DType("float32"))
+WORDS.update({name: DType(name) for name in dtypes.NAMES}, float=DType("float32"), half=DType("float16"))
+
+
+@word
+def dtype(name: object) -> DType:
+    """The dtype of this name, which knows its width: `T.dtype("float16").bits`."""
+    return DType(dtypes.checked(name))
+
+
+WORDS["DataType"] = dtype
 
 
 @word
 class Tensor:
-    """The type of a parameter that is an array in global memory: `A: T.Tensor((M, K), "float16")`."""
+    """The type of a parameter that is an array in global memory: `A: T.Tensor((M, K), "float16")`.
 
-    def __init__(self, shape: object, dtype: object = "float32") -> None:
-        self.shape, self.dtype = as_shape(shape), dtypes.checked(dtype)
+    With `scope="ub"` it is in the vector unit's unified buffer instead.
+    """
+
+    def __init__(self, shape: object, dtype: object = "float32", scope: Scope = "global") -> None:
+        self.shape, self.dtype, self.scope = as_shape(shape), dtypes.checked(dtype), scope
+        if scope not in get_args(Scope):
+            raise Error(f"There is no scope {scope!r}.", one_of(scope, ("global", "ub")))
+
+    def __class_getitem__(cls, arguments: tuple[Any, ...]) -> Tensor:
+        return cls(*arguments)
+
+
+# A macro's parameters may be annotated with these. As in Python, nothing checks that.
+WORDS.update(dict.fromkeys(("Buffer", "SharedBuffer", "FragmentBuffer", "LocalBuffer"), Tensor))
+
+
+def _names(names: str) -> tuple[str, ...]:
+    return tuple(str(names).replace(",", " ").split())
 
 
 @word
-def dynamic(name: str) -> Value:
-    """A size that is read from the shape of an argument when the kernel is called."""
-    return Value(Var(str(name)))
+def dynamic(name: str, dtype: str = "int32") -> Value | tuple[Value, ...]:
+    """A size that is read from the shape of an argument when the kernel is called. "M, N" gives two."""
+    if dtypes.checked(dtype) != "int32":
+        raise Error(f"A size is an int32, not {dtype}.")
+    sizes = tuple(Value(Var(each)) for each in _names(name))
+    return sizes if len(sizes) > 1 else Value(Var(str(name)))
+
+
+WORDS["symbolic"] = dynamic
+
+
+@dataclass(frozen=True)
+class Constants:
+    names: tuple[str, ...]
+
+
+@word
+def const(names: str) -> Constants:
+    """Under `@wb.jit`, `M, N = T.const("M, N")` takes sizes from the arguments, and compiles for each new shape."""
+    return Constants(_names(names))
+
+
+@dataclass(frozen=True)
+class Output:
+    shape: tuple[Expr, ...]
+    dtype: str
+
+
+@word
+def empty(shape: object, dtype: object = "float32") -> Output:
+    """Under `@wb.jit`, an array that each call allocates, for the kernel to fill and return."""
+    return Output(as_shape(shape), dtypes.checked(dtype))
 
 
 # ---- Blocks: what may follow `with`
@@ -97,11 +152,12 @@ class Kernel:
     """`with T.Kernel(*grid, threads=128) as (bx, by):` runs its body once for each block of the grid."""
 
     def __init__(self, *grid: object, threads: object = 128, level: Any = "tile", barriers: Any = "implicit") -> None:
-        self.grid, self.block_shape = as_shape(grid or (1,)), _counts(threads, "The number of threads")
+        self.grid, self.block_shape = as_shape(grid or (1,)), counts(threads, "The number of threads")
         self.level, self.barriers = level, barriers
         if len(self.grid) > 3 or not 1 <= len(self.block_shape) <= 3:
             raise Error("A grid and a block have one to three axes each.")
-        for setting, choices in ((level, ("tile", "thread", "cpu")), (barriers, ("implicit", "explicit"))):
+        levels = ("tile", "thread", "cpu", "vector", "intrinsic")
+        for setting, choices in ((level, levels), (barriers, ("implicit", "explicit"))):
             if setting not in choices:
                 raise Error(f"T.Kernel has no setting {setting!r}.", one_of(setting, choices))
 
@@ -183,8 +239,16 @@ def parallel(start: object, stop: object = None) -> Range:
 
 
 @word
-def Pipelined(start: object, stop: object = None, num_stages: int = 0) -> Range:
-    """A serial loop whose copies may be started up to `num_stages` trips early."""
+def Pipelined(start: object, stop: object = None, num_stages: int = 0, order: Any = None, stage: Any = None) -> Range:
+    """A serial loop whose copies may be started up to `num_stages` trips early.
+
+    Of a plan made by hand, with `order` and `stage`, only the number of stages is kept.
+    """
+    if order or stage:
+        warnings.warn(
+            "The compiler places the statements of T.Pipelined itself, not by `order` and `stage`.", stacklevel=2
+        )
+        num_stages = num_stages or max(stage or (0,)) + 1
     return Range.of("pipelined", start, stop, stages=constant(as_index(num_stages), "num_stages"))
 
 
@@ -198,8 +262,9 @@ def thread_binding(start: object, stop: object = None, *, thread: str) -> Range:
 class Parallel:
     """`for i, j in T.Parallel(64, 32):` shares independent iterations among the threads of the block."""
 
-    def __init__(self, *extents: object, layout: layout.Fragment | None = None) -> None:
-        self.extents, self.layout = _counts(extents, "The extent of T.Parallel"), layout
+    def __init__(self, *extents: object, layout: layout.Fragment | None = None, coalesced_width: object = None) -> None:
+        self.width = checked_width(coalesced_width)
+        self.extents, self.layout = counts(extents, "The extent of T.Parallel"), layout
 
 
 # ---- Memory
@@ -217,6 +282,7 @@ def _allocator(scope: Scope, doc: str) -> None:
 _allocator("global", "An array that lives from one kernel to the next. Only host code can allocate one.")
 _allocator("shared", "A tile in the block's shared memory.")
 _allocator("fragment", "A tile spread over the registers of the block's threads. Its layout is inferred.")
+_allocator("ub", "An array in the vector unit's unified buffer.")
 _allocator("local", "An array that each thread has to itself.")
 
 
@@ -232,33 +298,22 @@ def alloc_var(dtype: object, init: object = None) -> Variable:
     return Variable(dtypes.checked(dtype), unwrap(init))
 
 
-def _indices(result: object) -> tuple[Expr, ...]:
-    return tuple(map(as_index, result if isinstance(result, tuple | list) else (result,)))
+@dataclass(frozen=True)
+class Reducer:
+    alloc: Alloc
+    op: str
 
 
 @word
-def Layout(shape: object, offset: Callable[..., object]) -> layout.Layout:
-    """Where each element of a shared tile lies: `T.Layout((8, 8), lambda i, j: i * 9 + j)` pads each row."""
-    extents = _counts(shape, "The shape of a layout")
-    return layout.Layout(extents, as_index(offset(*map(Value, layout.AXES[: len(extents)]))))
+def alloc_reducer(shape: object, dtype: object, op: str = "sum", replication: str | None = None) -> Reducer:
+    """A fragment that all iterations of a T.Parallel loop may update: `r[i] += x`, or `r[i] = T.max(r[i], x)`.
 
-
-@word
-def Fragment(
-    shape: object,
-    *,
-    threads: int,
-    registers: int,
-    holds: Callable[..., object],
-    valid: Callable[..., object] | None = None,
-) -> layout.Fragment:
-    """Which element of a tile each thread `t` holds in each register `r`: `holds=lambda t, r: (t, r)`."""
-    place = Value(layout.THREAD), Value(layout.REGISTER)
-    extents, element = _counts(shape, "The shape of a layout"), _indices(holds(*place))
-    if len(element) != len(extents):
-        raise Error(f"`holds` gives {len(element)} indices for a shape of {len(extents)} axes.")
-    threads, registers = _counts((threads, registers), "The size of a layout")
-    return layout.Fragment(extents, threads, registers, element, build.as_condition(valid(*place)) if valid else TRUE)
+    Fill it first, and call T.finalize_reducer before reading it. Inference decides its replication.
+    """
+    for setting, choices in ((op, ("sum", "max", "min")), (replication or "none", ("all", "none"))):
+        if setting not in choices:
+            raise Error(f"T.alloc_reducer has no setting {setting!r}.", one_of(setting, choices))
+    return Reducer(WORDS["alloc_fragment"](shape, dtype), op)
 
 
 # ---- Scalar functions
@@ -279,9 +334,18 @@ def cast(value: object, dtype: object) -> Value:
 
 
 @word
+def Cast(dtype: object, value: object) -> Value:
+    """The same as T.cast, with the dtype first."""
+    return Value(build.cast(value, dtype))
+
+
+@word
 def if_then_else(condition: object, then: object, otherwise: object) -> Value:
     """A choice made at run time. Only the chosen branch is evaluated."""
     return Value(build.select(condition, then, otherwise))
+
+
+WORDS["Select"] = if_then_else
 
 
 @word
@@ -316,6 +380,30 @@ def max_(a: Any, b: Any, *more: Any) -> Any:
 def pow_(base: object, exponent: object) -> Value:
     """`base` raised to `exponent`, as floats."""
     return Value(build.binary("pow", base, exponent))
+
+
+@word
+def clamp(x: Any, low: Any, high: Any) -> Any:
+    """`x`, or the nearer limit if it lies outside them."""
+    return min_(max_(x, low), high)
+
+
+@word
+def sigmoid(x: Any) -> Any:
+    """`1 / (1 + exp(-x))`."""
+    return 1 / (1 + Value(build.unary("exp", -x)))
+
+
+@word
+def floordiv(a: Any, b: Any) -> Any:
+    """`a // b`."""
+    return a // b
+
+
+@word
+def floormod(a: Any, b: Any) -> Any:
+    """`a % b`."""
+    return a % b
 
 
 def _elementwise(name: str) -> None:

@@ -16,6 +16,7 @@ from workbench.ir.errors import Error
 from workbench.ir.module import Module
 from workbench.ir.operation import OPERATIONS
 from workbench.ir.text import vocabulary
+from workbench.ir.text.definitions import Definition, Macro
 from workbench.ir.text.parser import parse_function
 from workbench.ir.verify import verify
 
@@ -30,6 +31,11 @@ def prim_func(function: Callable[..., Any]) -> Module:
     return module
 
 
+def macro(function: Callable[..., Any]) -> Macro:
+    """Marks a function as a piece of a kernel. Its statements are read in wherever a kernel calls it."""
+    return Macro(Definition.of(function, sys._getframe(1).f_locals))
+
+
 class _UnknownWord(Error, AttributeError):
     """Still an AttributeError, so that `hasattr` and Tab completion work."""
 
@@ -42,4 +48,4 @@ def __getattr__(name: str) -> Any:
 
 
 def __dir__() -> list[str]:
-    return sorted({"prim_func", *vocabulary.WORDS, *OPERATIONS})
+    return sorted({"prim_func", "macro", *vocabulary.WORDS, *OPERATIONS})

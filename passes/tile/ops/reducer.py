@@ -12,12 +12,10 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass, replace
 
-from workbench.ir.dtypes import Array
 from workbench.ir.effects import own_accesses
 from workbench.ir.errors import Error, located
 from workbench.ir.expr import Binary, Buffer, Const, Load, Region, row_major
-from workbench.ir.functions import BINARY
-from workbench.ir.instructions.atomic import Atomic
+from workbench.ir.instructions.atomic import Contribute
 from workbench.ir.operation import Mask, operand, register
 from workbench.ir.rewrite import bodies, exchange, find, variables
 from workbench.ir.stmt import Alloc, Body, For, Kernel, Parallel, Stmt, Store
@@ -28,27 +26,6 @@ from workbench.passes.tile.ops.reduce import ReduceMax, ReduceMin, ReduceSum, id
 from workbench.passes.tile.ownership import is_plain
 
 _REDUCTIONS = {"sum": ReduceSum, "max": ReduceMax, "min": ReduceMin}
-
-
-@register("accumulate")
-@dataclass(frozen=True, slots=True)
-class Accumulate(Atomic):
-    """What `r[i] += x` means for a reducer: the iterations combine their values in any order, and none is lost."""
-
-    op: str = "sum"
-
-    def check(self) -> None:
-        buffer = self.dst.buffer
-        if (
-            buffer.scope != "fragment"
-            or self.dst.shape
-            or self.value.dtype != buffer.dtype
-            or self.op not in _REDUCTIONS
-        ):
-            raise Error("T.accumulate takes one element of a reducer, a value of its dtype, and sum, max or min.")
-
-    def apply(self, memory: Array, addresses: Array, values: Array) -> None:
-        BINARY[_REDUCTIONS[self.op].op].at(memory, addresses, values)  # type: ignore[attr-defined]
 
 
 @register("finalize_reducer")
@@ -63,12 +40,12 @@ class FinalizeReducer(Operator):
 
 
 def expand_reducers(kernel: Kernel) -> Kernel:
-    updates, finals = find(kernel, Accumulate), find(kernel, FinalizeReducer)
+    updates, finals = find(kernel, Contribute), find(kernel, FinalizeReducer)
     if not updates and not finals:
         return kernel
     _check_finalized(kernel.body, set())
-    loops = {id(update): loop for loop in find(kernel, Parallel) for update in find(loop, Accumulate)}
-    parts: list[tuple[Accumulate, Fill]] = []
+    loops = {id(update): loop for loop in find(kernel, Parallel) for update in find(loop, Contribute)}
+    parts: list[tuple[Contribute, Fill]] = []
     for update in updates:
         with located(update.span):
             store = _to_own_part(update, loops.get(id(update)))
@@ -88,7 +65,7 @@ def expand_reducers(kernel: Kernel) -> Kernel:
     return kernel
 
 
-def _to_own_part(update: Accumulate, loop: Parallel | None) -> Store:
+def _to_own_part(update: Contribute, loop: Parallel | None) -> Store:
     reducer, indices = update.dst.buffer, update.dst.starts
     if loop is None or not is_plain(update.dst, loop):
         raise Error(
@@ -112,13 +89,13 @@ def _check_finalized(body: Body, pending: set[Buffer]) -> set[Buffer]:
             pending = pending - {stmt.reducer.buffer}
             continue
         for use in own_accesses(stmt):
-            if use.buffer in pending and not (isinstance(stmt, Accumulate) and use.writes):
+            if use.buffer in pending and not (isinstance(stmt, Contribute) and use.writes):
                 name = use.buffer.name
                 raise Error(f"`{name}` is still in parts here.", f"T.finalize_reducer({name}) first.", stmt.span)
-        if isinstance(stmt, Accumulate):
+        if isinstance(stmt, Contribute):
             pending = pending | {stmt.dst.buffer}
         elif isinstance(stmt, Alloc):
             pending = pending - {stmt.buffer}
-        for _ in range(2 if isinstance(stmt, For | Parallel) and find(stmt, Accumulate) else 1):
+        for _ in range(2 if isinstance(stmt, For | Parallel) and find(stmt, Contribute) else 1):
             pending = pending.union(*(_check_finalized(inner, pending) for inner in bodies(stmt)))
     return pending

@@ -1,0 +1,63 @@
+"""The formula behind a table, for the tables that layouts give: digits in another order, and XOR swizzles."""
+
+from __future__ import annotations
+
+import functools
+import operator
+
+import numpy as np
+
+from workbench.ir.arith.tables import fit_digits, tabulate
+from workbench.ir.dtypes import Array
+from workbench.ir.errors import Error
+from workbench.ir.expr import ZERO, Binary, Const, Expr, Select, Var
+from workbench.ir.rewrite import substitute
+
+MAX_LOOKUP = 1024
+
+
+def formula_for(values: Array, var: Var) -> Expr:
+    """An expression that equals `values[var]`. A short table with no pattern is spelled out case by case."""
+    if (formula := fit_digits(values, var) or _fit_swizzle(values, var)) is not None:
+        return formula
+    if len(values) > MAX_LOOKUP:
+        raise Error(
+            f"No formula was found for this layout, and its {len(values)} places are too many to list.",
+            "giving it directly, as in T.Fragment(shape, threads=, registers=, holds=lambda t, r: ...).",
+        )
+    return _lookup(values, var, 0)
+
+
+def _fit_swizzle(values: Array, var: Var) -> Expr | None:
+    """An XOR of the low bits of `var`, plus a sum of the digits above them."""
+    block = len(values) & -len(values)
+    while block > 1:
+        if (upper := fit_digits(values[::block] - values[0], var)) is not None:
+            from_upper = tabulate(upper, {var: np.arange(len(values)) // block})
+            lower = _xor_of_bits(values[:block], var)
+            if np.all(from_upper + tabulate(lower, {var: np.arange(len(values))}) == values):
+                return substitute(upper, {var: var // block}) + lower
+        block //= 2
+    return None
+
+
+def _xor_of_bits(values: Array, var: Var) -> Expr:
+    """Each bit of `var` flips some bits of the value. Those that move by the same distance share a term."""
+    masks: dict[int, int] = {}
+    for bit in range(len(values).bit_length() - 1):
+        flipped = int(values[1 << bit] ^ values[0])
+        for target in range(flipped.bit_length()):
+            if flipped >> target & 1:
+                masks[target - bit] = masks.get(target - bit, 0) | 1 << target
+    terms = [
+        Binary("&", var * (1 << shift) if shift >= 0 else var // (1 << -shift), Const(mask))
+        for shift, mask in masks.items()
+    ]
+    return functools.reduce(operator.xor, terms, ZERO + int(values[0]))
+
+
+def _lookup(values: Array, var: Var, first: int) -> Expr:
+    if (values == values[0]).all():
+        return Const(int(values[0]))
+    half = len(values) // 2
+    return Select(var < first + half, _lookup(values[:half], var, first), _lookup(values[half:], var, first + half))

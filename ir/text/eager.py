@@ -1,0 +1,141 @@
+"""The form in which a kernel takes arrays, declares them in its body, and returns what it makes:
+
+    def double(x):
+        n = T.const("n")
+        x: T.Tensor((n,), T.float32)
+        y = T.empty((n,), T.float32)
+        ...
+        return y
+
+It is read once for each call, into an ordinary function whose last parameters are the `T.empty` arrays.
+"""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from workbench.ir.build import as_shape
+from workbench.ir.errors import Error
+from workbench.ir.expr import Buffer, Var, constant
+from workbench.ir.module import Function
+from workbench.ir.origin import Origin
+from workbench.ir.text import vocabulary
+from workbench.ir.text.definitions import Definition
+from workbench.ir.text.statements import Reader, Return, until_settled
+
+
+@dataclass(frozen=True)
+class Signature:
+    function: Function
+    inputs: tuple[str, ...]
+    """The Python parameters that are the function's first parameters."""
+    returned: int | tuple[int, ...] | None
+    """Which of its parameters a call gives back."""
+
+
+def is_eager(definition: Definition) -> bool:
+    """Whether the function is a kernel itself, and not Python code that defines one."""
+    pending: list[ast.AST] = [*definition.node.body]
+    while pending:
+        match pending.pop():
+            case ast.Call(ast.Attribute(_, "Kernel" | "const")) | ast.AnnAssign(value=None):
+                return True
+            case node if not isinstance(node, ast.FunctionDef):
+                pending += ast.iter_child_nodes(node)
+    return False
+
+
+def read_eager(definition: Definition, given: Mapping[str, Any]) -> Signature:
+    """`given` has a `T.Tensor` for each array, the other arguments as they are, and any sizes that are known."""
+
+    def read(variables: dict[Any, str]) -> Signature:
+        reader = _EagerReader(definition.source, definition.outside, True, variables)
+        return reader.signature(definition, given)
+
+    return until_settled(read)
+
+
+class _EagerReader(Reader):
+    def signature(self, definition: Definition, given: Mapping[str, Any]) -> Signature:
+        node = self.node = definition.node
+        self.given = given
+        self.inputs: dict[str, Buffer | Var] = {}
+        self.outputs: list[Buffer] = []
+        self.names = [arg.arg for arg in node.args.posonlyargs + node.args.args + node.args.kwonlyargs]
+        result = None
+        with self.at(node):
+            for name in self.names:
+                declared = definition.annotations.get(name)
+                if isinstance(declared, vocabulary.Tensor | vocabulary.DType):
+                    self.declare_input(name, declared)
+                elif isinstance(given.get(name), vocabulary.Tensor):
+                    self.declare_input(name, given[name])
+                elif name in given:
+                    self.scope.bind(name, given[name])
+            origin = Origin(self.span)
+            try:
+                self.inline(node.body)
+            except Return as returned:
+                result = returned.value
+            inputs = tuple(name for name in self.names if name in self.inputs)
+            params = (*(self.inputs[name] for name in inputs), *self.outputs)
+            function = self.finished(Function(node.name, params, tuple(self.emitted), origin=origin))
+            return Signature(function, inputs, _positions(result, params))
+
+    def declare_input(self, name: str, declared: Any) -> None:
+        if name not in self.names:
+            raise Error(f"`{name}` is not a parameter of {self.node.name}.", f"{name} = T.empty(...) for an output.")
+        self.inputs[name] = self.declared(name, declared)
+
+    def statement(self, node: ast.stmt) -> None:
+        match node:
+            case ast.AnnAssign(ast.Name(name), annotation, None) if self.is_outermost:
+                self.declare_input(name, self.value(annotation))
+            case ast.Return(value) if self.is_outermost:
+                raise Return(value and self.value(value))
+            case _:
+                super().statement(node)
+
+    @property
+    def is_outermost(self) -> bool:
+        return not self.scope.depth and not self.calls
+
+    def assign(self, target: ast.expr, value: Any) -> None:
+        match value:
+            case vocabulary.Constants(names):
+                sizes = tuple(map(self.size_named, names))
+                super().assign(
+                    target, sizes if isinstance(target, ast.Tuple | ast.List) or len(sizes) > 1 else sizes[0]
+                )
+            case vocabulary.Output(shape, dtype) if isinstance(target, ast.Name) and self.is_outermost:
+                self.outputs.append(Buffer(target.id, shape, dtype))
+                self.scope.bind(target.id, self.outputs[-1])
+            case _:
+                super().assign(target, value)
+
+    def size_named(self, size: str) -> int:
+        """From a keyword, or from the first array whose declaration has it as a whole extent."""
+        if size in self.given and not isinstance(self.given[size], vocabulary.Tensor):
+            return constant(as_shape(self.given[size])[0], size)
+        for node in ast.walk(self.node):
+            match node:
+                case ast.AnnAssign(ast.Name(name), ast.Call(_, [shape, *_]) | ast.Subscript(_, ast.Tuple([shape, *_]))):
+                    extents = [ast.unparse(extent) for extent in getattr(shape, "elts", [shape])]
+                    if size in extents and isinstance(array := self.given.get(name), vocabulary.Tensor):
+                        if len(array.shape) != len(extents):
+                            raise Error(f"`{name}` must have {len(extents)} axes, but has {len(array.shape)}.")
+                        return constant(array.shape[extents.index(size)], size)
+        raise Error(f"No argument's shape gives the size `{size}`.", f"passing the arrays, or the keyword {size}=....")
+
+
+def _positions(result: Any, params: tuple[Buffer | Var, ...]) -> int | tuple[int, ...] | None:
+    if result is None:
+        return None
+    items = result if isinstance(result, tuple) else (result,)
+    if not all(isinstance(item, Buffer) and item in params for item in items):
+        raise Error("A kernel can only return its arguments and the arrays that it made with T.empty.")
+    positions = tuple(map(params.index, items))
+    return positions if isinstance(result, tuple) else positions[0]

@@ -1,0 +1,109 @@
+"""Edge guards for parallel loops over a tile of a global array, where the last tile may overhang.
+
+    for i in T.Parallel(128):                    for i in T.Parallel(128):
+        y[bx * 128 + i] = 1              ->          if bx * 128 + i < 1000:
+                                                         y[bx * 128 + i] = 1
+
+They are part of what the user's program means, so the parser adds them, and the first snapshot shows them.
+An index that is the same for every block and every call has no edge to meet. If it is out of range, that is a mistake.
+"""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import Any
+
+from workbench.ir.arith.bounds import ranges_of
+from workbench.ir.arith.linear import Linear
+from workbench.ir.arith.simplify import proves, simplify
+from workbench.ir.build import cast
+from workbench.ir.expr import Binary, Buffer, Const, Expr, Load, Node, Select, Unary, Var, all_of, conjuncts, inside
+from workbench.ir.instructions.atomic import Atomic, AtomicFetch
+from workbench.ir.module import Function
+from workbench.ir.rewrite import adopt, bodies, find, map_children, statements, substitute, variables
+from workbench.ir.stmt import If, Let, Parallel, Stmt, Store
+
+Known = tuple[Expr, ...]
+"""The conditions that hold at some place."""
+_OPPOSITE = {"<": ">=", "<=": ">", ">": "<=", ">=": "<"}
+
+
+def guard_edges(function: Function) -> Function:
+    return _Guard(function).outside(function) if find(function, Parallel) else function  # type: ignore[no-any-return]
+
+
+class _Guard:
+    def __init__(self, function: Function) -> None:
+        self.ranges = ranges_of(function)
+        self.own: set[Var | Buffer] = set()
+        self.values: dict[Var, Expr] = {}
+
+    def outside(self, node: Node) -> Any:
+        if not isinstance(node, Parallel):
+            return map_children(node, self.outside) if bodies(node) else node
+        self.own = {name for stmt in statements(node) for name in stmt.binds()}
+        self.values = {let.var: let.value for let in find(node, Let)}
+        return self.inside(node, ())
+
+    def inside(self, node: Node, known: Known) -> Any:
+        match node:
+            case If(condition, then, otherwise):
+                sides = (
+                    tuple(self.inside(stmt, (*known, holds)) for stmt in side)
+                    for side, holds in ((then, condition), (otherwise, Unary("not", condition)))
+                )
+                return replace(node, condition=self.inside(condition, known), body=next(sides), otherwise=next(sides))
+            case Select(condition, then, otherwise):
+                chosen = self.inside(then, (*known, condition))
+                return Select(
+                    self.inside(condition, known), chosen, self.inside(otherwise, (*known, Unary("not", condition)))
+                )
+            case Binary("and", left, right):
+                return Binary("and", self.inside(left, known), self.inside(right, (*known, left)))
+            case Load(buffer, indices) | Store(buffer, indices):
+                needed = self.needed(buffer, indices, known)
+            case Atomic(dst):
+                needed = self.needed(dst.buffer, dst.starts, known)
+            case _:
+                needed = []
+        guarded = map_children(node, lambda child: self.inside(child, (*known, *needed)))
+        if not needed:
+            return guarded
+        condition = self.inside(all_of(needed), known)
+        if isinstance(guarded, Expr):
+            return Select(condition, guarded, Const(0, guarded.dtype))
+        assert isinstance(guarded, Stmt)
+        skipped = ()
+        if isinstance(guarded, AtomicFetch):
+            skipped = (Store(guarded.previous.buffer, guarded.previous.starts, Const(0, guarded.value.dtype)),)
+        return adopt(If(condition, (guarded,), skipped), guarded.origin)
+
+    def needed(self, buffer: Buffer, indices: tuple[Expr, ...], known: Known) -> list[Expr]:
+        if buffer.scope != "global" or len(indices) != len(buffer.shape):
+            return []
+        conditions = [
+            condition
+            for index, extent in zip(indices, buffer.shape, strict=True)
+            if self.moves((index, extent))
+            for condition in inside((index,), (cast(extent, index.dtype),))
+            if not proves(condition, self.ranges)
+        ]
+        facts = [self.margin(fact) for each in known for fact in conjuncts(each)] if conditions else []
+        return [condition for condition in conditions if self.margin(condition) not in facts]
+
+    def moves(self, tree: tuple[Expr, ...]) -> bool:
+        """Whether it depends on anything from outside the loop."""
+        names = variables(tree)
+        named = tuple(self.values[var] for var in names if var in self.values)
+        return bool(find(tree, Load)) or not names <= self.own or (bool(named) and self.moves(named))
+
+    def margin(self, condition: Expr) -> Linear | None:
+        """A sum that is negative exactly where the condition holds, so that two ways of saying it compare equal."""
+        match condition:
+            case Unary("not", Binary(op, left, right)) if op in _OPPOSITE:
+                return self.margin(Binary(_OPPOSITE[op], left, right))
+            case Binary(op, left, right) if op in _OPPOSITE and left.dtype in ("int32", "int64"):
+                difference = left - right if op in ("<", "<=") else right - left
+                pure = {var: value for var, value in self.values.items() if not find(value, Load)}
+                return Linear.of(simplify(substitute(difference - int(op in ("<=", ">=")), pure), self.ranges))
+        return None

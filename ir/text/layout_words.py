@@ -1,0 +1,179 @@
+"""The words with which users write layouts of their own, and pin them to buffers."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from workbench.ir import build, layout
+from workbench.ir.arith.formulas import formula_for
+from workbench.ir.arith.tables import fit_digits, grid, tabulate
+from workbench.ir.build import Value, as_index
+from workbench.ir.dtypes import Array
+from workbench.ir.errors import Error
+from workbench.ir.expr import TRUE, Buffer, Expr, Var, all_of, inside, row_major, unravel
+from workbench.ir.layout import AXES, NOTHING, REGISTER, THREAD
+from workbench.ir.rewrite import substitute
+from workbench.ir.target import MAX_THREADS
+from workbench.ir.text.vocabulary import counts, word
+
+Map = Callable[..., object]
+
+
+def _indices(result: object) -> tuple[Expr, ...]:
+    return tuple(map(as_index, result if isinstance(result, tuple | list) else (result,)))
+
+
+def _axes(shape: object) -> dict[Var, int]:
+    extents = counts(shape, "The shape of a layout")
+    layout.check_table_size(math.prod(extents))
+    if len(extents) > len(AXES):
+        raise Error(f"A layout has at most {len(AXES)} axes.")
+    return dict(zip(AXES, extents, strict=False))
+
+
+def _flattened(result: object, axes: Mapping[Var, int]) -> Expr:
+    """Several physical indices as one, each axis being as long as it needs to be."""
+    indices = _indices(result)
+    return row_major(indices, [0, *(int(np.max(tabulate(index, grid(axes)))) + 1 for index in indices[1:])])
+
+
+@word
+def Layout(shape: object, forward_fn: Map) -> layout.Layout:
+    """Where each element of a shared tile lies: `T.Layout((8, 8), lambda i, j: i * 9 + j)` pads each row.
+
+    The function gives an offset, or a tuple of indices into a row-major array.
+    """
+    axes = _axes(shape)
+    return layout.Layout(tuple(axes.values()), _flattened(forward_fn(*map(Value, axes)), axes))
+
+
+@word
+def make_swizzled_layout(buffer: Buffer) -> layout.Layout:
+    """The layout in which eight rows of a shared tile can be read at once without a bank conflict."""
+    if not isinstance(buffer, Buffer) or len(buffer.shape) < 2:
+        raise Error("make_swizzled_layout takes a shared tile with rows and columns.")
+    return layout.swizzled(buffer.static_shape, buffer.dtype)
+
+
+@word
+def Fragment(
+    shape: object,
+    forward_fn: Map | None = None,
+    forward_thread_fn: Map | None = None,
+    replicate: int = 1,
+    forward_index_fn: Map | None = None,
+    *,
+    threads: int = 0,
+    registers: int = 0,
+    holds: Map | None = None,
+    valid: Map | None = None,
+) -> layout.Fragment:
+    """How a tile is spread over threads and registers. It can be said in either direction.
+
+    From the tile: `forward_thread_fn=lambda i, j: ...` gives an element's thread, and `forward_index_fn` its
+    register; without that, a thread numbers its elements in order. `forward_fn` gives both. If `replicate`
+    threads hold each element, the thread's function also takes the number of the copy.
+
+    From the hardware: thread `t` of `threads` holds in register `r` of `registers` the element `holds(t, r)`.
+    """
+    axes = _axes(shape)
+    extents = tuple(axes.values())
+    if holds:
+        place = Value(THREAD), Value(REGISTER)
+        element = _indices(holds(*place))
+        if len(element) != len(extents):
+            raise Error(f"`holds` gives {len(element)} indices for a shape of {len(extents)} axes.")
+        threads, registers = counts((threads, registers), "The size of a layout")
+        return layout.Fragment(
+            extents, threads, registers, element, build.as_condition(valid(*place)) if valid else TRUE
+        )
+
+    copy, (copies,) = Var("copy"), counts(replicate, "replicate")
+    layout.check_table_size(math.prod(extents) * copies)
+    given = [*map(Value, axes), *[Value(copy)] * (copies > 1)]
+    thread: Any
+    if forward_fn:
+        thread, index = forward_fn(*given)  # type: ignore[misc]
+    elif forward_thread_fn:
+        thread, index = forward_thread_fn(*given), forward_index_fn and forward_index_fn(*map(Value, axes))
+    else:
+        raise Error("T.Fragment must be told who holds what.", "forward_thread_fn=lambda i, j: ..., or holds=.")
+
+    def table_of(formula: Expr) -> Array:
+        return np.broadcast_to(tabulate(formula, grid({**axes, copy: copies})), (*extents, copies)).reshape(-1, copies)
+
+    owners = table_of(as_index(thread))
+    slots = _in_order(owners) if index is None else table_of(_flattened(index, {**axes, copy: copies}))
+    return _inverted(extents, _placed(extents, owners, slots))
+
+
+def _in_order(owners: Array) -> Array:
+    """For each element, how many earlier ones its thread holds."""
+    order = np.argsort(owners, axis=None, kind="stable")
+    by_thread, slots = owners.ravel()[order], np.empty(owners.size, np.int64)
+    slots[order] = np.arange(owners.size) - np.searchsorted(by_thread, by_thread)
+    return slots.reshape(owners.shape)
+
+
+def _placed(shape: tuple[int, ...], owners: Array, slots: Array) -> Array:
+    """The number of the element in each register of each thread."""
+    if owners.min() < 0 or owners.max() >= MAX_THREADS or slots.min() < 0:
+        raise Error(
+            f"This layout uses threads {owners.min()} to {owners.max()}, and registers from {slots.min()}.",
+            f"threads from 0 to at most {MAX_THREADS - 1}, and registers from 0.",
+        )
+    size = int(owners.max()) + 1, int(slots.max()) + 1
+    layout.check_table_size(math.prod(size))
+    table, numbers = np.full(size, NOTHING), np.arange(len(owners))[:, None]
+    table[owners, slots] = numbers
+    if (lost := table[owners, slots] != numbers).any():
+        at = tuple(np.argwhere(lost)[0])
+        first, second = (tuple(map(int, np.unravel_index(n, shape))) for n in (at[0], table[owners[at], slots[at]]))
+        raise Error(f"This layout puts both {first} and {second} in register {slots[at]} of thread {owners[at]}.")
+    return table
+
+
+def _inverted(shape: tuple[int, ...], table: Array) -> layout.Fragment:
+    """Most layouts are a part that depends on the thread plus one that depends on the register. That reads best."""
+    threads, registers = table.shape
+    count = math.prod(shape)
+
+    def as_sum(values: Array) -> Expr | None:
+        by_thread, by_register = fit_digits(values[:, 0], THREAD), fit_digits(values[0] - values[0, 0], REGISTER)
+        return None if by_thread is None or by_register is None else by_thread + by_register
+
+    by_axis = [as_sum(index) for index in np.unravel_index(np.maximum(table, 0), shape)]
+    number = as_sum(table)
+    for holds in (tuple(filter(None, by_axis)), unravel(number, shape) if number else ()):
+        if len(holds) == len(shape):
+            guess = layout.Fragment.of(shape, threads, registers, holds, all_of(inside(holds, shape)))
+            if np.array_equal(guess.table, table):
+                return guess
+    place = Var("place")
+    number = formula_for(np.where(table == NOTHING, count, table).ravel(), place)
+    number = substitute(number, {place: THREAD * registers + REGISTER})
+    valid = number < count if (table == NOTHING).any() else TRUE
+    return layout.Fragment.of(shape, threads, registers, unravel(number, shape), valid)
+
+
+@dataclass(frozen=True)
+class Pins:
+    layouts: dict[Buffer, layout.Layout | layout.Fragment]
+
+
+@word
+def annotate_layout(layouts: dict[Any, Any]) -> Pins:
+    """`T.annotate_layout({buffer: layout})` pins layouts, which inference then has to work around."""
+    for buffer, given in dict(layouts).items():
+        if not isinstance(buffer, Buffer) or buffer.scope not in ("shared", "fragment"):
+            raise Error("Only a whole shared tile or fragment can be given a layout.")
+        kind = layout.Layout if buffer.scope == "shared" else layout.Fragment
+        if not isinstance(given, kind) or given.shape != buffer.static_shape:
+            raise Error(f"`{buffer.name}` needs a T.{kind.__name__} of shape {buffer.static_shape} as its layout.")
+        given.check()
+    return Pins(dict(layouts))
