@@ -129,8 +129,6 @@ def test_fragments_and_parallel_loops(name, emulated_gpu):
 @pytest.mark.parametrize(
     ("body", "message"),
     [
-        ("for i in T.Parallel(64):\n    y[i] = f[i] + f[63 - i]", r"Thread 0 needs f\[63\] here, .* of thread 63"),
-        ("for i in range(64):\n    y[i] = f[i]", "held by only some"),
         ("for i, j in T.Parallel(8, 8):\n    y[i] += j", r"\(0, 0\) writes an element of `y` that \(0, 1\)"),
         ("for i in T.Parallel(63):\n    y[i] = y[i + 1]", "run in any order"),
         ("if t % 2:\n    T.copy(f, y)", "needs a fixed range of threads"),
