@@ -5,6 +5,7 @@ None of them has an effect. Each returns a description, and the parser decides w
 
 from __future__ import annotations
 
+import importlib
 import math
 import warnings
 from collections.abc import Callable
@@ -31,6 +32,8 @@ def word(definition: Word) -> Word:
 def look_up(name: str) -> Any:
     if name in WORDS:
         return WORDS[name]
+    if name not in OPERATIONS:  # the graph level's many operations load only when they are needed
+        importlib.import_module("workbench.ir.graph.words")
     if name in OPERATIONS:
         return OperationWord(OPERATIONS[name])
     raise Error(

@@ -23,6 +23,7 @@ from workbench.passes.tile.ownership import OutOfReach
 from workbench.passes.tile.thread_ranges import collectives, fragment_sites, rewrite_at
 
 User = Operator | Parallel
+MAX_CONVERSIONS = 64
 
 
 @block_pass("tile", "tile")
@@ -154,7 +155,7 @@ class _Inference:
         figure = Conflict(buffer.name, (_describe(owner), known), (_describe(user), needed), element)
         clash = f"Two layouts are demanded of `{buffer.name}`. Take element {element}: {_places(figure)}."
         overrules_pin = isinstance(owner, Alloc) and level is Level.STRICT and buffer in written_buffers((user,))
-        if overrules_pin or buffer in self.twins:
+        if overrules_pin or buffer in self.twins or len(self.twins) >= MAX_CONVERSIONS:
             hint = "leaving this fragment's layout to the compiler, and copying it to one with the layout you want."
             raise Error(clash, hint, figure=figure)
         twin = stand_in(buffer, user, in_registers=True)
@@ -173,6 +174,8 @@ class _Inference:
                         parallel.registers_used(loop, choose_layout(loop, site)[0], site)
                 self.checked.append(user)
             except OutOfReach as problem:
+                if len(self.twins) >= MAX_CONVERSIONS:
+                    raise
                 buffer, known = problem.buffer, self.site.fragment(problem.buffer)
                 owner, figure = _describe(self.fixed_by[buffer]), None
                 if known and problem.needed:

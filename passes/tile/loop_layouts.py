@@ -14,7 +14,7 @@ from workbench.ir import dtypes
 from workbench.ir.arith.bounds import ranges_of
 from workbench.ir.arith.linear import Linear
 from workbench.ir.effects import Access, accesses
-from workbench.ir.expr import TRUE, Expr, Var, all_of, inside, unravel
+from workbench.ir.expr import TRUE, Const, Expr, Var, all_of, inside, unravel
 from workbench.ir.instructions import Instruction
 from workbench.ir.layout import REGISTER, THREAD, Fragment
 from workbench.ir.rewrite import find, substitute, variables
@@ -146,5 +146,7 @@ def implied_layout(layout: Fragment, loop: Parallel, use: Access) -> Fragment | 
         return None
     holds = substitute(use.region.starts, dict(zip(loop.vars, layout.holds, strict=True)))
     # A thread in the padding of a row may as well hold what the row reads, but must hold nothing that it writes.
-    projection = layout.projected(shape, holds, layout.valid if use.writes else TRUE)
+    is_written = any(other.writes and other.buffer is use.buffer for other in fragment_uses(loop))
+    is_broadcast = all(isinstance(index, Var | Const) for index in use.region.starts) and not is_written
+    projection = layout.projected(shape, holds, TRUE if is_broadcast else layout.valid)
     return projection[0] if projection else None

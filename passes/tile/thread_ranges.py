@@ -7,6 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from workbench.ir.arith.bounds import Interval
 from workbench.ir.arith.simplify import simplify
 from workbench.ir.arith.tables import grid, tabulate
 from workbench.ir.dtypes import Array
@@ -36,7 +37,10 @@ def _narrowed(site: Site, threads: Array) -> Site | None:
     if threads.max() - first + 1 != len(threads):
         return None
     thread = simplify(site.thread - first)
-    return replace(site, threads=len(threads), thread=thread, first_thread=site.first_thread + first)
+    first, axes, ranges = site.first_thread + first, variables(thread), site.ranges
+    if len(axes) == 1:
+        ranges = {**ranges, axes.pop(): Interval(first, first + len(threads) - 1)}
+    return replace(site, threads=len(threads), thread=thread, first_thread=first, ranges=ranges)
 
 
 def rewrite_at(body: Body, site: Site, rule: Callable[[Stmt, Site], Stmt | Body | None]) -> Body:

@@ -112,7 +112,7 @@ def test_reducers(op, update, expected):
 def test_cumsum(shape, dim, reverse, threads, emulated_gpu):
     x = integers(shape, "float16")
     expected = np.flip(np.flip(x, dim).cumsum(dim), dim) if reverse else x.cumsum(dim)
-    body = f"f = T.alloc_fragment({shape}, 'float16')\nT.copy(x, f)\nT.cumsum(f, dim={dim}, reverse={reverse})\nT.copy(f, y)"
+    body = f"f = T.alloc_fragment({shape}, x.dtype)\nT.copy(x, f)\nT.cumsum(f, None, {dim}, {reverse})\nT.copy(f, y)"
     check(body, threads, launch=dim == 1, x=x, y=expected)
 
 

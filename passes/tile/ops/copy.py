@@ -12,6 +12,7 @@ from workbench.ir.operation import Mask, Operation, operand, register
 from workbench.ir.stmt import Body, If, Store
 from workbench.ir.text.vocabulary import checked_width
 from workbench.passes.tile.operator import Site
+from workbench.passes.tile.ops import copy_matrix
 from workbench.passes.tile.ops.elementwise import Elementwise, exists
 
 
@@ -72,7 +73,7 @@ class Copy(Elementwise):
         return Elementwise.lower(self, site)
 
 
-ROUTES: tuple[Callable[[Copy, Site], Body | None], ...] = ()
+ROUTES: tuple[Callable[[Copy, Site], Body | None], ...] = (copy_matrix.route,)
 """Special instructions, best first. Each gives the statements, or None. Failing all, a copy is a parallel loop."""
 
 

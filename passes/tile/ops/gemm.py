@@ -20,7 +20,7 @@ from workbench.ir.stmt import Body, guarded
 from workbench.ir.text.vocabulary import WORDS
 from workbench.passes.notes import remark
 from workbench.passes.tile.operator import Level, Operator, Proposal, Site
-from workbench.passes.tile.ops import gemm_fma, gemm_mma
+from workbench.passes.tile.ops import gemm_fma, gemm_mma, gemm_wgmma
 from workbench.passes.tile.ops.fill import Fill
 from workbench.passes.tile.staging import staged
 
@@ -49,7 +49,7 @@ class Backend(Protocol):
     def lower(self, gemm: Gemm, site: Site) -> Body: ...
 
 
-BACKENDS: tuple[Backend, ...] = (gemm_mma, gemm_fma)
+BACKENDS: tuple[Backend, ...] = (gemm_wgmma, gemm_mma, gemm_fma)
 """Fastest first. The last takes anything."""
 
 

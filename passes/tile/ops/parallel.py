@@ -57,9 +57,12 @@ def registers_used(loop: Parallel, layout: Fragment, site: Site) -> dict[Region,
 
 def _runs_once(loop: Parallel, layout: Fragment) -> Expr | None:
     """The condition under which a thread's iteration may affect memory."""
-    if not find(loop, Instruction) and all(each.scope in ("fragment", "local") for each in written_buffers(loop.body)):
+    written = {buffer for buffer in written_buffers(loop.body) if buffer.scope not in ("fragment", "local")}
+    if not written and not find(loop, Instruction):
         return TRUE
     once = first_holder(layout)
+    if once is None and not find(loop, Instruction) and written.isdisjoint(load.buffer for load in find(loop, Load)):
+        return TRUE  # storing one value several times does no harm
     return None if once != TRUE and find(loop, AtomicFetch) else once
 
 
