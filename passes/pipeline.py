@@ -10,6 +10,7 @@ from workbench.passes.cpu.tighten_loops import tighten_loops
 from workbench.passes.gpu.insert_barriers import insert_barriers
 from workbench.passes.gpu.pipeline_loops import pipeline_loops
 from workbench.passes.gpu.plan_memory import plan_memory
+from workbench.passes.gpu.reveal_alignment import reveal_alignment
 from workbench.passes.gpu.specialize_warps import specialize_warps
 from workbench.passes.gpu.store_with_tma import store_with_tma
 from workbench.passes.loops.flatten import flatten
@@ -33,6 +34,7 @@ CUDA_PIPELINE: tuple[Pass, ...] = (
     form_kernels,
     spread_over_lanes,
     canonicalize,
+    reveal_alignment,
     specialize_warps,
     pipeline_loops,
     infer_layouts,
