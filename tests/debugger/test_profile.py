@@ -66,6 +66,13 @@ def test_a_schedule_shows_what_it_recomputes():
     assert trace.profile().counters["flops"] == 8 * 32 * (3 * 2 + 3)
 
 
+def test_a_reduction_counts_each_term_once():
+    x, k = te.placeholder((4, 10), "float32", name="x"), te.reduce_axis((0, 10))
+    y = te.compute((4,), lambda i: te.sum(x[i, k] * 3, axis=k), name="y")
+    trace = wb.compile(te.create_schedule(y.op), [x, y], target="c")
+    assert [snapshot.profile().counters["flops"] for snapshot in (trace[0], trace[-1])] == [80, 80]
+
+
 def two_kernels(size):
     x = te.placeholder((size,), "float32", name="x")
     half = te.compute((size,), lambda i: x[i] * 0.5, name="half")

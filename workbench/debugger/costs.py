@@ -14,6 +14,7 @@ from workbench.ir.dtypes import Array
 from workbench.ir.expr import Binary, Buffer, Expr, Node, Select, Unary
 from workbench.ir.instructions import Instruction
 from workbench.ir.module import Module
+from workbench.ir.operation import Operation
 from workbench.ir.rewrite import child_fields, find, statements
 from workbench.ir.stmt import Kernel, Stmt
 from workbench.ir.target import WARP
@@ -39,6 +40,8 @@ class CostCounter(Observer):
         self._kernel = machine.kernel
         if id(stmt) in self._own:  # the statements that define an operation count towards the operation
             self._stmt = stmt
+        if isinstance(stmt, Operation) and machine.plan.meaning(stmt) is not None:
+            return
         cost = self.costs[id(self._stmt)]
         if isinstance(stmt, Instruction):
             cost[stmt.name] += lanes.count // stmt.together

@@ -22,7 +22,7 @@ from workbench.ir.expr import Var
 from workbench.ir.module import Function, Module
 from workbench.ir.occupancy import PEAKS, Occupancy, Peaks, occupancy
 from workbench.ir.rewrite import find, statements
-from workbench.ir.stmt import Alloc, Kernel, Stmt
+from workbench.ir.stmt import Alloc, Kernel, Schedule, Stmt
 from workbench.ir.text.printer import headline
 from workbench.ir.warp_costs import SECTOR_BYTES
 from workbench.simulator import simulate
@@ -141,7 +141,7 @@ class Profile:
 
 def profile(module: Module, arrays: Sequence[Any] = (), exact: bool = False) -> Profile:
     if not can_profile(module):
-        raise Error("A tile kernel does not yet say which thread makes which access.", "a later snapshot.")
+        raise Error("Only loops and the programs of threads can be profiled, not tile or graph operators.", "a later snapshot.")
     arguments = scratch_arguments(module.entry, arrays)
     counter = _Sampler(module, bind_arguments(module.entry, arguments).scalars, exact)
     simulate(module, arguments, counter, counter.choose)
@@ -151,7 +151,8 @@ def profile(module: Module, arrays: Sequence[Any] = (), exact: bool = False) -> 
 
 
 def can_profile(module: Module) -> bool:
-    return not any(isinstance(stmt, Kernel) and stmt.level == "tile" for stmt in module.entry.body)
+    levels = {getattr(stmt, "level", "stages") for stmt in module.entry.body if isinstance(stmt, Kernel | Schedule)}
+    return bool(levels) and levels <= {"stages", "thread", "cpu"}
 
 
 def scratch_arguments(function: Function, arrays: Sequence[Any]) -> list[Any]:
