@@ -31,7 +31,7 @@ from workbench.simulator.memory import Memory, active_only
 from workbench.simulator.monitor import Monitor
 from workbench.simulator.observer import Observer, Touch
 from workbench.simulator.operations import converged, perform
-from workbench.simulator.plan import Plan, read_after_fences, roles_of
+from workbench.simulator.plan import Plan, Watch, roles_of
 from workbench.simulator.races import Shadow
 from workbench.simulator.roles import Roles
 from workbench.simulator.vector_unit import VectorUnit
@@ -240,14 +240,14 @@ class Machine:
         blocks, roles, first_line = self.blocks_to_run(kernel, grid), roles_of(kernel), len(self.printed)
         outputs = [buffer for buffer in written_buffers(kernel.body) if buffer.scope == "global"]
         self.kernel, across_blocks = kernel, {buffer: Shadow(self.memory[buffer]) for buffer in outputs}
-        batch, needs_fence = self.plan.batch(kernel.body, kernel.thread_count, kernel), read_after_fences(kernel)
+        batch, watch = self.plan.batch(kernel.body, kernel.thread_count, kernel), Watch.of(kernel)
         for first in range(0, len(blocks), batch):
             numbers = np.array(blocks[first : first + batch], np.int32)
             lanes = host.widened(len(numbers), kernel.thread_count)
             lanes.block, lanes.thread = numbers[:, None], lanes.last_coordinates(1)[0]
             lanes.values.update(zip(kernel.blocks, _digits(lanes.block, grid), strict=True))
             lanes.values.update(zip(kernel.threads, _digits(lanes.thread, kernel.block_shape), strict=True))
-            self.monitor, self.mbarriers = Monitor(kernel, len(numbers), across_blocks, bool(roles), needs_fence), {}
+            self.monitor, self.mbarriers = Monitor(kernel, len(numbers), across_blocks, bool(roles), watch), {}
             if roles:
                 Roles(self, kernel).run(roles, lanes)
             else:

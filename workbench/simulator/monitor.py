@@ -17,6 +17,7 @@ from workbench.simulator.clocks import Clocks, stamp_of
 from workbench.simulator.flights import Flight, Flights, per_thread
 from workbench.simulator.lanes import Lanes
 from workbench.simulator.memory import Memory, active_only
+from workbench.simulator.plan import Watch
 from workbench.simulator.races import Shadow, Use
 from workbench.simulator.witness import misstep, quoted
 
@@ -28,7 +29,7 @@ class Monitor:
         blocks: int,
         across_blocks: dict[Buffer, Shadow],
         has_roles: bool,
-        needs_fence: set[Buffer],
+        watch: Watch,
     ) -> None:
         self.explicit, self.shape = kernel.barriers == "explicit", (blocks, kernel.thread_count)
         self.shadows, self.flights = dict(across_blocks), Flights()
@@ -39,7 +40,7 @@ class Monitor:
         self.commits: dict[str, Array] = defaultdict(lambda: np.zeros(self.shape, np.int64))
         self.unfenced: dict[Memory, list[Use]] = defaultdict(list)
         """The stores that TMA and `wgmma` cannot see yet."""
-        self.needs_fence = needs_fence
+        self.watch = watch
 
     def add_tile(self, memory: Memory) -> None:
         self.tiles[memory.buffer] = memory
@@ -65,12 +66,14 @@ class Monitor:
             self._evict_others(memory, use)
         if verb == "writes" and shadow:
             shadow.check_agreement(use, value, self.clocks)
-        if buffer in self.needs_fence:
+        if buffer in self.watch.fenced:
             self._check_fence(memory, use)
 
     def start(self, stmt: Stmt, memory: Memory, verb: str, address: Any, lanes: Lanes) -> None:
         """Puts an operand of an asynchronous operation in flight, in each thread's open group."""
         assert isinstance(stmt, Asynchronous)
+        if memory.buffer.scope == "global" and memory.buffer not in self.watch.contested:
+            return
         group = per_thread(self.commits[stmt.queue], lanes)
         self.flights.start(Flight(memory, Use(stmt, verb, address, None, lanes), stmt.queue, group))
 
@@ -83,7 +86,7 @@ class Monitor:
         for memory, use in self.flights.land(queue, lambda each: each.ticket < per_thread(complete, each.use.lanes)):
             if shadow := self.shadows.get(memory.buffer):
                 shadow.record(replace(use, identity=self.identity(use.lanes)))
-            if use.verb == "writes" and memory.buffer in self.needs_fence and queue == "copy":
+            if use.verb == "writes" and memory.buffer in self.watch.fenced and queue == "copy":
                 self.unfenced[memory].append(use)
 
     def fence(self, scope: str) -> None:

@@ -4,14 +4,16 @@ from __future__ import annotations
 
 import itertools
 import math
+from collections import Counter
+from dataclasses import dataclass
 
 import numpy as np
 
 from workbench.ir.arith.bounds import Interval, bounds, ranges_of
 from workbench.ir.arith.independence import is_independent
-from workbench.ir.effects import written_buffers
+from workbench.ir.effects import accesses, written_buffers
 from workbench.ir.expr import Buffer, Var
-from workbench.ir.instructions import BarrierInstruction, BarrierWait, Instruction, Printf, SyncThreads
+from workbench.ir.instructions import Asynchronous, BarrierInstruction, BarrierWait, Instruction, Printf, SyncThreads
 from workbench.ir.module import Function
 from workbench.ir.operation import Operation, TileOperation
 from workbench.ir.rewrite import bodies, find, statements
@@ -117,7 +119,20 @@ def roles_of(kernel: Kernel) -> list[range]:
     return [range(*ends) for ends in itertools.pairwise(sorted(starts))]
 
 
-def read_after_fences(kernel: Kernel) -> set[Buffer]:
-    """The buffers in which TMA and `wgmma` see a thread's stores only after a fence. Implicit barriers imply fences."""
-    units = [each for each in find(kernel, Instruction) if each.async_proxy and kernel.barriers == "explicit"]
-    return {region.buffer for each in units for region, _ in each.operands() if region.buffer.scope != "global"}
+@dataclass(frozen=True)
+class Watch:
+    """The buffers that asynchronous operations make worth a closer look."""
+
+    fenced: set[Buffer]
+    """Those in which TMA and `wgmma` see a thread's stores only after a fence. Implicit barriers imply fences."""
+    contested: set[Buffer]
+    """The written arrays that more than one statement uses. No other array needs marking while it is in flight."""
+
+    @staticmethod
+    def of(kernel: Kernel) -> Watch:
+        operations = [each for each in find(kernel, Operation) if isinstance(each, Asynchronous)]
+        units = [each for each in operations if isinstance(each, Instruction) and each.async_proxy]
+        seen = {region.buffer for each in units for region, _ in each.operands() if region.buffer.scope != "global"}
+        users = Counter(use.buffer for use in accesses(kernel.body if operations else ()))
+        contested = {buffer for buffer in written_buffers(kernel.body) if users[buffer] > 1}
+        return Watch(seen if kernel.barriers == "explicit" else set(), contested)

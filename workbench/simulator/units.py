@@ -60,7 +60,9 @@ def execute(machine: Machine, instruction: Instruction, lanes: Lanes) -> bool:
         case CpAsync(src, dst, present):
             is_there, values = machine.evaluate(present, lanes), np.zeros(())
             if reading := lanes.where(is_there):
-                found = Place(machine, instruction, src, reading).read()
+                source = Place(machine, instruction, src, reading)
+                found = source.read()
+                source.start("reads")
                 values = np.where(is_there[(..., *(None,) * len(src.shape))], found, np.zeros((), found.dtype))
             target = Place(machine, instruction, dst, lanes)
             target.write(values)
@@ -121,6 +123,7 @@ def _move_box(machine: Machine, move: TmaInstruction, lanes: Lanes) -> None:
     else:
         box.write(machine.read(tile, address, box.lanes, len(array.shape)))
         machine.monitor.start(move, tile, "reads", address, box.lanes)
+        box.start("writes")
 
 
 def _multiply(machine: Machine, product: Wgmma, lanes: Lanes) -> None:
