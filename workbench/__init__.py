@@ -14,6 +14,7 @@ from workbench.display import show
 from workbench.ir.errors import Error, Fault
 from workbench.ir.text.parser import parse
 from workbench.ir.warp_costs import sectors, wavefronts
+from workbench.jitting import PassConfigKey, cdiv, jit, next_power_of_2
 from workbench.passes.manager import compiler_pass
 from workbench.passes.poly.footprint import ComputeAtTransform
 from workbench.trace import Snapshot, Trace
@@ -24,12 +25,16 @@ __all__ = [
     "ComputeAtTransform",
     "Error",
     "Fault",
+    "PassConfigKey",
     "Snapshot",
     "Trace",
+    "cdiv",
     "compare",
     "compile",
     "compiler_pass",
+    "jit",
     "load",
+    "next_power_of_2",
     "parse",
     "pipeline",
     "reduce",

@@ -3,12 +3,9 @@
 from __future__ import annotations
 
 import ast
-import builtins
 import contextlib
-import inspect
 import textwrap
 import warnings
-from collections import ChainMap
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
@@ -17,6 +14,7 @@ from workbench.ir.module import Function, Module
 from workbench.ir.origin import Source, Span
 from workbench.ir.target import DEFAULT_TARGET, Options, Target, target_named
 from workbench.ir.text import FORMAT_VERSION
+from workbench.ir.text.definitions import Definition
 from workbench.ir.text.evaluator import LANGUAGE
 from workbench.ir.text.statements import Reader, read_function
 from workbench.ir.verify import MAX_DEPTH, verify
@@ -32,7 +30,7 @@ def parse(text: str, name: str = "the text") -> Module:
     source = Source.of_text(text, name)
     outside: dict[str, Any] = {"T": LANGUAGE, "range": range, "min": min, "max": max, "abs": abs}
     top = Reader(source, outside, False, {})
-    functions, target, options = [], DEFAULT_TARGET, Options()
+    functions, target, options, printed = [], DEFAULT_TARGET, Options(), False
     with _syntax_errors(source):
         for node in ast.parse(textwrap.dedent("\n".join(source.lines))).body:
             with top.at(node):
@@ -41,12 +39,13 @@ def parse(text: str, name: str = "the text") -> Module:
                         pass
                     case ast.Expr(ast.Call(ast.Attribute(ast.Name("T"), "module"), [], keywords)):
                         target, options = _header({str(each.arg): top.value(each.value) for each in keywords})
+                        printed = True
                     case ast.Assign([ast.Name(constant)], value):
                         outside[constant] = top.value(value)
                     case ast.Assign([ast.Tuple(names)], value):
                         outside.update(zip(map(ast.unparse, names), top.value(value), strict=True))
                     case ast.FunctionDef():
-                        functions.append(read_function(node, source, outside, {}, trusted=False))
+                        functions.append(read_function(node, source, outside, {}, trusted=False, printed=printed))
                     case _:
                         raise Error("Outside a function, IR text can only set constants.")
         if not functions:
@@ -65,27 +64,9 @@ def _header(settings: dict[str, Any]) -> tuple[Target, Options]:
 
 def parse_function(function: Callable[..., Any], enclosing: Mapping[str, Any]) -> Function:
     """Reads a function's source, with the values that the names around it have at this moment."""
-    try:
-        lines, first = inspect.getsourcelines(function)
-    except (OSError, TypeError):
-        hint = "defining it in a file or a notebook cell, or giving its text to wb.parse."
-        raise Error("Python has no source code for this function.", hint) from None
-    source = Source.of_file(function.__code__.co_filename)
-    annotations = {name: given for name, given in function.__annotations__.items() if not isinstance(given, str)}
-    captured = {}
-    for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
-        with contextlib.suppress(ValueError):  # not assigned yet
-            captured[name] = cell.cell_contents
-    outside = ChainMap(captured, dict(enclosing), function.__globals__, vars(builtins))
-    with _syntax_errors(source):
-        # An `if` around the text keeps its indentation valid, even where a comment or string is further left.
-        indented = lines[0][:1].isspace()
-        tree = ast.parse("if True:\n" * indented + "".join(lines))
-        ast.increment_lineno(tree, first - 1 - indented)
-        node = next((node for node in ast.walk(tree) if isinstance(node, ast.FunctionDef)), None)
-        if node is None:
-            raise Error("A kernel must be written with def.")
-        return read_function(node, source, outside, annotations, trusted=True)
+    definition = Definition.of(function, enclosing)
+    with _syntax_errors(definition.source):
+        return read_function(definition.node, definition.source, definition.outside, definition.annotations, True)
 
 
 @contextlib.contextmanager
