@@ -4,7 +4,7 @@ import { css, hueOf } from "./canvas.js";
 import { grouped, svg } from "./controls.js";
 import { registerView } from "./registry.js";
 
-const WIDTH = 760, HEIGHT = 220, LEFT = 60, TOP = 8, RULER = 18;
+const WIDTH = 760, HEIGHT = 220, LEFT = 60, TOP = 8, RULER = 22;
 
 function gauge({ used, limit }) {
   const verdict = used > limit ? `${grouped(used - limit)} over` : `${Math.round((100 * used) / limit)}% of`;
@@ -25,12 +25,14 @@ function memoryView(picture, onSelect) {
   });
   const offsets = [...new Set([0, ...tenants.map(({ offset }) => offset), used])].sort((a, b) => a - b)
     .reduce((kept, offset) => (kept.length && y(offset) - y(kept.at(-1)) < 11 ? kept : [...kept, offset]), []);
+  const momentLabel = (text, at) =>
+    svg("svg", { x: x(at), y: TOP + HEIGHT + 4, width: x(1) - x(0) - 4, height: RULER - 4 }, svg("text.wb-tick", { x: 0, y: 9 }, `│${text}`));
   const cursor = svg("rect.wb-cursor", { y: TOP, height: HEIGHT, width: x(1) - x(0) });
   const drawing = svg("svg", { viewBox: `0 0 ${WIDTH} ${TOP + HEIGHT + RULER}`, width: WIDTH, role: "img", "aria-label": "Offsets against lifetimes" },
     svg("rect.wb-field", { x: LEFT, y: TOP, width: WIDTH - LEFT, height: HEIGHT }),
     offsets.map((offset) => svg("text.wb-tick", { x: LEFT - 6, y: y(offset), "text-anchor": "end" }, grouped(offset))), boxes, cursor,
     showsLimit && [svg("path.wb-limit", { d: `M${LEFT} ${y(limit)}H${WIDTH}` }), svg("text.wb-limit", { x: WIDTH - 4, y: y(limit) - 8, "text-anchor": "end" }, "limit")],
-    svg("text.wb-tick", { x: LEFT, y: TOP + HEIGHT + 11 }, "time →"));
+    svg("text.wb-tick", { x: LEFT - 6, y: TOP + HEIGHT + 13, "text-anchor": "end" }, "time →"), x(1) - x(0) >= 60 && moments.map(momentLabel));
 
   function show({ buffer, moment }) {
     const tenant = tenants.find(({ name }) => name === buffer), isMoment = Number.isInteger(moment) && moment >= 0 && moment < count;

@@ -1,11 +1,17 @@
 // The parts of the compute_at view that are text: loop nests in C, and the table of costs.
 import { h } from "./dom.js";
 import { codeFrame, codeLine } from "./code_view.js";
-import { grouped } from "./controls.js";
+import { grouped, islText } from "./controls.js";
 
-export function listing(caption, code) {
+function listing(caption, code) {
   const lines = code.trimEnd().split("\n").map((text, at) => codeLine(text.replace(/^ +/, "$&$&"), at + 1, { language: "cuda" }));
   return codeFrame([caption], h(".wb-code", lines));
+}
+
+export function nestListings({ refused, transform, separate, open, bound }) {
+  if (refused) return [h(".wb-muted", refused)];
+  return [islText({ label: "the producer's new loops", role: "arrow-key", text: transform }),
+    listing("open: the parameters are free", open), listing("bound: one nest that runs", bound), listing("before: two nests", separate)];
 }
 
 export function costTable({ root, needed, levels, chosen, sliders, prefix }, onChoose) {

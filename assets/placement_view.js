@@ -2,7 +2,7 @@
 import { h, choices, prose } from "./dom.js";
 import { clamp, evaluator } from "./canvas.js";
 import { counted, grouped, islText, key, parameterSliders, press } from "./controls.js";
-import { costTable, listing } from "./placement_parts.js";
+import { costTable, nestListings } from "./placement_parts.js";
 import { PointGrid } from "./point_grid.js";
 import { registerView } from "./registry.js";
 import { imagesIn, listImages, revealImages } from "./relations.js";
@@ -11,7 +11,7 @@ import { contains, countPoints, firstPoint } from "./scans.js";
 const STEPS = ["reads", "slice", "footprint", "buffer", "recomputation", "loops"];
 const [READS, SLICE, FOOTPRINT, BUFFER, RECOMPUTATION, LOOPS] = STEPS.keys();
 
-function placementView(picture, onSelect) {
+function placementView(picture, onSelect, host) {
   const { consumer, producer, reads, levels, prefix } = picture;
   let step = BUFFER, depth = picture.chosen;
   const report = () => onSelect({ ...parameters.selection(), step: STEPS[step], level: level().depth - 1, ...(readers.picked && { point: readers.picked }) });
@@ -38,7 +38,7 @@ function placementView(picture, onSelect) {
 
   // Everything that depends on the step and the level, but not on the sliders.
   function arrange() {
-    const { slice, footprint, open, bound, transform, loop } = level();
+    const { slice, footprint, loop } = level();
     press(steps, step);
     [depths.value, loopName.textContent] = [depth, loop];
     table.choose(depth);
@@ -47,11 +47,17 @@ function placementView(picture, onSelect) {
     [panels.hidden, code.hidden, parameters.element.hidden] = [step === LOOPS, step !== LOOPS, step === LOOPS];
     readerTexts.replaceChildren(...[consumer.points, step === READS ? { ...reads, role: "arrow-key" } : slice].map(islText));
     sourceTexts.replaceChildren(islText(producer.points), step === RECOMPUTATION ? key("heat", "stronger where it is computed more often") : step >= FOOTPRINT ? islText(footprint) : "");
-    if (step === LOOPS)
-      code.replaceChildren(islText({ label: "the producer's new loops", role: "arrow-key", text: transform }),
-        listing("before: two nests", picture.separate), listing("open: the parameters are free", open), listing("bound: one nest that runs", bound));
+    if (step === LOOPS) showNests(level());
     follow();
     paint();
+  }
+
+  async function showNests(shown) {
+    if (!shown.nests) {
+      code.replaceChildren(h(".wb-muted", host.live ? "Working…" : "Without Python, there is C only for the level that was scheduled."));
+      if (host.live) shown.nests = await host.ask({ level: shown.depth - 1 });
+    }
+    if (shown.nests && shown === level()) code.replaceChildren(...nestListings(shown.nests));
   }
 
   function follow() {

@@ -116,6 +116,8 @@ def test_a_textbook_shape_that_is_too_small_is_shown_beside_the_safe_one(page):
     expect(view.locator(".wb-readout").first).to_have_text("[8] reads [7], [8], [9]")
     view.get_by_role("button", name="loops").click()
     expect(view.locator(".wb-frame", has_text="bound")).to_contain_text("c2 = max(0, 4 * c0 - 1)")
+    view.get_by_role("slider", name="Level").fill("1")
+    expect(view.locator(".wb-frame", has_text="bound")).to_contain_text("max(0, 4 * c0 + c1 - 1)")
 
 
 def test_a_layout_goes_from_element_to_holders_and_from_thread_to_elements(page):

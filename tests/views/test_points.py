@@ -55,6 +55,11 @@ def test_the_table_of_costs_has_the_recorded_figures(case):
     picture, expected = picture_of(transform), case["expected"]
     level = picture["levels"][picture["chosen"]]
     assert len(picture["levels"]) == transform.ctransform.dim(isl.dim_type.out)
+    footprint = transform.adjusted_pdomain
+    for name, value in picture["selection"].items():
+        if (at := footprint.find_dim_by_name(isl.dim_type.param, name)) >= 0:
+            footprint = footprint.fix_val(isl.dim_type.param, at, value)
+    assert not footprint.is_empty()
     assert level["upstream"] == expected["upstream_shape"]
     if not transform.pdomain.dim(isl.dim_type.param):
         assert (level["shape"], level["evaluations"]) == (expected["shape"], expected["producer_evaluations"])

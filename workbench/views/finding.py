@@ -9,6 +9,7 @@ from workbench.debugger.traced import Traced
 from workbench.ir.errors import Error, one_of
 from workbench.views.offers import PROVIDERS, PictureOffer
 from workbench.views.pictures import picture_of, register_views
+from workbench.views.registry import answer
 
 
 def find_picture(trace: Traced, tab: str, title: str | None) -> PictureOffer:
@@ -34,4 +35,4 @@ def _pictures(trace: Traced) -> Iterator[PictureOffer]:
     figures = {id(step.figure): step.figure for record in trace.records for step in record.steps}
     for figure in reversed([figure for figure in figures.values() if figure is not None]):
         picture = picture_of(figure)
-        yield PictureOffer(picture.get("tab", ""), picture["title"], functools.partial(dict, picture))
+        yield PictureOffer(picture.get("tab", ""), picture["title"], functools.partial(answer, figure))

@@ -15,7 +15,7 @@ from workbench.passes.poly.footprint import ComputeAtTransform
 from workbench.passes.poly.isl_bridge import bounded_effort, value_of
 from workbench.passes.poly.placement import Placement
 from workbench.views.formulas import formula
-from workbench.views.registry import PictureData, draws
+from workbench.views.registry import PictureData, answer, draw, draws
 from workbench.views.scans import PARAM, SET, count, relation_scans
 from workbench.views.spaces import OUT, Parameters, axis_names, named, readable, with_parameters_of
 
@@ -36,15 +36,28 @@ def placement_picture(placement: Placement) -> PictureData:
     return _picture(transform, placement.writes, placement.loops, axes)
 
 
+@answer.register(ComputeAtTransform)
+@answer.register(Placement)
+def nests_at(figure: ComputeAtTransform | Placement, level: int | None = None) -> PictureData:
+    """Printing loops is the slowest of isl's jobs, so those of other levels wait until the reader asks."""
+    if level is None:
+        return draw(figure)
+    return _nests(ComputeAtTransform(*_inputs(figure.transform if isinstance(figure, Placement) else figure), level))
+
+
+def _inputs(transform: ComputeAtTransform) -> tuple[isl.Set, isl.Set, isl.Map, isl.Map, isl.Map]:
+    return transform.pdomain, transform.cdomain, transform.access, transform.ptransform, transform.ctransform
+
+
 def _picture(chosen: ComputeAtTransform, writes: isl.Map, loops: Sequence[str], axes: Sequence[str]) -> PictureData:
-    inputs = chosen.pdomain, chosen.cdomain, chosen.access, chosen.ptransform, chosen.ctransform
     transforms = {chosen.level: chosen}
     for level in set(range(len(loops))) - {chosen.level}:
         with contextlib.suppress(Error):  # a level that is too hard for isl could not have been chosen
-            transforms[level] = ComputeAtTransform(*inputs, level)
+            transforms[level] = ComputeAtTransform(*_inputs(chosen), level)
     with bounded_effort():
         innermost = transforms[max(transforms)]
-        parameters = Parameters(_sizes_first(innermost, *inputs))
+        reading = Parameters(_sizes_first(innermost.adjusted_pdomain, innermost))
+        parameters = Parameters(_sizes_first(innermost.slice, innermost), reading.values)
         consumer, producer = named(chosen.cdomain.apply(writes), axes).coalesce(), chosen.pdomain
         reader, source = consumer.get_tuple_name() or "", producer.get_tuple_name() or ""
         reads = chosen.access.intersect_domain(chosen.cdomain).intersect_range(producer).apply_domain(writes)
@@ -65,16 +78,17 @@ def _picture(chosen: ComputeAtTransform, writes: isl.Map, loops: Sequence[str], 
             "reads": parameters.relation("what each point reads", readable(reads.coalesce(), axes)),
             "root": _costs(_box(parameters.fix(producer)), parameters.fix(producer)),
             "needed": count(needed).value if needed.is_bounded() else None,
-            "separate": _separate_nests(chosen),
-            "chosen": sorted(transforms).index(chosen.level),
         }
-    return picture | {
-        "levels": [_level(transforms[at], loops[at], writes, axes, parameters) for at in sorted(transforms)]
-    }
+    levels = {chosen.level: _level(chosen, loops[chosen.level], writes, axes, parameters) | {"nests": _nests(chosen)}}
+    for at in transforms.keys() - {chosen.level}:
+        with contextlib.suppress(Error):
+            levels[at] = _level(transforms[at], loops[at], writes, axes, parameters)
+    return picture | {"levels": [levels[at] for at in sorted(levels)], "chosen": sorted(levels).index(chosen.level)}
 
 
-def _sizes_first(transform: ComputeAtTransform, *inputs: Any) -> isl.Set:
-    valid = with_parameters_of(isl.Set.from_params(transform.slice.params()), *inputs)
+def _sizes_first(points: isl.Set, transform: ComputeAtTransform) -> isl.Set:
+    """The parameter values for which there are `points`, with run-time sizes before loops."""
+    valid = with_parameters_of(isl.Set.from_params(points.params()), *_inputs(transform))
     for name in transform.parameters:
         valid = valid.move_dims(SET, valid.dim(SET), PARAM, valid.find_dim_by_name(PARAM, name), 1)
     return valid.move_dims(PARAM, valid.dim(PARAM), SET, 0, valid.dim(SET))
@@ -107,9 +121,6 @@ def _level(
             if has_sizes
             else shape,
             "upstream": transform.upstream_shape,
-            "transform": str(transform.adjusted_ptransform),
-            "open": transform.open_c_code,
-            "bound": transform.c_code,
         }
 
 
@@ -135,10 +146,14 @@ def _costs(shape: list[int | None], evaluations: isl.Set) -> dict[str, Any]:
     }
 
 
-def _separate_nests(transform: ComputeAtTransform) -> str:
+def _nests(transform: ComputeAtTransform) -> dict[str, str]:
     stages = (transform.ptransform, transform.pdomain), (transform.ctransform, transform.cdomain)
-    build = isl.AstBuild.from_context(isl.Set("{ : }"))
-    return "".join(
-        build.node_from_schedule_map(times.intersect_domain(points).to_union_map()).to_C_str()
-        for times, points in stages
-    )
+    try:
+        with bounded_effort():
+            build = isl.AstBuild.from_context(isl.Set("{ : }"))
+            orders = (times.intersect_domain(points).to_union_map() for times, points in stages)
+            separate = "".join(build.node_from_schedule_map(order).to_C_str() for order in orders)
+        code = {"separate": separate, "open": transform.open_c_code, "bound": transform.c_code}
+    except Error as error:
+        return {"refused": error.message}
+    return code | {"transform": str(transform.adjusted_ptransform)}

@@ -15,6 +15,7 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 from workbench.ir.errors import Error
+from workbench.passes.notes import Step
 
 PictureData = dict[str, Any]
 Drawer = TypeVar("Drawer", bound=Callable[[Any], PictureData])
@@ -32,6 +33,11 @@ def draw(figure: object) -> PictureData:
 def answer(figure: object, **request: Any) -> PictureData:
     """What a view gets from `host.ask(request)`. A figure too large to send at once registers its own."""
     return draw(figure)
+
+
+@answer.register
+def _answer_of_step(step: Step, **request: Any) -> PictureData:
+    return answer(step.figure, **request)
 
 
 def draws(*classes: type) -> Callable[[Drawer], Drawer]:
