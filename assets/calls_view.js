@@ -5,13 +5,13 @@ import { registerView } from "./registry.js";
 
 const LETTERS = { reduce_init: "0", body: "=", reduce_update: "+" };
 const MEANINGS = { reduce_init: "clears a tile", body: "overwrites a tile", reduce_update: "adds to a tile" };
-const WIDEST = 190, TALLEST = 110, THINNEST = 12;
+const WIDEST = 190, TALLEST = 110, THINNEST = 14;
 
 const lastTwo = (numbers, filler) => [filler, filler, ...numbers].slice(-2);
 
 // A tensor's last two axes as a rectangle, with a smaller one for the region.
-function tensorPanel({ name, shape, isOutput }) {
-  const [rows, columns] = lastTwo(shape, 1), scale = Math.min(WIDEST / columns, TALLEST / rows, 14);
+function tensorPanel({ name, shape, isOutput }, scale) {
+  const [rows, columns] = lastTwo(shape, 1);
   const region = h(isOutput ? "i.wb-key-write" : "i.wb-key-read"), frame = h(".wb-tensor", region), caption = h("code");
   Object.assign(frame.style, { width: `${Math.max(THINNEST, columns * scale)}px`, height: `${Math.max(THINNEST, rows * scale)}px` });
 
@@ -28,7 +28,9 @@ function tensorPanel({ name, shape, isOutput }) {
 const chip = (statement, ...more) => h("button.wb-call", LETTERS[statement], { "data-statement": statement }, ...more);
 
 registerView("calls", (picture, onSelect, host) => {
-  const { calls } = picture, panels = picture.tensors.map(tensorPanel), readout = h(".wb-readout");
+  const sides = picture.tensors.map(({ shape }) => lastTwo(shape, 1));
+  const scale = Math.min(14, ...sides.flatMap(([rows, columns]) => [WIDEST / columns, TALLEST / rows]));
+  const { calls } = picture, panels = picture.tensors.map((tensor) => tensorPanel(tensor, scale)), readout = h(".wb-readout");
   let at = 0;
   const chips = calls.map((call, number) => chip(call.statement, {
     "aria-label": `${call.statement} at ${call.at}`,

@@ -12,7 +12,7 @@ Every instruction costs 1. An operand is written as its first element, which in 
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from workbench.ir import dtypes
 from workbench.ir.errors import Error
@@ -82,7 +82,7 @@ class Masked(UnitInstruction):
 
     dst: Region = operand(Mask.WRITE)
     value: Expr = scalar()
-    repeats: int
+    repeats: int = field()
 
     @property
     def streams(self) -> list[Load]:

@@ -14,7 +14,7 @@ from workbench.ir.errors import Error
 from workbench.ir.expr import ONE, ZERO, Binary, Buffer, Const, Expr, Var, row_major
 from workbench.ir.intrinsics import Demands, Require
 from workbench.ir.rewrite import substitute, variables
-from workbench.passes.tensorize.figures import Finding, Findings, refusal
+from workbench.passes.tensorize.figures import HOLDS, Finding, Findings, refusal
 from workbench.passes.tensorize.scope import Box, Scope
 
 ALLOCATION_ALIGNMENT = 16
@@ -90,7 +90,7 @@ class Binder:
             raise self.refuse(cause, subject, declared, actual, f", which is {number} at {at}" * bool(at))
         if answer is not None:
             self.requirements.append(Require(answer, f"{cause}: `{self.name}` needs the {subject} to be {declared}"))
-        outcome = "✓ holds" if answer is None else f"asserted at run time: `{answer}`"
+        outcome = HOLDS if answer is None else f"asserted at run time: `{answer}`"
         self.findings.append(Finding(subject, f"`{declared}`", f"`{actual}`", outcome))
 
     def bind(self, cause: str, subject: str, declared: Expr, actual: Expr, excuse: Expr | None = None) -> None:

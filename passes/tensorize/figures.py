@@ -7,6 +7,8 @@ from dataclasses import dataclass
 from workbench.ir.errors import Error
 from workbench.ir.expr import Expr
 
+HOLDS = "✓ holds"
+
 
 def refusal(cause: str, message: str, hint: str = "", figure: object = None) -> Error:
     """`cause` is one of the names that docs/tensorize.md lists."""

@@ -121,7 +121,7 @@ class Scope:
         if failures.is_empty():
             return None
         if not variables(demand).isdisjoint(self.sizes):
-            return Unary("not", membership(failures.params().to_set(), [], _named(translator)))
+            return Unary("not", membership(isl.Set.from_params(failures.params()), [], _named(translator)))
         point = failures.lexmin().sample_point()
         values = {var: point.get_coordinate_val(isl.dim_type.set, at).to_python() for at, var in enumerate(dims)}
         return {var: value for var, value in values.items() if var in variables(demand)}

@@ -158,10 +158,11 @@ class _Warp:
         match operation:
             case WarpMma():
                 return self.product(operation)
-            case WarpLoad(src, dst) if not (obstacle := self.why_not_ldmatrix(src)):
+            case WarpLoad(src, dst) if not self.why_not_ldmatrix(src):
                 remark(operation, f"One `ldmatrix` loads each tile of `{dst.buffer.name}`.")
                 return (self.ldmatrix(src, dst),)
             case WarpLoad(src, dst):
+                obstacle = self.why_not_ldmatrix(src)
                 remark(operation, f"Each lane loads its own elements of `{dst.buffer.name}`: {obstacle}.")
                 target, value = self.register(dst, slot), self.memory(src, dst, slot)
             case WarpStore(src, dst):

@@ -82,7 +82,8 @@ def _decide(vote: Vote, counted: int) -> str:
     gate = f"It {'counts' if vote.counts else 'does not count'} towards the gate: {vote.reason}."
     verdict = f"The {describe(region)} {checklist.verdict}."
     remark(region, " ".join([verdict, *(f"{condition}." for condition in checklist.conditions), gate]))
-    step(region, f"{region.label} → {checklist.label}", verdict, figure=checklist)
+    outcome = "stays" if checklist.label == region.label else f"→ {checklist.label}"
+    step(region, f"{region.label} {outcome}", verdict, figure=checklist)
     return checklist.label
 
 

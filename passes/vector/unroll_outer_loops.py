@@ -7,7 +7,7 @@ from workbench.ir.arith.bounds import ranges_of
 from workbench.ir.arith.linear import Linear
 from workbench.ir.arith.simplify import simplify
 from workbench.ir.errors import Error
-from workbench.ir.expr import Binary, Const, Node, Var, all_of, conjuncts
+from workbench.ir.expr import Binary, Buffer, Const, Node, Var, all_of, conjuncts
 from workbench.ir.rewrite import find, rewrite, statements, substitute
 from workbench.ir.stmt import Alloc, Body, For, If, Kernel, Pragma, Stmt, guarded
 from workbench.passes.manager import Context, block_pass
@@ -48,7 +48,7 @@ def unroll_outer_loops(kernel: Kernel, context: Context) -> Kernel:
 
 
 def _unrolled(body: Body) -> Iterator[Stmt]:
-    renamed: dict[Node, Node] = {}
+    renamed: dict[Var | Buffer, Var | Buffer] = {}
     for stmt in body:
         stmt = substitute(stmt, renamed)
         match stmt:
@@ -113,7 +113,9 @@ def _innermost_guard(body: Body) -> If | None:
 def _limit(condition: Node, var: Var) -> int | None:
     """The `n` for which a condition says `var < n`."""
     match condition:
-        case Binary("<", left, right) if right.dtype == var.dtype:
+        case Binary(">" | ">=" as op, left, right):
+            return _limit(Binary(op.replace(">", "<"), right, left), var)
+        case Binary("<" | "<=" as op, left, right) if right.dtype == var.dtype:
             excess = Linear.of(left) - Linear.of(right)
-            return -excess.constant if excess.terms == {var: 1} else None
+            return (op == "<=") - excess.constant if excess.terms == {var: 1} else None
     return None

@@ -13,7 +13,7 @@ from workbench.ir.rewrite import find, variables
 from workbench.ir.text.expressions import ExpressionPrinter
 from workbench.passes.tensorize.binding import Operand
 from workbench.passes.tensorize.compare import Path, operands
-from workbench.passes.tensorize.figures import Findings, Formula, Trees
+from workbench.passes.tensorize.figures import HOLDS, Findings, Formula, Trees
 from workbench.passes.tensorize.match import Match
 from workbench.passes.tensorize.timeline import EXAMPLE_SIZE, Call, Calls, calls_in_order
 from workbench.views.facts import facts_picture
@@ -46,9 +46,13 @@ def _size(extents: tuple[Expr, ...]) -> str:
 
 @draws(Findings)
 def bindings_picture(findings: Findings) -> PictureData:
-    rows = [
+    """Fields that are just the constant asked for take one row between them."""
+    plain = [each for each in findings.rows if each.fits and each.declared == each.actual and each.outcome == HOLDS]
+    rows = [("muted", [f"{len(plain)} constant fields", "", HOLDS, "just as declared"])] * bool(plain)
+    rows += [
         ("good" if each.fits else "bad", [each.subject, each.declared, each.outcome, each.actual])
         for each in findings.rows
+        if each not in plain
     ]
     return facts_picture("Bindings", findings.title, ["field", "declared", "", "found"], rows)
 

@@ -38,7 +38,8 @@ def checklist_picture(checklist: Checklist) -> PictureData:
         for each in checklist.conditions
     ]
     rows.append(("muted", ["gate", "it counts", "yes" if vote.counts else "no", vote.reason]))
-    title = f"{describe(vote.region)} → `{checklist.label}`"
+    outcome = "stays" if checklist.label == vote.region.label else f"→ {checklist.label}"
+    title = f"{describe(vote.region)} {outcome}"
     return facts_picture("Rules", title, ["rule", "condition", "", "because"], rows)
 
 

@@ -1,0 +1,37 @@
+"""The vector unit from the schedule language."""
+
+import numpy as np
+
+import workbench as wb
+from tests.support import check_every_snapshot
+from workbench import te
+
+
+def repeat_rows(rows, tile=None):
+    X = te.placeholder((rows,), "float16", "X")
+    B = te.compute((rows,), lambda i: X[i], "B")
+    A = te.compute((rows, 5), lambda i, j: B[i], "A")
+    C = te.compute((rows, 5), lambda i, j: A[i, j] + 1.0, "C")
+    Y = te.compute((rows, 5), lambda i, j: C[i, j], "Y")
+    s = te.create_schedule(Y.op)
+    outer, inner = s[Y].split(Y.op.axis[0], tile) if tile else (None, Y.op.axis[0])
+    s[Y].pragma(inner, "emit_insn", "dma_copy")
+    for tensor, label in ((B, "dma_copy"), (A, "dma_copy"), (C, "vec_single_adds")):
+        s[tensor].set_scope("ub")
+        s[tensor].pragma(tensor.op.axis[0], label)
+        if tile:
+            s[tensor].compute_at(s[Y], outer)
+    trace, x = wb.compile(s, [X, Y], target="vector"), np.arange(rows, dtype="float16")
+    check_every_snapshot(trace, [x], x[:, None].repeat(5, 1) + 1)
+    return trace, trace.run(x, np.empty((rows, 5), "float16")).counters
+
+
+def test_it_costs_the_same_as_in_the_tile_language():
+    trace, counters = repeat_rows(32)
+    assert "opt_broadcast" in trace["optimize_pragma"].text
+    assert counters["instructions"] == 70
+
+
+def test_tiles_with_a_ragged_end():
+    _, counters = repeat_rows(40, tile=16)
+    assert (counters["dma"], counters["dup"], counters.get("scalar")) == (6, 40, None)
