@@ -7,7 +7,7 @@ from workbench.ir.arith.independence import is_independent
 from workbench.ir.errors import Error
 from workbench.ir.expr import ZERO, Binary, Load, Node
 from workbench.ir.instructions import SyncThreads
-from workbench.ir.instructions.atomic import Atomic
+from workbench.ir.instructions.atomic import Atomic, AtomicFetch, Contribute
 from workbench.ir.operation import Operation
 from workbench.ir.rewrite import adopt, find, rewrite, substitute, variables
 from workbench.ir.stmt import Alloc, Body, For, Kernel, Parallel, Store, loop
@@ -49,9 +49,10 @@ def lower_tiles_for_cpu(kernel: Kernel, context: Context) -> Kernel:
                 return body
             case SyncThreads():
                 return ()
-            case Atomic(dst, value) if type(node) is Atomic:
+            case Atomic(dst, value) if not isinstance(node, AtomicFetch):
                 atomics.append(node)
-                return Store(dst.buffer, dst.starts, Binary("+", Load(dst.buffer, dst.starts), value))
+                op = node.SYMBOLS[node.op] if isinstance(node, Contribute) else "+"
+                return Store(dst.buffer, dst.starts, Binary(op, Load(dst.buffer, dst.starts), value))
             case Operation():
                 if (simpler := as_loops(node, site)) is None:
                     raise Error(f"The C target has no T.{node.name}.", _INSTEAD)

@@ -2,26 +2,32 @@
 
 from __future__ import annotations
 
-from workbench.ir import build, dtypes
+from workbench.ir import build
 from workbench.ir.errors import Error
 from workbench.ir.expr import Binary, Buffer, Const, Expr, Load, Region, Select, Var, all_of, inside
 from workbench.ir.operation import Mask, Operation
 from workbench.ir.stmt import Alloc, Body, Store, guarded, loop
 from workbench.passes.tile.operator import Operator, Site
+from workbench.passes.tile.ops.cumsum import CumSum
 from workbench.passes.tile.ops.elementwise import Elementwise
 from workbench.passes.tile.ops.gemm import Gemm
+from workbench.passes.tile.ops.reduce import Reduce, identity, widened
 
 
 def as_loops(operation: Operation, site: Site) -> Body | None:
     """Simpler statements that do the same, which may hold other operators. None if there are none."""
     if (meaning := operation.meaning()) is not None:
         return meaning
+    if isinstance(operation, CumSum) and operation.src == operation.dst:
+        return _cumsum(operation)
     _check_no_overlap(operation)
     match operation:
         case Elementwise():
             return (operation.as_loop(),)
         case Gemm():
             return _gemm(operation)
+        case Reduce():
+            return _reduce(operation)
         case Operator():
             return operation.canonicalize(site)
     return None
@@ -50,10 +56,7 @@ def _write(region: Region, indices: tuple[Expr, ...], value: Expr) -> Body:
 
 def _gemm(gemm: Gemm) -> Body:
     """One row of sums at a time, so that the innermost loop walks along B and C."""
-    (rows, columns, depth), dtype = (
-        gemm.sizes,
-        dtypes.common(gemm.C.buffer.dtype, "float32" if gemm.C.buffer.dtype in dtypes.FLOATS else "int32"),
-    )
+    (rows, columns, depth), dtype = gemm.sizes, widened(gemm.C, gemm.C)
     sums = Buffer("sums", (Const(columns),), dtype, "local")
     i, k, first, j, last = (Var(name) for name in "ikjjj")
     a = _read(gemm.A, gemm.element(gemm.A, *((k, i) if gemm.transpose_A else (i, k))), dtype)
@@ -67,3 +70,40 @@ def _gemm(gemm: Gemm) -> Body:
         loop(last, columns, _write(gemm.C, gemm.element(gemm.C, i, last), Load(sums, (last,))), "vectorized"),
     )
     return (loop(i, rows, row),)
+
+
+def _reduce(reduce: Reduce) -> Body:
+    out, rows = reduce.out, _Rows(reduce.src, reduce.axis, reduce.op, widened(reduce.src, reduce.out))
+    place = out.element(tuple(var for var, extent in rows.others.items() if extent > 1))
+    value = _read(reduce.src, rows.element(rows.along), rows.total.dtype)
+    result = Binary(reduce.op, _read(out, place, value.dtype), rows.total)
+    return rows.folded(build.unary("abs", value) if reduce.absolute else value, (), _write(out, place, result))
+
+
+def _cumsum(scan: CumSum) -> Body:
+    rows = _Rows(scan.src, scan.axis, "+", widened(scan.src, scan.dst))
+    place = rows.element(Const(scan.src.extents[scan.axis] - 1) - rows.along if scan.reverse else rows.along)
+    return rows.folded(_read(scan.src, place, rows.total.dtype), _write(scan.dst, place, rows.total), ())
+
+
+class _Rows:
+    """The lines of a region along one axis, each with a running total."""
+
+    def __init__(self, region: Region, axis: int, op: str, dtype: str) -> None:
+        self.region, self.axis, self.op = region, axis, op
+        self.along, self.total = Var("k"), Load(Buffer("total", (), dtype, "local"), ())
+        self.others = {Var("i"): extent for at, extent in enumerate(region.extents) if at != axis}
+
+    def element(self, position: Expr) -> tuple[Expr, ...]:
+        offsets: list[Expr] = list(self.others)
+        offsets.insert(self.axis, position)
+        return tuple(start + offset for start, offset in zip(self.region.starts, offsets, strict=True))
+
+    def folded(self, value: Expr, after_each: Body, after_all: Body) -> Body:
+        total = self.total.buffer
+        fold = Store(total, (), Binary(self.op, self.total, value))
+        row = loop(self.along, self.region.extents[self.axis], (fold, *after_each))
+        body: Body = (Alloc(total), Store(total, (), identity(self.op, total.dtype)), row, *after_all)
+        for var, extent in reversed(self.others.items()):
+            body = (loop(var, extent, body),)
+        return body

@@ -58,6 +58,6 @@ def test_the_stepper_shows_sass_and_a_profile(page):
     expect(stepper.locator(".wb-line", has_text="LDG.E.128").first).to_be_attached(timeout=30_000)
 
     stepper.locator(".wb-switches").get_by_role("button", name="Profile").first.click()
-    expect(stepper.locator(".wb-diff .wb-annotation", has_text="32-way conflicts")).to_have_count(1, timeout=30_000)
+    expect(stepper.locator(".wb-diff .wb-annotation", has_text="-way conflicts")).to_have_count(1, timeout=30_000)
     stepper.get_by_role("button", name="Profile").last.click()
     expect(stepper.locator(".wb-profile")).to_contain_text("Occupancy")

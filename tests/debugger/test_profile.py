@@ -42,13 +42,21 @@ def test_idle_threads_and_untaken_branches_cost_nothing():
     assert counters["global_bytes"] == 2 * 3 * 35 * 2 * 4
 
 
-def test_the_transpose_is_told_of_its_bank_conflicts():
-    trace = wb.compile(transpose(), passes=[each for each in wb.pipeline("sm_80") if "swizzle" not in each.name])
-    result = trace.profile()
+def test_a_column_of_a_shared_tile_is_told_of_its_bank_conflicts():
+    body = """
+    tile = T.alloc_shared((32, 32), "float32")
+    for i in range(32):
+        tile[i, t] = x[i, t]
+    for i in range(32):
+        y[i, t] = tile[t, i]
+    """
+    program = kernel({"x": "(32, 32), 'float32'", "y": "(32, 32), 'float32'"}, body, THREAD.format(1, 32))
+    result = wb.compile(program, target="sm_80").profile()
     worst = max(result.lines, key=lambda line: line.conflict_ways)
-    assert (worst.stmt.span.text, worst.conflict_ways) == ("turned[i, j] = tile[j, i]", 32)
-    assert line_notes(result)[worst.stmt.origin.id].text == "12,288 wavefronts, 32-way conflicts"
-    assert result.counters["sectors"] == 2 * 128 * 96 * 4 // 32
+    assert worst.stmt.span.text == "y[i, t] = tile[t, i]"
+    assert line_notes(result)[worst.stmt.origin.id].text == (
+        "128 sectors, 100% coalesced · 1,024 wavefronts, 32-way conflicts"
+    )
     assert result.kernels[0].roofline.bound == "memory"
 
 
@@ -56,6 +64,7 @@ def test_the_transpose_is_told_of_its_bank_conflicts():
 def test_a_product_makes_two_flops_for_each_term(target):
     result = wb.compile(matmul(128, 256, 128), target=target).profile()
     assert result.counters["tensor_flops"] == 2 * 128 * 256 * 128
+    assert result.counters["global_bytes"] == 2 * (2 * 128 * 128 + 128 * 256 + 128 * 256)
     assert not result.is_estimate
     assert "Exact counts" in json.dumps(picture_of(result))
 

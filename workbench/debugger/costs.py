@@ -71,6 +71,9 @@ class CostCounter(Observer):
         buffer, size = touch.memory.buffer, touch.memory.data.itemsize
         if self._is_peeking or buffer.scope not in ("global", "shared"):
             return
+        is_bulk, name = getattr(touch.stmt, "async_proxy", False), getattr(touch.stmt, "name", "")
+        if buffer.scope == "shared" and (is_bulk or name.startswith("mbarrier")):  # the records say nothing of these
+            return
         cost = self.costs[id(touch.stmt if id(touch.stmt) in self._own else self._stmt)]
         cost[f"{buffer.scope}_bytes"] += touch.lanes.count * size
         if buffer.scope == "global":
@@ -78,7 +81,7 @@ class CostCounter(Observer):
         if self._kernel is None or self._kernel.level != "thread":
             return
         width = size * math.prod(touch.lanes.shape[len(touch.lanes.shape) - touch.operand_axes :])
-        if getattr(touch.stmt, "async_proxy", False) or width not in WIDTHS:
+        if is_bulk or width not in WIDTHS:
             if buffer.scope == "global":
                 cost.update(_box_sectors(touch))
             return
@@ -87,13 +90,13 @@ class CostCounter(Observer):
             names, counts = ("sectors", "fewest_sectors"), sectors_of_warps(offsets, width)
         else:
             # A matrix instruction takes its addresses from 8 lanes for each matrix, and never pairs them up.
-            is_matrix = getattr(touch.stmt, "name", "") in ("ldmatrix", "stmatrix")
+            is_matrix = name in ("ldmatrix", "stmatrix")
             offsets[:, 8 * getattr(touch.stmt, "count", 0) if is_matrix else WARP :] = IDLE
             names, counts = (
                 ("wavefronts", "fewest_wavefronts"),
                 wavefronts_of_warps(offsets, width, touch.writes or is_matrix),
             )
-        cost.update({name: int(count.sum()) * repeats for name, count in zip(names, counts, strict=True)})
+        cost.update({each: int(count.sum()) * repeats for each, count in zip(names, counts, strict=True)})
         cost[f"{buffer.scope}_requests"] += int(np.count_nonzero(counts[0])) * repeats
 
 
