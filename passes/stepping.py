@@ -18,6 +18,7 @@ from workbench.ir.stmt import Stmt
 from workbench.ir.text.printer import headline
 from workbench.passes import notes
 from workbench.passes.notes import Step
+from workbench.passes.well_formed import check_fields
 
 _MAX_STEPS = 200
 _MAX_NODES = 200_000  # over all the steps of one rewrite, each of which walks the tree again
@@ -34,6 +35,8 @@ def stepped(function: Callable[[Module], Module]) -> Callable[[Module], Module]:
             result = function(module)
         finally:
             INTERCEPTOR.reset(token)
+        if isinstance(result, Module) and result is not module:
+            check_fields(result, getattr(function, "__name__", ""))
         if recorder.steps and not said.steps and isinstance(result, Module):
             said.steps += recorder.steps
             if result != recorder.steps[-1].ir:

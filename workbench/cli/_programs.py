@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 import runpy
 import sys
 from pathlib import Path
@@ -10,7 +11,7 @@ from typing import Annotated, Any
 import typer
 
 import workbench as wb
-from workbench import te
+from workbench import dt, te
 from workbench.ir.errors import one_of
 from workbench.ir.module import Module
 from workbench.ir.target import DEFAULT_TARGET
@@ -58,16 +59,26 @@ def load_trace(argument: str, target: str | None) -> tuple[wb.Trace, dict[str, A
             return _compiled(_parsed(path), target), names
         names = run_python(path)
         program = named(names, name, path) if name else _last_program(names, path)
-        return _compiled(program() if callable(program) and not _is_program(program) else program, target), names
+        return _compiled(_called(program), target), names
     except Exception as error:
         if not isinstance(trace := getattr(error, "trace", None), wb.Trace):
             raise
         return trace, names
 
 
+def _called(program: Any) -> Any:
+    if _is_program(program) or not callable(program):
+        return program
+    try:
+        inspect.signature(program).bind()
+    except TypeError:
+        raise typer.BadParameter(f"{program.__name__} takes arguments. Name a function that needs none.") from None
+    return program()
+
+
 def _parsed(path: Path) -> Module:
     text = path.read_text(encoding="utf-8-sig", errors="replace")
-    return wb.parse(text, path.name)
+    return (dt.parse if path.suffix == ".mlir" else wb.parse)(text, path.name)
 
 
 def _is_program(value: Any) -> bool:

@@ -5,23 +5,33 @@ Saved files outlive releases. Whoever changes what is stored must raise `FORMAT`
 
 from __future__ import annotations
 
+import base64
 from collections.abc import Sequence
+from dataclasses import fields
 from typing import Any
+
+import numpy as np
 
 from workbench.debugger.editing import with_origins
 from workbench.debugger.traced import Traced, failure_text
+from workbench.ir import dtypes
 from workbench.ir.errors import Error
+from workbench.ir.graph.data import Data
 from workbench.ir.module import Module
+from workbench.ir.operation import Operation
 from workbench.ir.origin import Origin, Source, Span
+from workbench.ir.rewrite import find
 from workbench.ir.text.parser import parse
 from workbench.ir.text.printer import Line, print_lines
-from workbench.passes.manager import Pass, Record
+from workbench.passes.graph.pipeline import GRAPH_PASSES
+from workbench.passes.manager import Pass, Record, passes_after
 from workbench.passes.notes import Remark, Step
 from workbench.passes.pipeline import CUDA_PIPELINE, VECTOR_PIPELINE
 
 FORMAT = 1
-_BUILT_IN = {each.name: each for each in (*CUDA_PIPELINE, *VECTOR_PIPELINE)}
+_BUILT_IN = {each.name: each for each in (*GRAPH_PASSES, *CUDA_PIPELINE, *VECTOR_PIPELINE)}
 _MAX_STEP_LINES = 100_000  # past this, steps keep their words but not their programs
+_MAX_CONSTANT_BYTES = 4 << 20
 _MAX_SOURCE_LINES = 10_000_000
 
 
@@ -75,6 +85,7 @@ def to_json(trace: Traced) -> dict[str, Any]:
         "failure": trace.failure and failure_text(trace.failure),
         "records": records,
         "lines": list(writer.lines),
+        "constants": _constants(trace.records),
         "origins": writer.origins,
         "sources": [
             {"name": source.name, "first": min(used), "lines": source.lines[min(used) - 1 : max(used)]}
@@ -83,8 +94,24 @@ def to_json(trace: Traced) -> dict[str, Any]:
     }
 
 
+def _constants(records: Sequence[Record]) -> list[tuple[str, str]]:
+    """The numbers that a graph's text only names, unless there are too many to keep in a page."""
+    operations = (each for record in records for each in find(record.ir, Operation))
+    values = (getattr(each, spec.name) for each in operations for spec in fields(each))
+    named = {each: each.numbers for each in values if isinstance(each, Data) and not each.spelled}
+    arrays = [array for array in named.values() if array is not None]
+    if sum(array.nbytes for array in arrays) > _MAX_CONSTANT_BYTES:
+        return []
+    return [(array.dtype.name, base64.b64encode(array.tobytes()).decode()) for array in arrays]
+
+
 class _Reader:
     def __init__(self, data: dict[str, Any]) -> None:
+        # The parser finds these by their digests for as long as something holds them.
+        self._constants = [
+            Data.of(np.frombuffer(base64.b64decode(text), dtypes.to_numpy(dtypes.checked(dtype))))
+            for dtype, text in data["constants"]
+        ]
         self._lines = data["lines"]
         self._modules: dict[str, Module] = {}
         sources = [
@@ -138,8 +165,9 @@ def from_json(data: dict[str, Any], own_passes: Sequence[Pass]) -> tuple[list[Re
         given.get(name) or (_BUILT_IN.get(name) if is_built_in else None) or _absent(name)
         for name, is_built_in in ((str(each["name"]), each["is_built_in"]) for each in data["passes"])
     ]
-    if not records or records[0].name != "input":
-        raise ValueError("it has no input")
+    known = {name for name, _ in passes_after("input", passes)}
+    if not records or records[0].name != "input" or any(record.name not in known for record in records[1:]):
+        raise ValueError("its snapshots do not match its passes")
     failure = Error(str(data["failure"])) if data["failure"] else None
     if failure:
         failure.span = None  # its text already says where

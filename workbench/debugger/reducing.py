@@ -44,7 +44,7 @@ def reduce(trace: Traced | Exception, *arrays: Any, seconds: float = 60) -> Modu
 
 def _shrunk(module: Module, still_fails: Callable[[Module], bool], deadline: float) -> Module:
     """After a success a move starts again on the new program, past as many candidates as had already failed."""
-    before = None
+    before, seen = None, {str(module)}
     while module is not before:
         before = module
         for move in MOVES:
@@ -53,8 +53,9 @@ def _shrunk(module: Module, still_fails: Callable[[Module], bool], deadline: flo
                 for candidate in itertools.islice(move(module), refused, None):
                     if time.monotonic() > deadline:
                         return module
-                    if still_fails(candidate):
+                    if still_fails(candidate) and (text := str(candidate)) not in seen:
                         module = candidate
+                        seen.add(text)
                         break
                     refused += 1
                 else:

@@ -16,7 +16,8 @@ from workbench.ir.dtypes import Array
 from workbench.ir.expr import Binary, Buffer, Cast, Const, Node, Var
 from workbench.ir.instructions import Instruction
 from workbench.ir.module import Module
-from workbench.ir.operation import Mask, Operation
+from workbench.ir.operation import Mask, Operation, TileOperation
+from workbench.ir.reduction import Accumulate
 from workbench.ir.rewrite import find, rewrite, walk
 from workbench.ir.stmt import Alloc, Body
 
@@ -51,8 +52,9 @@ def tensor_core_precision(module: Module) -> float:
 
 
 def in_float64(module: Module) -> Module | None:
-    """The same program with every float widened, or None if it uses instructions, whose types are fixed."""
-    if any(instruction.operands() for instruction in find(module, Instruction)):
+    """The same program with every float widened, or None if it has operations whose types are fixed."""
+    fixed = (each for each in find(module, Operation) if not isinstance(each, TileOperation | Accumulate))
+    if any(operation.operands() for operation in fixed):
         return None
     twins: dict[Node, Node] = {}
 

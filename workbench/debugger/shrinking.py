@@ -68,12 +68,15 @@ def less_nesting(module: Module) -> Iterator[Module]:
 
 
 def shorter_expressions(module: Module) -> Iterator[Module]:
-    """An expression gives way to one of its operands, or to a constant."""
+    """An expression gives way to one of its operands or to a constant, and a load to a value that is stored there."""
+    stores = find(module, Store)
     for stmt in statements(module):
         if isinstance(stmt, Store | Let):
             for node in walk(stmt.value):
                 if isinstance(node, Binary | Unary | Select | Load):
-                    for simpler in (*_operands(node), Const(1, node.dtype)):
+                    buffer = node.buffer if isinstance(node, Load) else None
+                    stored = [each.value for each in stores if each.buffer is buffer and buffer not in walk(each.value)]
+                    for simpler in (*_operands(node), Const(1, node.dtype), *stored):
                         yield exchange(module, stmt, replace(stmt, value=_with(stmt.value, node, simpler)))
 
 

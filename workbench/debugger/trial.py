@@ -43,7 +43,7 @@ class Mismatch:
     @property
     def element(self) -> str:
         if self.parameter is None:
-            return f"Printed number {self.position + 1}"
+            return f"printed number {self.position + 1}"
         return f"`{self.output}[{', '.join(map(str, self.index))}]`" if self.index else f"`{self.output}`"
 
 

@@ -172,7 +172,7 @@ class Verification:
     @property
     def coverage(self) -> str:
         elements = ", ".join(map(str, self.runner.outputs)) or "what it prints"
-        first, second = ([trial.label for trial in self.trials] + ["", ""])[:2]
+        first, second = ([trial.label for trial in self.trials if self.arguments] + ["", ""])[:2]
         return elements + f", on {first}" * bool(first) + f" (the last good snapshot also on {second})" * bool(second)
 
 

@@ -1,0 +1,57 @@
+"""Verifying, and the stepper on large traces."""
+
+import statistics
+import tempfile
+import time
+from pathlib import Path
+
+import workbench as wb
+from benchmarks.browser import TIMED
+from benchmarks.timing import Row, median_seconds
+from tests.browser.lab import running_lab
+from workbench.assets.samples.blur import blur
+from workbench.assets.samples.matmul import matmul
+
+RESNET = """
+import time, workbench as wb
+from workbench.assets.samples.networks import resnet
+trace = wb.compile(resnet()[0], target="sm_90")
+"""
+
+
+def long_kernel(statements):
+    lines = [f"        y[{number}, t] = x[t] + {number}" for number in range(statements)]
+    head = f'@T.prim_func\ndef long(x: T.Tensor((32,), "int32"), y: T.Tensor(({statements}, 32), "int32")):'
+    body = ["    with T.Kernel(1, threads=32):", "        t = T.get_thread_binding()", *lines]
+    return wb.parse("\n".join([head, *body]))
+
+
+def once(work):
+    start = time.perf_counter()
+    assert work()
+    return time.perf_counter() - start
+
+
+def measurements():
+    for target in ("sm_80", "sm_90"):
+        trace = wb.compile(matmul(), target=target)
+        seconds = median_seconds(lambda trace=trace: trace.verify(launch=False), repeats=3)
+        yield Row(f"verify every pass of the 256³ matmul for {target}", seconds, 3)
+    for name, program in [("8191 × 8189 blur", blur(8191, 8189)), ("2048³ matmul", [matmul(2048, 2048, 2048)])]:
+        trace = wb.compile(*program, target="sm_80")
+        yield Row(f"verify windows of the {name}", once(lambda trace=trace: trace.verify(launch=False)))
+
+    with tempfile.TemporaryDirectory() as folder, running_lab(Path(folder)) as lab:
+        page = lab.run_cells(RESNET + "print(time.time())\ntrace")
+        page.locator(".wb-diff .wb-line").first.wait_for(timeout=120_000)
+        shown = time.time()
+        compiled = float(page.locator(".jp-RenderedText").first.inner_text())
+        yield Row("open ResNet-18's trace, from the end of compiling to the first diff", shown - compiled, 2)
+        page.close()
+
+        page = lab.browser.new_page()
+        page.goto(wb.compile(long_kernel(5000), target="sm_80").save(Path(folder) / "long.html").as_uri())
+        page.locator(".wb-pass").first.click()
+        times = page.locator(".wb-stepper").evaluate(TIMED, ["step", 6])
+        yield Row("a step in a trace of 5,000 lines, median", statistics.median(times), 0.05)
+        yield Row("a step in a trace of 5,000 lines, slowest", max(times), 0.05)
