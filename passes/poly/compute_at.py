@@ -28,12 +28,10 @@ from workbench.passes.poly.nest import (
     stage_of,
     written_by,
 )
-from workbench.passes.poly.placement import Footprint, Placement
+from workbench.passes.poly.placement import Footprint
 from workbench.passes.poly.sliding_window import slide
 from workbench.passes.poly.storage import Storage
 from workbench.passes.poly.transform_loops import apply_transforms
-
-__all__ = ["Placement", "compute_at"]
 
 
 @block_pass("stages", "schedule")
@@ -120,6 +118,9 @@ def _attach(schedule: Schedule, directive: ComputeAt, context: Context) -> Sched
         f"Every footprint fits in a box of {' × '.join(map(str, footprint.shape)) or 1} that starts at "
         f"`{name}[{', '.join(map(str, footprint.origin))}]`. The stage's loops now cover that box."
     )
+    first_box = None if context.sizes else footprint.transform.upstream_shape
+    if first_box and first_box != footprint.transform.largest_shape:
+        why += f" The box of the first trip, {' × '.join(map(str, first_box))}, would be too small for a later one."
     step(directive, f"Move {name} into loop {host.var.name}", why, result=schedule, figure=figure)
 
     if is_shared and storage.is_workspace:

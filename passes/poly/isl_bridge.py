@@ -150,6 +150,10 @@ class Translator:
         equations = [output.equals(image) for output, image in zip(outputs, images, strict=True)]
         return self.relation(source, dims, target, outputs, [*conditions, *equations])
 
+    def function(self, value: Expr) -> isl.PwAff:
+        """An affine expression in the parameters."""
+        return isl.PwAff(f"{self.point('', self.parameters)} -> {{ [({self.affine(value)})] }}")
+
     def example(self, points: isl.Set, dims: Sequence[Var]) -> dict[Var, int]:
         """The values of the parameters and of `dims` at an early point of a set, which must not be empty."""
         count = points.dim(isl.dim_type.param)

@@ -9,6 +9,7 @@ from workbench.passes.poly.check_stages import check_stages
 from workbench.passes.poly.compute_at import compute_at
 from workbench.passes.poly.inline_stages import inline_stages
 from workbench.passes.poly.lower_reductions import lower_reductions
+from workbench.passes.poly.require_sizes import require_sizes
 from workbench.passes.poly.transform_loops import transform_loops
 from workbench.passes.poly.virtual_threads import interleave_virtual_threads
 from workbench.passes.tensorize.tensorize import tensorize
@@ -23,4 +24,5 @@ SCHEDULE_PASSES: tuple[Pass, ...] = (
     arrange_storage,
     tensorize,
     lower_reductions,
+    require_sizes,
 )

@@ -8,10 +8,11 @@ from dataclasses import dataclass, replace
 import islpy as isl
 
 from workbench.ir.arith.bounds import Ranges, bounds
+from workbench.ir.arith.linear import Linear
 from workbench.ir.arith.simplify import simplify
 from workbench.ir.effects import Access, accesses
-from workbench.ir.expr import ONE, Binary, Const, Expr, Load, Node, Var, inside
-from workbench.ir.rewrite import find, rewrite, variables
+from workbench.ir.expr import ONE, ZERO, Binary, Const, Expr, Load, Node, Select, Var, inside
+from workbench.ir.rewrite import find, rewrite, substitute, variables
 from workbench.ir.stmt import For, loop
 from workbench.passes.poly.dependences import union
 from workbench.passes.poly.footprint import ComputeAtTransform
@@ -46,12 +47,12 @@ class Footprint:
         self.translator = Translator([*sizes, *self.held])
         for var, parameter in zip(self.held, self.transform.parameters, strict=True):
             self.translator.names.alias(var, parameter)
-        terms = {var: term for term, var in self.unknowns.items()}
-        self.values = {self.translator.names[var]: terms.get(var, var) for var in self.translator.parameters}
-        self.stand_ins = {self.translator.names[var]: var for var in self.translator.parameters}
+        self.values = {self.translator.names[var]: var for var in self.translator.parameters}
+        self.meanings: dict[Var, Expr] = {var: term for term, var in self.unknowns.items()}
         if not frozen:
-            self.values[self.transform.parameters[0]] = Const(0)
-        self.origin = tuple(simplify(value_of(least, self.values), ranges) for least in self.transform.access_minima)
+            self.meanings[self.held[0]] = ZERO
+        self.corners = [self._corner(axis, reads[0].region.starts[axis]) for axis in range(len(self.axes))]
+        self.origin = simplify(substitute(tuple(self.corners), self.meanings), ranges)
         self.shape = tuple(map(self._extent, range(len(self.axes))))
 
     def _name_unknown(self, node: Node) -> Node | None:
@@ -86,6 +87,17 @@ class Footprint:
         writes = translator.map(name, dims, name, written.region.starts, conditions)
         return Placement(transform, writes, tuple(var.name for var in dims))
 
+    def _corner(self, axis: int, index: Expr) -> Expr:
+        """Most often the part of an index that stands still, plus a constant. That reads better than isl's form."""
+        least = self.transform.access_minima[axis]
+        still = set(self.translator.parameters)
+        fixed, _ = Linear.of(index).partition(lambda atom: variables(atom) <= still and not find(atom, Load))
+        if index.dtype == "int32" and not find(fixed.expr(), Select) and self.translator.is_affine(fixed.expr() >= 0):
+            offsets = isl.Set.from_pw_aff(least.sub(self.translator.function(fixed.expr())))
+            if (offset := offsets.dim_min_val(0)).is_int() and offset.eq(offsets.dim_max_val(0)):
+                return (fixed + Linear({}, offset.to_python())).expr()
+        return value_of(least, self.values)
+
     def _extent(self, axis: int) -> Expr:
         if (largest := self.transform.largest_shape[axis]) is not None:
             return Const(largest)
@@ -93,9 +105,9 @@ class Footprint:
 
     def guard(self, points: isl.Set) -> Expr:
         """The test for a place in the box to be among `points`, which is the footprint or a part of it."""
-        corners = [value_of(least, self.stand_ins) for least in self.transform.access_minima]
-        places = [corner + axis for corner, axis in zip(corners, self.axes, strict=True)]
+        places = [corner + axis for corner, axis in zip(self.corners, self.axes, strict=True)]
         to_element = self.translator.map("", self.axes, self.stage.buffer.name, places)
         known = [*trips(self.frozen), *inside(self.axes, self.shape), *limits(self.sizes, self.ranges)]
         box = self.translator.set("", self.axes, known)
-        return membership(points.apply(to_element.reverse()), self.axes, self.values, given=box)
+        test = membership(points.apply(to_element.reverse()), self.axes, self.values, given=box)
+        return substitute(test, self.meanings)

@@ -21,6 +21,7 @@ def test_the_transform_on_bare_isl(case):
     assert transform.adjusted_pdomain.is_equal(isl.Set(expected["adjusted_pdomain"]))
     assert transform.shape == expected["shape"]
     assert transform.upstream_shape == expected["upstream_shape"]
+    assert transform.producer_evaluations == expected["producer_evaluations"]
 
 
 def test_the_worked_example():

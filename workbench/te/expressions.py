@@ -104,6 +104,12 @@ def trunc(x: Any) -> Value:
     return Value(build.select(x < 0, ceil(x), floor(x)))
 
 
+def round(x: Any) -> Value:
+    """The nearest whole number. Halves go away from zero, as in C."""
+    whole = trunc(x)
+    return Value(build.select(abs(x - whole) >= 0.5, build.select(x < 0, whole - 1, whole + 1), whole))
+
+
 def isnan(x: Any) -> Value:
     """Whether `x` is not a number."""
     return Value(build.binary("!=", x, x))

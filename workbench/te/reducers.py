@@ -54,12 +54,16 @@ class Reducer:
     def __init__(self, name: str, rules: Callable[[tuple[str, ...]], tuple[str | Combiner, tuple[Expr, ...]]]) -> None:
         self.name, self._rules = name, rules
 
-    def __call__(self, expr: Any, axis: Any = None, where: Any = None, init: Any = None, *more: Any) -> Any:
+    def __call__(self, expr: Any, *others: Any, axis: Any = None, where: Any = None, init: Any = None) -> Any:
+        if axis is None and others and isinstance(others[0], ReduceAxis | tuple | list):
+            axis, where, init = (*others, *(axis, where, init)[len(others) :])
+        elif others and self.name != "te.sum" and axis is None and where is None and init is None:
+            return functools.reduce(self._pair, others, expr)
+        elif others:
+            axis = None
         axes = as_tuple(axis)
-        if axis is None or (isinstance(axis, tuple | list) and not all(isinstance(a, ReduceAxis) for a in axes)):
+        if not all(isinstance(each, ReduceAxis) for each in axes):
             raise Error(f"{self.name} runs over axes made by te.reduce_axis.", f"{self.name}(A[i, k], axis=k).")
-        if axes and not isinstance(axes[0], ReduceAxis):
-            return functools.reduce(self._pair, [each for each in (expr, axis, where, init, *more) if each is not None])
         if len({each.expr for each in axes}) < len(axes):
             raise Error(f"{self.name} was given the same axis twice.")
         values = tuple(map(build.as_expr, as_tuple(expr)))

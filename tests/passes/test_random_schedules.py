@@ -1,0 +1,82 @@
+"""Any schedule that is accepted gives the unscheduled result: at every snapshot, and in native C."""
+
+import itertools
+import re
+
+import islpy as isl
+import numpy as np
+import pytest
+
+import workbench as wb
+from tests.passes.random_schedules import Case
+from tests.support import check_every_snapshot, check_launch
+
+EXPECTED_REFUSALS = re.compile(
+    "which each thread needs whole|cannot hand|must be known at compile time|cannot be double-buffered|a trip early"
+    "|none is next|grows with a run-time size|cannot be worked out|More threads help"
+)
+
+
+@pytest.mark.parametrize("batch", range(4))
+def test_random_pipelines_under_random_schedules(batch):
+    accepted = 0
+    for seed in range(batch * 8, batch * 8 + 8):
+        case = Case(seed).arrange()
+        print(seed, *case.log, sep="\n  ")
+        try:
+            trace = wb.compile(case.schedule, case.args, target="sm_80" if case.on_gpu else "c")
+        except wb.Error as refusal:
+            assert EXPECTED_REFUSALS.search(refusal.message)
+            continue
+        check_every_snapshot(trace, [case.input], case.expected)
+        native = wb.compile(case.schedule, case.args, target="c") if case.on_gpu else trace
+        check_launch(native, [case.input], case.expected)
+        accepted += 1
+    assert accepted >= 3
+
+
+ACCESSES = {
+    "[i - 1, j]; c[i, j] -> p[i + 1, j + 2]": lambda i, j: [(i - 1, j), (i + 1, j + 2)],
+    "[j, 2i]": lambda i, j: [(j, 2 * i)],
+    "[8 - i, floor(j/3)]; c[i, j] -> p[i, j]": lambda i, j: [(8 - i, j // 3), (i, j)],
+    "[max(0, i - 2), (j + i) mod 4]": lambda i, j: [(max(0, i - 2), (j + i) % 4)],
+}
+ORDERS = {
+    "floor(i/3), floor(j/2), i mod 3, j mod 2": lambda i, j: (i // 3, j // 2, i % 3, j % 2),
+    "floor((7i + j)/4), (7i + j) mod 4": lambda i, j: ((7 * i + j) // 4, (7 * i + j) % 4),
+    "i + j, j": lambda i, j: (i + j, j),
+}
+
+
+@pytest.mark.parametrize(("access", "order"), itertools.product(ACCESSES, ORDERS))
+def test_footprints_agree_with_brute_force(access, order):
+    for level in range(2):
+        transform = wb.ComputeAtTransform(
+            "{ p[i, j] : 0 <= i < 9 and 0 <= j < 8 }",
+            "{ c[i, j] : 0 <= i < 5 and 0 <= j < 7 }",
+            f"{{ c[i, j] -> p{access} }}",
+            "{ p[i, j] -> p[i, j] }",
+            f"{{ c[i, j] -> c[{order}] }}",
+            level,
+        )
+        needs = {}
+        for point in np.ndindex(5, 7):
+            inside = {(y, x) for y, x in ACCESSES[access](*point) if 0 <= y < 9 and 0 <= x < 8}
+            needs.setdefault(ORDERS[order](*point)[: level + 1], set()).update(inside)
+        pairs = (f"c{list(prefix)} -> p{list(element)}" for prefix, found in needs.items() for element in found)
+        assert transform.needs.set_tuple_name(isl.dim_type.in_, "c").is_equal(isl.Map(f"{{ {'; '.join(pairs)} }}"))
+        boxes = [np.ptp(list(found), axis=0) + 1 for found in needs.values() if found]
+        assert transform.shape == np.max(boxes, axis=0).tolist()
+        assert transform.producer_evaluations == sum(map(len, needs.values()))
+
+
+def test_counting_a_large_image_does_not_visit_it():
+    transform = wb.ComputeAtTransform(
+        "{ p[y, x] : 0 <= y < 8194 and 0 <= x < 8192 }",
+        "{ c[y, x] : 0 <= y < 8192 and 0 <= x < 8192 }",
+        "{ c[y, x] -> p[v, x] : y <= v <= y + 2 }",
+        "{ p[y, x] -> p[y, x] }",
+        "{ c[y, x] -> c[floor(y/8), floor(x/32), y mod 8, x mod 32] }",
+        level=1,
+    )
+    assert transform.producer_evaluations == 1024 * 10 * 8192

@@ -1,0 +1,93 @@
+"""Where a moved stage is kept: sliding windows, workspaces, and what run-time sizes must satisfy."""
+
+import time
+
+import numpy as np
+import pytest
+
+import workbench as wb
+from tests.support import check_every_snapshot, check_launch
+from workbench import te
+from workbench.assets.samples.harris import harris
+
+
+def column_blur(height, width):
+    image = te.placeholder((height, width), "int32", "image")
+    rows = te.compute((height, width), lambda y, x: image[y, x] * 2, "rows")
+    out = te.compute((height - 2, width), lambda y, x: rows[y, x] + rows[y + 1, x] + rows[y + 2, x], "out")
+    return te.create_schedule(out.op), image, rows, out
+
+
+IMAGE = np.arange(60, dtype=np.int32).reshape(12, 5) ** 2
+BLURRED = 2 * (IMAGE[:-2] + IMAGE[1:-1] + IMAGE[2:])
+
+
+@pytest.mark.parametrize(
+    ("height", "store", "evaluations"),
+    [(12, None, 10 * 3), (12, "strip", 6 + 6 + 4), (12, "root", 12), (te.var("h"), "root", 12)],
+)
+def test_a_sliding_window_computes_each_row_once_in_three_rows_of_storage(height, store, evaluations):
+    s, image, rows, out = column_blur(height, 5)
+    strip, row = s[out].split(out.op.axis[0], 4)
+    s[rows].compute_at(s[out], row)
+    if store:
+        s[rows].store_at(s[out], strip) if store == "strip" else s[rows].store_root()
+    trace = wb.compile(s, [image, out], target="c")
+    assert 'rows = T.alloc_local((3, 5), "int32")' in trace["compute_at"].text
+    assert trace["compute_at"].run(IMAGE, BLURRED.copy()).counters["local_stores"] == evaluations * 5
+    for check in (check_every_snapshot, check_launch):
+        check(trace, [IMAGE], BLURRED)
+
+
+def test_a_footprint_that_grows_with_a_size_gets_a_slice_for_each_parallel_trip():
+    s, image, rows, out = column_blur(te.var("h"), te.var("w"))
+    strip, row = s[out].split(out.op.axis[0], 4)
+    s[out].parallel(strip)
+    s[rows].compute_at(s[out], row)
+    s[rows].store_at(s[out], strip)
+    trace = wb.compile(s, [image, out], target="c")
+    assert 'rows = T.alloc_global(((h + 1) // 4, 3, w), "int32")' in trace["compute_at"].text
+    for check in (check_every_snapshot, check_launch):
+        check(trace, [IMAGE], BLURRED)
+
+
+def test_sizes_that_the_loops_cannot_serve_are_refused_by_the_call():
+    m, n = te.var("m"), te.var("n")
+    x, y = te.placeholder((m,), name="x"), te.placeholder((n,), name="y")
+    pairs = te.compute((m - 1, n), lambda i, j: x[i + 1] * y[j], "pairs")
+    out = te.compute((n,), lambda j: te.sum(pairs[k := te.reduce_axis((0, m - 1)), j], axis=k), "out")
+    s = te.create_schedule(out.op)
+    s[pairs].fuse(*pairs.op.axis)
+    trace = wb.compile(s, [x, y, out])
+    check_every_snapshot(trace, [np.float32([1, 2, 3]), np.float32([1, 10])], np.float32([5, 50]))
+    for rows, message in ((1, "at least one element"), (2**16, "counts in 32 bits")):
+        with pytest.raises(wb.Error, match=message):
+            trace.run(np.ones(rows, np.float32), np.ones(2**16, np.float32), np.ones(2**16, np.float32))
+
+
+def corners_of(image):
+    def window(a, weights):
+        height, width = a.shape[0] - 2, a.shape[1] - 2
+        return sum(weights[i][j] * a[i : i + height, j : j + width] for i, j in np.ndindex(3, 3))
+
+    sobel = np.outer([1, 2, 1], [-1, 0, 1])
+    dx, dy = window(image.astype(float), sobel), window(image.astype(float), sobel.T)
+    xx, yy, xy = (window(product, np.ones((3, 3))) for product in (dx * dx, dy * dy, dx * dy))
+    return (xx * yy - xy**2 - (xx + yy) ** 2 / 16).astype(np.float32)
+
+
+@pytest.mark.parametrize(("device", "target"), [("gpu", "sm_90"), ("cpu", "c")])
+def test_harris_agrees_with_numpy(device, target, emulated_gpu):
+    image = np.random.default_rng(0).integers(0, 2, (15, 41)).astype(np.float32)
+    trace = wb.compile(*harris(11, 37, device=device), target=target)
+    for check in (check_every_snapshot, check_launch):
+        check(trace, [image], corners_of(image))
+
+
+def test_compile_time_does_not_depend_on_the_size():
+    def seconds(size):
+        start = time.process_time()
+        wb.compile(*harris(size, size))
+        return time.process_time() - start
+
+    assert min(seconds(16384), seconds(16384)) < 3 * seconds(64)
