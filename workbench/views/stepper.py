@@ -20,7 +20,8 @@ from workbench.ir.text.printer import Line, print_lines
 from workbench.passes.manager import Record
 from workbench.views.listings import Listings
 from workbench.views.offers import PROVIDERS, Annotation, AnnotationOffer, ListingOffer, PictureOffer
-from workbench.views.pictures import picture_of, register_views
+from workbench.views.pictures import register_views
+from workbench.views.registry import answer
 
 _SENT_WHOLE = 12_000  # statements, over all snapshots and steps
 _SAVED_WHOLE = 400_000
@@ -155,7 +156,7 @@ class Page:
         """Its tab and title are known only once it has been computed."""
         if id(figure) not in self._figures:
             self._figures[id(figure)] = len(self._pictures)
-            part = self._defer(functools.partial(picture_of, figure), self.is_small, self._saves_steps)
+            part = self._defer(functools.partial(answer, figure), self.is_small, self._saves_steps)
             self._pictures.append({"part": part})
         return self._figures[id(figure)]
 
