@@ -20,7 +20,7 @@ function positionsOf(table, value) {
 
 function inRegisters(picture, count) {
   const { threads, registers } = picture, elementAt = tabulate(picture.element, threads, registers);
-  const valid = tabulate(picture.valid, threads, registers), placeOf = new Int32Array(count), copies = new Int32Array(count);
+  const valid = tabulate(picture.valid, threads, registers), placeOf = new Int32Array(count).fill(NOTHING), copies = new Int32Array(count);
   let mostCopies = 1;
   for (let place = 0; place < elementAt.length; place++) {
     if (!valid[place]) elementAt[place] = NOTHING;
@@ -44,7 +44,7 @@ function inRegisters(picture, count) {
     describeEmpty: (place) => `${named(place)} is empty`,
     describe([place, ...others]) {
       const thread = threadAt(place), more = others.slice(0, 7).map(threadAt).join(", ") + (others.length > 7 ? `, … (${others.length + 1} in all)` : "");
-      return `thread ${thread} (warp ${thread >> 5}, lane ${thread % 32}), register ${place % registers}${others.length ? `, and copies in threads ${more}` : ""}`;
+      return `thread ${thread} (warp ${thread >> 5}, lane ${thread % 32}), register ${place % registers}${others.length ? `, and ${others.length > 1 ? "copies in threads" : "a copy in thread"} ${more}` : ""}`;
     },
   };
 }

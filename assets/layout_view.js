@@ -14,15 +14,16 @@ const isBare = (picture) => picture.memory === "shared" && !picture.dtype;
 // One layout's canvases and readout. `onElement` hears of the element under the pointer.
 function layoutPane(picture, room, { onPick, onElement = () => {}, flagged }) {
   const tables = tablesOf(picture), { elementAt, placeOf } = tables, inWords = (element) => `(${unravel(element, picture.shape).join(", ")})`;
-  const pane = { tables, mode: tables.modes.at(picture.threads <= 32 ? 1 : isBare(picture) ? -1 : 0), isInverse: false, place: placeOf[0], owner: null, readout: h(".wb-readout") };
-  const cellOf = (place) => (pane.isInverse ? place : elementAt[place]);
-  const point = (place) => { Object.assign(pane, { place, owner: null }); pane.paint(); };
-  pane.sheet = new Sheet(room, { onPick, onPoint(cell) { point(pane.isInverse ? cell : placeOf[cell]); onElement(elementAt[pane.place]); } });
+  const pane = { tables, mode: tables.modes.at(picture.threads <= 32 ? 1 : isBare(picture) ? -1 : 0), isInverse: false, place: placeOf[0], element: 0, owner: null, readout: h(".wb-readout") };
+  const cellOf = (place) => (pane.isInverse ? place : elementAt[place]), current = () => (pane.isInverse ? pane.place : pane.element);
+  const point = (place, element) => Object.assign(pane, { place, element, owner: null }).paint();
+  const onPoint = (cell) => { point(...(pane.isInverse ? [cell, elementAt[cell]] : [placeOf[cell], cell])); onElement(pane.element); };
+  pane.sheet = new Sheet(room, { onPick, onPoint });
   pane.strip = ownerStrip(tables.owners, tables.ownerName, room.whole + room.close, { onPick, onPoint: (owner) => pane.showOwner(owner) });
 
   pane.arrange = () => {
     const { mode, isInverse } = pane, columns = isInverse ? tables.placeColumns : tables.columns;
-    const colour = (place, element) => (element === NOTHING ? null : mode.colour(mode.value(place, element)));
+    const colour = (place, element) => (element === NOTHING || place === NOTHING ? null : mode.colour(mode.value(place, element)));
     pane.sheet.show(isInverse ? {
       columns, rows: elementAt.length / columns, cell: [34, 27], copiesAt: (place) => tables.copiesOf(elementAt[place]),
       colourAt: (place) => colour(place, elementAt[place]),
@@ -35,27 +36,31 @@ function layoutPane(picture, room, { onPick, onElement = () => {}, flagged }) {
       colourAt: (element) => colour(placeOf[element], element),
       labelAt: (element) => tables.label(placeOf[element], element, mode),
     });
-    if (cellOf(pane.place) === NOTHING) pane.place = placeOf[0];
-    pane.sheet.reveal(cellOf(pane.place));
+    if (current() === NOTHING) Object.assign(pane, isInverse ? { place: 0, element: elementAt[0] } : { place: placeOf[0], element: 0 });
+    pane.sheet.reveal(current());
   };
 
-  pane.showElement = (element) => { pane.sheet.reveal(cellOf(placeOf[element])); point(placeOf[element]); };
+  pane.showElement = (element) => {
+    pane.sheet.reveal(Math.max(0, pane.isInverse ? placeOf[element] : element));
+    point(placeOf[element], element);
+  };
 
   pane.showOwner = (owner) => {
-    const place = tables.ownedBy(owner).find((each) => elementAt[each] !== NOTHING) ?? pane.place;
-    Object.assign(pane, { owner, place }).sheet.reveal(cellOf(place));
-    pane.paint();
+    const place = tables.ownedBy(owner).find((each) => elementAt[each] !== NOTHING);
+    if (place !== undefined) Object.assign(pane, { place, element: elementAt[place] }).sheet.reveal(current());
+    Object.assign(pane, { owner }).paint();
   };
 
   pane.paint = () => {
-    const { place, owner } = pane, element = elementAt[place], places = element === NOTHING ? [place] : tables.placesOf(element);
-    const owned = tables.ownedBy(owner ?? tables.ownerOf(place)).filter((each) => elementAt[each] !== NOTHING);
-    pane.sheet.paint(cellOf(place), (pane.isInverse && owner === null ? places : owned).map(cellOf), flagged);
+    const { place, element, owner } = pane, places = element === NOTHING ? [place] : tables.placesOf(element);
+    const owned = tables.ownedBy(owner ?? tables.ownerOf(place)).filter((each) => elementAt[each] >= 0);
+    pane.sheet.paint(current(), (pane.isInverse && owner === null ? places : owned).map(cellOf), flagged);
     if (pane.strip.canvas.isConnected) pane.strip.paint(pane.mode.ownerColour, new Set(owner === null ? places.map(tables.ownerOf) : [owner]));
     if (owner !== null) {
       const some = owned.slice(0, 6).map((each) => inWords(elementAt[each])).join(", ");
       pane.readout.replaceChildren(h("b", `${tables.ownerName} ${owner}`), ` holds ${counted(owned.length, "element")}${some && ": "}${some}${owned.length > 6 ? ", …" : ""}`);
     } else if (element === NOTHING) pane.readout.replaceChildren(tables.describeEmpty(place));
+    else if (place === NOTHING) pane.readout.replaceChildren(h("b", inWords(element)), " is in no register");
     else pane.readout.replaceChildren(h("b", inWords(element)), ` → ${tables.describe([place, ...places.filter((other) => other !== place)])}`);
   };
   pane.arrange();
@@ -77,7 +82,7 @@ function layoutMap(picture, onSelect, extra) {
   const direction = choices(["tile", "inverse"], 0, (at) => change({ isInverse: at === 1 }));
 
   function report() {
-    const element = tables.elementAt[pane.place];
+    const { element } = pane;
     const chosen = pane.owner !== null ? { [tables.ownerName]: pane.owner } : element === NOTHING ? {} : { element: unravel(element, picture.shape) };
     onSelect({ ...chosen, colour: pane.mode.name, inverse: pane.isInverse });
   }

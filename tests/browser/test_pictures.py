@@ -8,7 +8,7 @@ from playwright.sync_api import expect
 pytestmark = pytest.mark.xdist_group("browser")
 
 SETUP = """
-import ipywidgets, workbench as wb
+import dataclasses, ipywidgets, workbench as wb
 from workbench import te, tile as T
 from workbench.assets.samples.blur import blur
 from workbench.assets.samples.matmul import matmul
@@ -47,6 +47,7 @@ VIEWS = {
     "huge": 'schedule["compute_at"].steps[0]',
     "stencil": "stencil, _cp_c_0=2, point=[8]",
     "rows": "rows, element=[2, 5]",
+    "partial": "dataclasses.replace(rows, registers=4), element=[1, 6]",
     "padded": "T.Layout((8, 32), lambda i, j: i * 33 + j), element=[3, 2]",
     "inference": 'kernel, "Inference", step=1',
     "access": 'kernel, "Access"',
@@ -122,12 +123,14 @@ def test_a_textbook_shape_that_is_too_small_is_shown_beside_the_safe_one(page):
 
 def test_a_layout_goes_from_element_to_holders_and_from_thread_to_elements(page):
     view = page.locator(".is-rows")
-    expect(view.locator(".wb-readout")).to_contain_text(
-        "thread 4 (warp 0, lane 4), register 5, and copies in threads 5"
-    )
+    expect(view.locator(".wb-readout")).to_contain_text("thread 4 (warp 0, lane 4), register 5, and a copy in thread 5")
     view.get_by_label("Each thread").click(position={"x": 20 * 6.5, "y": 7})
     expect(view.locator(".wb-readout")).to_contain_text("thread 6 holds 8 elements: (3, 0), (3, 1)")
     expect(view.locator(".widget-label")).to_contain_text("'thread': 6")
+
+
+def test_an_element_that_nobody_holds_says_so(page):
+    expect(page.locator(".is-partial .wb-readout")).to_have_text("(1, 6) is in no register")
 
 
 def test_a_bare_layout_has_a_size_of_element_and_an_inverse(page):

@@ -72,6 +72,15 @@ def test_every_tile_is_loaded_once_before_its_use_and_holds_its_stage_meanwhile(
         assert [each["tile"] for each in held] == [tile] * stages
 
 
+@pytest.mark.parametrize(("target", "roles", "stages"), [("sm_75", 1, 2), ("sm_80", 1, 3), ("sm_90", 2, 3)])
+def test_each_target_shows_its_pipeline_and_its_memory(target, roles, stages):
+    trace = wb.compile(matmul(), target=target)
+    pipeline, memory = (wb.show(trace, tab).data for tab in ("Pipeline", "Memory"))
+    assert (len(pipeline["roles"]), len(pipeline["stages"]), pipeline["trips"]) == (roles, stages, 256 // 32)
+    assert [each["size"] for each in memory["tenants"] if each["name"] == "a"] == [stages * 128 * 32 * 2]
+    assert memory["limit"] == {"sm_75": 64, "sm_80": 163, "sm_90": 227}[target] * 1024
+
+
 def test_a_missing_tab_or_title_is_refused_with_the_nearest(trace):
     with pytest.raises(wb.Error, match="Layouts, which is the nearest"):
         wb.show(trace, "Layout")

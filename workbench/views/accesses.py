@@ -34,10 +34,12 @@ def access_offer(trace: Traced, record: Record) -> Iterator[PictureOffer]:
     """Widths are settled only after layouts are applied, so the picture is always of the last snapshot."""
     applies_layouts = any(each.name == "apply_layouts" for each in trace.records)
     if record.name == "apply_layouts" if applies_layouts else record is trace.records[-1]:
-        allocs = find(tuple(_kernels(trace.records[-1])), Alloc)
-        if any(alloc.buffer.scope == "shared" for alloc in allocs):
+        kernels = _kernels(trace.records[-1])
+        shared = [each for kernel in kernels for each in accesses(kernel.body) if each.buffer.scope == "shared"]
+        if shared:
             compute = functools.partial(access_picture, trace.records)
-            yield PictureOffer("Access", "banks of shared memory", compute, opens=applies_layouts)
+            opens = applies_layouts and any(map(is_per_lane, shared))
+            yield PictureOffer("Access", "banks of shared memory", compute, opens=opens)
 
 
 def _kernels(record: Record) -> list[Kernel]:
@@ -74,14 +76,15 @@ def access_picture(records: Sequence[Record]) -> PictureData:
         "title": "banks of shared memory",
         "text": "\n".join(map(_in_words, drawn)),
         "accesses": drawn,
-        "note": " ".join(notes) or ("" if drawn else "No thread reads or writes shared memory by itself."),
+        "note": " ".join(notes)
+        or ("" if drawn else "Shared memory is only accessed in whole tiles, as by TMA and wgmma."),
         "selection": {"access": int(np.argmax(costs or [0]))},
     }
 
 
 def _in_words(access: dict[str, Any]) -> str:
-    costs = (f"{side['turns']} wavefronts {side['title']}" for side in access["requests"][0]["sides"])
-    return f"{access['title']}: {', '.join(costs)}"
+    costs = (f"{side['turns']} {side['title']}" for side in access["requests"][0]["sides"])
+    return f"{access['title']}. Wavefronts: {', '.join(costs)}"
 
 
 def _last_layouts(records: Sequence[Record]) -> dict[Origin | None, Layout]:

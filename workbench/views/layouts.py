@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import math
+
 from workbench.ir import dtypes
-from workbench.ir.expr import TRUE, ZERO, Var, row_major, unravel
+from workbench.ir.arith.simplify import simplify
+from workbench.ir.expr import TRUE, ZERO, Var, all_of, inside, row_major, unravel
 from workbench.ir.layout import AXES, REGISTER, THREAD, Fragment, Layout, check_table_size
 from workbench.ir.text.expressions import ExpressionPrinter
 from workbench.passes.figures.layouts import Conflict
@@ -26,17 +29,20 @@ def layout_picture(picture: Picture) -> PictureData:
     layout = picture.layout
     common = {"kind": "layout", "tab": "Layouts", "title": picture.title, "shape": layout.shape}
     if isinstance(layout, Fragment):
-        layout.check()
+        check_table_size(max(math.prod(layout.shape), layout.threads * layout.registers))
+        valid = simplify(all_of([layout.valid, *inside(layout.holds, layout.shape)]), layout.ranges)
         condition = "" if layout.valid == TRUE else f" if {layout.valid}"
         return common | {
             "memory": "registers",
             "threads": layout.threads,
             "registers": layout.registers,
             "element": formula(row_major(layout.holds, layout.shape), (THREAD, REGISTER)),
-            "valid": formula(layout.valid, (THREAD, REGISTER)),
+            "valid": formula(valid, (THREAD, REGISTER)),
             "text": f"thread t, register r holds {ExpressionPrinter().sequence(layout.holds)}{condition}",
         }
     check_table_size(layout.size)
+    if layout.table.min() < 0:
+        layout.check()
     indices = (*unravel(ROW, layout.shape[:-1]), COLUMN) if layout.shape else (ZERO,)
     return common | {
         "memory": "shared",
