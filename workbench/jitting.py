@@ -156,6 +156,8 @@ class Jitted:
         bound.apply_defaults()
         described = {name: _described(value, name) for name, value in bound.arguments.items()}
         read = read_eager(self._definition, sizes | described)
+        if unused := sizes.keys() - read.sizes:
+            raise Error(f"{self._function.__name__} has no parameter or T.const called `{min(unused)}`.")
         made = tuple(range(len(read.inputs), len(read.function.params)))
         self._latest = CompiledKernel(self._compiled(Module((read.function,))), made, read.returned)
         return self._latest, [bound.arguments[name] for name in read.inputs if name in bound.arguments]

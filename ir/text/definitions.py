@@ -56,7 +56,7 @@ class Definition:
     @property
     def annotations(self) -> dict[str, Any]:
         """The parameters' types, where Python has already evaluated them."""
-        return {name: given for name, given in self.function.__annotations__.items() if not isinstance(given, str)}
+        return {name: given for name, given in self.function.__annotations__.items() if type(given) is not str}
 
 
 @dataclass(frozen=True)

@@ -13,6 +13,7 @@ It is read once for each call, into an ordinary function whose last parameters a
 from __future__ import annotations
 
 import ast
+import contextlib
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -34,6 +35,8 @@ class Signature:
     """The Python parameters that are the function's first parameters."""
     returned: int | tuple[int, ...] | None
     """Which of its parameters a call gives back."""
+    sizes: set[str]
+    """The names given to `T.const`."""
 
 
 def is_eager(definition: Definition) -> bool:
@@ -62,13 +65,18 @@ class _EagerReader(Reader):
     def signature(self, definition: Definition, given: Mapping[str, Any]) -> Signature:
         node = self.node = definition.node
         self.given = given
+        self.sizes: set[str] = set()
         self.inputs: dict[str, Buffer | Var] = {}
         self.outputs: list[Buffer] = []
-        self.names = [arg.arg for arg in node.args.posonlyargs + node.args.args + node.args.kwonlyargs]
+        parameters = node.args.posonlyargs + node.args.args + node.args.kwonlyargs
+        self.names = [arg.arg for arg in parameters]
         result = None
         with self.at(node):
-            for name in self.names:
+            for name, arg in zip(self.names, parameters, strict=True):
                 declared = definition.annotations.get(name)
+                if declared is None and arg.annotation:
+                    with contextlib.suppress(Error):  # Python has not evaluated it, and it may be any type hint
+                        declared = self.value(arg.annotation)
                 if isinstance(declared, vocabulary.Tensor | vocabulary.DType):
                     self.declare_input(name, declared)
                 elif isinstance(given.get(name), vocabulary.Tensor):
@@ -83,7 +91,7 @@ class _EagerReader(Reader):
             inputs = tuple(name for name in self.names if name in self.inputs)
             params = (*(self.inputs[name] for name in inputs), *self.outputs)
             function = self.finished(Function(node.name, params, tuple(self.emitted), origin=origin))
-            return Signature(function, inputs, _positions(result, params))
+            return Signature(function, inputs, _positions(result, params), self.sizes)
 
     def declare_input(self, name: str, declared: Any) -> None:
         if name not in self.names:
@@ -106,6 +114,7 @@ class _EagerReader(Reader):
     def assign(self, target: ast.expr, value: Any) -> None:
         match value:
             case vocabulary.Constants(names):
+                self.sizes.update(names)
                 sizes = tuple(map(self.size_named, names))
                 super().assign(
                     target, sizes if isinstance(target, ast.Tuple | ast.List) or len(sizes) > 1 else sizes[0]

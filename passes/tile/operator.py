@@ -30,6 +30,8 @@ class Level(enum.StrEnum):
 
 @dataclass(frozen=True)
 class Proposal:
+    """A layout for a buffer, and the end of a sentence that says why."""
+
     buffer: Buffer
     layout: Layout | Fragment
     because: str

@@ -13,12 +13,33 @@ from typing import Any
 
 import workbench.passes.tile.ops  # noqa: F401 (registers the operators)
 from workbench.ir.errors import Error
+from workbench.ir.expr import Region
 from workbench.ir.module import Module
-from workbench.ir.operation import OPERATIONS
+from workbench.ir.operation import OPERATIONS, Mask, operand, register, scalar
 from workbench.ir.text import vocabulary
 from workbench.ir.text.definitions import Definition, Macro
 from workbench.ir.text.parser import parse_function
 from workbench.ir.verify import verify
+from workbench.passes.tile.operator import Level, Operator, Proposal, Site
+from workbench.passes.tile.ops.elementwise import Elementwise, assign, element
+
+# Beside the two decorators, these are what it takes to add an operator: see docs/tiles.md.
+__all__ = [
+    "Elementwise",
+    "Level",
+    "Mask",
+    "Operator",
+    "Proposal",
+    "Region",
+    "Site",
+    "assign",
+    "element",
+    "macro",
+    "operand",
+    "prim_func",
+    "register",
+    "scalar",
+]
 
 
 def prim_func(function: Callable[..., Any]) -> Module:
@@ -48,4 +69,4 @@ def __getattr__(name: str) -> Any:
 
 
 def __dir__() -> list[str]:
-    return sorted({"prim_func", "macro", *vocabulary.WORDS, *OPERATIONS})
+    return sorted({*__all__, *vocabulary.WORDS, *OPERATIONS})

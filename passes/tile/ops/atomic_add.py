@@ -5,12 +5,12 @@ from typing import Any
 
 from workbench.ir.build import as_region, cast
 from workbench.ir.errors import Error
-from workbench.ir.expr import Buffer, Const, Load, Region, Select, Var
+from workbench.ir.expr import Buffer, Const, Region, Var
 from workbench.ir.instructions.atomic import Atomic
 from workbench.ir.operation import Mask, Operation, operand, register
 from workbench.ir.stmt import Body, If
 from workbench.passes.tile.ops.copy import grown
-from workbench.passes.tile.ops.elementwise import Elementwise, exists
+from workbench.passes.tile.ops.elementwise import Elementwise, element, exists
 
 
 @register("atomic_add")
@@ -47,6 +47,5 @@ class AtomicAdd(Elementwise):
 
     def element(self, offsets: tuple[Var, ...]) -> Body:
         dst = self.dst.buffer
-        value = cast(Load(self.src.buffer, self.src.element(offsets)), dst.dtype)
-        padded = Select(exists(self.src, offsets), value, Const(0, dst.dtype))
+        padded = element(self.src, offsets, Const(0, dst.dtype)).expr
         return (If(exists(self.dst, offsets), (Atomic(Region.run(dst, self.dst.element(offsets), 1), padded),)),)

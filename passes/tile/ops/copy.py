@@ -7,13 +7,13 @@ from typing import Any
 from workbench.ir.build import as_region, cast
 from workbench.ir.dtypes import Array
 from workbench.ir.errors import Error
-from workbench.ir.expr import Const, Expr, Load, Region, Select, Var
+from workbench.ir.expr import Const, Expr, Load, Region, Var
 from workbench.ir.operation import Mask, Operation, operand, register
-from workbench.ir.stmt import Body, If, Store
+from workbench.ir.stmt import Body
 from workbench.ir.text.vocabulary import checked_width
 from workbench.passes.tile.operator import Site
 from workbench.passes.tile.ops import copy_matrix
-from workbench.passes.tile.ops.elementwise import Elementwise, exists
+from workbench.passes.tile.ops.elementwise import Elementwise, assign, element
 
 
 @register("copy")
@@ -61,10 +61,7 @@ class Copy(Elementwise):
         return inputs[0]
 
     def element(self, offsets: tuple[Var, ...]) -> Body:
-        src, dst = self.src.buffer, self.dst.buffer
-        value = cast(Load(src, self.src.element(offsets)), dst.dtype)
-        padded = Select(exists(self.src, offsets), value, self.fill or Const(0, dst.dtype))
-        return (If(exists(self.dst, offsets), (Store(dst, self.dst.element(offsets), padded),)),)
+        return assign(self.dst, offsets, element(self.src, offsets, self.fill or Const(0, self.dst.buffer.dtype)))
 
     def lower(self, site: Site) -> Body:
         for route in ROUTES:

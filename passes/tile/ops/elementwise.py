@@ -5,9 +5,10 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 
 from workbench.ir.arith.bounds import upto
-from workbench.ir.expr import Expr, Region, Var, all_of, inside
+from workbench.ir.build import Value, cast
+from workbench.ir.expr import Const, Expr, Load, Region, Select, Var, all_of, inside
 from workbench.ir.layout import AXES
-from workbench.ir.stmt import Body, Parallel, Stmt, loop
+from workbench.ir.stmt import Body, If, Parallel, Stmt, Store, loop
 from workbench.passes.loops.simplify import tidy
 from workbench.passes.tile.operator import Level, Operator, Proposal, Site
 from workbench.passes.tile.ops import parallel
@@ -59,3 +60,15 @@ class Elementwise(Operator):
 def exists(region: Region, offsets: tuple[Var, ...]) -> Expr:
     """The edge guard: whether an element of a region lies inside its buffer."""
     return all_of(inside(region.element(offsets), region.buffer.shape))
+
+
+def element(region: Region, offsets: tuple[Var, ...], padding: Expr | None = None) -> Value:
+    """One element of a region. Past the edge of its buffer that is `padding`, or 0."""
+    value, padding = Load(region.buffer, region.element(offsets)), padding or Const(0, region.buffer.dtype)
+    return Value(Select(exists(region, offsets), cast(value, padding.dtype), padding))
+
+
+def assign(region: Region, offsets: tuple[Var, ...], value: object) -> Body:
+    """Stores to one element of a region, unless it is past the edge of its buffer."""
+    store = Store(region.buffer, region.element(offsets), cast(value, region.buffer.dtype))
+    return (If(exists(region, offsets), (store,)),)

@@ -9,10 +9,10 @@ from workbench.ir.build import as_region, cast
 from workbench.ir.dtypes import Array
 from workbench.ir.expr import Const, Expr, Region, Var
 from workbench.ir.operation import Mask, Operation, operand, register, scalar
-from workbench.ir.stmt import Body, If, Stmt, Store
+from workbench.ir.stmt import Body, Stmt
 from workbench.passes.notes import remark
 from workbench.passes.tile.operator import Operator, Site
-from workbench.passes.tile.ops.elementwise import Elementwise, exists
+from workbench.passes.tile.ops.elementwise import Elementwise, assign
 
 
 @register("fill")
@@ -32,7 +32,7 @@ class Fill(Elementwise):
         return np.asarray(inputs[0])[(..., *(None,) * len(self.shape))]
 
     def element(self, offsets: tuple[Var, ...]) -> Body:
-        return (If(exists(self.dst, offsets), (Store(self.dst.buffer, self.dst.element(offsets), self.value),)),)
+        return assign(self.dst, offsets, self.value)
 
 
 @register("clear")
