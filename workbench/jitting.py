@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import enum
 import functools
 import inspect
@@ -118,16 +119,19 @@ class Jitted:
     def __init__(self, function: Any, enclosing: Mapping[str, Any], out_idx: Any, options: dict[str, Any]) -> None:
         functools.update_wrapper(self, function)
         self._function, self._out_idx, self._options = function, out_idx, options
-        self._definition = Definition.of(function, enclosing) if inspect.isfunction(function) else None
-        self._is_eager = self._definition is not None and is_eager(self._definition)
+        self._kernel: Definition | None = None
+        """The function's source, if it is a kernel itself. One that only returns a kernel is simply called."""
+        with contextlib.suppress(Error):
+            definition = Definition.of(function, enclosing)
+            self._kernel = definition if is_eager(definition) else None
         self._traces: dict[tuple[Module, tuple[str, ...]], Trace] = {}
         self._latest: CompiledKernel | None = None
-        if self._is_eager and out_idx is not None:
+        if self._kernel and out_idx is not None:
             raise Error("A kernel that takes its arrays directly has no use for out_idx.", "T.empty and `return`.")
 
     def __call__(self, *args: Any, **keywords: Any) -> Any:
         kernel, inputs = self._specialize(args, keywords)
-        return kernel(*inputs) if self._is_eager else kernel
+        return kernel(*inputs) if self._kernel else kernel
 
     def compile(self, *args: Any, **keywords: Any) -> CompiledKernel:
         """The kernel for these arguments, without running it. Keywords can give the `T.const` sizes in their place."""
@@ -141,7 +145,7 @@ class Jitted:
         return self._latest.trace
 
     def _specialize(self, args: tuple[Any, ...], keywords: dict[str, Any]) -> tuple[CompiledKernel, list[Any]]:
-        if not self._is_eager or self._definition is None:
+        if self._kernel is None:
             program = self._function(*args, **keywords)
             if not isinstance(program, Module):
                 raise Error("A function under @wb.jit must return a @T.prim_func, or contain `with T.Kernel(...)`.")
@@ -155,7 +159,7 @@ class Jitted:
             raise Error(f"{self._function.__name__}{signature} cannot take these arguments: {error}.") from None
         bound.apply_defaults()
         described = {name: _described(value, name) for name, value in bound.arguments.items()}
-        read = read_eager(self._definition, sizes | described)
+        read = read_eager(self._kernel, sizes | described)
         if unused := sizes.keys() - read.sizes:
             raise Error(f"{self._function.__name__} has no parameter or T.const called `{min(unused)}`.")
         made = tuple(range(len(read.inputs), len(read.function.params)))

@@ -6,7 +6,7 @@ from dataclasses import replace
 from workbench.ir.effects import accesses, written_buffers
 from workbench.ir.errors import Error, located
 from workbench.ir.expr import Buffer, Node
-from workbench.ir.layout import Fragment
+from workbench.ir.layout import Fragment, swizzled
 from workbench.ir.rewrite import find, rewrite
 from workbench.ir.stmt import Alloc, Kernel, Parallel, Stmt
 from workbench.passes.figures.layouts import Conflict
@@ -181,7 +181,11 @@ class _Inference:
                 if known and problem.needed:
                     figure = Conflict(buffer.name, (owner, known), (_describe(user), problem.needed), problem.element)
                 why = f"{problem.message} {owner} fixed that layout, so {_describe(user)} goes through shared memory."
-                self.convert(user, buffer, stand_in(buffer, user, in_registers=False), why, figure)
+                twin = stand_in(buffer, user, in_registers=False)
+                self.convert(user, buffer, twin, why, figure)
+                if len(twin.shape) > 1:
+                    because = "it is written and read in different orders, and neither should crowd into a few banks"
+                    self.fix(user, Level.FREE, Proposal(twin, swizzled(twin.static_shape, twin.dtype), because))
                 return True
         return False
 

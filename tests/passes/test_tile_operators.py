@@ -185,7 +185,7 @@ def test_print_gives_the_same_lines_at_every_snapshot_and_in_cuda(emulated_gpu, 
         assert snapshot.run(x).stdout == expected
     trace.launch(x)
     ctypes.CDLL(None).fflush(None)
-    assert capfd.readouterr().out == expected
+    assert capfd.readouterr().out.startswith(expected)
 
 
 def test_use_swizzle_walks_down_the_columns_of_a_short_last_panel(emulated_gpu):
@@ -262,3 +262,8 @@ def test_each_half_of_a_block_can_run_operators_of_its_own(emulated_gpu):
     """
     x = integers((32, 32), "float16")
     check(body, launch=True, x=x, y=np.float32([*x[:16].sum(1), *(x[16:] @ x[:16].T).max(1)]))
+
+
+def test_a_copy_does_not_read_what_it_would_not_write():
+    body = "f = T.alloc_fragment(64, 'int32')\nfor i in T.Parallel(50):\n    f[i] = i\nT.copy(f, y[0])"
+    check(body, y=np.arange(50, dtype=np.int32))

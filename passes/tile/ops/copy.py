@@ -55,7 +55,9 @@ class Copy(Elementwise):
             )
 
     def meaning(self) -> Body | None:
-        return None if self.fill is None else (self.as_loop(),)
+        """An element that falls past the edge of the destination is not read, so it need not have been set."""
+        may_drop = self.src.buffer.scope == "fragment" and self.dst.buffer.scope == "global" and not self.dst.is_whole
+        return (self.as_loop(),) if may_drop or self.fill is not None else None
 
     def reference(self, *inputs: Array) -> Array:
         return inputs[0]
