@@ -5,7 +5,7 @@ import { codeLine } from "./code_view.js";
 import { decoded, heatMap } from "./heat_map.js";
 import { registerView } from "./registry.js";
 
-const HINT = "Hover an element for its value, and click it to learn who wrote it. Click a line number for a breakpoint.";
+const HINT = "Click an element to learn who wrote it, or a line number for a breakpoint.";
 
 class ExecutionView {
   constructor(picture, host) {
@@ -14,7 +14,7 @@ class ExecutionView {
   }
 
   open(picture) {
-    Object.assign(this, { picture, step: picture.frame.step, thread: 0, chosen: null, breakpoints: new Set(picture.breakpoints), maps: [] });
+    Object.assign(this, { picture, step: picture.frame.step, thread: 0, chosen: picture.suspect, breakpoints: new Set(picture.breakpoints), maps: [] });
     const button = (text, title, onclick) => h("button", text, { title, "aria-label": title, onclick });
     const number = (label, value, count, onchange) => h("label", `${label} `, h("input", {
       type: "number", min: 0, max: count - 1, value,
@@ -106,7 +106,7 @@ class ExecutionView {
     const { steps, first, ending } = this.picture;
     this.slider.value = this.step;
     this.status.replaceChildren(h("b", `Step ${frame.step} of ${steps}. `),
-      frame.step ? `Line ${frame.line} has just run in ${frame.threads}.` : "The block is about to start.");
+      frame.step ? `Line ${frame.line} ${ending && frame.step === steps ? "is where it stopped," : "has just run"} in ${frame.threads}.` : "The block is about to start.");
     this.ending.replaceChildren(...(!ending ? [] : frame.step === steps ? prose(ending)
       : [h("button.wb-link", "This run ends early. Go to where it stops.", { onclick: () => this.go(steps) })]));
     this.rows.forEach((row, at) => row.classList.toggle("wb-current", first + at === frame.line));

@@ -54,7 +54,8 @@ def name_offsets(kernel: Kernel, context: Context) -> Kernel:
     body = tuple(visit(stmt, stmt) for stmt in kernel.body)
     if not lets:
         return kernel
-    remark(kernel, f"{len(lets)} offsets are now computed once per thread.")
+    count = f"{len(lets)} offsets are" if len(lets) > 1 else "One offset is"
+    remark(kernel, f"{count} now computed once per thread.")
     return replace(kernel, body=(*lets.values(), *body))
 
 

@@ -59,5 +59,7 @@ def test_the_stepper_shows_sass_and_a_profile(page):
 
     stepper.locator(".wb-switches").get_by_role("button", name="Profile").first.click()
     expect(stepper.locator(".wb-diff .wb-annotation", has_text="-way conflicts")).to_have_count(1, timeout=30_000)
+    stepper.locator(".wb-diff .wb-line", has_text="sync_threads").click()
+    expect(stepper.locator(".wb-related", has_text="BAR.SYNC")).to_be_visible()
     stepper.get_by_role("button", name="Profile").last.click()
     expect(stepper.locator(".wb-profile")).to_contain_text("Occupancy")

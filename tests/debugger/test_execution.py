@@ -70,6 +70,12 @@ def test_a_fault_ends_the_recording_and_leaves_its_past_open():
     assert "s[64]" in repr(run)
 
 
+def test_the_view_of_a_race_opens_with_who_wrote_the_element():
+    run = reverse(REVERSE.replace("    T.sync_threads()\n    if", "    if")).debug().resume()
+    assert run.fault.kind == "race"
+    assert moved(run)["frame"]["answer"]["text"].startswith("Thread 63 wrote s[63] = 63")
+
+
 @pytest.mark.parametrize("target", ["sm_80", "sm_90"])
 def test_a_block_of_a_product_ends_with_its_tile_at_each_level(target):
     a, b = np.random.default_rng(0).integers(-2, 3, (2, 256, 64)).astype(np.float16)

@@ -43,7 +43,9 @@ def sass(program: object) -> list[Line]:
             result = subprocess.run(command, capture_output=True, text=True, check=False)
         if result.returncode:
             raise Error(f"nvdisasm could not read the kernel: {result.stderr.strip()}", "an nvdisasm as new as NVRTC.")
-        lines += _attributed(re.sub(r"[ \t]+", " ", result.stdout), part, _SASS_POSITION, r"line (\d+)")
+        lines += _attributed(
+            re.sub(r"[ \t]+", " ", result.stdout).replace(" ;", ";"), part, _SASS_POSITION, r"line (\d+)"
+        )
     return [line for line in lines if not re.match(r"\s*(//|\.(?!L_))", line.text) or line.text.startswith(".text")]
 
 

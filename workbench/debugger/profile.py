@@ -141,7 +141,9 @@ class Profile:
 
 def profile(module: Module, arrays: Sequence[Any] = (), exact: bool = False) -> Profile:
     if not can_profile(module):
-        raise Error("Only loops and the programs of threads can be profiled, not tile or graph operators.", "a later snapshot.")
+        raise Error(
+            "Only loops and the programs of threads can be profiled, not tile or graph operators.", "a later snapshot."
+        )
     arguments = scratch_arguments(module.entry, arrays)
     counter = _Sampler(module, bind_arguments(module.entry, arguments).scalars, exact)
     simulate(module, arguments, counter, counter.choose)

@@ -81,18 +81,31 @@ def execution_picture(execution: Execution) -> PictureData:
         "threads": recording.kernel.thread_count,
         "ending": str(execution.fault or "")
         or "The recording stops here: the block's run is too long." * recording.is_cut_short,
-        "frame": _frame(execution, 0, None),
+        "suspect": _suspect(execution),
+        "frame": _frame(execution, 0, _suspect(execution)),
     }
+
+
+def _suspect(execution: Execution) -> tuple[str, int] | None:
+    """The element that a fault names, if it is one that threads share."""
+    name, index = getattr(execution.fault, "buffer", None), getattr(execution.fault, "element", None) or ()
+    for tile in execution.recording.tiles.values():
+        if tile.buffer.name == name and tile.buffer.scope != "local" and len(index) == len(tile.shape) > 0:
+            if all(at in range(extent) for at, extent in zip(index, tile.shape, strict=True)):
+                return tile.name, int(np.ravel_multi_index(index, tile.shape))
+    return None
 
 
 def _frame(execution: Execution, thread: int, element: Any) -> dict[str, Any]:
     tiles = execution.tiles
+    innermost_first = reversed(execution.registers(thread).items())
+    registers = sorted(innermost_first, key=lambda each: isinstance(each[1], np.ndarray))
     return {
         "step": execution.step,
         "line": execution.line,
         "threads": thread_list(execution.threads),
         "active": _encoded(execution.moment.active, np.uint8),
-        "registers": [[name, _shown(value)] for name, value in reversed(execution.registers(thread).items())],
+        "registers": [[name, _shown(value)] for name, value in registers],
         "tiles": [_heat_map(execution, tile, thread) for tile in tiles.values()],
         "answer": _who_wrote(execution, tiles[element[0]], element[1]) if element and element[0] in tiles else None,
     }
