@@ -49,6 +49,10 @@ class Axis(Value):
         return Value(build.binary("==", self, other))
 
 
+class ReduceName(str):
+    """Marks the variable of a reduction axis, so that a use outside its reduction can be named as such."""
+
+
 class ReduceAxis(Axis):
     extent: Expr
 
@@ -62,7 +66,7 @@ def reduce_axis(dom: Any, name: str = "rv") -> ReduceAxis:
         raise Error(
             "The limits of a reduction cannot be read from a tensor.", "fixed limits, and `where=` inside them."
         )
-    return ReduceAxis(Var(str(name)), simplify(stop - start), start)
+    return ReduceAxis(Var(ReduceName(name)), simplify(stop - start), start)
 
 
 def whole(size: Any) -> Any:

@@ -13,7 +13,7 @@ from workbench.ir.arith.bounds import Interval
 from workbench.ir.arith.simplify import proves, simplify
 from workbench.ir.build import Value
 from workbench.ir.errors import Error
-from workbench.ir.expr import ONE, TRUE, Binary, Expr, Load, Select, all_of
+from workbench.ir.expr import ONE, TRUE, Binary, Expr, Load, Select, Var, all_of
 from workbench.ir.reduction import Combiner, as_tuple, combined, identity_of
 from workbench.ir.rewrite import find, substitute, variables
 from workbench.te.axes import ReduceAxis
@@ -36,16 +36,12 @@ class Reduction:
         return tuple(Select(condition, *pair) for pair in zip(self.values, self.identities, strict=True))
 
 
-@dataclass(frozen=True)
-class Reduced(Expr):
-    """One result of a reduction, on its way to the `te.compute` that turns it into a stage."""
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Reduced(Var):
+    """Stands for one result of a reduction, until `te.compute` turns that into a stage."""
 
     reduction: Reduction
     index: int
-
-    @property
-    def dtype(self) -> str:
-        return self.reduction.values[self.index].dtype
 
 
 class Reducer:
@@ -72,7 +68,9 @@ class Reducer:
         if self.name == "te.sum":
             values = tuple(build.cast(value, "int32") if value.dtype == "bool" else value for value in values)
         reduction = _reduction(Reduction(values, axes, *self._rules(tuple(v.dtype for v in values))), where, init)
-        results = tuple(Value(Reduced(reduction, index)) for index in range(len(values)))
+        results = tuple(
+            Value(Reduced("reduction", value.dtype, reduction=reduction, index=at)) for at, value in enumerate(values)
+        )
         return results if isinstance(expr, tuple | list) else results[0]
 
     def _pair(self, left: Any, right: Any) -> Value:

@@ -16,7 +16,11 @@ from workbench.te.intrinsics.declare import TensorIntrin
 from workbench.te.intrinsics.lowering import request
 from workbench.te.tensor import Operation
 
-_REGISTER_SCOPES = ("warp", "wmma.matrix_a", "wmma.matrix_b", "wmma.accumulator")
+_TVM_SCOPES = {
+    "": "global",
+    "shared.dyn": "shared",
+    **dict.fromkeys(("warp", "wmma.matrix_a", "wmma.matrix_b", "wmma.accumulator"), "local"),
+}
 
 
 class Stage:
@@ -142,7 +146,7 @@ class Stage:
 
     def set_scope(self, scope: str) -> None:
         """Keep what `compute_at` leaves of this tensor in "shared" or "local" memory."""
-        scope = "local" if scope in _REGISTER_SCOPES else {"shared.dyn": "shared", "": "global"}.get(scope, scope)
+        scope = _TVM_SCOPES.get(str(scope), scope)
         wanted = [directives.SetScope(buffer, scope) for buffer in self.op.buffers]
         wanted[0].check()
         self._forget(directives.SetScope)

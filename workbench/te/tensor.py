@@ -13,11 +13,11 @@ from workbench.ir.errors import Error
 from workbench.ir.expr import TRUE, Buffer, Expr, Load, Node, Var, all_of
 from workbench.ir.origin import Origin, Span, caller_span
 from workbench.ir.reduction import Accumulate, Combiner, as_tuple, stores
-from workbench.ir.rewrite import find, rewrite
+from workbench.ir.rewrite import find, rewrite, variables
 from workbench.ir.stmt import Body, loop
 from workbench.ir.verify import check_size
 from workbench.passes.poly.nest import Nest
-from workbench.te.axes import Axis, ReduceAxis, as_python, whole
+from workbench.te.axes import Axis, ReduceAxis, ReduceName, as_python, whole
 from workbench.te.reducers import Reduced
 
 
@@ -212,7 +212,8 @@ def compute(
     op = Operation((), axis)
     if results := find(body, Reduced):
         reduction = results[0].reduction
-        if body != tuple(Reduced(reduction, index) for index in range(len(reduction.values))):
+        wanted = [(reduction, index) for index in range(len(reduction.values))]
+        if body != tuple(results) or [(result.reduction, result.index) for result in results] != wanted:
             raise Error(
                 "A reduction must be the whole formula of its stage, with all its results in order.",
                 "one te.compute for the reduction, and another for what is done with it.",
@@ -221,6 +222,10 @@ def compute(
         op = replace(op, reduce_axis=reduction.axes, combine=reduction.combine, identities=reduction.identities)
         for value in body:
             check_size(value)
+    for stray in variables(body) - {each.expr for each in op.reduce_axis}:
+        if isinstance(stray.name, ReduceName):
+            hint = f"te.sum(..., axis={stray.name})."
+            raise Error(f"`{stray.name}` is a reduction axis, but this formula does not reduce over it.", hint)
     inputs = tuple(dict.fromkeys(read.op for read in find(body, _Read)))
     buffers = new_buffers(str(name), extents, [value.dtype for value in body])
     op = replace(op, buffers=buffers, body=rewrite(body, _plain), inputs=inputs)
