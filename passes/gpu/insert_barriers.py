@@ -4,6 +4,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
+from workbench.ir.arith.simplify import proves
 from workbench.ir.dtypes import Array
 from workbench.ir.effects import Access, accesses, own_accesses
 from workbench.ir.errors import Error
@@ -57,6 +58,9 @@ class _Place:
     conditions: tuple[Expr, ...] = ()
     branch: Stmt | None = None
 
+    def is_joined_by(self, stmt: Stmt) -> bool:
+        return isinstance(stmt, SyncThreads) and stmt.threads in (0, self.threads.sum())
+
 
 @dataclass(frozen=True)
 class _Pending:
@@ -99,24 +103,37 @@ class _Placer:
         for position, stmt in enumerate(body):
             if isinstance(stmt, SyncThreads):
                 placed.append(stmt)
-                pending = pending.cleared() if stmt.threads in (0, at.threads.sum()) else pending
-                continue
-            hazard = self.hazards.between(pending.made, self.uses((stmt,), at), at.loops)
-            if isinstance(stmt, WaitGroup):
-                landed, pending = _after_wait(stmt, pending)
+                pending = pending.cleared() if at.is_joined_by(stmt) else pending
+            elif isinstance(stmt, WaitGroup):
                 placed.append(stmt)
+                landed, pending = _after_wait(stmt, pending)
                 # Right here, one barrier also parts the last trip's reads from the copies that refill their tile.
-                following = body[position + 1 :]
-                stop = next((n for n, each in enumerate(following) if isinstance(each, SyncThreads)), len(following))
-                hazard = self.hazards.between(landed, self.uses(following[:stop], at), at.loops)
-            if hazard:
-                placed.append(self.barrier(hazard, at))
-                pending = pending.cleared()
-            if not isinstance(stmt, WaitGroup):
+                if hazard := self.hazards.between(landed, self.exposed(body[position + 1 :], at)[0], at.loops):
+                    placed.append(self.barrier(hazard, at))
+                    pending = pending.cleared()
+            else:
                 inside, after = self.place_inside(stmt, pending.cleared(), at)
+                first_uses, is_sealed = self.exposed(inside, at) if pending.made else ([], False)
+                if hazard := self.hazards.between(pending.made, first_uses, at.loops):
+                    placed.append(self.barrier(hazard, at))
                 placed += inside
-                pending = _Pending(pending.made) + after
+                pending = after if hazard or is_sealed else _Pending(pending.made) + after
         return tuple(placed), pending
+
+    def exposed(self, body: Body, at: _Place) -> tuple[list[Access], bool]:
+        """The accesses that `body` may make before its first barrier, and whether it is sure to pass one."""
+        uses: list[Access] = []
+        for stmt in body:
+            if at.is_joined_by(stmt):
+                return uses, True
+            if not isinstance(stmt, For):
+                uses += self.uses((stmt,), at)
+                continue
+            inner, is_sealed = self.exposed(stmt.body, replace(at, loops=(*at.loops, stmt)))
+            uses += self.hazards.among(own_accesses(stmt, at.loops, at.conditions)) + inner
+            if is_sealed and proves(stmt.start < stmt.stop, self.hazards.overlaps.ranges):
+                return uses, True
+        return uses, False
 
     def place_inside(self, stmt: Stmt, before: _Pending, at: _Place) -> tuple[Body, _Pending]:
         own = self.hazards.among(own_accesses(stmt, at.loops, at.conditions))
@@ -148,7 +165,7 @@ class _Placer:
         inside = replace(at, loops=(*at.loops, loop), branch=branch)
         body, pending = self.place(loop.body, start, inside)
         # If every trip has a barrier, only the very last trip's accesses can still be pending.
-        is_fenced = any(isinstance(stmt, SyncThreads) and stmt.threads in (0, at.threads.sum()) for stmt in body)
+        is_fenced = any(map(at.is_joined_by, body))
         earlier = [
             self.hazards.one_trip_back(use, loop) if is_fenced and use.loops else replace(use, loops=at.loops)
             for use in pending.made

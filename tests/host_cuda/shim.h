@@ -75,7 +75,8 @@ inline void run_block(dim3 shape) {
     }
 }
 
-template <class... Args, size_t... At> void call(void (*f)(Args...), void** args, std::index_sequence<At...>) { f(*(Args*)args[At]...); }
+template <class T> T argument(void* bytes) { T value; memcpy(&value, bytes, sizeof value); return value; }
+template <class... Args, size_t... At> void call(void (*f)(Args...), void** args, std::index_sequence<At...>) { f(argument<Args>(args[At])...); }
 template <class... Args> void launch(void (*f)(Args...), dim3* sizes, void** args) {
   gridDim = sizes[0], blockDim = sizes[1];
   kernel = [=] { call(f, args, std::index_sequence_for<Args...>()); };

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import workbench as wb
+from tests.host_cuda.hopper import pretend_hopper
 from tests.support import data, kernel, needs_nvrtc
 
 RECORDS = data("instructions")
@@ -38,22 +39,96 @@ def mma_kernel(record):
     return kernel(shapes, body, "1, threads=32"), [a, b, c], np.float32(record["d"])
 
 
-CASES = [(ldmatrix_kernel, record) for record in RECORDS["matrix_moves"]] + [(mma_kernel, r) for r in RECORDS["mma"]]
+def stmatrix_kernel(record):
+    count = 2 * record["count"]
+    body = f"""
+    tile, mine = T.alloc_shared(512, "int16"), T.alloc_local({count}, "int16")
+    T.fill(tile, -1)
+    for e in T.unroll({count}):
+        mine[e] = t * {count} + e
+    T.stmatrix(mine, tile[rows[t]:][:8], transposed={record["trans"]})
+    T.copy(tile, out, disable_tma=True)
+    """
+    program = kernel({"rows": "32, 'int32'", "out": "512, 'int16'"}, body, "1, threads=32")
+    return program, [np.int32(record["row_start"])], np.int16(record["stmatrix"])
+
+
+def wgmma_kernel(record):
+    def described(name):
+        fields = record[name]
+        descriptor = fields["leading"], fields["stride"], fields["swizzle"]
+        return (
+            f"tile[{fields['start'] // 2}]",
+            f"{name}_descriptor={descriptor}, transpose_{name}={bool(fields['trans'])}",
+        )
+
+    in_registers = isinstance(record["a"], list)
+    (a, a_fields), (b, b_fields) = ("a", "a_descriptor=()") if in_registers else described("a"), described("b")
+    body = f"""
+    tile, a, d = T.alloc_shared(16384, "float16"), T.alloc_local(8, "float16"), T.alloc_local(64, "float32")
+    T.copy(memory, tile)
+    T.move(A[t, :], a)
+    for e in T.unroll(64):
+        d[e] = 0
+    T.wgmma_fence()
+    T.wgmma({a}, {b}, d, {a_fields}, {b_fields})
+    T.commit_group("wgmma")
+    T.wait_group("wgmma")
+    for e in T.unroll(64):
+        D[t, e] = d[e]
+    """
+    program = kernel(
+        {"memory": "16384, 'float16'", "A": "(128, 8), 'float16'", "D": "(128, 64)"}, body, "1, threads=128"
+    )
+    registers = np.float16(record["a"]) if in_registers else np.zeros((128, 8), np.float16)
+    return program, [np.float16(np.arange(16384) * 7919 % 251 % 17 - 8), registers], np.float32(record["d"])
+
+
+def tma_kernel(record):
+    count = len(record["shared"])
+    body = f"""
+    tile, landed = T.alloc_shared(1024, "uint16"), T.alloc_shared(1, "uint64")
+    if t == 0:
+        T.mbarrier_init(landed[0], 1)
+        T.mbarrier_expect(landed[0], {2 * count})
+        T.tma_load(array, {record["corner"]}, {record["box"]}, tile[0], landed[0], swizzle={record["swizzle"]})
+    T.mbarrier_wait(landed[0], 0)
+    T.copy(tile[0:{count}], out, disable_tma=True)
+    """
+    program = kernel({"array": "(40, 72), 'uint16'", "out": f"{count}, 'uint16'"}, body, "1, threads=32")
+    return program, [np.arange(1, 40 * 72 + 1, dtype=np.uint16).reshape(40, 72)], np.uint16(record["shared"])
+
+
+MAKERS = {
+    "matrix_moves": [ldmatrix_kernel, stmatrix_kernel],
+    "mma": [mma_kernel],
+    "wgmma": [wgmma_kernel],
+    "tma": [tma_kernel],
+}
+CASES = [(make, record) for kind, records in RECORDS.items() for make in MAKERS[kind] for record in records]
 every_record = pytest.mark.parametrize(("make", "record"), CASES)
+some_records = pytest.mark.parametrize(("make", "record"), CASES[::3])  # building takes a while
 
 
-@every_record
-@pytest.mark.parametrize("how", ["run", "launch"])
-def test_it_reproduces_the_record(make, record, how, request):
-    if how == "launch":  # which checks the emulator's own reading of the instructions
-        request.getfixturevalue("emulated_gpu")
+def check_record(make, record, how):
     program, inputs, expected = make(record)
     output = np.zeros_like(expected)
-    getattr(wb.compile(program, target="sm_80"), how)(*inputs, output)
+    getattr(wb.compile(program, target="sm_90"), how)(*inputs, output)
     np.testing.assert_array_equal(output, expected)
 
 
-@needs_nvrtc
 @every_record
+def test_the_simulator_reproduces_the_record(make, record):
+    check_record(make, record, "run")
+
+
+@some_records
+def test_the_emulator_reproduces_the_record(make, record, emulated_gpu, monkeypatch):
+    pretend_hopper(monkeypatch)
+    check_record(make, record, "launch")
+
+
+@needs_nvrtc
+@some_records
 def test_its_ptx_assembles(make, record):
-    assert wb.compile(make(record)[0], target="sm_80").build().registers > 0
+    assert wb.compile(make(record)[0], target="sm_90").build().registers > 0

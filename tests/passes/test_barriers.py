@@ -1,3 +1,6 @@
+import random
+import textwrap
+
 import numpy as np
 import pytest
 
@@ -17,6 +20,7 @@ SHARED = 's = T.alloc_shared(64, "int32")\n'
         ("s[t] = t\nT.sync_threads()\ny[t] = s[63 - t]", 1, 63 - t),
         ("s[t] = t\ns[t] = s[63 - t]\ny[t] = s[t]", 2, 63 - t),
         ("a = 0\nfor k in range(3):\n    s[t] = 100 * k + t\n    a += s[63 - t]\ny[t] = a", 2, 489 - 3 * t),
+        ("for i in range(2):\n    for j in range(2):\n        s[t] = t\n        y[t] = s[63 - t]", 2, 63 - t),
         ("y[t] = t\nother = y[63 - t]\ny[t] = other", 2, 63 - t),
         (
             "s[t] = 1\nfor k in (32, 16, 8, 4, 2, 1):\n    if t < k:\n        s[t] += s[t + k]\ny[t] = s[0]",
@@ -71,3 +75,36 @@ def test_atomics_need_no_barrier_between_them():
     trace = wb.compile(kernel({"y": "64, 'int32'"}, SHARED + body))
     assert trace.source.count("__syncthreads") == 2
     check_every_snapshot(trace, [], np.full(64, t.sum() + 64, np.int32))
+
+
+def random_body(draw, depth, loops, divergent):
+    """Reads and writes of three tiles, in branches and loops. Every store's index is a permutation of the threads."""
+    lines = []
+    for _ in range(draw.randint(1, 4)):
+        indices = ["t", "t", "63 - t", "(t + 1) % 64", "t ^ 32", *(f"t ^ ({k} % 2 * 32)" for k in loops)]
+        here, there = (f"{draw.choice('PQR')}[{draw.choice(indices)}]" for _ in range(2))
+        choices = [f"{here} = a + 1", f"a = (a * 3 + {here}) % 1000", f"{here} = {there} + 1"]
+        kind = draw.choice([*choices * 2, *["T.sync_threads()"] * (not divergent), *["if", "for"] * bool(depth)])
+        if kind == "if":
+            condition = draw.choice(["t < 32", "t < 40", "t % 2 == 0", "a % 2 == 0", "bx == 0"])
+            for head in (f"if {condition}:", "else:")[: draw.randint(1, 2)]:
+                inner = random_body(draw, depth - 1, loops, divergent or condition != "bx == 0")
+                lines += [head, textwrap.indent(inner, "    ")]
+        elif kind == "for":
+            inner = random_body(draw, depth - 1, [*loops, f"k{depth}"], divergent)
+            lines += [f"for k{depth} in range({draw.choice([2, 10, 'bx'])}):", textwrap.indent(inner, "    ")]
+        else:
+            lines.append(kind)
+    return "\n".join(lines)
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_a_random_program_has_no_race_and_the_same_result_with_its_barriers(seed):
+    tiles = "".join(f'{name} = T.alloc_shared(64, "int32")\n{name}[t] = t\n' for name in "PQR")
+    ending = f"\n{SHARED}s[t] = a + P[t]\ny[bx, t] = s[63 - t]"
+    body = f'a = T.alloc_var("int32", init=t)\n{tiles}{random_body(random.Random(seed), 3, [], False)}{ending}'
+    trace = wb.compile(kernel({"y": "(2, 64), 'int32'"}, body, "2, threads=64"))
+    before, after = np.zeros((2, 2, 64), np.int32)
+    trace[0].run(before)
+    trace.run(after)
+    np.testing.assert_array_equal(after, before)

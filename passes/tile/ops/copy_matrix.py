@@ -15,26 +15,46 @@ from workbench.ir.build import cast
 from workbench.ir.expr import Buffer, Const, Expr, Load, Region, Var, all_of, inside
 from workbench.ir.instructions import LoadMatrix, StoreMatrix
 from workbench.ir.instructions.ldmatrix import SIXTEEN_BITS
-from workbench.ir.layout import NOTHING, REGISTER, THREAD, Fragment, Layout
+from workbench.ir.layout import NOTHING, REGISTER, THREAD, Fragment, Layout, swizzled
 from workbench.ir.rewrite import substitute
 from workbench.ir.stmt import Alloc, Body, Store, loop
 from workbench.ir.target import WARP
 from workbench.passes.notes import remark
-from workbench.passes.tile.operator import Site
+from workbench.passes.tile.operator import Level, Proposal, Site
 
 if TYPE_CHECKING:
     from workbench.passes.tile.ops.copy import Copy
 
 
-def route(copy: Copy, site: Site) -> Body | None:
-    loads = copy.src.buffer.scope == "shared"
-    tile, held = (copy.src, copy.dst) if loads else (copy.dst, copy.src)
-    fragment, name = site.fragment(held.buffer), "ldmatrix" if loads else "stmatrix"
+def _sides(copy: Copy, site: Site) -> tuple[Region, Region, Fragment, bool] | None:
+    """The shared side, the fragment's side, its layout and its orientation, if it is made of matrices."""
+    tile, held = (copy.src, copy.dst) if copy.src.buffer.scope == "shared" else (copy.dst, copy.src)
+    fragment = site.fragment(held.buffer)
     if tile.buffer.scope != "shared" or tile.buffer.dtype not in SIXTEEN_BITS or not fragment or not held.is_whole:
         return None
     transposed = _orientation(fragment)
     if transposed is None or site.first_thread % WARP or fragment.threads != site.threads:
         return None
+    return tile, held, fragment, transposed
+
+
+def infer_layout(copy: Copy, site: Site, level: Level) -> list[Proposal]:
+    sides = _sides(copy, site) if level is Level.FREE else None
+    if not sides or sides[0].buffer in site.layouts or len(sides[0].shape) != 2:
+        return []
+    tile, because = (
+        sides[0].buffer,
+        "a warp reaches into eight of its rows at once, which should lie in different banks",
+    )
+    layout = swizzled(tile.static_shape, tile.dtype)
+    return [] if layout == Layout.row_major(layout.shape) else [Proposal(tile, layout, because)]
+
+
+def route(copy: Copy, site: Site) -> Body | None:
+    if not (sides := _sides(copy, site)):
+        return None
+    tile, held, fragment, transposed = sides
+    loads, name = tile is copy.src, "ldmatrix" if tile is copy.src else "stmatrix"
     count = next(count for count in (4, 2, 1) if fragment.registers % (2 * count) == 0)
     group = Var("r")
     offsets = _row_start(fragment, site.thread, group * (2 * count), count, transposed)

@@ -1,0 +1,29 @@
+"""Turns the pretend GPU into an H100, whose driver packs tensor maps the way that `asynchronous.h` reads them."""
+
+import struct
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+
+from workbench.backends import device
+
+
+def _encode(dtype, rank, address, extents, strides, box, steps, interleave, swizzle, promotion, fill):
+    """Checks the rules that the driver's manual gives for cuTensorMapEncodeTiled."""
+    extents, strides, box = ([int(each) for each in values] for values in (extents, strides[: rank - 1], box))
+    itemsize, width = int(dtype.name.rpartition("UINT")[2]) // 8, (0, 32, 64, 128)[swizzle.value]
+    assert 1 <= rank == len(extents) == len(box) <= 5
+    assert all(each % 16 == 0 for each in (address, box[0] * itemsize, *strides))
+    assert max(box) <= 256
+    assert not width or box[0] * itemsize <= width
+    padding = [0] * (5 - rank)
+    fields = (address, itemsize, width, *extents, *padding, itemsize, *strides, *padding)
+    packed = struct.pack("13Q5B19x", *fields, *(side - 1 for side in box), *padding)
+    return 0, SimpleNamespace(opaque=np.frombuffer(packed, np.uint64))
+
+
+def pretend_hopper(monkeypatch):
+    driver = pytest.importorskip("cuda.bindings.driver")
+    monkeypatch.setattr(driver, "cuTensorMapEncodeTiled", _encode)
+    monkeypatch.setattr(device, "attached", lambda index=0: device.Device("Emulated H100", 90))
