@@ -61,7 +61,7 @@ def check_types(module: Module) -> None:
                 operands = [types[var] for var in node.inputs]
                 check_operands(node, operands)
                 if isinstance(node, Call):
-                    _check_call(node, operands, header(function_named(functions, node.callee)))
+                    _check_call(node, operands, function_named(functions, node.callee))
                 elif isinstance(node, Func) or (isinstance(node, Return) and node is not others[-1]):
                     raise refusal("syntax", f"a {node.label} cannot stand in the middle of a function.")
         last = function.body[-1]
@@ -71,7 +71,10 @@ def check_types(module: Module) -> None:
             raise refusal("return mismatch", message, span=last.span or start.span)
 
 
-def _check_call(call: Call, operands: Sequence[Type], callee: Func) -> None:
+def _check_call(call: Call, operands: Sequence[Type], function: Function) -> None:
+    if not isinstance(function.body[-1], Return):
+        raise refusal("return mismatch", f"@{call.callee} is called, so it must end with a return.")
+    callee = header(function)
     for verb, wanted, found in (("takes", callee.types, operands), ("returns", callee.returns, call.types)):
         if list(wanted) != list(found):
             raise refusal(

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import contextlib
+import json
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -62,15 +64,27 @@ def load_tensor_map(path: str) -> TensorMap:
 def _read_safetensors(path: Path, found: TensorMap) -> None:
     import safetensors
 
+    contents = path.read_bytes()
     try:
-        entries = safetensors.deserialize(path.read_bytes())  # type: ignore[no-untyped-call]
+        entries = safetensors.deserialize(contents)  # type: ignore[no-untyped-call]
     except safetensors.SafetensorError as error:
-        raise bad_file(path, f"is cut short or damaged ({error})") from None
+        raise bad_file(path, f"is cut short or damaged: {_first_lost(contents) or error}") from None
     for name, entry in sorted(entries, key=lambda pair: pair[0]):
         if dtype := {"F32": "<f4", "I32": "<i4"}.get(entry["dtype"]):
             found.tensors[name] = np.frombuffer(entry["data"], dtype).reshape(entry["shape"])
         else:
             found.unusable[name] = entry["dtype"].lower()
+
+
+def _first_lost(contents: bytes) -> str | None:
+    """The library does not say which tensor runs past the end of a file, but the file's index does."""
+    start = 8 + int.from_bytes(contents[:8], "little")
+    with contextlib.suppress(ValueError, LookupError, TypeError, AttributeError, RecursionError):
+        index = json.loads(contents[8:start])
+        ends = {name: start + entry["data_offsets"][1] for name, entry in index.items() if name != "__metadata__"}
+        end, name = min((end, name) for name, end in ends.items() if end > len(contents))
+        return f"the parameter {name!r} should end at byte {end}, but the file has {len(contents)}"
+    return None
 
 
 def _read_npz(path: Path, found: TensorMap) -> None:

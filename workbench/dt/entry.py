@@ -98,9 +98,10 @@ def _argument(var: Var, kind: Type, given: Any) -> tuple[GraphNode, ...]:
 def _outputs(body: list[GraphNode], returned: list[Var], functions: dict[str, Function]) -> tuple[GraphNode, ...]:
     """An array for each result. Arguments are passed by reference, so one that is overwritten is an output too."""
     inputs = [node for node in body if isinstance(node, nodes.Input)]
+    flat_body = inlined([*body, nodes.Return(tuple(returned))], functions)
     if not inputs and not returned:
         return ()
-    graph = Graph(inlined([*body, nodes.Return(tuple(returned))], functions))
+    graph = Graph(flat_body)
     outputs = [
         nodes.Output(var, Region.whole(buffer_for(f"{var.name}_out", graph[flat])))
         for var, flat in zip(returned, graph.nodes[-1].inputs, strict=True)

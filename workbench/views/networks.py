@@ -166,4 +166,6 @@ class _Drawing:
         is_ghost = "removed" in (self.marks[reader], self.marks[self.makers[var]])
         # A heavy edge is kept straight, so the activations form a spine with the weights beside it.
         weight = "1" if is_ghost or not isinstance(maker, Compute | nodes.Input) else "8"
-        self.graph.edge(str(self.makers[var]), str(reader), label, {"class": "removed" * is_ghost, "weight": weight})
+        self.graph.edge(
+            str(self.makers[var]), str(reader), label, weight=weight, _attributes={"class": "removed" * is_ghost}
+        )
