@@ -19,7 +19,9 @@ def picture_of(subject: object) -> PictureData:
     match subject:
         case Step(figure=figure) if figure is not None:
             return picture_of(figure)
-        case te.Tensor(te.Operation(body=Expr() as expr)) | Value(expr=expr) | (Expr() as expr):
+        case te.Tensor(op, position) if op.body:
+            return graphs.expression_picture(op.body[position])
+        case Value(expr=expr) | (Expr() as expr):
             return graphs.expression_picture(expr)
     return draw(subject)
 
