@@ -10,14 +10,9 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, overload
 
-from workbench.backends import c_build, nvrtc
-from workbench.backends.c_launch import launch_c
-from workbench.backends.c_source import CProgram
-from workbench.backends.cuda import CudaProgram
-from workbench.backends.device import require_device
-from workbench.backends.launch import Launch, device_index, launch
-from workbench.backends.listing import Listing, emit_listing, only_simulated
-from workbench.backends.mixed import MixedProgram, build_mixed, emit, launch_mixed
+from workbench.backends.device import Device, require_device
+from workbench.backends.launch import Launch, device_index
+from workbench.backends.programs import Built, Program, build_program, emit_program, launch_program, needs_gpu
 from workbench.debugger.editing import edited
 from workbench.debugger.execution import Execution
 from workbench.debugger.profile import Profile, profile
@@ -28,7 +23,6 @@ from workbench.debugger.verification import verify_trace
 from workbench.ir.arguments import bind_arguments
 from workbench.ir.diff import Diff
 from workbench.ir.errors import Error, one_of
-from workbench.ir.intrinsics import without_requirements
 from workbench.ir.module import Module
 from workbench.ir.target import Target
 from workbench.passes.manager import Pass, Record, run_passes, run_passes_after
@@ -151,12 +145,11 @@ class Trace(Sequence[Snapshot]):
         return self.records[0].ir.target.name
 
     @functools.cached_property
-    def program(self) -> CudaProgram | CProgram | MixedProgram | Listing:
+    def program(self) -> Program:
         """The emitted code line by line, with what is needed to launch it."""
         if not self.is_complete:
             raise Error("Compilation stopped early, so there is no final code.")
-        module = without_requirements(self.records[-1].ir)
-        return emit_listing(module) if module.target.kind == "vector" else emit(module)
+        return emit_program(self.records[-1].ir)
 
     @property
     def source(self) -> str:
@@ -200,44 +193,33 @@ class Trace(Sequence[Snapshot]):
         """Step through one block of the last snapshot, forwards and backwards."""
         return self[-1].debug(*arrays, block=block, kernel=kernel)
 
-    def build(self) -> nvrtc.Build | c_build.NativeBuild:
+    def build(self) -> Built:
         """Build `source` with NVRTC, which needs no GPU. Has `.registers`, `.spilled_bytes` and `.shared_bytes`.
 
         C is built with the system's compiler instead, and the result has `.library` and `.command`.
         """
-        if isinstance(self.program, Listing):
-            raise only_simulated()
-        if isinstance(self.program, CProgram):
-            return c_build.build(self.source)
-        return build_mixed(self.program) if isinstance(self.program, MixedProgram) else nvrtc.build(self.program)
+        return build_program(self.program)
 
     def launch(self, *arrays: Any) -> Launch:
         """Run on the GPU, or natively for "c", with NumPy, CuPy or PyTorch arrays. Outputs are written in place."""
-        module = self.records[0].ir
         call = bind_arguments(self.records[-1].ir.entry, arrays)
-        if isinstance(self.program, Listing):
-            raise only_simulated()
-        if isinstance(self.program, CProgram):
-            return launch_c(self.program, call)
-        if isinstance(self.program, MixedProgram) and not self.program.cuda:
-            return launch_mixed(self.program, call)
-        device, trace = require_device(device_index(call)), self
-        if not device.runs(module.target):
+        if not needs_gpu(self.program):
+            return launch_program(self.program, call)
+        device = require_device(device_index(call))
+        return launch_program(self._for_device(device).program, call, device)
+
+    def _for_device(self, device: Device) -> Trace:
+        """This trace, or the same program compiled again if the GPU cannot run its target."""
+        module = self.records[0].ir
+        if device.runs(module.target):
+            return self
+        if device.target not in self._retargeted:
+            mismatch, target = f"This {device.name} cannot run {self.target} code", device.target.name
             if any(record.is_edited for record in self.records[1:]):
-                message = f"This {device.name} cannot run {self.target} code, and compiling again would lose the edit."
-                raise Error(message, f"making the edit in a trace for {device.target.name}.")
-            if device.target not in self._retargeted:
-                message = (
-                    f"This {device.name} cannot run {self.target} code, so it is compiled again for "
-                    f"{device.target.name}."
-                )
-                warnings.warn(message, stacklevel=2)
-                self._retargeted[device.target] = Trace.of(replace(module, target=device.target), self.passes)
-            trace = self._retargeted[device.target]
-        if isinstance(trace.program, CudaProgram):
-            return launch(trace.program, nvrtc.build(trace.program).cubin, call, device)
-        assert isinstance(trace.program, MixedProgram)
-        return launch_mixed(trace.program, call, device)
+                raise Error(f"{mismatch}, and compiling again would lose the edit.", f"editing a trace for {target}.")
+            warnings.warn(f"{mismatch}, so it is compiled again for {target}.", stacklevel=3)
+            self._retargeted[device.target] = Trace.of(replace(module, target=device.target), self.passes)
+        return self._retargeted[device.target]
 
     def stepper(self, at: int | str | None = None) -> Any:
         """The stepper as a widget, opened at one snapshot. Its `selected` trait is that snapshot's name."""

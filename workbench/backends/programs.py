@@ -1,0 +1,49 @@
+"""The kinds of final program, and how each is emitted, built and launched."""
+
+from __future__ import annotations
+
+from workbench.backends import c_build, launch, mixed, nvrtc
+from workbench.backends.c_launch import launch_c
+from workbench.backends.c_source import CProgram
+from workbench.backends.cuda import CudaProgram
+from workbench.backends.device import Device
+from workbench.backends.listing import Listing, emit_listing, only_simulated
+from workbench.backends.mixed import MixedProgram
+from workbench.ir.arguments import Call
+from workbench.ir.intrinsics import without_requirements
+from workbench.ir.module import Module
+
+Program = CudaProgram | CProgram | MixedProgram | Listing
+Built = nvrtc.Build | c_build.NativeBuild
+
+
+def emit_program(module: Module) -> Program:
+    module = without_requirements(module)
+    return emit_listing(module) if module.target.kind == "vector" else mixed.emit(module)
+
+
+def needs_gpu(program: Program) -> bool:
+    return isinstance(program, CudaProgram) or (isinstance(program, MixedProgram) and program.cuda is not None)
+
+
+def build_program(program: Program) -> Built:
+    match program:
+        case CudaProgram():
+            return nvrtc.build(program)
+        case CProgram():
+            return c_build.build(program.source)
+        case MixedProgram():
+            return mixed.build_mixed(program)
+    raise only_simulated()
+
+
+def launch_program(program: Program, call: Call, device: Device | None = None) -> launch.Launch:
+    """`device` is for programs that need a GPU."""
+    match program:
+        case CudaProgram() if device:
+            return launch.launch(program, nvrtc.build(program).cubin, call, device)
+        case CProgram():
+            return launch_c(program, call)
+        case MixedProgram():
+            return mixed.launch_mixed(program, call, device)
+    raise only_simulated()
