@@ -13,16 +13,17 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass, field
+from typing import Literal
 
 from workbench.ir import dtypes
 from workbench.ir.errors import Error
 from workbench.ir.expr import ONE, Buffer, Expr, Load, Region, Var
 from workbench.ir.layout import Layout
 from workbench.ir.module import Module
-from workbench.ir.operation import Mask, Operation, operand, register, scalar
+from workbench.ir.operation import Mask, Operation, TileOperation, operand, register, scalar
 from workbench.ir.origin import Origin
 from workbench.ir.rewrite import find, statements
-from workbench.ir.stmt import Alloc, Body, Kernel, Pragma, Schedule
+from workbench.ir.stmt import Alloc, Body, Kernel, Parallel, Pragma, Schedule
 
 BLOCK_BYTES = 32
 BLOCKS_PER_REPEAT = 8
@@ -164,14 +165,21 @@ def as_program(params: tuple[Buffer | Var, ...], body: Body, origin: Origin) -> 
     if any(isinstance(stmt, Kernel | Schedule) for stmt in statements(body)):
         return body
     is_for_unit = find(body, Pragma) or any(buffer.scope == "ub" for buffer in find((*params, *body), Buffer))
-    return one_program(body, origin) if is_for_unit else body
+    if not is_for_unit:
+        return body
+    speaks_of_tiles = any(
+        isinstance(stmt, Parallel | TileOperation)
+        or (isinstance(stmt, Alloc) and stmt.buffer.scope not in ("global", "ub") and stmt.buffer.shape)
+        for stmt in statements(body)
+    )
+    return one_program(body, origin, "tile" if speaks_of_tiles else "vector")
 
 
-def one_program(body: Body, origin: Origin) -> Body:
-    """The statements as a kernel of the vector level, after the global memory that the host allocates for it."""
+def one_program(body: Body, origin: Origin, level: Literal["tile", "vector"] = "vector") -> Body:
+    """The statements as a kernel of one thread, after the global memory that the host allocates for it."""
     in_global = {id(stmt): stmt for stmt in body if isinstance(stmt, Alloc) and stmt.buffer.scope == "global"}
     rest = tuple(stmt for stmt in body if id(stmt) not in in_global)
-    return *in_global.values(), Kernel((Var("core"),), (ONE,), (Var("thread"),), (1,), rest, "vector", origin=origin)
+    return *in_global.values(), Kernel((Var("core"),), (ONE,), (Var("thread"),), (1,), rest, level, origin=origin)
 
 
 def check_target(module: Module) -> None:

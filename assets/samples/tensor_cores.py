@@ -5,7 +5,10 @@ from workbench.te.intrinsics import load_tile, mma, store_tile
 
 
 def tensorized_matmul(m=256, n=256, k=256, dtype="float16"):
-    """Returns the schedule and its arguments, for `wb.compile(*tensorized_matmul(), target="sm_80")`."""
+    """Returns the schedule and its arguments, for `wb.compile(*tensorized_matmul(), target="sm_80")`.
+
+    The sizes are multiples of 16.
+    """
     A, B = te.placeholder((m, k), dtype, name="A"), te.placeholder((k, n), dtype, name="B")
     r = te.reduce_axis((0, k), name="k")
     C = te.compute((m, n), lambda i, j: te.sum(A[i, r].astype("float32") * B[r, j].astype("float32"), r), name="C")
@@ -66,9 +69,10 @@ def on_tensor_cores(s, left, right, out):
     s[total].unroll(step)
     s[total].tensorize(i, mma(left.dtype))
 
+    load = load_tile(left.dtype)
     for fragment in (a, b):
         s[fragment].compute_at(s[total], step)
-        s[fragment].tensorize(tiles(s[fragment], *fragment.op.axis[-2:])[2], load_tile(left.dtype))
+        s[fragment].tensorize(tiles(s[fragment], *fragment.op.axis[-2:])[2], load)
     for tensor in staged:
         s[tensor].compute_at(s[total], slab)
         fetch_together(s[tensor])

@@ -95,7 +95,11 @@ def _instance(intrinsic: Intrinsic, label: str, match: Match, scope: Scope, dire
             case Region(buffer, starts, extents) if buffer in operands:
                 starts = (operand := operands[buffer]).element(starts)
                 node = Region(operand.tensor, starts, (1,) * (len(starts) - len(extents)) + extents)
-        return replace(node, origin=descend(node.origin, directive.origin)) if isinstance(node, Stmt) else node
+        if not isinstance(node, Stmt):
+            return node
+        # A statement from the library has no line of the user's, and borrows that of the directive.
+        parents = (node.origin, directive.origin) if node.span else (directive.origin, node.origin)
+        return replace(node, origin=descend(*parents))
 
     body = simplify(rewrite(substitute(template.body, {**own, **match.values}), place), scope.ranges)
     return Pragma(f"{intrinsic.name}.{label}", body, origin=descend(directive.origin, template.origin))

@@ -12,8 +12,8 @@ import islpy as isl
 from workbench.ir.arith.bounds import Ranges
 from workbench.ir.arith.linear import Linear
 from workbench.ir.arith.simplify import simplify
-from workbench.ir.expr import FALSE, TRUE, ZERO, Buffer, Expr, Unary, Var, inside
-from workbench.ir.rewrite import find, variables
+from workbench.ir.expr import FALSE, TRUE, ZERO, Binary, Buffer, Expr, Unary, Var, all_of, inside
+from workbench.ir.rewrite import find, substitute, variables
 from workbench.ir.stmt import For
 from workbench.passes.poly.isl_bridge import Translator, membership, trips, value_of
 
@@ -99,6 +99,14 @@ class Scope:
             known += [var >= int(low)] if math.isfinite(low) else []
             known += [var < int(high) + 1] if math.isfinite(high) else []
         return Translator(parameters), known
+
+    def for_whole_tile(self, guard: Expr) -> Expr:
+        """The guard without the scope's loops, if it lets all of a tile through or none: `o * 16 + i < 80`."""
+        if not self.moves(guard):
+            return guard
+        at_corner = simplify(substitute(guard, {each.var: each.start for each in self.loops}), self.ranges)
+        agree = Binary("or", all_of([guard, at_corner]), all_of([Unary("not", guard), Unary("not", at_corner)]))
+        return at_corner if self.counterexample(agree) is None else guard
 
     def counterexample(self, demand: Expr) -> dict[Var, int] | Expr | None:
         """Loop values at which `demand` fails, or None if it never does.

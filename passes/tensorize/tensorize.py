@@ -8,6 +8,7 @@ from workbench.ir.directives import SetScope
 from workbench.ir.effects import accesses
 from workbench.ir.errors import Error, located, one_of
 from workbench.ir.expr import Expr, all_of, conjuncts
+from workbench.ir.instructions import Instruction
 from workbench.ir.intrinsics import Require, StageAxes, Tensorize
 from workbench.ir.module import Function, Module
 from workbench.ir.rewrite import adopt, exchange, find, rewrite, substitute, variables
@@ -80,14 +81,17 @@ def _refuse_nesting(function: Function) -> None:
 
 def _apply(module: Module, directive: Tensorize, intrinsic: Intrinsic) -> Module:
     function = module.entry
+    for instruction in find(tuple(intrinsic.statements.values()), Instruction) if module.target.kind != "gpu" else ():
+        message = f"`{intrinsic.name}` uses T.{instruction.name}, which only a GPU has."
+        raise Error(message, 'a target such as "sm_80", or another intrinsic.')
     leaf, loops, guards = _formula_under(function, directive)
     order = [loop.var for loop in loops]
     depth = order.index(directive.loop) if directive.call is None else max(0, len(loops) - directive.call)
     replaced: Body = loops[depth : depth + 1] or (leaf,)
     stage, ranges = Computation.of(replaced), ranges_of(function)
-    stage = replace(stage, leaf=simplify(stage.leaf, ranges))
     scope = Scope(stage.loops, loops[:depth], (), ranges, function.sizes)
-    scope = replace(scope, guards=tuple(guard for guard in guards if not scope.moves(guard)))
+    stage = replace(stage, leaf=simplify(stage.leaf, ranges), guards=tuple(map(scope.for_whole_tile, stage.guards)))
+    scope = replace(scope, guards=tuple(dict.fromkeys(g for g in (*guards, *stage.guards) if not scope.moves(g))))
     shared = {each.producer for each in find(function, SetScope) if each.scope == "shared"}
     matched = match(intrinsic, stage, scope, _in_terms_of_loops(directive, function, stage, scope), shared)
 

@@ -4,22 +4,24 @@ from dataclasses import replace
 
 from workbench.ir.directives import Directive
 from workbench.ir.errors import Error
-from workbench.ir.expr import ONE, ZERO, Buffer, Load, Node, Var
+from workbench.ir.expr import ONE, ZERO, Buffer, Const, Load, Node, Var
 from workbench.ir.module import Function, Module
 from workbench.ir.operation import Operation
 from workbench.ir.origin import descend
 from workbench.ir.rewrite import adopt, exchange, find, rewrite, statements, substitute, variables
-from workbench.ir.stmt import Alloc, Body, For, Kernel, Let, Parallel, Schedule, Stmt, loop
+from workbench.ir.stmt import Alloc, Body, For, Kernel, Let, Parallel, Pragma, Schedule, Stmt, loop
 from workbench.ir.vector import UnitInstruction, one_program
 from workbench.passes.manager import Pass, compiler_pass, level_of
 from workbench.passes.notes import remark
+from workbench.passes.tile.ops.copy import Copy
+from workbench.passes.tile.ops.fill import Clear, Fill
 
 
 def _form_program(module: Module) -> Module:
     """Put all of the function into one program for the vector unit, which has one core and no threads.
 
-    Blocks and parallel loops become plain loops, every on-chip buffer goes to the unified buffer (UB),
-    and named indices are written out, so that the later passes can read the strides off each access.
+    Blocks and parallel loops become plain loops, copies and fills become regions, and every on-chip buffer goes to
+    the unified buffer (UB). Named indices are written out, so that later passes can read the strides off each access.
 
         with T.Kernel(4) as b:          ->      for b in range(4):
             base = b * 64                           A[0] = X[b * 64]
@@ -34,7 +36,7 @@ def _form_program(module: Module) -> Module:
         )
     body = tuple(stmt for block in function.body for stmt in _contents(block))
     origin = descend(*(block.origin for block in function.body if level_of(block)))
-    return exchange(module, function, replace(function, body=one_program(_plain(_into_ub(body)), origin)))
+    return exchange(module, function, replace(function, body=one_program(_plain(_as_regions(_into_ub(body))), origin)))
 
 
 def _contents(block: Stmt) -> Body:
@@ -60,6 +62,32 @@ def _into_ub(body: Body) -> Body:
             remark(alloc, f"`{alloc.buffer.name}` was {alloc.buffer.scope}. The unit's only on-chip memory is the UB.")
     bare = rewrite(body, lambda node: Alloc(node.buffer) if isinstance(node, Alloc) and node.buffer in moved else None)
     return substitute(bare, moved)
+
+
+def _as_regions(body: Body) -> Body:
+    """A copy or a fill becomes a loop nest, and gets a label unless it is all that a region holds."""
+
+    def as_loop(operator: Copy | Fill | Clear) -> Body:
+        if isinstance(operator, Copy) and operator.src.buffer is operator.dst.buffer:
+            raise Error("The vector unit cannot copy a tile within one buffer.", "a second buffer.")
+        if isinstance(operator, Clear):
+            operator = Fill(operator.dst, Const(0, operator.dst.buffer.dtype), origin=operator.origin)
+        return adopt((operator.as_loop(),), operator.origin)
+
+    def keep_label(node: Node) -> Pragma | None:
+        match node:
+            case Pragma(_, (Copy() | Fill() | Clear() as operator,)):
+                return replace(node, body=as_loop(operator))
+        return None
+
+    def give_label(node: Node) -> Pragma | None:
+        if not isinstance(node, Copy | Fill | Clear):
+            return None
+        label = "dma_copy" if isinstance(node, Copy) else "broadcast" if node.dst.buffer.scope == "ub" else "fill"
+        remark(node, f"T.{node.name} becomes a `{label}` region.")
+        return Pragma(label, as_loop(node))
+
+    return rewrite(rewrite(body, keep_label, expressions=False), give_label, expressions=False)
 
 
 def _plain(body: Body) -> Body:

@@ -23,10 +23,10 @@ def matmul_case(m, n, k, dtype=np.float16):
 
 
 def convolution_case():
-    image, weights = small((2, 2, 64, 32), "float16"), small((3, 3, 32, 64), "float16")
+    image, weights = small((2, 2, 32, 16), "float16"), small((3, 3, 16, 32), "float16")
     padded = np.pad(image, ((1, 1), (1, 1), (0, 0), (0, 0))).astype("float32")
     expected = sum(padded[y : y + 2, x : x + 2] @ weights[y, x] for y in range(3) for x in range(3))
-    return tensorized_convolution(64, 2, 32, 64), [image, weights], expected
+    return tensorized_convolution(32, 2, 16, 32), [image, weights], expected
 
 
 def one_warp(tensorize_store=True):
@@ -69,7 +69,8 @@ GPU_CASES = {
     "matmul": (lambda: matmul_case(128, 64, 64), "sm_80", {"mma": 8 * 8 * 4, "ldmatrix": 8 * 4 * 4}),
     "matmul, 8 deep": (lambda: matmul_case(64, 64, 32), "sm_75", {"mma": 4 * 8 * 4}),
     "matmul, bfloat16": (lambda: matmul_case(64, 128, 32, ml_dtypes.bfloat16), "sm_90", {"mma": 4 * 16 * 2}),
-    "convolution": (convolution_case, "sm_80", {"mma": 4 * 9 * 4 * 8 * 2}),
+    "matmul, ragged blocks": (lambda: matmul_case(80, 48, 48), "sm_80", {"mma": 5 * 6 * 3}),
+    "convolution": (convolution_case, "sm_80", {"mma": 4 * 9 * 2 * 4}),
     "one warp": (one_warp, "sm_80", {"mma": 2 * 2 * 3}),
     "dp4a": (dp4a_case, "sm_75", {"dp4a": 6 * 32 * 6}),
     "dp4a, unsigned": (lambda: dp4a_case("uint8"), "sm_80", {"dp4a": 6 * 32 * 6}),
@@ -105,6 +106,14 @@ def test_on_a_gpu(name):
 def test_one_thread_cannot_read_a_warps_tile():
     with pytest.raises(wb.Error, match="`total` is spread over the lanes of a warp"):
         wb.compile(*one_warp(tensorize_store=False)[0], target="sm_80")
+
+
+def test_tensor_cores_need_whole_tiles_and_a_gpu():
+    with pytest.raises(wb.Error, match="partial_tile"):
+        wb.compile(*tensorized_matmul(70, 64, 32), target="sm_80")
+    with pytest.raises(wb.Error, match="only a GPU has") as refusal:
+        wb.compile(*tensorized_matmul(64, 64, 32), target="c")
+    assert "tensorize(" in refusal.value.span.text
 
 
 @pytest.mark.parametrize("depth", [32, 96])

@@ -173,6 +173,37 @@ def test_the_simulator_faults(listing, kind, words):
     assert fault.value.kind == kind
 
 
+def test_copies_and_fills_become_regions():
+    text = """
+        A = T.alloc_ub((100,), "float32")
+        T.copy(X, A)
+        T.fill(A[3:8], 7.0)
+        with T.pragma("mine"):
+            T.clear(A[16:32])
+        T.copy(A, Y)
+    """
+    x, trace = np.arange(100, dtype=np.float32), wb.compile(function(text), target="vector")
+    check_every_snapshot(trace, [x], np.concatenate([x[:3], [7] * 5, x[8:16], [0] * 16, x[32:]], dtype="float32"))
+    assert [line[10:] for line in trace.source.splitlines() if "region" in line] == [
+        *("dma_copy", "mask_broadcast", "mine", "dma_copy")
+    ]
+    assert len(instructions(trace)) == 6
+
+
+def test_ub_arguments_in_a_kernel_of_many_threads():
+    text = """
+        with T.Kernel(1):
+            with T.pragma("vec_binary_add"):
+                for i, j in T.Parallel(4, 5):
+                    A[i * 5 + j] = A[i * 5 + j] + B[i]
+    """
+    params = 'B: T.Tensor((4,), "float16", scope="ub"), A: T.Tensor((20,), "float16", scope="ub")'
+    for snapshot in wb.compile(function(text, params), target="vector"):
+        a, b = np.ones(20, "float16"), np.arange(4, dtype="float16")
+        snapshot.run(b, a)
+        np.testing.assert_array_equal(a, b.repeat(5) + 1)
+
+
 def test_dropping_the_padding_shows_why_it_is_there():
     passes = [each for each in without_the_pass() if each.name != "pad_buffers"]
     with pytest.raises(wb.Fault, match=r"A\[5\], inside a 32-byte block"):
@@ -184,7 +215,7 @@ def test_dropping_the_padding_shows_why_it_is_there():
     [
         ('A = T.alloc_ub((70000,), "float32")\nA[0] = 1.0', "280000 bytes.* holds 262144"),
         ("with T.Kernel(1):\n    Y[T.get_thread_binding()] = 1.0", "no threads"),
-        ("with T.Kernel(1):\n    T.copy(X, Y)", r"has no T\.copy"),
+        ("with T.Kernel(1):\n    T.sync_threads()", r"has no T\.sync_threads"),
         ('if X[0] > 0.0:\n    with T.pragma("a"):\n        Y[0] = 1.0', "fixed list of instructions"),
         ('for i in range(9999):\n    with T.pragma("a"):\n        Y[0] = 1.0', "more than 4096 regions"),
         ('with T.pragma("a"):\n    T.set_mask(100, 50)', "lanes 0 to 127"),

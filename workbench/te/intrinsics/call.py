@@ -62,7 +62,7 @@ class IntrinsicCall(StageMaker):
 
     @staticmethod
     def of(intrin: TensorIntrin, arguments: tuple[Any, ...], reduce_axis: tuple[Any, ...]) -> IntrinsicCall:
-        regions = tuple(filter(None, map(as_slice, arguments)))
+        regions = tuple(each for each in map(as_slice, arguments) if each is not None)
         scalars = tuple(build.as_expr(each) for each in arguments if as_slice(each) is None)
         check_arity(intrin.declaration, "inputs", len(intrin.inputs), len(regions))
         check_arity(intrin.declaration, "scalars", len(intrin.declaration.scalars), len(scalars))

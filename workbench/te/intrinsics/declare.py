@@ -10,13 +10,13 @@ from typing import Any, cast, get_args
 from workbench.ir import build, dtypes
 from workbench.ir.build import Value, unwrap
 from workbench.ir.errors import Error, located, one_of
-from workbench.ir.expr import ONE, Buffer, Expr, Scope, Var
+from workbench.ir.expr import ONE, Buffer, Expr, Node, Scope, Var
 from workbench.ir.intrinsics import COMPUTES, STATEMENTS, Demands
 from workbench.ir.module import Function, Module
 from workbench.ir.origin import Origin, caller_span
 from workbench.ir.reduction import as_tuple
-from workbench.ir.rewrite import find, substitute
-from workbench.ir.stmt import Kernel, Pragma
+from workbench.ir.rewrite import find, rewrite, substitute
+from workbench.ir.stmt import Kernel, Pragma, Stmt
 from workbench.ir.text.parser import parse_function
 from workbench.ir.verify import verify
 from workbench.passes.tensorize.binding import compact_strides
@@ -163,7 +163,13 @@ def _read(label: str, statement: Callable[..., Any]) -> Pragma:
     if inspect.signature(statement).parameters:
         raise refusal("bad_declaration", f"The {label} takes no parameters.", "using `ins` and `outs` from around it.")
     function = parse_function(statement, {})
+    if str(statement.__module__).startswith(f"{__package__}."):
+        function = rewrite(function, _without_line, expressions=False)
     match function.body:
         case (Kernel(level="vector", body=body),):  # the reader takes any function with regions for a whole program
             return Pragma(label, body, origin=function.origin)
     return Pragma(label, function.body, origin=function.origin)
+
+
+def _without_line(node: Node) -> Stmt | None:
+    return replace(node, origin=Origin(None)) if isinstance(node, Stmt) else None

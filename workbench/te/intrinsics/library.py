@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import functools
 from typing import Any
 
-from workbench.ir import dtypes
 from workbench.ir.errors import Error
 from workbench.ir.instructions import dp4a as _dp4a  # noqa: F401 (registers T.dp4a)
 from workbench.ir.instructions.warp_tiles import TILE
@@ -19,8 +17,8 @@ from workbench.te.tensor import Tensor, compute, placeholder
 T: Any = LANGUAGE
 
 
-def _anywhere(scopes: dict[Tensor, str], factor: int = 1) -> dict[Tensor, DeclaredBuffer]:
-    """For each tensor, a buffer whose rows may be any distance apart."""
+def _anywhere(scopes: dict[Tensor, str], multiple: int = 1) -> dict[Tensor, DeclaredBuffer]:
+    """For each tensor, a buffer whose rows may be any distance apart. Its offset is any `multiple` of elements."""
     return {
         tensor: decl_buffer(
             tensor.shape,
@@ -28,13 +26,12 @@ def _anywhere(scopes: dict[Tensor, str], factor: int = 1) -> dict[Tensor, Declar
             tensor.name,
             strides=[var(f"{tensor.name}_stride"), 1][-tensor.ndim :],
             scope=scope,
-            offset_factor=factor if dtypes.size_of(tensor.dtype) == 1 else 1,
+            offset_factor=multiple,
         )
         for tensor, scope in scopes.items()
     }
 
 
-@functools.cache
 def mma(dtype: str = "float16", transposed: bool = False) -> TensorIntrin:
     """A warp's product of 16 × 16 tiles on a tensor core: `c[i, j] += float32(a[i, k]) * float32(b[k, j])`.
 
@@ -64,7 +61,6 @@ def mma(dtype: str = "float16", transposed: bool = False) -> TensorIntrin:
     return decl_tensor_intrin(c.op, statements, "mma", _anywhere({a: "local", b: "local", c: "local"}))
 
 
-@functools.cache
 def load_tile(dtype: str = "float16", scope: str = "shared") -> TensorIntrin:
     """A warp copies a 16 × 16 tile from `scope` into its registers: from shared memory, with one `ldmatrix`."""
     src = placeholder((TILE, TILE), dtype, "src")
@@ -79,7 +75,6 @@ def load_tile(dtype: str = "float16", scope: str = "shared") -> TensorIntrin:
     return decl_tensor_intrin(dst.op, statements, "load_tile", _anywhere({src: scope, dst: "local"}))
 
 
-@functools.cache
 def store_tile(dtype: str = "float32", scope: str = "global") -> TensorIntrin:
     """A warp copies a 16 × 16 float32 tile from its registers to `scope`, converting it to `dtype`."""
     src = placeholder((TILE, TILE), "float32", "src")
@@ -94,7 +89,6 @@ def store_tile(dtype: str = "float32", scope: str = "global") -> TensorIntrin:
     return decl_tensor_intrin(dst.op, statements, "store_tile", _anywhere({src: "local", dst: scope}))
 
 
-@functools.cache
 def dp4a(x_scope: str = "local", y_scope: str = "local", z_scope: str = "local", dtype: str = "int8") -> TensorIntrin:
     """One thread's dot product of four bytes: `z[0] += int32(x[k]) * int32(y[k])`."""
     x, y = (placeholder((4,), dtype, name) for name in "xy")
@@ -116,10 +110,10 @@ def dp4a(x_scope: str = "local", y_scope: str = "local", z_scope: str = "local",
 
         return body, init, update
 
-    return decl_tensor_intrin(z.op, statements, "dp4a", _anywhere({x: x_scope, y: y_scope, z: z_scope}, factor=4))
+    binds = _anywhere({x: x_scope, y: y_scope}, multiple=4) | _anywhere({z: z_scope})
+    return decl_tensor_intrin(z.op, statements, "dp4a", binds)
 
 
-@functools.cache
 def gemv(
     rows: int = 4, depth: int = 64, dtype: str = "float32", lanes: int = 8, y_scope: str = "global"
 ) -> TensorIntrin:
