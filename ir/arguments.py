@@ -13,7 +13,6 @@ import numpy as np
 from workbench.ir import dtypes
 from workbench.ir.arith.tables import tabulate
 from workbench.ir.dtypes import Array
-from workbench.ir.effects import written_buffers
 from workbench.ir.errors import Error
 from workbench.ir.expr import Buffer, Var
 from workbench.ir.intrinsics import Require
@@ -108,7 +107,7 @@ def bind_arguments(function: Function, given: Sequence[Any]) -> Call:
             f"{function.name}({names}) takes {len(function.params)} arguments, but was given {len(given)}.",
             "passing every input and output; outputs are written in place.",
         )
-    call = Call({}, {}, written_buffers(function.body) & {p for p in function.params if isinstance(p, Buffer)})
+    call = Call({}, {}, set(function.outputs))
     for param, value in zip(function.params, given, strict=True):
         if isinstance(param, Var):
             call.scalars[param] = _scalar(param, value)

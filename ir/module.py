@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
+import functools
 from dataclasses import dataclass, field
 from typing import Any
 
+from workbench.ir.effects import written_buffers
 from workbench.ir.expr import Buffer, Node, Var
 from workbench.ir.rewrite import child_fields, walk
 from workbench.ir.stmt import Body, Stmt
 from workbench.ir.target import DEFAULT_TARGET, Options, Target
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Function(Stmt):
     """Host code. It allocates global memory and launches kernels; results leave through its parameters."""
 
@@ -19,7 +21,12 @@ class Function(Stmt):
     params: tuple[Buffer | Var, ...]
     body: Body
 
-    @property
+    @functools.cached_property
+    def outputs(self) -> frozenset[Buffer]:
+        """The parameters that it writes. Every call needs them, so they are found once."""
+        return frozenset(written_buffers(self.body).intersection(self.params))
+
+    @functools.cached_property
     def sizes(self) -> tuple[Var, ...]:
         """The variables that take their values from the shapes of the arguments."""
         extents = [extent for param in self.params if isinstance(param, Buffer) for extent in param.shape]

@@ -49,8 +49,11 @@ def find(tree: Node | tuple[Node, ...], kind: type[Kind]) -> list[Kind]:
 
 def bodies(node: Node) -> list[Body]:
     """The statement lists directly inside a node."""
-    values = (getattr(node, name) for name in child_fields(type(node)))
-    return [value for value in values if type(value) is tuple and value and isinstance(value[0], Stmt)]
+    return [
+        value
+        for name in child_fields(type(node))
+        if type(value := getattr(node, name)) is tuple and value and isinstance(value[0], Stmt)
+    ]
 
 
 def statements(tree: Node | tuple[Node, ...]) -> Iterator[Stmt]:
