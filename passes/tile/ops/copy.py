@@ -11,7 +11,7 @@ from workbench.ir.expr import Const, Expr, Load, Region, Var
 from workbench.ir.operation import Mask, Operation, operand, register
 from workbench.ir.stmt import Body
 from workbench.ir.text.vocabulary import checked_width
-from workbench.passes.tile.operator import Site
+from workbench.passes.tile.operator import Level, Proposal, Site
 from workbench.passes.tile.ops import copy_matrix
 from workbench.passes.tile.ops.elementwise import Elementwise, assign, element
 
@@ -64,6 +64,9 @@ class Copy(Elementwise):
 
     def element(self, offsets: tuple[Var, ...]) -> Body:
         return assign(self.dst, offsets, element(self.src, offsets, self.fill or Const(0, self.dst.buffer.dtype)))
+
+    def infer_layout(self, site: Site, level: Level) -> list[Proposal]:
+        return Elementwise.infer_layout(self, site, level) + copy_matrix.infer_layout(self, site, level)
 
     def lower(self, site: Site) -> Body:
         for route in ROUTES:
