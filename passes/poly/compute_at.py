@@ -98,7 +98,7 @@ def _attach(schedule: Schedule, directive: ComputeAt, context: Context) -> Sched
     step(directive, f"{headline(directive)}: find the footprint", _explanation(site, footprint), figure=figure)
 
     keep = next((each for each in settings if isinstance(each, StoreAt)), None)
-    depth = _storage_depth(site, keep) if keep else len(around)
+    depth = _storage_depth(site, keep, footprint.has_terms) if keep else len(around)
     points, storage = footprint.transform.adjusted_pdomain, site.storage(footprint, depth)
     if keep and depth < len(around):
         window = slide(footprint.transform, kept=len(site.frozen(depth)))
@@ -211,7 +211,7 @@ def _explanation(site: _Site, footprint: Footprint) -> str:
     return text
 
 
-def _storage_depth(site: _Site, keep: StoreAt) -> int:
+def _storage_depth(site: _Site, keep: StoreAt, has_terms: bool) -> int:
     """How many of the enclosing loops are outside the storage."""
     name, loops = keep.producer.name, [each.var for each in site.around]
     if keep.loop is not None and keep.loop not in loops:
@@ -229,8 +229,9 @@ def _storage_depth(site: _Site, keep: StoreAt) -> int:
                 f"storing `{name}` at `{each.var.name}` or inside it, or computing it outside that loop.",
                 keep.span,
             )
-    exact = [*trips(site.around), *(index >= 0 for read in site.reads for index in read.region.starts)]
-    if sliding and not all(map(Translator().is_affine, exact)):
+    exact = [index >= 0 for read in site.reads for index in read.region.starts]
+    exact += [limit for read in site.reads for limit in trips(read.loops)]
+    if sliding and (has_terms or not all(map(Translator().is_affine, exact))):
         message = f"An index into `{name}` is not affine, so what earlier trips have computed cannot be worked out."
         raise Error(message, "compute_at alone.", keep.span)
     return depth

@@ -59,6 +59,8 @@ class Translator:
     def __init__(self, parameters: Iterable[Var] = ()) -> None:
         self.names = Names(isl_identifier)
         self.parameters = list(parameters)
+        for parameter in self.parameters:  # isl matches parameters by name, so a loop must not take one's name first
+            self.names.declare(parameter)
         self.exact = True
         """False once a condition has been left out."""
         self._declared: frozenset[Var] | None = None

@@ -3,21 +3,22 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import islpy as isl
 
-from workbench.ir.arith.bounds import Ranges, bounds
+from workbench.ir.arith.bounds import Ranges
 from workbench.ir.arith.linear import Linear
 from workbench.ir.arith.simplify import simplify
 from workbench.ir.effects import Access, accesses
-from workbench.ir.expr import ONE, ZERO, Binary, Const, Expr, Load, Node, Select, Var, inside
-from workbench.ir.rewrite import find, rewrite, substitute, variables
+from workbench.ir.expr import ONE, ZERO, Binary, Const, Expr, Load, Select, Var, inside
+from workbench.ir.rewrite import find, substitute, variables
 from workbench.ir.stmt import For, loop
 from workbench.passes.poly.dependences import union
 from workbench.passes.poly.footprint import ComputeAtTransform
 from workbench.passes.poly.isl_bridge import Translator, limits, membership, trips, value_of
 from workbench.passes.poly.nest import Nest
+from workbench.passes.poly.run_time_terms import Terms
 
 
 @dataclass(frozen=True)
@@ -34,38 +35,25 @@ class Footprint:
     """What `reads` need of a stage while the `frozen` loops stand still, and a box around that."""
 
     def __init__(self, stage: Nest, reads: Sequence[Access], frozen: Sequence[For], ranges: Ranges, sizes: Ranges):
-        self.stage, self.ranges, self.sizes = stage, ranges, sizes
+        self.stage, self.ranges = stage, ranges
         self.axes = [axis for axis in stage.targets[0].indices if isinstance(axis, Var)]
         self.frozen = list(frozen) or [loop(Var("once"), 1, ())]
-        self.unknowns: dict[Expr, Var] = {}
-        """Terms such as `tile // n`. They are not affine, but they too stand still, so each is one more parameter."""
-        reads = list({(id(read.stmt), read.region, read.conditions): read for read in reads}.values())
-        reads = [replace(read, region=rewrite(read.region, self._name_unknown)) for read in reads]
-        self.held = [*(each.var for each in self.frozen), *self.unknowns.values()]
+        terms = Terms(sizes, (each.var for each in frozen), ranges)
+        distinct = {(id(read.stmt), read.region, read.conditions): read for read in reads}
+        reads = [terms.affine(read) for read in distinct.values()]
+        self.sizes = [*sizes, *terms.sizes]
+        self.held = [*(each.var for each in self.frozen), *terms.held]
+        self.meanings = terms.meanings if frozen else {**terms.meanings, self.held[0]: ZERO}
+        self.has_terms, self.facts = bool(terms.meanings), terms.facts
         self.figure = self._analyse(reads)
         self.transform = self.figure.transform
-        self.translator = Translator([*sizes, *self.held])
+        self.translator = Translator([*self.sizes, *self.held])
         for var, parameter in zip(self.held, self.transform.parameters, strict=True):
             self.translator.names.alias(var, parameter)
         self.values = {self.translator.names[var]: var for var in self.translator.parameters}
-        self.meanings: dict[Var, Expr] = {var: term for term, var in self.unknowns.items()}
-        if not frozen:
-            self.meanings[self.held[0]] = ZERO
         self.corners = [self._corner(axis, reads[0].region.starts[axis]) for axis in range(len(self.axes))]
         self.origin = simplify(substitute(tuple(self.corners), self.meanings), ranges)
         self.shape = tuple(map(self._extent, range(len(self.axes))))
-
-    def _name_unknown(self, node: Node) -> Node | None:
-        if not isinstance(node, Binary) or node.op not in ("*", "//", "%") or node.dtype != "int32" or find(node, Load):
-            return None
-        if isinstance(node.left if node.op == "*" else node.right, Const) or isinstance(node.right, Const):
-            return None
-        still = {*self.sizes, *(each.var for each in self.frozen), *self.unknowns.values()}
-        defined = node.op == "*" or bounds(node.right, self.ranges).low > 0
-        if not defined or not variables(node) <= still or variables(node).isdisjoint(self.sizes):
-            return None
-        terms = {var: term for term, var in self.unknowns.items()}
-        return self.unknowns.setdefault(rewrite(node, terms.get), Var("term"))
 
     def _analyse(self, reads: list[Access]) -> Placement:
         """Readers in shallower nests get extra loops of one trip, so that all share a space."""
@@ -101,13 +89,14 @@ class Footprint:
     def _extent(self, axis: int) -> Expr:
         if (largest := self.transform.largest_shape[axis]) is not None:
             return Const(largest)
-        return simplify(Binary("max", value_of(self.transform.shape[axis], self.values), ONE), self.ranges)
+        extent = substitute(value_of(self.transform.shape[axis], self.values), self.meanings)
+        return simplify(Binary("max", extent, ONE), self.ranges)
 
     def guard(self, points: isl.Set) -> Expr:
         """The test for a place in the box to be among `points`, which is the footprint or a part of it."""
         places = [corner + axis for corner, axis in zip(self.corners, self.axes, strict=True)]
         to_element = self.translator.map("", self.axes, self.stage.buffer.name, places)
-        known = [*trips(self.frozen), *inside(self.axes, self.shape), *limits(self.sizes, self.ranges)]
+        known = [*trips(self.frozen), *inside(self.axes, self.shape), *limits(self.sizes, self.ranges), *self.facts]
         box = self.translator.set("", self.axes, known)
         test = membership(points.apply(to_element.reverse()), self.axes, self.values, given=box)
         return substitute(test, self.meanings)

@@ -91,3 +91,22 @@ def test_compile_time_does_not_depend_on_the_size():
         return time.process_time() - start
 
     assert min(seconds(16384), seconds(16384)) < 3 * seconds(64)
+
+
+@pytest.mark.parametrize("shape", [(5, 7), (6, 1), (2, 3)])
+def test_a_chunk_of_a_fused_run_time_shape_computes_no_more_than_the_box_around_its_needs(shape):
+    n, m = te.var("n"), te.var("m")
+    x = te.placeholder((n, m), "int32", "x")
+    q = te.compute((n, m), lambda i, j: x[i, j] + 1, "Q")
+    p = te.compute((n, m), lambda i, j: q[i, j] * 3, "P")
+    c = te.compute((n, m), lambda i, j: 2 * p[i, j], "C")
+    s = te.create_schedule(c.op)
+    chunk, _ = s[c].split(s[c].fuse(*c.op.axis), 4)
+    for tensor in (p, q):
+        s[tensor].compute_at(s[c], chunk)
+    trace, values = wb.compile(s, [x, c], target="c"), np.arange(np.prod(shape), dtype=np.int32).reshape(shape)
+    for check in (check_every_snapshot, check_launch):
+        check(trace, [values], 6 * values + 6)
+    points = list(np.ndindex(shape))
+    boxes = sum(np.prod(np.ptp(points[at : at + 4], axis=0) + 1) for at in range(0, len(points), 4))
+    assert trace.run(values, values.copy()).counters["global_stores"] <= values.size + 2 * boxes
