@@ -24,8 +24,9 @@ from workbench.ir.expr import Buffer, Var, constant
 from workbench.ir.module import Function
 from workbench.ir.origin import Origin
 from workbench.ir.text import vocabulary
+from workbench.ir.text.calls import Return
 from workbench.ir.text.definitions import Definition
-from workbench.ir.text.statements import Reader, Return, until_settled
+from workbench.ir.text.statements import Reader, until_settled
 
 
 @dataclass(frozen=True)
@@ -109,7 +110,7 @@ class _EagerReader(Reader):
 
     @property
     def is_outermost(self) -> bool:
-        return not self.scope.depth and not self.calls
+        return not self.scope.depth and not self.calls.open
 
     def assign(self, target: ast.expr, value: Any) -> None:
         match value:

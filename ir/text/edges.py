@@ -21,7 +21,7 @@ from workbench.ir.expr import Binary, Buffer, Const, Expr, Load, Node, Select, U
 from workbench.ir.instructions.atomic import Atomic, AtomicFetch
 from workbench.ir.module import Function
 from workbench.ir.rewrite import adopt, bodies, find, map_children, statements, substitute, variables
-from workbench.ir.stmt import If, Let, Parallel, Stmt, Store
+from workbench.ir.stmt import Body, If, Let, Parallel, Stmt, Store
 
 Known = tuple[Expr, ...]
 """The conditions that hold at some place."""
@@ -29,7 +29,7 @@ _OPPOSITE = {"<": ">=", "<=": ">", ">": "<=", ">=": "<"}
 
 
 def guard_edges(function: Function) -> Function:
-    return _Guard(function).outside(function) if find(function, Parallel) else function  # type: ignore[no-any-return]
+    return _Guard(function).outside(function) if find(function, Parallel) else function
 
 
 class _Guard:
@@ -73,7 +73,7 @@ class _Guard:
         if isinstance(guarded, Expr):
             return Select(condition, guarded, Const(0, guarded.dtype))
         assert isinstance(guarded, Stmt)
-        skipped = ()
+        skipped: Body = ()
         if isinstance(guarded, AtomicFetch):
             skipped = (Store(guarded.previous.buffer, guarded.previous.starts, Const(0, guarded.value.dtype)),)
         return adopt(If(condition, (guarded,), skipped), guarded.origin)

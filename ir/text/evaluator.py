@@ -20,7 +20,7 @@ from workbench.ir.arith.simplify import simplify
 from workbench.ir.build import Value, unwrap
 from workbench.ir.errors import Error
 from workbench.ir.expr import ZERO, Buffer, Const, Expr, Load, Region, constant
-from workbench.ir.text import vocabulary
+from workbench.ir.text import scalar_words, vocabulary
 from workbench.ir.text.definitions import Macro
 from workbench.ir.text.scope import Scope
 
@@ -91,8 +91,10 @@ def is_runtime(value: object) -> bool:
 class Evaluator:
     def __init__(self, scope: Scope, trusted: bool, thread_index: Callable[[int], Expr]) -> None:
         self.scope, self.trusted, self.thread_index = scope, trusted, thread_index
-        self.perform: Callable[[ast.Call, Any, list[Any], dict[str, Any]], Any] = _without_statements
+        self.perform: Callable[[ast.Call, Any, list[Any], dict[str, Any], set[Buffer]], Any] = _without_statements
         """Calls a macro or an operation, which may add statements before the current one."""
+        self.read: set[Buffer] = set()
+        """The buffers whose elements the current statement has named so far."""
         self.conditional = False
         """Whether the expression being read is evaluated only if some run-time condition holds."""
 
@@ -224,6 +226,7 @@ class Evaluator:
             build.check_rank(owner, len(parts))
             buffer, shape = owner, owner.shape
         if not any(isinstance(part, slice) for part in parts):
+            self.read.add(buffer)
             return Load(buffer, tuple(map(build.as_index, parts)))
         starts, extents = zip(*map(_start_and_extent, parts, shape), strict=True)
         return Region(buffer, starts, extents)
@@ -237,13 +240,13 @@ class Evaluator:
         return self(node)
 
     def call(self, node: ast.Call) -> Any:
-        function = self(node.func)
-        args = list(self.in_turn(node.args)) if function is vocabulary.if_then_else else self.spread(node.args)
+        function, read_before = self(node.func), set(self.read)
+        args = list(self.in_turn(node.args)) if function is scalar_words.if_then_else else self.spread(node.args)
         keywords: dict[str, Any] = {}
         for keyword in node.keywords:
             keywords.update({keyword.arg: self(keyword.value)} if keyword.arg else self(keyword.value))
         if isinstance(function, vocabulary.OperationWord | Macro):
-            return self.perform(node, function, args, keywords)
+            return self.perform(node, function, args, keywords, read_before)
         for builtin, replacement in _BUILTINS:
             if function is builtin and (builtin is range or any(map(is_runtime, args))):
                 function = vocabulary.WORDS[replacement]

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import ast
 import contextlib
-import inspect
 import math
 from collections.abc import Callable, Hashable, Iterator, Mapping
 from dataclasses import replace
@@ -12,42 +11,28 @@ from typing import Any, TypeVar
 
 from workbench.ir import build
 from workbench.ir.arith.simplify import ceildiv
-from workbench.ir.effects import written_buffers
 from workbench.ir.errors import Error
-from workbench.ir.expr import ZERO, Binary, Buffer, Const, Expr, Load, Region, Var
-from workbench.ir.instructions.atomic import Atomic, AtomicFetch, Contribute
+from workbench.ir.expr import ZERO, Binary, Buffer, Expr, Load, Region, Var
+from workbench.ir.instructions.atomic import Contribute
 from workbench.ir.layout import Fragment
 from workbench.ir.module import Function
 from workbench.ir.operation import Operation
 from workbench.ir.origin import Origin, Source, Span
-from workbench.ir.rewrite import adopt, find, rewrite
+from workbench.ir.rewrite import find, rewrite
 from workbench.ir.stmt import Alloc, Body, For, If, Kernel, Let, Parallel, Pragma, Schedule, Stmt, Store
 from workbench.ir.text import vocabulary
-from workbench.ir.text.definitions import Definition, Macro
+from workbench.ir.text.calls import Calls, Return
 from workbench.ir.text.edges import guard_edges
 from workbench.ir.text.evaluator import Evaluator, is_runtime, unsupported
-from workbench.ir.text.layout_words import Pins
 from workbench.ir.text.scope import Binding, Scope
 from workbench.ir.vector import as_program
 
 MAX_STATEMENTS = 200_000
-MAX_MACRO_DEPTH = 32
 Result = TypeVar("Result")
 
 
 class _ReadAgain(Exception):
     """A name that was taken for a constant turned out to change at run time, as `s` does in `s += x[i]`."""
-
-
-class _Expanded:
-    """The value of a macro that is called on a line of its own."""
-
-
-class Return(Exception):
-    """A `return` that is reached whatever happens at run time."""
-
-    def __init__(self, value: Any) -> None:
-        self.value = value
 
 
 def read_function(
@@ -86,10 +71,8 @@ class Reader:
         self.source, self.printed = source, printed
         self.scope = Scope(outside)
         self.value = Evaluator(self.scope, trusted, self.thread_index)
-        self.value.perform = self.perform
-        self.calls: tuple[ast.Call, ...] = ()
-        """The calls of the macros that are being read, outermost first."""
-        self.whole_line: ast.expr | None = None
+        self.calls = Calls(self)
+        self.value.perform = self.calls.perform
         self.pins: dict[Buffer, Any] = {}
         self.reducers: dict[Buffer, str] = {}
         self.thread_count = 0
@@ -165,6 +148,7 @@ class Reader:
         for node in nodes:
             with self.at(node):
                 self.count += 1
+                self.value.read = set()
                 if self.count > MAX_STATEMENTS:
                     raise Error(f"This function has more than {MAX_STATEMENTS} statements.", "a loop over a range.")
                 self.statement(node)
@@ -174,9 +158,8 @@ class Reader:
             case ast.Pass() | ast.Expr(ast.Constant()):
                 pass
             case ast.Expr(call):
-                self.whole_line = call
-                self.effect(self.value(call))
-            case ast.Return(value) if self.calls:
+                self.calls.line(call)
+            case ast.Return(value) if self.calls.open:
                 if self.scope.depth != self.scope.base:
                     raise Error("A macro cannot return from inside a run-time loop or branch.", "T.alloc_var.")
                 raise Return(value and self.value(value))
@@ -209,68 +192,6 @@ class Reader:
             case _:
                 raise unsupported(node)
 
-    # ---- Calls that are statements
-
-    def effect(self, result: Any) -> None:
-        match result:
-            case _Expanded():
-                pass
-            case Pins(layouts):
-                self.pins.update(layouts)
-            case Operation():
-                written = result.as_written() if hasattr(result, "as_written") else result
-                for stmt in written if isinstance(written, tuple) else (written,):
-                    self.emit(stmt if stmt is result else adopt(stmt, Origin(self.span)))
-            case _:
-                raise Error("This line computes a value and drops it.", "assigning it to something.")
-
-    def perform(self, call: ast.Call, callee: Any, args: list[Any], keywords: dict[str, Any]) -> Any:
-        is_whole_line, first = call is self.whole_line, len(self.emitted)
-        if isinstance(callee, Macro):
-            result = self.expand(call, callee, args, keywords)
-            result = _Expanded() if is_whole_line else result
-        else:
-            result = callee.operation.build(*args, **keywords)
-            if type(result) is Atomic and not is_whole_line:
-                previous = Buffer("previous", (Const(1),), result.value.dtype, "local")
-                self.emit(Alloc(previous))
-                self.emit(AtomicFetch(result.dst, result.value, Region.whole(previous)))
-                result = Load(previous, (ZERO,))
-        if self.value.conditional and any(not isinstance(s, Let) or find(s, Load) for s in self.emitted[first:]):
-            raise Error("This call would run even where the condition around it is false.", "an `if` statement.")
-        return result
-
-    def expand(self, call: ast.Call, macro: Macro, args: list[Any], keywords: dict[str, Any]) -> Any:
-        """Reads a macro's body in place of a call. An argument has the value that it had at the call."""
-        if len(self.calls) >= MAX_MACRO_DEPTH:
-            raise Error(f"Macros call each other more than {MAX_MACRO_DEPTH} deep here.", "a loop.")
-        definition, first = macro.definition, len(self.emitted)
-        given = inspect.signature(definition.function).bind(*args, **keywords)
-        given.apply_defaults()
-        result = self.read_macro(call, definition, given.arguments)
-        changed = written_buffers(tuple(self.emitted[first:]))
-        if stale := [n for n, v in given.arguments.items() if isinstance(v, Expr) and changed & {*find(v, Buffer)}]:
-            del self.emitted[first:]
-            held = {name: self.held(given.arguments[name]) for name in stale}
-            result = self.read_macro(call, definition, given.arguments | held)
-        return self.held(result)
-
-    def read_macro(self, call: ast.Call, definition: Definition, arguments: dict[str, Any]) -> Any:
-        caller = self.source, self.scope, self.calls, self.span, self.emitted
-        self.source, self.calls = definition.source, (*self.calls, call)
-        self.scope = self.value.scope = Scope(definition.outside, self.scope.depth)
-        for name, value in arguments.items():
-            bind = self.assign_name if (self.calls, name) in self.variables else self.scope.bind
-            bind(name, build.unwrap(value), (self.calls, name))
-        try:
-            self.inline(definition.node.body)
-        except Return as returned:
-            return returned.value
-        finally:
-            self.source, self.scope, self.calls, self.span, self.emitted = caller
-            self.value.scope = self.scope
-        return None
-
     # ---- Assignment
 
     def assign(self, target: ast.expr, value: Any) -> None:
@@ -278,7 +199,7 @@ class Reader:
             case _ if isinstance(value, Operation):
                 self.emit(replace(value, results=self.declare(target)))
             case ast.Name(name):
-                self.assign_name(name, value, (self.calls, target))
+                self.assign_name(name, value, (self.calls.open, target))
             case ast.Tuple(targets) | ast.List(targets):
                 if not isinstance(value, tuple | list) or len(value) != len(targets):
                     raise Error(f"{len(targets)} names need as many values.")
@@ -302,11 +223,13 @@ class Reader:
         if not isinstance(place, Load):
             raise Error("Only a name or one element of a buffer can be assigned to.", "T.copy or T.fill for a slice.")
         if op := self.reducers.get(place.buffer):
+            old = build.cast(place, value.dtype) if isinstance(value, Binary) else None
             match value:
-                case Binary(symbol, left, right) if symbol == Contribute.SYMBOLS[op] and place in (left, right):
-                    share = build.cast(right if left == place else left, place.dtype)
-                    self.emit(Contribute(build.as_region(place), share, op))
-                    return
+                case Binary("-", left, right) if op == "sum" and left == old:
+                    return self.store(place, Binary("+", left, build.unary("-", right)))
+                case Binary(symbol, left, right) if symbol == Contribute.SYMBOLS[op] and old in (left, right):
+                    share = build.cast(right if left == old else left, place.dtype)
+                    return self.emit(Contribute(build.as_region(place), share, op))
         self.emit(Store(place.buffer, place.indices, build.cast(value, place.dtype)))
 
     def assign_name(self, name: str, value: Any, site: Hashable) -> None:
@@ -335,7 +258,7 @@ class Reader:
                 self.emit(replace(alloc, buffer=value))
             case vocabulary.ThreadIndex(axis):
                 value = self.thread_index(axis, name)
-            case Expr():
+            case Expr() if self.scope.depth or find(value, Load):  # outside a kernel, a size is just written out
                 expr, value = value, Var(name, value.dtype)
                 self.emit(Let(value, expr))
             case Region() if find(value, Load):
@@ -384,6 +307,12 @@ class Reader:
                     layout = Fragment.dealt(extents, self.thread_count, width) if width and self.thread_axes else layout
                     indices = self.declare(target, len(extents))
                     self.emit(Parallel(indices, extents, self.block(nodes, scoped=False), layout))
+                case vocabulary.grid(extents=counts) if counts:
+                    indices, stops = self.declare(target, len(counts)), list(map(self.held, counts))
+                    nest = self.block(nodes, scoped=False)
+                    for index, count in zip(indices[::-1], stops[::-1], strict=True):
+                        nest = (For(index, ZERO, count, nest, origin=Origin(self.span)),)
+                    self.emitted += nest
                 case vocabulary.Range(start, stop, step, kind, stages):
                     (var,) = self.declare(target, 1)
                     if step != 1:

@@ -1,22 +1,24 @@
 """The words of the tile language: everything that `T.` can be followed by, apart from the operations.
 
+Scalar functions are in `scalar_words.py`, and layouts in `layout_words.py`.
+
 None of them has an effect. Each returns a description, and the parser decides what to do with it.
 """
 
 from __future__ import annotations
 
 import importlib
-import math
 import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, TypeVar, get_args
 
+import numpy as np
+
 from workbench.ir import build, dtypes, layout
 from workbench.ir.build import Value, as_index, as_shape, unwrap
 from workbench.ir.errors import Error, one_of
-from workbench.ir.expr import ZERO, Buffer, Const, Expr, Scope, Var, constant
-from workbench.ir.functions import MATHS
+from workbench.ir.expr import ZERO, Buffer, Expr, Scope, Var, constant
 from workbench.ir.operation import OPERATIONS, Operation
 from workbench.ir.stmt import Alloc
 
@@ -58,7 +60,9 @@ def counts(values: object, what: str) -> tuple[int, ...]:
 
 
 def checked_width(width: object) -> int | None:
-    return None if width is None else counts(width, "coalesced_width")[0]
+    if width is not None and not (type(width) is int and width > 0):
+        raise Error(f"coalesced_width must be a positive integer, not {width}.")
+    return width
 
 
 # ---- Types and parameters
@@ -142,9 +146,11 @@ class Output:
 
 
 @word
-def empty(shape: object, dtype: object = "float32") -> Output:
+def empty(*shape: object, dtype: object = "float32") -> Output:
     """Under `@wb.jit`, an array that each call allocates, for the kernel to fill and return."""
-    return Output(as_shape(shape), dtypes.checked(dtype))
+    if len(shape) == 2 and isinstance(shape[1], str | type | np.dtype):
+        shape, dtype = shape[:1], shape[1]
+    return Output(as_shape(shape[0] if len(shape) == 1 else shape), dtypes.checked(dtype))
 
 
 # ---- Blocks: what may follow `with`
@@ -221,6 +227,14 @@ def serial(start: object, stop: object = None, step: object = None) -> Range:
 
 
 WORDS["Serial"] = serial
+
+
+@word
+class grid:
+    """`for i, j in T.grid(4, 5):` is a nest of serial loops."""
+
+    def __init__(self, *extents: object) -> None:
+        self.extents = tuple(map(as_index, extents))
 
 
 @word
@@ -317,106 +331,3 @@ def alloc_reducer(shape: object, dtype: object, op: str = "sum", replication: st
         if setting not in choices:
             raise Error(f"T.alloc_reducer has no setting {setting!r}.", one_of(setting, choices))
     return Reducer(WORDS["alloc_fragment"](shape, dtype), op)
-
-
-# ---- Scalar functions
-
-
-@word
-def ceildiv(a: Any, b: Any) -> Any:
-    """`a / b` rounded up. For Python integers it is a Python integer, so it can be a shape."""
-    if isinstance(unwrap(b), int) and b > 0:
-        return (a + (b - 1)) // b
-    return -(-a // b)
-
-
-@word
-def cast(value: object, dtype: object) -> Value:
-    """`value` converted to another dtype."""
-    return Value(build.cast(value, dtype))
-
-
-@word
-def Cast(dtype: object, value: object) -> Value:
-    """The same as T.cast, with the dtype first."""
-    return Value(build.cast(value, dtype))
-
-
-@word
-def if_then_else(condition: object, then: object, otherwise: object) -> Value:
-    """A choice made at run time. Only the chosen branch is evaluated."""
-    return Value(build.select(condition, then, otherwise))
-
-
-WORDS["Select"] = if_then_else
-
-
-@word
-def infinity(dtype: object) -> Value:
-    """Positive infinity."""
-    if dtypes.checked(dtype) not in dtypes.FLOATS:
-        raise Error(f"{dtype} has no infinity.")
-    return Value(Const(math.inf, dtypes.checked(dtype)))
-
-
-def _extremum(op: str, values: tuple[Any, ...]) -> Any:
-    first, *rest = values
-    for other in rest:
-        known = isinstance(first, int) and isinstance(other, int)
-        first = (min if op == "min" else max)(first, other) if known else Value(build.binary(op, first, other))
-    return first
-
-
-@word
-def min_(a: Any, b: Any, *more: Any) -> Any:
-    """The least of the values. A NaN is ignored."""
-    return _extremum("min", (a, b, *more))
-
-
-@word
-def max_(a: Any, b: Any, *more: Any) -> Any:
-    """The greatest of the values. A NaN is ignored."""
-    return _extremum("max", (a, b, *more))
-
-
-@word
-def pow_(base: object, exponent: object) -> Value:
-    """`base` raised to `exponent`, as floats."""
-    return Value(build.binary("pow", base, exponent))
-
-
-@word
-def clamp(x: Any, low: Any, high: Any) -> Any:
-    """`x`, or the nearer limit if it lies outside them."""
-    return min_(max_(x, low), high)
-
-
-@word
-def sigmoid(x: Any) -> Any:
-    """`1 / (1 + exp(-x))`."""
-    return 1 / (1 + Value(build.unary("exp", -x)))
-
-
-@word
-def floordiv(a: Any, b: Any) -> Any:
-    """`a // b`."""
-    return a // b
-
-
-@word
-def floormod(a: Any, b: Any) -> Any:
-    """`a % b`."""
-    return a % b
-
-
-def _elementwise(name: str) -> None:
-    def apply(x: object) -> Value:
-        return Value(build.unary(name, x))
-
-    apply.__name__ = apply.__qualname__ = name
-    apply.__doc__ = f"The function {name} of one number."
-    word(apply)
-
-
-for _name in ("abs", *MATHS):
-    _elementwise(_name)

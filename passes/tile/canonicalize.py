@@ -2,7 +2,8 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from workbench.ir.expr import Node
+from workbench.ir.effects import written_buffers
+from workbench.ir.expr import Buffer, Node
 from workbench.ir.rewrite import adopt, exchange, find, rewrite, substitute, variables
 from workbench.ir.stmt import Body, Kernel, Let, Parallel, Stmt
 from workbench.passes.manager import Context, block_pass
@@ -28,8 +29,9 @@ def canonicalize(kernel: Kernel, context: Context) -> Kernel:
     This is also where the promises of the tile level are checked: all threads reach each tile
     operator together, and the iterations of a `T.Parallel` loop are really independent.
     """
-    kernel = reorder_blocks(rewrite(kernel, _standard_loop, expressions=False), Site.of(kernel, context))
-    kernel = share_scattered_fragments(expand_reducers(kernel))
+    site = Site.of(kernel, context)
+    kernel = reorder_blocks(rewrite(kernel, _standard_loop, expressions=False), site)
+    kernel = share_scattered_fragments(expand_reducers(kernel), site)
     site = Site.of(kernel, context)
     body = rewrite_at(kernel.body, site, _standard_operator)
     kernel = kernel if body is kernel.body else replace(kernel, body=body)
@@ -44,12 +46,20 @@ def _standard_operator(stmt: Stmt, site: Site) -> Body | None:
 
 def _standard_loop(node: Node) -> Node | None:
     match node:
-        case Parallel(outer, extents, (Parallel(inner, inner_extents, body, None),), None):
+        case Parallel(outer, extents, (*names, Parallel(inner, inner_extents, body, None)), None) if _can_sink(
+            names, body
+        ):
             remark(node, "Nested T.Parallel loops share out one set of iterations, so they become one loop.")
-            return _with_plain_indices(replace(node, vars=outer + inner, extents=extents + inner_extents, body=body))
+            merged = replace(node, vars=outer + inner, extents=extents + inner_extents, body=(*names, *body))
+            return _with_plain_indices(merged)
         case Parallel():
             return _with_plain_indices(node)
     return None
+
+
+def _can_sink(names: list[Stmt], body: Body) -> bool:
+    """Whether statements only name values that `body` leaves alone, so that each iteration may work them out again."""
+    return all(isinstance(stmt, Let) for stmt in names) and written_buffers(body).isdisjoint(find(tuple(names), Buffer))
 
 
 def _with_plain_indices(loop: Parallel) -> Parallel:

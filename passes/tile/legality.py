@@ -80,7 +80,7 @@ def _check_independent(loop: Parallel, what: str, site: Site) -> None:
             raise Error(
                 f"The iterations of {what} run in any order, but {first} writes an element of `{write.buffer.name}` "
                 f"that {second} {'writes too' if other.writes else 'reads'}.",
-                "a second buffer, or a serial loop over the index that they share.",
+                "a second buffer, a serial loop over the index that they share, or for a sum T.alloc_reducer.",
                 write.stmt.span,
             )
 

@@ -14,11 +14,12 @@ from workbench.ir.effects import Access, own_accesses
 from workbench.ir.errors import Error
 from workbench.ir.expr import Buffer, Node
 from workbench.ir.instructions import Instruction
-from workbench.ir.rewrite import find, rewrite
-from workbench.ir.stmt import Alloc, Body, For, If, Kernel, Parallel
+from workbench.ir.rewrite import rewrite
+from workbench.ir.stmt import Body, For, If, Kernel, Parallel
 from workbench.ir.uniformity import Divergence
 from workbench.passes.notes import at_line, remark
-from workbench.passes.tile.operator import Operator
+from workbench.passes.tile.operator import Operator, Site
+from workbench.passes.tile.thread_ranges import users_by_threads
 
 MAX_REPLICATED = 16
 
@@ -40,20 +41,24 @@ def lone_accesses(body: Body, around: tuple[Node, ...] = ()) -> Iterator[tuple[A
             )
 
 
-def share_scattered_fragments(kernel: Kernel) -> Kernel:
-    uses = list(lone_accesses(kernel.body))
-    if not uses:
-        return kernel
-    divergence, pinned = Divergence(kernel), {alloc.buffer: alloc.layout for alloc in find(kernel, Alloc)}
+def share_scattered_fragments(kernel: Kernel, site: Site) -> Kernel:
     moved: dict[Buffer, Buffer] = {}
+    for buffer, ranges in users_by_threads(kernel, site).items():
+        if len(ranges) > 1 and buffer not in site.layouts:
+            moved[buffer] = replace(buffer, scope="shared")
+            remark(kernel, f"Different ranges of threads use `{buffer.name}`, so it moves to shared memory.")
+    uses = list(lone_accesses(kernel.body))
+    if not uses and not moved:
+        return kernel
+    divergence = Divergence(kernel)
     for use, around in uses:
         buffer = use.buffer
         if isinstance(use.stmt, Instruction) and any(region is use.region for region, _ in use.stmt.operands()):
             raise Error(f"T.{use.stmt.name} cannot take the fragment `{buffer.name}`.", span=use.stmt.span)
         threads_agree = not divergence.varies((use.stmt, *around) if use.writes else use.region)
-        if threads_agree and math.prod(buffer.static_shape) <= MAX_REPLICATED and not pinned[buffer]:
+        if threads_agree and math.prod(buffer.static_shape) <= MAX_REPLICATED and buffer not in site.layouts:
             continue
-        if (layout := pinned[buffer]) and threads_agree and layout.is_everywhere:  # type: ignore[union-attr]
+        if (layout := site.fragment(buffer)) and threads_agree and layout.is_everywhere:
             continue
         if layout:
             raise Error(

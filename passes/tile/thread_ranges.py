@@ -77,19 +77,28 @@ def collectives(body: Body, site: Site) -> list[tuple[Operator | Parallel, Site]
     return found
 
 
-def fragment_sites(kernel: Kernel, site: Site) -> dict[Buffer, Site]:
-    """The threads that each fragment is spread over: those that run the operators on it."""
-    homes: dict[Buffer, Site] = {}
+def users_by_threads(kernel: Kernel, site: Site) -> dict[Buffer, dict[str, tuple[Stmt, Site]]]:
+    """For each fragment, the first statement of each range of threads that uses it."""
+    found: dict[Buffer, dict[str, tuple[Stmt, Site]]] = {}
     for user, at in collectives(kernel.body, site):
         for buffer in (use.buffer for use in accesses((user,)) if use.buffer.scope == "fragment"):
-            home = homes.setdefault(buffer, at)
-            if (home.first_thread, home.threads) != (at.first_thread, at.threads):
-                raise Error(
-                    f"`{buffer.name}` lies in the registers of {_span(home)}, but {_span(at)} run this line.",
-                    "passing it through shared memory.",
-                    user.span,
-                )
-    return {alloc.buffer: homes.get(alloc.buffer, site) for alloc in find(kernel, Alloc)}
+            found.setdefault(buffer, {}).setdefault(_span(at), (user, at))
+    return found
+
+
+def fragment_sites(kernel: Kernel, site: Site) -> dict[Buffer, Site]:
+    """The threads that each fragment is spread over: those that run the operators on it."""
+    homes = dict.fromkeys((alloc.buffer for alloc in find(kernel, Alloc)), site)
+    for buffer, users in users_by_threads(kernel, site).items():
+        first, *others = users
+        if others:
+            raise Error(
+                f"`{buffer.name}` lies in the registers of {first}, but {others[0]} run this line.",
+                "passing it through shared memory.",
+                users[others[0]][0].span,
+            )
+        homes[buffer] = users[first][1]
+    return homes
 
 
 def _span(site: Site) -> str:

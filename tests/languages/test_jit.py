@@ -123,9 +123,16 @@ def test_an_error_in_a_macro_points_into_it():
                 wrong(y)
 
 
-def test_an_atomic_under_a_choice_is_refused_since_it_would_always_run():
-    with pytest.raises(wb.Error, match="even where the condition around it is false"):
-        kernel({"y": "4"}, "y[1] = T.atomic_add(y[0], 1) if t < 2 else 0")
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("y[1] = T.atomic_add(y[0], 1) if t < 2 else 0", "even where the condition around it is false"),
+        ("y[1] = y[0] + T.atomic_add(y[0], 1)", "before the start of the line has read it"),
+    ],
+)
+def test_an_atomic_that_would_run_out_of_turn_is_refused(line, message):
+    with pytest.raises(wb.Error, match=message):
+        kernel({"y": "4"}, line)
 
 
 def test_a_tile_that_overhangs_reads_zero_and_writes_nothing(emulated_gpu):
@@ -196,3 +203,20 @@ def test_a_users_operator_is_parsed_simulated_inferred_and_lowered(monkeypatch):
     check_every_snapshot(trace, [X - 9], np.maximum(X - 9, 0))
     assert "T.relu" in trace["infer_layouts"].steps[0].why
     assert trace["lower_ops"].steps[0].title == "Lower T.relu(x, tile)"
+
+
+def test_one_kernel_serves_every_value_of_a_dynamic_size():
+    @wb.jit
+    def row_sums(x):
+        rows, width = T.dynamic("rows"), T.const("width")
+        x: T.Tensor[[rows, width], T.float32]
+        blocks = T.ceildiv(rows, 2)
+        y = T.empty(rows, dtype=T.float32)
+        with T.Kernel(blocks) as bx:
+            T.reduce_sum(x[bx * 2 : bx * 2 + 2, :], y[bx * 2 : bx * 2 + 2])
+        return y
+
+    np.testing.assert_array_equal(row_sums(X), X.sum(axis=1))
+    first = row_sums.trace
+    np.testing.assert_array_equal(row_sums(X[:2]), X[:2].sum(axis=1))
+    assert row_sums.trace is first

@@ -14,6 +14,10 @@ X = np.int32([-2, 1, 3, 6])
     ("body", "expected"),
     [
         ("for i in range(4):\n    y[i] = x[i] < 0 or x[i] > 4", [1, 0, 0, 1]),
+        ("for i in range(4):\n    y[i] = 0 < x[i] < 4", [0, 1, 1, 0]),
+        ("for i in range(1, 5):\n    y[i - 1] = i < 4 and x[i] > 0", [1, 1, 1, 0]),
+        ("T.copy(x, y)\nfor c in (1, 2, 3):\n    for i in T.Parallel(4):\n        y[i] += c", [4, 7, 9, 12]),
+        ("for i, j in T.grid(2, 2):\n    y[j * 2 + i] = x[i * 2 + j]", [-2, 3, 1, 6]),
         ("s = 0\nfor i in range(4):\n    s += x[i]\n    y[i] = s", [-2, -1, 2, 8]),
         ("s = 0\nfor i in range(4):\n    s += x[i] / 4\n    y[i] = s * 4", [-2, -1, 2, 8]),
         ("a, b = x[0], x[1]\nfor i in range(4):\n    a, b = b, a\n    y[i] = a", [1, -2, 1, -2]),

@@ -85,6 +85,11 @@ SQUARES = np.arange(64, dtype=np.int32) ** 2
         ("for i in T.Parallel(32):\n    f[2 * i] = f[2 * i + 1]\nT.copy(f, y)", SQUARES[1::2].repeat(2)),
         ("for i in range(64):\n    y[i] = f[63 - i]", SQUARES[::-1]),
         ("y[t] = f[63 - t]", SQUARES[::-1]),
+        ("if t < 8:\n    T.copy(f, y)", SQUARES),
+        (
+            "for i in T.Parallel(8):\n    v = f[i]\n    for j in T.Parallel(8):\n        y[j * 8 + i] = v",
+            [*SQUARES[:8]] * 8,
+        ),
         ("for i in T.Parallel(40):\n    f[i] = 1\nT.copy(f, y)", np.where(np.arange(64) < 40, 1, SQUARES)),
         ("m = T.alloc_fragment(1, 'int32')\nT.reduce_max(f, m)\nm[0] += 1\ny[t] = m[0]", np.full(64, 3970)),
     ],

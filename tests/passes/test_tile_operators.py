@@ -85,6 +85,7 @@ def test_a_fill_value_stands_in_past_the_edge():
     ("op", "update", "expected"),
     [
         ("sum", "r[i] += x[k, i, j]", lambda x: x.sum(axis=(0, 2)) + 1),
+        ("sum", "r[i] -= T.float64(x[k, i, j])", lambda x: 1 - x.sum(axis=(0, 2))),
         ("max", "r[j] = T.max(x[k, i, j], r[j])", lambda x: x.max(axis=(0, 1), initial=1)),
         ("min", "r[0] = T.min(r[0], x[k, i, j])", lambda x: x.min(initial=1)[None]),
     ],

@@ -152,13 +152,15 @@ def lower(gemm: Gemm, site: Site) -> Body:
             raise Error(f"The layout of `{demand.buffer.name}` is not the one that `mma.sync` works on.")
     warps, steps = _warp_grid(gemm, site), gemm.sizes[2] // DEPTH
     kk, i, j = Var("kk"), Var("i"), Var("j")
+    load_a: Body = ()
+    load_b: Body = ()
     if gemm.A.buffer.scope == "fragment":
-        left, a_at, load_a = site.registers[gemm.A.buffer], (i * steps + kk) * 8, ()
+        left, a_at = site.registers[gemm.A.buffer], (i * steps + kk) * 8
     else:
         left = Buffer(f"{gemm.A.buffer.name}_regs", (Const(warps.row_tiles * 8),), gemm.A.buffer.dtype, "local")
         a_at, load_a = i * 8, _load_rows(gemm, left, kk, warps, site.thread)
     if gemm.B.buffer.scope == "fragment":
-        right, b_at, load_b = site.registers[gemm.B.buffer], (j * steps + kk) * 4, ()
+        right, b_at = site.registers[gemm.B.buffer], (j * steps + kk) * 4
     else:
         right = Buffer(f"{gemm.B.buffer.name}_regs", (Const(warps.column_tiles * 4),), gemm.B.buffer.dtype, "local")
         b_at, load_b = j * 4, _load_columns(gemm, right, kk, warps, site.thread)

@@ -1,0 +1,115 @@
+"""Calls that add statements to the program: operators, macros, and atomics whose result is used."""
+
+from __future__ import annotations
+
+import ast
+import inspect
+from typing import TYPE_CHECKING, Any
+
+from workbench.ir import build
+from workbench.ir.effects import written_buffers
+from workbench.ir.errors import Error
+from workbench.ir.expr import ZERO, Buffer, Const, Expr, Load, Region
+from workbench.ir.instructions.atomic import Atomic, AtomicFetch
+from workbench.ir.operation import Operation
+from workbench.ir.origin import Origin
+from workbench.ir.rewrite import adopt, find
+from workbench.ir.stmt import Alloc, Let
+from workbench.ir.text.definitions import Definition, Macro
+from workbench.ir.text.layout_words import Pins
+from workbench.ir.text.scope import Scope
+
+if TYPE_CHECKING:
+    from workbench.ir.text.statements import Reader
+
+MAX_MACRO_DEPTH = 32
+
+
+class _Expanded:
+    """The value of a macro that is called on a line of its own."""
+
+
+class Return(Exception):
+    """A `return` that is reached whatever happens at run time."""
+
+    def __init__(self, value: Any) -> None:
+        self.value = value
+
+
+class Calls:
+    def __init__(self, reader: Reader) -> None:
+        self.reader = reader
+        self.open: tuple[ast.Call, ...] = ()
+        """The calls of the macros that are being read, outermost first."""
+        self.whole_line: ast.expr | None = None
+
+    def line(self, call: ast.expr) -> None:
+        """A call that is a statement by itself."""
+        self.whole_line = call
+        match result := self.reader.value(call):
+            case _Expanded():
+                pass
+            case Pins(layouts):
+                self.reader.pins.update(layouts)
+            case Operation():
+                written = result.as_written() if hasattr(result, "as_written") else result
+                for stmt in written if isinstance(written, tuple) else (written,):
+                    self.reader.emit(stmt if stmt is result else adopt(stmt, Origin(self.reader.span)))
+            case _:
+                raise Error("This line computes a value and drops it.", "assigning it to something.")
+
+    def perform(
+        self, call: ast.Call, callee: Any, args: list[Any], keywords: dict[str, Any], read_before: set[Buffer]
+    ) -> Any:
+        reader = self.reader
+        is_whole_line, first = call is self.whole_line, len(reader.emitted)
+        if isinstance(callee, Macro):
+            result = self.expand(call, callee, args, keywords)
+            result = _Expanded() if is_whole_line else result
+        else:
+            result = callee.operation.build(*args, **keywords)
+            if type(result) is Atomic and not is_whole_line:
+                previous = Buffer("previous", (Const(1),), result.value.dtype, "local")
+                reader.emit(Alloc(previous))
+                reader.emit(AtomicFetch(result.dst, result.value, Region.whole(previous)))
+                result = Load(previous, (ZERO,))
+        if reader.value.conditional and any(not isinstance(s, Let) or find(s, Load) for s in reader.emitted[first:]):
+            raise Error("This call would run even where the condition around it is false.", "an `if` statement.")
+        if changed := read_before & written_buffers(tuple(reader.emitted[first:])):
+            message = f"This call would change `{changed.pop().name}` before the start of the line has read it."
+            raise Error(message, "naming the call's result on a line of its own.")
+        reader.value.read = read_before
+        return result
+
+    def expand(self, call: ast.Call, macro: Macro, args: list[Any], keywords: dict[str, Any]) -> Any:
+        """Reads a macro's body in place of a call. An argument has the value that it had at the call."""
+        reader = self.reader
+        if len(self.open) >= MAX_MACRO_DEPTH:
+            raise Error(f"Macros call each other more than {MAX_MACRO_DEPTH} deep here.", "a loop.")
+        definition, first = macro.definition, len(reader.emitted)
+        given = inspect.signature(definition.function).bind(*args, **keywords)
+        given.apply_defaults()
+        result = self.read_macro(call, definition, given.arguments)
+        changed = written_buffers(tuple(reader.emitted[first:]))
+        if stale := [n for n, v in given.arguments.items() if isinstance(v, Expr) and changed & {*find(v, Buffer)}]:
+            del reader.emitted[first:]
+            held = {name: reader.held(given.arguments[name]) for name in stale}
+            result = self.read_macro(call, definition, given.arguments | held)
+        return reader.held(result)
+
+    def read_macro(self, call: ast.Call, definition: Definition, arguments: dict[str, Any]) -> Any:
+        reader = self.reader
+        caller = reader.source, reader.scope, self.open, reader.span, reader.emitted
+        reader.source, self.open = definition.source, (*self.open, call)
+        reader.scope = reader.value.scope = Scope(definition.outside, reader.scope.depth)
+        for name, value in arguments.items():
+            bind = reader.assign_name if (self.open, name) in reader.variables else reader.scope.bind
+            bind(name, build.unwrap(value), (self.open, name))
+        try:
+            reader.inline(definition.node.body)
+        except Return as returned:
+            return returned.value
+        finally:
+            reader.source, reader.scope, self.open, reader.span, reader.emitted = caller
+            reader.value.scope = reader.scope
+        return None
