@@ -4,7 +4,7 @@ import { diffView } from "./code_view.js";
 import { PageStore } from "./stepper_store.js";
 
 function counterTable({ counters, sides, notes }) {
-  const cell = (count, most) => h("td", count === null ? "" : h(".wb-bar", count.toLocaleString("en"), { style: `--wb-share: ${(100 * count) / most}%` }));
+  const cell = (count, most) => h("td", count === null ? "" : h(".wb-counter", count.toLocaleString("en"), { style: `--wb-share: ${(100 * count) / most}%` }));
   const ratio = (a, b) => (a === b ? "same" : a && b ? `× ${Number((b / a).toPrecision(3))}` : "");
   const rows = counters.map(([name, [a, b]]) => h(a === b ? "tr.wb-muted" : "tr", h("th", name.replaceAll("_", " ")), cell(a, Math.max(a, b)), cell(b, Math.max(a, b)), h("td", ratio(a, b))));
   return h("div", h("h4", "Counted in the last snapshots"), notes.map((note) => h("p.wb-muted", prose(note))),

@@ -24,7 +24,7 @@ export class Stepper {
     root.classList.add("wb-stepper");
     root.tabIndex = 0;
     root.replaceChildren(
-      h(".wb-header", h("b", data.title), h("span.wb-chip", data.target), h("span.wb-push"), search, this.actions.buttons),
+      h(".wb-header", h("b", data.title), h("span.wb-chip", data.target), h("span.wb-push"), search, h(".wb-buttons", this.actions.buttons)),
       this.actions.banner,
       h(".wb-columns", h("nav.wb-rail", rail, this.launchMark, h(".wb-keys", "↑ ↓ passes", h("br"), "← → steps")), h(".wb-main", this.upper, this.tabs.element)),
     );
@@ -135,7 +135,8 @@ export class Stepper {
       step ? h(".wb-why", h("b", prose(step.title)), h("p", prose(step.why))) : this.notes(pass),
     );
     this.mark(relatives);
-    scrollToLine(this.upper.querySelector(".wb-diff"));
+    const scroller = this.upper.querySelector(".wb-diff");
+    scrollToLine(scroller, scroller?.querySelector(".wb-related") ?? scroller?.querySelector(".wb-annotation"));
     const nextDiff = pass.steps[this.step + 1]?.diff;
     if (step && nextDiff) this.store.load(nextDiff);
   }

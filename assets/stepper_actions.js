@@ -49,7 +49,7 @@ export class StepperActions {
     if (marks) stepper.showMarks(marks);
     if (blame) {
       stepper.go(stepper.data.passes.findIndex(({ name }) => name === blame.snapshot), blame.step ?? undefined);
-      stepper.relate(blame.origins, { takesFocus: false });
+      stepper.relate(blame.origins, { reveal: true, takesFocus: false });
     }
   }
 }

@@ -10,7 +10,8 @@ export class StepperTabs {
     Object.assign(this, { stepper, data, store, element: h(".wb-lower"), picture: null, selections: {}, isPinned: false });
     this.endsTab = `Source and ${data.endings[0].name}`;
     this.ends = new SourceAndCode(store, data.endings, () => stepper.mark());
-    this.passOf = new Map(data.passes.flatMap((pass) => [...pass.pictures, ...pass.others].map((picture) => [picture, pass])));
+    // The pictures that passes open with come first, which gives the tabs their order.
+    this.passOf = new Map(["pictures", "others"].flatMap((kind) => data.passes.flatMap((pass) => pass[kind].map((picture) => [picture, pass]))));
     [this.bar, this.body] = [h(".wb-tabbar"), h("div")];
     this.element.append(this.bar, this.body);
   }
@@ -77,7 +78,7 @@ export class StepperTabs {
     const tab = picture === null ? this.endsTab : this.about(picture).tab, offered = this.inTab(tab);
     const choose = (at) => this.choose(this.inTab(tabs[at], current)[0] ?? this.inTab(tabs[at]).at(-1) ?? null);
     const picker = h("select", { "aria-label": "Picture", onchange: () => this.choose(+picker.value) });
-    for (const [pass, pictures] of Map.groupBy(offered, (each) => passOf.get(each))) {
+    for (const [pass, pictures] of this.data.passes.map((each) => [each, this.inTab(tab, each)]).filter(([, pictures]) => pictures.length)) {
       const byTitle = new Map(pictures.map((each) => [this.about(each).title, each]));
       if (pictures.includes(picture)) byTitle.set(this.about(picture).title, picture);
       picker.append(h("optgroup", { label: pass.name }, [...byTitle].map(([title, each]) => h("option", title, { value: each }))));

@@ -63,10 +63,10 @@ def test_verify_marks_the_passes_and_turns_to_the_guilty_rewrite(page, which):
     stepper = page.locator(".wb-stepper").nth(which)
     if which == 0:
         press(stepper, "Verify")
-    expect(stepper.get_by_role("status")).to_contain_text("✗ The pass trim_loops changes the result.")
+    expect(stepper.locator(".wb-banner")).to_contain_text("✗ The pass trim_loops changes the result.")
     expect(stepper.locator('.wb-pass[data-verdict="bad"] > span')).to_have_text(["trim_loops"])
     expect(stepper.locator('.wb-pass[data-verdict="good"]').first).to_contain_text("input")
-    expect(stepper.locator(".wb-why")).to_contain_text("line 15 of the cell: return replace(node, stop=Const(7))")
+    expect(stepper.locator(".wb-why")).to_contain_text("line 14 of the cell: return replace(node, stop=Const(7))")
     expect(stepper.locator(".wb-diff .wb-added .wb-changed")).to_have_text(["7"])
 
 
@@ -88,7 +88,7 @@ def test_a_mistake_is_marked_the_edit_is_kept_and_a_right_one_runs(page):
     press(stepper, "Run the remaining passes")
     expect(stepper.locator(".wb-notes")).to_contain_text("Edited by hand")
     press(stepper, "Verify")
-    expect(stepper.get_by_role("status")).to_contain_text("The edited snapshot form_kernels changes the result")
+    expect(stepper.locator(".wb-banner")).to_contain_text("The edited snapshot form_kernels changes the result")
     press(stepper, "Undo edit")
     expect(stepper.locator(".wb-upper")).not_to_contain_text("Edited by hand")
 
@@ -96,9 +96,9 @@ def test_a_mistake_is_marked_the_edit_is_kept_and_a_right_one_runs(page):
 def test_a_long_run_shows_progress_and_stops(page):
     stepper = page.locator(".wb-stepper").nth(3)
     press(stepper, "Verify")
-    expect(stepper.get_by_role("status")).to_contain_text("Checking input")
+    expect(stepper.locator(".wb-banner")).to_contain_text("Checking input")
     press(stepper, "Stop")
-    expect(stepper.get_by_role("status")).to_have_text("Stopped.")
+    expect(stepper.locator(".wb-banner")).to_have_text("Stopped.")
 
 
 def test_the_save_button_downloads_a_file_that_loads(page):
@@ -138,7 +138,7 @@ def test_a_saved_file_has_every_pass_and_tab_offline(offline):
     expect(page.locator("canvas").first).to_be_visible()
     page.locator(".wb-tabs").get_by_text("Source and CUDA").click()
     page.locator(".wb-python .wb-line", has_text="T.gemm").click()
-    expect(page.locator(".wb-cuda .wb-related", has_text="mma_m16n8k16").first).to_be_visible()
+    expect(page.locator(".wb-cuda .wb-related", has_text="a_regs").first).to_be_visible()
     expect(page.get_by_role("button", name="Verify")).to_have_count(0)
 
 

@@ -93,9 +93,9 @@ def test_launch_runs_or_says_why_not_and_offers_the_simulator(page):
     stepper = open_pass(page, "matmul", "input")
     stepper.get_by_role("button", name="Launch").click()
     if not attached():
-        expect(stepper.get_by_role("status")).to_contain_text("no NVIDIA GPU")
+        expect(stepper.locator(".wb-banner")).to_contain_text("no NVIDIA GPU")
         stepper.get_by_role("button", name="Simulate it instead").click()
-    expect(stepper.get_by_role("status")).to_contain_text(re.compile("✓.* ms.*Largest error"))
+    expect(stepper.locator(".wb-banner")).to_contain_text(re.compile("✓.* ms.*Largest error"))
 
 
 def test_it_follows_the_theme_and_fits_800_pixels(page):

@@ -60,6 +60,11 @@ CASES = {
         [(150, 40), (40, 136)],
         np.matmul,
     ),
+    "matmul with TMA": (
+        lambda: wb.compile(matmul(200, 192, 64, tile=(64, 64, 64)), target="sm_90"),
+        [(200, 64), (64, 192)],
+        np.matmul,
+    ),
     "two kernels": (lambda: two_kernels("sm_80"), [(48, 40)], lambda x: (x * x)[:-1].T + (x * x)[1:, ::-1].T),
     "two nests in C": (lambda: two_kernels("c"), [(48, 40)], lambda x: (x * x)[:-1].T + (x * x)[1:, ::-1].T),
     "a recurrence": (lambda: nests(SCAN), [(30, 20)], lambda x: x.cumsum(1)),

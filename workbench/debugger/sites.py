@@ -9,14 +9,16 @@ from typing import Any
 
 import numpy as np
 
-from workbench.ir.arith.bounds import Interval, bounds, upto
+from workbench.ir.arith.bounds import ANYTHING, Interval, bounds, upto
 from workbench.ir.arith.tables import tabulate
 from workbench.ir.dtypes import Array
 from workbench.ir.effects import Access, own_accesses, written_buffers
-from workbench.ir.expr import Buffer, Const, Expr, Load, Var, all_of, conjuncts, inside, row_major, unravel
+from workbench.ir.expr import Buffer, Const, Expr, Load, Unary, Var, all_of, conjuncts, inside, row_major, unravel
+from workbench.ir.instructions import Instruction
 from workbench.ir.module import Function
 from workbench.ir.rewrite import bodies, find, substitute, variables
 from workbench.ir.stmt import Alloc, Body, For, If, Kernel, Let, Parallel, Pragma, Schedule, Stmt
+from workbench.ir.target import MAX_THREADS
 
 _POINTS_AT_ONCE = 1 << 18
 Box = dict[Var, Array]
@@ -85,6 +87,25 @@ class _Scope:
         counts = [high - low + 1 for low, high in extents.values() if math.isfinite(high - low)]
         return replace(self, ranges=self.ranges | dict(extents), trips=self.trips * math.prod(counts))
 
+    def given(self, condition: Expr) -> _Scope:
+        """The trips are counted again only where that is quick, as for a condition on the thread."""
+        scope = replace(self, conditions=(*self.conditions, *conjuncts(condition)))
+        ranges = {var: self.ranges.get(var, ANYTHING) for var in variables(condition)}
+        if find(condition, Load) or not 0 < math.prod(high - low + 1 for low, high in ranges.values()) <= MAX_THREADS:
+            return scope
+        axes = np.ix_(*(np.arange(int(low), int(high) + 1) for low, high in ranges.values()))
+        with np.errstate(all="ignore"):
+            happens = tabulate(condition, dict(zip(ranges, axes, strict=True)))
+        share = np.mean(happens) if np.size(happens) else 0
+        return replace(scope, trips=self.trips * float(share))
+
+
+def _elements(access: Access) -> float:
+    """An instruction that names a whole shared tile uses only a part of it, once for all its threads."""
+    if isinstance(access.stmt, Instruction) and access.buffer.scope == "shared" and access.region.is_whole:
+        return 1
+    return math.prod(access.region.extents)
+
 
 class Survey:
     """The nests of a function, in order, and the shape of each buffer that outlives a nest."""
@@ -114,7 +135,7 @@ class Survey:
 
     def _visit(self, stmt: Stmt, scope: _Scope) -> None:
         for access in own_accesses(stmt):
-            self._work += scope.trips * math.prod(access.region.extents)
+            self._work += scope.trips * _elements(access)
             if access.buffer in self.shapes:
                 self._sites.append(self._site(access, scope))
         if isinstance(stmt, Let):
@@ -126,8 +147,10 @@ class Survey:
 
     def _inside(self, stmt: Stmt, body: Body, scope: _Scope) -> _Scope:
         match stmt:
-            case If(condition) if body is stmt.body and body is not stmt.otherwise:
-                return replace(scope, conditions=(*scope.conditions, *conjuncts(substitute(condition, scope.values))))
+            case If(condition) if stmt.body is not stmt.otherwise:
+                return scope.given(
+                    substitute(condition if body is stmt.body else Unary("not", condition), scope.values)
+                )
             case For(var):
                 start, stop = substitute((stmt.start, stmt.stop), scope.values)
                 trips = Interval(bounds(start, scope.ranges).low, bounds(stop, scope.ranges).high - 1)

@@ -75,11 +75,11 @@ class Failure:
             return f"{subject} {'has' if is_input else 'brings in'} a fault: {self.fault.kind}."
         return f"{subject} fails."
 
-    def details(self) -> list[str]:
+    def details(self, with_diff: bool = True) -> list[str]:
         lines = []
         if wrong := self.mismatch:
             lines.append(
-                f"On {self.inputs}, {wrong.element} is {wrong.got}, but {self.rival} gives {wrong.expected}. "
+                f"On {self.inputs}, {wrong.element} is {wrong.got!s}, but {self.rival} gives {wrong.expected!s}. "
                 f"{wrong.count:,} of the {wrong.checked:,} checked differ{'s' * (wrong.count == 1)}."
             )
             if self.record and wrong.parameter is not None:
@@ -89,7 +89,9 @@ class Failure:
         if self.record and self.step is not None:
             step = self.record.steps[self.step]
             lines.append(f"It goes wrong at step {self.step + 1} of {len(self.record.steps)}: {_clipped(step.title)}")
-        return lines + ([self.remark] if self.remark else self._changed_lines())
+        if with_diff and not self.remark:
+            lines += self._changed_lines()
+        return lines + [self.remark] * bool(self.remark)
 
     def _changed_lines(self) -> list[str]:
         """All of them if they are few, and else those that the witness names."""
@@ -155,9 +157,9 @@ class Verdict:
         launched = ", nor does the real launch" * (self.launch.tone == "good")
         return f"None of the {passes} passes changes the result or brings in a fault{launched}."
 
-    def details(self) -> list[str]:
+    def details(self, with_diff: bool = True) -> list[str]:
         gaps = [f"Not checked: {'; '.join(self.not_checked)}."] if self.not_checked else []
-        return [*(self.failure.details() if self.failure else []), f"Checked: {self.checked}.", *gaps]
+        return [*(self.failure.details(with_diff) if self.failure else []), f"Checked: {self.checked}.", *gaps]
 
     def __repr__(self) -> str:
         return "\n  ".join([f"{'✓' if self.ok else '✗'} {self.headline()}", *self.details()])

@@ -32,7 +32,7 @@ def verdict_report(verdict: Verdict) -> Report:
     report = {
         "tone": "good" if verdict.ok else "bad",
         "text": verdict.headline(),
-        "details": "\n".join(verdict.details()),
+        "details": "\n".join(verdict.details(with_diff=False)),
     }
     failure = verdict.failure
     return report | {"marks": marks} | (_blame(failure.stage, failure.statements, failure.step) if failure else {})

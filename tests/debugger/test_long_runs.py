@@ -1,0 +1,45 @@
+"""A kernel that never ends, or crashes, costs a worker process and nothing else."""
+
+import time
+
+import numpy as np
+import pytest
+
+import workbench as wb
+from benchmarks.debugger import peak_bytes
+from workbench.backends.worker import WORKER
+
+CHASE = """
+@T.prim_func
+def chase(x: T.Tensor((4,), "int32"), y: T.Tensor((1,), "int32")):
+    with T.Kernel(1, threads=1{level}) as b:
+        y[0] = 0
+        for i in range({trips}):
+            for j in range({trips}):
+                y[0] = x[(y[0] * 5 + i + j) % 4]
+"""
+
+
+def launched(trace):
+    stepper, reports = trace.stepper(), []
+    stepper.send = reports.append
+    stepper._on_request(stepper, {"action": "launch"}, [])
+    return stepper, reports
+
+
+@pytest.mark.parametrize(("target", "level"), [("c", ', level="cpu"'), ("sm_80", "")])
+def test_the_stop_button_ends_an_endless_launch_and_the_next_one_works(target, level, emulated_gpu):
+    WORKER.stop()
+    stepper, reports = launched(wb.compile(wb.parse(CHASE.format(level=level, trips=2**30)), target=target))
+    while WORKER._process is None and stepper.job.is_alive():
+        time.sleep(0.02)
+    stepper._on_request(stepper, {"action": "stop"}, [])
+    stepper.job.join(30)
+    assert reports[-1]["text"] == "Stopped."
+    y = np.zeros(1, np.int32)
+    wb.compile(wb.parse(CHASE.format(level=level, trips=1)), target=target).launch(np.full(4, 7, np.int32), y)
+    assert y[0] == 7
+
+
+def test_the_simulators_memory_does_not_grow_with_the_grid():
+    assert peak_bytes(2048) < 1.2 * peak_bytes(256)
