@@ -153,19 +153,32 @@ class _Row(Value):
         raise AttributeError(name)
 
 
-@dataclass(frozen=True)
-class Slice:
-    """`A[i, 0:16]`, which only a tensor intrinsic takes."""
+class Slice(Value):
+    """`A[i, 0:16]`, which only a tensor intrinsic takes. Used as a number, it is refused."""
 
-    tensor: Tensor
-    parts: tuple[Any, ...]
+    def __init__(self, tensor: Tensor, parts: tuple[Any, ...]) -> None:
+        self.tensor, self.parts = tensor, parts + (slice(None),) * (tensor.ndim - len(parts))
+
+    def __getattr__(self, name: str) -> Any:
+        if name == "expr":
+            raise Error(
+                f"A slice of `{self.tensor.name}` is not a number.", "one index for each axis, or an intrinsic."
+            )
+        raise AttributeError(name)
 
 
 def as_slice(argument: object) -> Slice | None:
-    """One element of a tensor is a slice too."""
-    if isinstance(read := build.unwrap(argument), _Read):
-        return Slice(Tensor(read.op, read.op.buffers.index(read.buffer)), read.indices)
-    return argument if isinstance(argument, Slice) else None
+    """A whole tensor, a row and one element are slices too."""
+    match argument:
+        case Slice():
+            return argument
+        case Tensor():
+            return Slice(argument, ())
+        case _Row():
+            return Slice(argument.tensor, argument.indices)
+        case Value(expr=_Read(buffer, indices, op)):
+            return Slice(Tensor(op, op.buffers.index(buffer)), indices)
+    return None
 
 
 class StageMaker:
