@@ -26,10 +26,10 @@ from workbench.ir.text.printer import Line, print_lines
 from workbench.passes.graph.pipeline import GRAPH_PASSES
 from workbench.passes.manager import Pass, Record, passes_after
 from workbench.passes.notes import Remark, Step
-from workbench.passes.pipeline import CUDA_PIPELINE, VECTOR_PIPELINE
+from workbench.passes.pipeline import C_PIPELINE, CUDA_PIPELINE, VECTOR_PIPELINE
 
 FORMAT = 1
-_BUILT_IN = {each.name: each for each in (*GRAPH_PASSES, *CUDA_PIPELINE, *VECTOR_PIPELINE)}
+_BUILT_IN = {each.name: each for each in (*GRAPH_PASSES, *CUDA_PIPELINE, *C_PIPELINE, *VECTOR_PIPELINE)}
 _MAX_STEP_LINES = 100_000  # past this, steps keep their words but not their programs
 _MAX_CONSTANT_BYTES = 4 << 20
 _MAX_SOURCE_LINES = 10_000_000
