@@ -12,7 +12,7 @@ Every instruction costs 1. An operand is written as its first element, which in 
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Literal
 
 from workbench.ir import dtypes
@@ -83,7 +83,7 @@ class Masked(UnitInstruction):
 
     dst: Region = operand(Mask.WRITE)
     value: Expr = scalar()
-    repeats: int = field()
+    repeats: int = 1
 
     @property
     def streams(self) -> list[Load]:

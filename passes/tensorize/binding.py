@@ -11,9 +11,9 @@ from dataclasses import dataclass, field
 from workbench.ir.arith.linear import Linear
 from workbench.ir.arith.simplify import simplify
 from workbench.ir.errors import Error
-from workbench.ir.expr import ONE, ZERO, Binary, Buffer, Const, Expr, Var, row_major
+from workbench.ir.expr import ONE, ZERO, Binary, Buffer, Const, Expr, Load, Var, all_of, inside, row_major
 from workbench.ir.intrinsics import Demands, Require
-from workbench.ir.rewrite import substitute, variables
+from workbench.ir.rewrite import find, substitute, variables
 from workbench.passes.tensorize.figures import HOLDS, Finding, Findings, refusal
 from workbench.passes.tensorize.scope import Box, Scope
 
@@ -85,9 +85,10 @@ class Binder:
     def demand(self, cause: str, subject: str, declared: object, actual: Expr, condition: Expr) -> None:
         answer = self.scope.counterexample(condition)
         if isinstance(answer, dict):
-            at = ", ".join(f"{var.name} = {value}" for var, value in answer.items())
             number = simplify(substitute(actual, {var: Const(value) for var, value in answer.items()}))
-            raise self.refuse(cause, subject, declared, actual, f", which is {number} at {at}" * bool(at))
+            raise self.refuse(
+                cause, subject, declared, actual, f", which is {number} at {_text(answer)}" * bool(answer)
+            )
         if answer is not None:
             self.requirements.append(Require(answer, f"{cause}: `{self.name}` needs the {subject} to be {declared}"))
         outcome = HOLDS if answer is None else f"asserted at run time: `{answer}`"
@@ -133,6 +134,17 @@ class Binder:
         for subject, declared, actual in sorted(fields, key=lambda each: not isinstance(each[1], Var | Const)):
             self.bind("shape_mismatch", subject, declared, actual)
 
+    def within(self, fits: Expr, failure: str, hint: str) -> None:
+        """An index that is read from memory is left to the simulator."""
+        if not find(fits, Load) and isinstance(witness := self.scope.counterexample(fits), dict):
+            raise refusal("out_of_region", f"{f'At {_text(witness)}' if witness else 'Here'}, {failure}.", hint)
+
+    def region_exists(self, operand: Operand, hint: str) -> None:
+        box, shape = operand.region, operand.tensor.shape
+        lasts = [start + extent - 1 for start, extent in zip(box.starts, box.extents, strict=True)]
+        failure = f"the region `{box.text(operand.tensor)}` is not inside a shape of {' × '.join(map(str, shape))}"
+        self.within(all_of([*inside(box.starts, shape), *inside(lasts, shape)]), failure, hint)
+
     def strides(self, operand: Operand, demands: Demands) -> None:
         for axis, declared in enumerate(demands.strides):
             extent, actual = operand.region.extents[operand.dropped + axis], operand.strides[operand.dropped + axis]
@@ -168,3 +180,7 @@ def _parts_of_offset(operand: Operand) -> list[Expr]:
 
 def _subject(operand: Operand) -> str:
     return f"`{operand.buffer.name}` (here `{operand.tensor.name}`)"
+
+
+def _text(witness: dict[Var, int]) -> str:
+    return ", ".join(f"{var.name} = {value}" for var, value in witness.items())

@@ -82,6 +82,10 @@ def match(intrinsic: Intrinsic, stage: Computation, scope: Scope, directive: Ten
         binder.strides(operand, intrinsic.demands[operand.buffer])
     for operand in operands:
         binder.offset(operand, intrinsic.demands[operand.buffer])
+    for operand in inputs:
+        _check_apart(operand, outputs, scope)
+        if directive.call is not None:
+            binder.region_exists(operand, "a region no larger than what is read: compute_at keeps only that.")
     outer = tuple(each.var for each in scope.outer)
     return Match(
         intrinsic.name,
@@ -98,6 +102,22 @@ def match(intrinsic: Intrinsic, stage: Computation, scope: Scope, directive: Ten
 def check_arity(intrinsic: Intrinsic, what: str, declared: int, actual: int) -> None:
     if declared != actual:
         raise refusal("arity_mismatch", f"`{intrinsic.name}` has {declared} {what}, but here there are {actual}.")
+
+
+def _check_apart(source: Operand, outputs: list[Operand], scope: Scope) -> None:
+    """A scan reads the tensor that it writes. An intrinsic may take its points in any order, so no call may do both."""
+    for output in (each for each in outputs if each.tensor is source.tensor):
+        read, written = source.region, output.region
+        gaps = [
+            second >= first + extent
+            for before, after in ((read, written), (written, read))
+            for first, extent, second in zip(before.starts, before.extents, after.starts, strict=True)
+        ]
+        if all(scope.counterexample(gap) is not None for gap in gaps):
+            message = (
+                f"One call would read `{read.text(source.tensor)}` while it writes `{written.text(output.tensor)}`."
+            )
+            raise Error(message, "tensorizing a loop inside one step of the scan.")
 
 
 def bound_in_scope(var: Var, axis: str) -> Error:

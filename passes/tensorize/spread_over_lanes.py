@@ -10,11 +10,11 @@ from workbench.ir.build import cast
 from workbench.ir.effects import accesses, written_buffers
 from workbench.ir.errors import Error, located
 from workbench.ir.expr import ZERO, Buffer, Const, Expr, Load, Node, Region, Var, all_of, conjuncts, row_major
-from workbench.ir.instructions import LoadMatrix, Mma
+from workbench.ir.instructions import LoadMatrix, Mma, Shuffle
 from workbench.ir.instructions.mma import left_element, right_element
 from workbench.ir.instructions.warp_tiles import TILE, WarpFill, WarpLoad, WarpMma, WarpStore, WarpTileOperation
 from workbench.ir.layout import REGISTER, THREAD, Fragment
-from workbench.ir.rewrite import bodies, find, rewrite, statements, variables
+from workbench.ir.rewrite import bodies, find, rewrite, statements, substitute, variables
 from workbench.ir.stmt import Alloc, Body, If, Kernel, Stmt, Store, guarded, loop
 from workbench.ir.target import WARP
 from workbench.passes.manager import Context, block_pass
@@ -79,7 +79,7 @@ def _with_lanes(kernel: Kernel) -> Kernel:
         )
 
     def adjust(node: Node) -> Body | None:
-        if isinstance(node, If) and not node.otherwise and _only_warp_work(node.body):
+        if isinstance(node, If) and not node.otherwise and find(node, WarpTileOperation) and _only_warp_work(node.body):
             # The first thread stood in for the warp.
             stand_in = (lane.equals(0), lane < 1)
             return guarded(all_of([part for part in conjuncts(node.condition) if part not in stand_in]), node.body)
@@ -87,7 +87,11 @@ def _with_lanes(kernel: Kernel) -> Kernel:
             return guarded(lane.equals(0), (node,))
         return None
 
-    kernel = replace(kernel, body=rewrite(kernel.body, adjust, expressions=False), block_shape=(WARP, *others))
+    if width == 1 and find(kernel, Shuffle):
+        message = "This kernel reduces across threads, but each of its threads is about to become a whole warp."
+        raise Error(message, "a kernel of its own for that reduction.", kernel.span)
+    body = substitute(kernel.body, {lane: ZERO}) if width == 1 else kernel.body
+    kernel = replace(kernel, body=rewrite(body, adjust, expressions=False), block_shape=(WARP, *others))
     for access in accesses(kernel.body):
         limits = tuple(limit for each in access.loops for limit in (each.start, each.stop))
         if isinstance(access.stmt, WarpTileOperation) and lane in variables((access.stmt, *access.conditions, *limits)):

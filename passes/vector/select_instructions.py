@@ -1,6 +1,7 @@
 from __future__ import annotations
 
 import itertools
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
@@ -10,7 +11,7 @@ from workbench.ir.arith.simplify import simplify
 from workbench.ir.arith.tables import tabulate
 from workbench.ir.build import as_region
 from workbench.ir.dtypes import Array
-from workbench.ir.expr import Buffer, Const, Expr, Load, Node, Region, Var
+from workbench.ir.expr import Buffer, Const, Expr, Load, Node, Region, Var, unravel
 from workbench.ir.layout import AXES, Layout
 from workbench.ir.rewrite import adopt, find, rewrite, statements, substitute
 from workbench.ir.stmt import Alloc, Body, Kernel, Let, Pragma, Stmt, Store
@@ -50,9 +51,9 @@ def select_instructions(kernel: Kernel, context: Context) -> Kernel:
     starts inside a block, whole repeats of 256 bytes, and a tail. The mask is set only when it has to change.
 
         for k in range(160):             ->      T.set_mask(0, 128)
-            C[k] = A[k] + 1.0                    T.vec(C[0], A[0] + 1.0, 1)
+            C[k] = A[k] + 1.0                    T.vec(C[0], A[0] + 1.0)
                                                  T.set_mask(0, 32)
-                                                 T.vec(C[128], A[128] + 1.0, 1)
+                                                 T.vec(C[128], A[128] + 1.0)
 
     Whatever does not fit that pattern is stored one element at a time.
     """
@@ -64,7 +65,9 @@ def select_instructions(kernel: Kernel, context: Context) -> Kernel:
 
 class _Selector:
     def __init__(self, kernel: Kernel) -> None:
-        self.layouts = {each.buffer: each.layout for each in find(kernel, Alloc) if isinstance(each.layout, Layout)}
+        self.layouts = {
+            each.buffer: _flat(each.layout) for each in find(kernel, Alloc) if isinstance(each.layout, Layout)
+        }
         self.grown = {old: replace(old, shape=(Const(layout.size),)) for old, layout in self.layouts.items()}
         self.grown_layouts = {self.grown[buffer]: layout for buffer, layout in self.layouts.items()}
         self.mask: SetMask | None = None
@@ -93,8 +96,8 @@ class _Selector:
         match node:
             case Alloc(buffer) if buffer in self.grown:
                 return Alloc(self.grown[buffer])
-            case Load(buffer, indices) | Store(buffer, indices) if buffer in self.grown:
-                offset = simplify(self.layouts[buffer].offset_of(indices))
+            case Load(buffer) | Store(buffer) if buffer in self.grown:
+                offset = simplify(self.layouts[buffer].offset_of((Address.of(node).index.expr(),)))
                 return replace(node, buffer=self.grown[buffer], indices=(offset,))
         return None
 
@@ -134,10 +137,12 @@ class _Selector:
     def offset(self, buffer: Buffer, position: Array) -> Array:
         if buffer not in self.layouts:
             return position
-        layout = self.layouts[buffer]
-        outer = [position // np.prod(layout.shape[axis + 1 :], dtype=int) for axis in range(len(layout.shape))]
-        indices = [index % layout.shape[axis] if axis else index for axis, index in enumerate(outer)]
-        return np.asarray(tabulate(layout.offset, dict(zip(AXES, indices, strict=False))))
+        return np.asarray(tabulate(self.layouts[buffer].offset, {AXES[0]: position}))
+
+
+def _flat(layout: Layout) -> Layout:
+    """The same placement, as a function of an element's row-major position."""
+    return Layout.of((math.prod(layout.shape),), layout.offset_of(unravel(AXES[0], layout.shape)))
 
 
 @dataclass(frozen=True)

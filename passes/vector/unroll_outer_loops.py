@@ -17,8 +17,10 @@ MAX_REGIONS = 4096
 
 
 def _has_work(kernel: Kernel) -> bool:
-    regions = [stmt for stmt in statements(kernel.body) if isinstance(stmt, Pragma)]
-    return len(regions) > sum(isinstance(stmt, Pragma) for stmt in kernel.body) or bool(find(tuple(regions), If))
+    """Not if every region is at the top, and holds only loops around stores."""
+    regions = tuple(find(kernel, Pragma))
+    is_nested = len(regions) > sum(isinstance(stmt, Pragma) for stmt in kernel.body)
+    return is_nested or any(isinstance(stmt, If | Alloc) for stmt in statements(regions))
 
 
 @block_pass("vector", "vector unit", when=_has_work)

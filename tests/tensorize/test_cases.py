@@ -2,6 +2,7 @@
 
 import re
 
+import numpy as np
 import pytest
 
 import workbench as wb
@@ -11,6 +12,7 @@ from workbench.ir.arith.tables import tabulate
 from workbench.ir.rewrite import find
 from workbench.ir.stmt import For
 from workbench.passes.tensorize.timeline import calls_in_order
+from workbench.views.pictures import picture_of
 
 ACCEPTED = [name for name, case in CASES.items() if case["expected"]["outcome"] == "accepted"]
 
@@ -59,6 +61,13 @@ def test_calls_and_bindings(name):
         bound = {var.name: value for var, value in matched.values.items()}
         for variable, text in expected.get("variables", {}).items():
             assert agree([bound[variable]], [text])
+
+
+def test_the_regions_of_all_calls_are_what_is_needed():
+    case = CASES["call_regions_bound_the_producer"]
+    picture = picture_of(wb.compile(*schedule(case), target="c")["tensorize"].steps[-1])
+    starts, extents = np.array([call["boxes"][0] for call in picture["calls"]]).swapaxes(0, 1)
+    assert np.stack([starts.min(0), (starts + extents).max(0)], 1).tolist() == case["expected"]["needed"]["B"]
 
 
 def test_a_refusal_names_the_buffer_and_both_values():

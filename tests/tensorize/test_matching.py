@@ -211,6 +211,38 @@ def test_a_call_binds_the_buffer_that_compute_at_has_shrunk():
     check_every_snapshot(wb.compile(s, [A, C], target="c"), [a], 2 * (a[1:9] - a[3:11]))
 
 
+def test_a_region_must_survive_compute_at():
+    A = te.placeholder((20, 20), name="A")
+    B = te.compute((20, 20), lambda i, j: A[i, j] * 2, "B")
+    x = te.placeholder((4, 20), name="x")
+    row = te.compute((20,), lambda j: x[0, j], "row")
+
+    def statements(ins, outs):
+        def body():
+            for j in range(20):
+                outs[0][j] = ins[0][0, j]
+
+        return body
+
+    first_row = te.decl_tensor_intrin(row.op, statements, binds={x: te.decl_buffer(x.shape, scope="local")})
+    C = te.compute((8, 20), lambda i: first_row(B[i : i + 4, :]), "C")
+    s = te.create_schedule(C.op)
+    s[B].compute_at(s[C], C.op.axis[0])
+    with pytest.raises(wb.Error, match=r"out_of_region: .* not inside a shape of 1 × 20"):
+        wb.compile(s, [A, C], target="c")
+
+
+def test_one_step_of_a_scan():
+    X, state = te.placeholder((5, 16), name="X"), te.placeholder((5, 16), name="state")
+    init = te.compute((1, 16), lambda t, i: X[0, i], "init")
+    update = te.compute((5, 16), lambda t, i: state[t - 1, i] + X[t, i], "update")
+    sums = te.scan(init, update, state, inputs=[X])
+    s = te.create_schedule(sums.op)
+    s[update].tensorize(update.op.axis[1], intrinsic("vadd16"))
+    x = small(5, 16)
+    check_every_snapshot(wb.compile(s, [X, sums], target="c"), [x], x.cumsum(0))
+
+
 def test_an_intrinsic_can_have_two_outputs():
     def pair(source, shape):
         return te.compute(shape, lambda i: (source[i] + 1.0, source[i] * 2.0), "pair")

@@ -173,6 +173,20 @@ def test_the_simulator_faults(listing, kind, words):
     assert fault.value.kind == kind
 
 
+def test_a_layout_of_your_own_is_kept():
+    text = """
+        A = T.alloc_ub((20, 5), "float32", layout=T.Layout((20, 5), lambda i, j: i * 16 + j))
+        with T.pragma("dma_copy"):
+            for k in range(100):
+                A.flat[k] = X[k]
+        for k in range(100):
+            Y[k] = A.flat[99 - k]
+    """
+    x, trace = np.arange(100, dtype=np.float32), wb.compile(function(text), target="vector")
+    check_every_snapshot(trace, [x], x[::-1].copy())
+    assert instructions(trace)[:2] == ["dma A+0, X+0, 5", "dma A+16, X+5, 5"]
+
+
 def test_copies_and_fills_become_regions():
     text = """
         A = T.alloc_ub((100,), "float32")

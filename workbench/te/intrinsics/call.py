@@ -122,25 +122,16 @@ class IntrinsicCall(StageMaker):
         binder.shapes([*inputs, *outputs])
         nest = substitute(declared.computation.loops[:1] or declared.computation.leaf, binder.values)
         for operand in inputs:
-            whole = operand.region
-            ends = [start + extent - 1 for start, extent in zip(whole.starts, whole.extents, strict=True)]
-            fits = all_of([*inside(whole.starts, operand.tensor.shape), *inside(ends, operand.tensor.shape)])
-            _check_inside(scope, fits, f"the region `{whole.text(operand.tensor)}` is not inside its tensor")
+            binder.region_exists(operand, "another region, or fewer calls.")
             for read in (each for each in accesses(nest) if each.buffer is operand.buffer):
                 inner = replace(scope, loops=read.loops, guards=read.conditions, ranges=ranges_of(nest, scope.ranges))
-                fits = all_of(inside(read.region.starts, whole.extents[operand.dropped :]))
-                element = Load(read.buffer, read.region.starts)
-                _check_inside(
-                    inner, fits, f"`{declared.name}` reads `{element}`, outside `{whole.text(operand.tensor)}`"
+                element, region = Load(read.buffer, read.region.starts), operand.region
+                replace(binder, scope=inner).within(
+                    all_of(inside(element.indices, region.extents[operand.dropped :])),
+                    f"`{declared.name}` reads `{element}`, outside `{region.text(operand.tensor)}`",
+                    "a larger region, or fewer calls.",
                 )
         return binder.values
-
-
-def _check_inside(scope: Scope, fits: Expr, failure: str) -> None:
-    """An index that is read from memory is left to the simulator."""
-    if not find(fits, Load) and isinstance(witness := scope.counterexample(fits), dict):
-        at = ", ".join(f"{var.name} = {value}" for var, value in witness.items())
-        raise refusal("out_of_region", f"{f'At {at}' if at else 'Here'}, {failure}.", "another region, or fewer calls.")
 
 
 def _box(region: Slice) -> Box:
