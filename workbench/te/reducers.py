@@ -19,6 +19,8 @@ from workbench.ir.rewrite import find, substitute, variables
 from workbench.te.axes import ReduceAxis
 from workbench.te.expressions import is_size
 
+_KEYWORDS = ("axis", "where", "init")
+
 
 @dataclass(frozen=True, eq=False)
 class Reduction:
@@ -52,12 +54,10 @@ class Reducer:
 
     def __call__(self, expr: Any, *others: Any, axis: Any = None, where: Any = None, init: Any = None) -> Any:
         if axis is None and others and isinstance(others[0], ReduceAxis | tuple | list):
-            axis, where, init = (*others, *(axis, where, init)[len(others) :])
-        elif others and self.name != "te.sum" and axis is None and where is None and init is None:
+            return self(expr, **{"where": where, "init": init, **dict(zip(_KEYWORDS, others, strict=False))})
+        if others and self.name != "te.sum" and axis is None and where is None and init is None:
             return functools.reduce(self._pair, others, expr)
-        elif others:
-            axis = None
-        axes = as_tuple(axis)
+        axes = as_tuple(None if others else axis)
         if not all(isinstance(each, ReduceAxis) for each in axes):
             raise Error(f"{self.name} runs over axes made by te.reduce_axis.", f"{self.name}(A[i, k], axis=k).")
         if len({each.expr for each in axes}) < len(axes):

@@ -1,0 +1,118 @@
+"""Where `compute_at` is to put a stage, and whether it can go there."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from workbench.ir.arith.bounds import Ranges
+from workbench.ir.directives import VIRTUAL_THREAD, ComputeAt, StoreAt
+from workbench.ir.effects import Access, accesses
+from workbench.ir.errors import Error
+from workbench.ir.expr import Load, Var
+from workbench.ir.reduction import Accumulate
+from workbench.ir.rewrite import find, variables
+from workbench.ir.stmt import THREAD_AXES, For, Schedule
+from workbench.passes.notes import remark
+from workbench.passes.poly.isl_bridge import Translator, trips
+from workbench.passes.poly.legality import CONCURRENT, described
+from workbench.passes.poly.nest import (
+    Nest,
+    directives_on,
+    loop_of,
+    written_by,
+)
+from workbench.passes.poly.placement import Footprint
+from workbench.passes.poly.storage import Storage
+
+
+@dataclass(frozen=True)
+class Site:
+    """Where a stage is going."""
+
+    stage: Nest
+    reads: list[Access]
+    around: tuple[For, ...]
+    kinds: dict[Var, str]
+    is_shared: bool
+    ranges: Ranges
+    sizes: Ranges
+
+    def frozen(self, depth: int) -> list[For]:
+        """Threads fill a shared buffer for each other, so its footprint covers all trips of their loops."""
+        together = (*THREAD_AXES, VIRTUAL_THREAD) if self.is_shared else ()
+        return [each for each in self.around[:depth] if self.kinds[each.var] not in together]
+
+    def footprint(self, depth: int) -> Footprint:
+        return Footprint(self.stage, self.reads, self.frozen(depth), self.ranges, self.sizes)
+
+    def storage(self, footprint: Footprint, depth: int, spans: list[int | None] | None = None) -> Storage:
+        owners = [each for each in self.around[:depth] if self.kinds[each.var] in CONCURRENT]
+        return Storage.around(footprint, owners, spans)
+
+
+def check_finished(schedule: Schedule, directive: ComputeAt) -> None:
+    """A consumer inside a reduction's loop would see partial results."""
+    name = directive.producer.name
+    uses = list(accesses(schedule.body)) if find(schedule, Accumulate) else []
+    inputs = {use.buffer for use in uses if not use.writes and directive.producer in written_by(use.stmt)}
+    for use in uses:
+        loops = [each.var for each in use.loops]
+        if isinstance(use.stmt, Accumulate) and use.writes and use.buffer in inputs and directive.loop in loops:
+            summed = variables(use.stmt.first)
+            for axis in (var for var in loops[: loops.index(directive.loop) + 1] if var in summed):
+                raise Error(
+                    f"`{name}` reads `{use.buffer.name}`, but inside loop `{directive.loop.name}` that is only a "
+                    f"partial result: its reduction axis `{axis.name}` is unfinished.",
+                    f"leaving `{name}` where it is, and computing `{use.buffer.name}` at one of its loops.",
+                )
+
+
+def find_readers(schedule: Schedule, nest: Nest, directive: ComputeAt) -> tuple[list[Access], tuple[For, ...]]:
+    """Every read of the producer, and the loops that will enclose it."""
+    name, var, buffers = directive.producer.name, directive.loop, nest.buffers
+    waiting = {made for each in directives_on(nest, schedule) for made in each.results}
+    if var in waiting or var in nest.vars:
+        raise Error(f"`{name}` cannot be computed inside its own loop `{var.name}`.", f"a stage that reads `{name}`.")
+    loop_of(schedule, var)
+    readers = tuple(stmt for stmt in schedule.body if any(load.buffer in buffers for load in find(stmt, Load)))
+    reads = [use for use in accesses(readers) if use.buffer in buffers and not use.writes]
+    outside = [read for read in reads if all(each.var is not var for each in read.loops)]
+    if len(outside) == len(reads):
+        raise Error(f"Nothing inside loop `{var.name}` reads `{name}`.", f"a loop of a stage that reads `{name}`.")
+    if outside:
+        reader = written_by(outside[0].stmt)[-1].name
+        raise Error(
+            f"`{name}` would exist only inside loop `{var.name}`, but stage `{reader}` reads it outside that loop.",
+            f"computing `{reader}` at `{var.name}` too, or leaving `{name}` where it is.",
+        )
+    for read in reads:
+        if not all(Translator().is_affine(index >= 0) for index in read.region.starts):
+            remark(read.stmt, f"An index into `{name}` is not affine, so the footprint may span that whole axis.")
+    loops = reads[0].loops
+    return reads, loops[: [each.var for each in loops].index(var) + 1]
+
+
+def storage_depth(site: Site, keep: StoreAt, has_terms: bool) -> int:
+    """How many of the enclosing loops are outside the storage."""
+    name, loops = keep.producer.name, [each.var for each in site.around]
+    if keep.loop is not None and keep.loop not in loops:
+        message = f"`{name}` is computed at `{loops[-1].name}`, and `{keep.loop.name}` is not a loop around that."
+        raise Error(message, f"storing it at one of {', '.join(var.name for var in loops)}.", keep.span)
+    depth = 0 if keep.loop is None else loops.index(keep.loop) + 1
+    while depth < len(loops) and len(site.frozen(depth + 1)) == len(site.frozen(depth)):
+        depth += 1  # a shared buffer serves all trips of a thread loop, wherever it is allocated
+    sliding = site.around[depth:]
+    for each in sliding:
+        if (kind := site.kinds[each.var]) in CONCURRENT:
+            raise Error(
+                f"Loop `{each.var.name}` is {described(kind)}, so its trips cannot hand `{name}` on to each other in "
+                f"{'shared' if site.is_shared else 'local'} memory.",
+                f"storing `{name}` at `{each.var.name}` or inside it, or computing it outside that loop.",
+                keep.span,
+            )
+    exact = [index >= 0 for read in site.reads for index in read.region.starts]
+    exact += [limit for read in site.reads for limit in trips(read.loops)]
+    if sliding and (has_terms or not all(map(Translator().is_affine, exact))):
+        message = f"An index into `{name}` is not affine, so what earlier trips have computed cannot be worked out."
+        raise Error(message, "compute_at alone.", keep.span)
+    return depth
