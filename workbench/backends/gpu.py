@@ -67,6 +67,8 @@ class Job:
     launches: tuple[KernelLaunch, ...]
     workspaces: tuple[int, ...]
     """The sizes, in bytes, of the arrays that are numbered after the caller's."""
+    prints: bool = False
+    """If so, it is never run a second time just to be timed."""
 
 
 @functools.lru_cache(maxsize=32)
@@ -117,8 +119,9 @@ def run_on_copies(job: Job, arrays: list[Array], outputs: list[int]) -> tuple[li
 
     copies = [cupy.asarray(array) for array in arrays]
     addresses = [copy.data.ptr for copy in copies]
-    enqueue(job, addresses)()
-    for number in outputs:
-        copies[number].set(arrays[number])
+    if not job.prints:
+        enqueue(job, addresses)()
+        for number in outputs:
+            copies[number].set(arrays[number])
     milliseconds = enqueue(job, addresses)()
     return [copies[number].get() for number in outputs], milliseconds
