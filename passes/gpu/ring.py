@@ -36,7 +36,7 @@ class _Channel:
 
 class Ring:
     def __init__(self, pipelined: For, loads: list[Prefetch], repeats: bool) -> None:
-        """If the loop `repeats`, its turns go on counting from one run of it to the next."""
+        """If the loop `repeats`, its turns go on counting from one run of it to the next. Two rounds repeat."""
         self.loop, self.loads = pipelined, loads
         self.versions = [prefetch.versions(load, pipelined.stages, aligned=True) for load in loads]
         self.tiles = {load.tile: alloc.buffer for load, alloc in zip(loads, self.versions, strict=True)}
@@ -94,7 +94,11 @@ class Ring:
 
     def _trip(self, body: list[Stmt]) -> Body:
         if self.counter and isinstance(self.turn, Var):
-            body = [Let(self.turn, Load(self.counter, ())), Store(self.counter, (), self.turn + 1), *body]
+            body = [
+                Let(self.turn, Load(self.counter, ()) % (2 * self.loop.stages)),
+                Store(self.counter, (), self.turn + 1),
+                *body,
+            ]
         return adopt(in_version(tuple(body), self.tiles, self.turn), self.loop.origin)
 
     def figure(self) -> Pipeline:

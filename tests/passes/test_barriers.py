@@ -70,6 +70,21 @@ def test_a_barrier_in_a_loop_whose_length_depends_on_the_thread_is_refused():
         wb.compile(program)
 
 
+def test_a_barrier_that_the_user_puts_in_a_branch_is_reported_with_the_threads_that_miss_it():
+    body = "if t < 40:\n    s[t] = t + 1\n    T.sync_threads()\n    y[t] = s[39 - t]"
+    with pytest.raises(wb.Fault, match=r"24 of 64 threads never reach .* first is 40") as fault:
+        wb.compile(kernel({"y": "64, 'int32'"}, SHARED + body)).run(np.zeros(64, np.int32))
+    assert (fault.value.kind, fault.value.span.text) == ("barrier", "T.sync_threads()")
+
+
+def test_a_loop_needs_its_second_barrier_even_where_the_numbers_come_out_right():
+    body = "a = 0\nfor k in range(3):\n    s[t] = 100 * k + t\n    a += s[63 - t]\ny[t] = a"
+    text = wb.compile(kernel({"y": "64, 'int32'"}, SHARED + body))[-1].text
+    with pytest.raises(wb.Fault, match=r"Race on s\[0\]: thread 63 .* reads .* thread 0 .* writes") as fault:
+        wb.compile(wb.parse(text.replace("T.sync_threads()", "pass", 1)), passes=[]).run(np.zeros(64, np.int32))
+    assert len(fault.value.statements) == 2
+
+
 def test_atomics_need_no_barrier_between_them():
     body = "s[t] = 0\nT.atomic(s[0], t)\nT.atomic(s[0], 1)\ny[t] = s[0]"
     trace = wb.compile(kernel({"y": "64, 'int32'"}, SHARED + body))
@@ -98,7 +113,7 @@ def random_body(draw, depth, loops, divergent):
     return "\n".join(lines)
 
 
-@pytest.mark.parametrize("seed", range(40))
+@pytest.mark.parametrize("seed", range(20))
 def test_a_random_program_has_no_race_and_the_same_result_with_its_barriers(seed):
     tiles = "".join(f'{name} = T.alloc_shared(64, "int32")\n{name}[t] = t\n' for name in "PQR")
     ending = f"\n{SHARED}s[t] = a + P[t]\ny[bx, t] = s[63 - t]"

@@ -61,8 +61,8 @@ ROWS = np.repeat(np.arange(1, 7, dtype=np.int32)[:, None], 64, axis=1)
 
 @every_route
 def test_a_ragged_matmul_is_right_at_every_snapshot_and_as_cuda(target, launch):
-    a, b = integers(136, 168), integers(168, 72)
-    trace = wb.compile(matmul(136, 72, 168, tile=(128, 64, 32)), target=target)
+    a, b = integers(72, 136), integers(136, 72)
+    trace = wb.compile(matmul(72, 72, 136, tile=(64, 64, 32)), target=target)
     assert LOADS[target] in trace.source
     assert ("wgmma_m64n64k16" in trace.source) == (target == "sm_90")
     check_every_snapshot(trace, [a, b], a @ b)
@@ -93,7 +93,7 @@ def test_it_builds_without_spills_and_without_serialising_wgmma(target, tile, th
 
 
 @every_route
-@pytest.mark.parametrize(("start", "stop"), [(0, 0), (0, 1), (0, 2), (0, 3), (0, 5), (2, 4)])
+@pytest.mark.parametrize(("start", "stop"), [*((0, n) for n in range(6)), (2, 4)])
 def test_a_loop_may_have_fewer_trips_than_stages(target, start, stop):
     trace = wb.compile(summing(f"T.Pipelined({start}, {stop}, num_stages=4)"), target=target)
     check_every_snapshot(trace, [ROWS], ROWS[start:stop].sum(axis=0, dtype=np.int32))
@@ -263,6 +263,21 @@ def test_a_named_offset_does_not_hide_its_alignment(target, first):
     trace = wb.compile(program, target=target)
     assert LOADS[target] in trace.source
     check_every_snapshot(trace, [np.int32([1, 0]), integers(256)], integers(256))
+
+
+def test_a_gpu_array_that_starts_two_bytes_in_is_refused(emulated_gpu, monkeypatch):
+    import cupy
+
+    pretend_hopper(monkeypatch)
+    body = """
+    s = T.alloc_shared(64, "float16")
+    for k in T.Pipelined(2, num_stages=2):
+        T.copy(x[k * 64], s)
+        y[t] = s[t]
+    """
+    trace = wb.compile(kernel({"x": "128, 'float16'", "y": "64, 'float16'"}, body), target="sm_90")
+    with pytest.raises(wb.Error, match="`x` starts 2 bytes past a multiple of 16"):
+        trace.launch(cupy.asarray(integers(129))[1:], cupy.asarray(integers(64)))
 
 
 def test_tma_can_be_disabled():
