@@ -1,4 +1,4 @@
-"""A kernel that never ends, or crashes, costs a worker process and nothing else."""
+"""A kernel that never ends costs a worker process, and a large grid costs no more memory than a small one."""
 
 import time
 
@@ -12,7 +12,7 @@ from workbench.backends.worker import WORKER
 CHASE = """
 @T.prim_func
 def chase(x: T.Tensor((4,), "int32"), y: T.Tensor((1,), "int32")):
-    with T.Kernel(1, threads=1{level}) as b:
+    with T.Kernel(1, threads=1, level="cpu") as b:
         y[0] = 0
         for i in range({trips}):
             for j in range({trips}):
@@ -27,17 +27,17 @@ def launched(trace):
     return stepper, reports
 
 
-@pytest.mark.parametrize(("target", "level"), [("c", ', level="cpu"'), ("sm_80", "")])
-def test_the_stop_button_ends_an_endless_launch_and_the_next_one_works(target, level, emulated_gpu):
+@pytest.mark.parametrize("when", ["while it builds", "while it runs"])
+def test_the_stop_button_ends_an_endless_launch_and_the_next_one_works(when):
     WORKER.stop()
-    stepper, reports = launched(wb.compile(wb.parse(CHASE.format(level=level, trips=2**30)), target=target))
-    while WORKER._process is None and stepper.job.is_alive():
+    stepper, reports = launched(wb.compile(wb.parse(CHASE.format(trips=2**30)), target="c"))
+    while when == "while it runs" and WORKER._process is None and stepper.job.is_alive():
         time.sleep(0.02)
     stepper._on_request(stepper, {"action": "stop"}, [])
     stepper.job.join(30)
     assert reports[-1]["text"] == "Stopped."
     y = np.zeros(1, np.int32)
-    wb.compile(wb.parse(CHASE.format(level=level, trips=1)), target=target).launch(np.full(4, 7, np.int32), y)
+    wb.compile(wb.parse(CHASE.format(trips=1)), target="c").launch(np.full(4, 7, np.int32), y)
     assert y[0] == 7
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import sys
+import threading
 import time
 from collections.abc import Callable, Iterator
 
@@ -36,8 +37,13 @@ class Progress(Observer):
 
     def stop(self) -> None:
         self.is_stopped = True
-        if self._is_launching:
+        threading.Thread(target=self._end_launch, daemon=True).start()
+
+    def _end_launch(self) -> None:
+        """Again and again, because the kernel may still be building, and start later."""
+        while self._is_launching:
             WORKER.interrupt()
+            time.sleep(0.1)
 
     @contextlib.contextmanager
     def stopping_launches(self) -> Iterator[None]:
