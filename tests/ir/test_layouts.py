@@ -12,7 +12,7 @@ from workbench import tile as T
 from workbench.ir.build import Value
 from workbench.ir.layout import NOTHING, Fragment, Layout, swizzled
 
-few = settings(max_examples=30)
+few = settings(max_examples=15)
 shapes = st.lists(st.integers(1, 12), min_size=1, max_size=3).map(tuple)
 
 

@@ -17,9 +17,9 @@ def compiled(body, threads, target="sm_80", blocks=1, **arrays):
     return wb.compile(kernel(parameters, body, f"{blocks}, threads={threads}"), target=target)
 
 
-def check(body, threads=128, launch=False, **arrays):
+def check(body, threads=128, launch=False, target="sm_80", **arrays):
     """The last array is what the kernel must produce from the others."""
-    trace, (*inputs, expected) = compiled(body, threads, **arrays), arrays.values()
+    trace, (*inputs, expected) = compiled(body, threads, target, **arrays), arrays.values()
     check_every_snapshot(trace, inputs, expected)
     if launch:
         check_launch(trace, inputs, expected)
@@ -68,17 +68,16 @@ def test_a_maximum_ignores_nan():
     check("T.reduce_max(x, y)", x=np.float32([[np.nan, 1], [1, np.nan]]), y=np.float32([1, 1]))
 
 
-def test_a_fill_value_stands_in_past_the_edge():
-    x = -np.arange(1, 37, dtype=np.float32).reshape(3, 12)
-    for scope in ("shared", "fragment"):
-        body = f"""
-        s, m = T.alloc_{scope}((4, 16), "float32"), T.alloc_fragment(4, "float32")
-        for k in T.Pipelined(2, num_stages=2):
-            T.copy(x[0, 0], s, fill=-T.infinity("float32"))
-            T.reduce_max(s, m)
-        T.copy(m, y[0])
-        """
-        check(body, x=x, y=np.float32([-1, -13, -25]))
+@pytest.mark.parametrize(("scope", "target"), [("shared", "sm_80"), ("shared", "sm_90"), ("fragment", "sm_75")])
+def test_a_fill_value_stands_in_past_the_edge(scope, target):
+    body = f"""
+    s, m = T.alloc_{scope}((4, 16), "float32"), T.alloc_fragment(4, "float32")
+    for k in T.Pipelined(2, num_stages=2):
+        T.copy(x[0, 0], s, fill=-T.infinity("float32"))
+        T.reduce_max(s, m)
+    T.copy(m, y[0])
+    """
+    check(body, target=target, x=-np.arange(1, 37, dtype=np.float32).reshape(3, 12), y=np.float32([-1, -13, -25]))
 
 
 @pytest.mark.parametrize(
@@ -203,6 +202,22 @@ def test_use_swizzle_walks_down_the_columns_of_a_short_last_panel(emulated_gpu):
         run(np.int32([0]), order)
         assert sorted(order.ravel()) == list(range(35))
         assert [order[4, 0], order[5, 0], order[6, 0], order[4, 1], order[6, 4]] == [20, 21, 22, 23, 34]
+
+
+def test_persistent_blocks_visit_each_tile_of_a_short_last_group_once():
+    body = """
+    for turn in range(9):
+        position = turn * 4 + bx
+        if position < 35:
+            top = position // 20 * 4
+            rows = T.min(4, 7 - top)
+            for _ in T.Parallel(1):
+                T.atomic_add(y[top + position % 20 % rows, position % 20 // rows], position + 1)
+    """
+    y = np.zeros((7, 5), np.int32)
+    compiled(body, 32, blocks=4, y=y).run(y)
+    assert sorted(y.ravel() - 1) == list(range(35))
+    assert [y[4, 0], y[5, 0], y[6, 0], y[4, 1], y[6, 4]] == [21, 22, 23, 24, 35]
 
 
 # ---- Gemm
