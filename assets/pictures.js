@@ -14,9 +14,9 @@ registerView("graph", graphView);
 export function mountPicture(parent, picture, selection, onSelect, host = { mark() {}, live: false }) {
   const view = VIEWS[picture.kind](picture, onSelect, host);
   parent.append(view.element);
+  view.select(selection);
   // Colours come from the style sheet, which applies only once the element is on the page.
   const observer = new ResizeObserver(() => { if (view.element.offsetWidth) { observer.disconnect(); view.paint(); } });
   if (!view.element.offsetWidth) observer.observe(view.element);
-  view.select(selection);
   return view;
 }
