@@ -1,7 +1,10 @@
 """Tensorizing, and the vector unit's pragma pass, whose time should grow in step with the number of regions."""
 
+import numpy as np
+
 import workbench as wb
 from benchmarks.timing import Row, in_fresh_process, median_seconds
+from workbench import te
 from workbench.passes import notes
 from workbench.passes.vector.optimize_pragma import optimize_pragma
 
@@ -24,6 +27,17 @@ def relabelling(regions):
     return median_seconds(work, repeats=3)
 
 
+def matrix_times_vector(tensorized, rows=512, depth=1024):
+    """The best of 50 native runs, on one core."""
+    W, x, k = te.placeholder((rows, depth)), te.placeholder((depth,)), te.reduce_axis((0, depth))
+    y = te.compute((rows,), lambda i: te.sum(W[i, k] * x[k], k))
+    s = te.create_schedule(y.op)
+    if tensorized:
+        s[y].tensorize(s[y].split(y.op.axis[0], 4)[1], te.intrinsics.gemv(4, depth))
+    trace, arrays = wb.compile(s, [W, x, y], target="c"), [np.ones(each.shape, "float32") for each in (W, x, y)]
+    return min(trace.launch(*arrays).milliseconds for _ in range(50)) / 1000
+
+
 def measurements():
     setup = "import workbench as wb\nfrom workbench.assets.samples.tensor_cores import *"
     for work, call, target in [
@@ -32,5 +46,7 @@ def measurements():
     ]:
         seconds = in_fresh_process(f"wb.compile(*{call}, target='sm_80').source", setup)
         yield Row(f"compile the {work}", seconds, target)
+    yield Row("a 512 × 1024 GEMV in C, plain loops", matrix_times_vector(tensorized=False))
+    yield Row("the same with the `gemv` micro-kernel", matrix_times_vector(tensorized=True))
     for regions in (100, 1000, 4000):
         yield Row(f"`optimize_pragma`, {regions} regions", relabelling(regions))

@@ -5,6 +5,7 @@ import numpy as np
 import workbench as wb
 from tests.support import check_every_snapshot
 from workbench import te
+from workbench import tile as T
 
 
 def repeat_rows(rows, tile=None):
@@ -35,3 +36,28 @@ def test_it_costs_the_same_as_in_the_tile_language():
 def test_tiles_with_a_ragged_end():
     _, counters = repeat_rows(40, tile=16)
     assert (counters["dma"], counters["dup"], counters.get("scalar")) == (6, 40, None)
+
+
+def test_an_intrinsic_whose_statement_is_a_region():
+    x = te.placeholder((64,), name="x")
+    y = te.compute((64,), lambda i: x[i] * 2.0, "y")
+
+    def statements(ins, outs):
+        def body():
+            with T.pragma("vadd"):
+                for i in range(64):
+                    outs[0][i] = ins[0][i] + ins[0][i]
+
+        return body
+
+    double = te.decl_tensor_intrin(y.op, statements, default_buffer_params={"scope": "ub", "offset_factor": 8})
+    X = te.placeholder((128,), name="X")
+    Y = te.compute((128,), lambda i: X[i] * 2.0, "Y")
+    s = te.create_schedule(Y.op)
+    source, result = s.cache_read(X, "ub", [Y]), s.cache_write(Y, "ub")
+    s[result].tensorize(s[result].split(result.op.axis[0], 64)[1], double)
+    for copy in (source, Y):
+        s[copy].pragma(s[copy].op.axis[0], "dma_copy")
+    trace, values = wb.compile(s, [X, Y], target="vector"), np.arange(128, dtype="float32")
+    check_every_snapshot(trace, [values], 2 * values)
+    assert trace.run(values, np.empty_like(values)).counters["vec"] == 2
