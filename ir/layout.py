@@ -133,6 +133,8 @@ def swizzled(shape: tuple[int, ...], dtype: str) -> Layout:
     around, by XOR with its row number. Rows longer than 128 bytes are first cut into panels.
     This is the same permutation that Hopper's copy engine and `wgmma` apply in hardware.
     """
+    if len(shape) > len(AXES):
+        raise Error(f"A layout has at most {len(AXES)} axes.", "a tile with fewer.")
     *_, rows, columns = shape
     row_bytes = columns * dtypes.size_of(dtype)
     width = next((width for width in (128, 64, 32) if row_bytes % width == 0), None)

@@ -49,10 +49,12 @@ def _xor_of_bits(values: Array, var: Var) -> Expr:
         for target in range(flipped.bit_length()):
             if flipped >> target & 1:
                 masks[target - bit] = masks.get(target - bit, 0) | 1 << target
-    terms = [
-        Binary("&", var * (1 << shift) if shift >= 0 else var // (1 << -shift), Const(mask))
-        for shift, mask in masks.items()
-    ]
+    terms = []
+    for shift, mask in masks.items():
+        lowest = mask & -mask
+        digit = var // (1 << lowest.bit_length() - 1 - shift)
+        span = mask // lowest
+        terms.append((digit % (span + 1) if span & span + 1 == 0 else Binary("&", digit, Const(span))) * lowest)
     return functools.reduce(operator.xor, terms, ZERO + int(values[0]))
 
 

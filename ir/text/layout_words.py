@@ -141,7 +141,6 @@ def _placed(shape: tuple[int, ...], owners: Array, slots: Array) -> Array:
 def _inverted(shape: tuple[int, ...], table: Array) -> layout.Fragment:
     """Most layouts are a part that depends on the thread plus one that depends on the register. That reads best."""
     threads, registers = table.shape
-    count = math.prod(shape)
 
     def as_sum(values: Array) -> Expr | None:
         by_thread, by_register = fit_digits(values[:, 0], THREAD), fit_digits(values[0] - values[0, 0], REGISTER)
@@ -154,11 +153,22 @@ def _inverted(shape: tuple[int, ...], table: Array) -> layout.Fragment:
             guess = layout.Fragment.of(shape, threads, registers, holds, all_of(inside(holds, shape)))
             if np.array_equal(guess.table, table):
                 return guess
+    exists = table != NOTHING
+    holds = tuple(map(_index_formula, np.unravel_index(np.maximum(table, 0), shape), shape))
+    valid = TRUE if exists.all() else _index_formula(exists.astype(np.int32), 2).equals(1)
+    return layout.Fragment.of(shape, threads, registers, holds, valid)
+
+
+def _index_formula(values: Array, extent: int) -> Expr:
+    """One index of the element in each place: a diagonal that wraps round, a swizzle, or failing those a list."""
+    threads, registers = values.shape
+    first = int(values[0, 0])
+    down, across = int(values[1 % threads, 0]) - first, int(values[0, 1 % registers]) - first
+    diagonal = (THREAD * down + REGISTER * across + first) % extent
+    if np.all(tabulate(diagonal, grid({THREAD: threads, REGISTER: registers})) == values):
+        return diagonal
     place = Var("place")
-    number = formula_for(np.where(table == NOTHING, count, table).ravel(), place)
-    number = substitute(number, {place: THREAD * registers + REGISTER})
-    valid = number < count if (table == NOTHING).any() else TRUE
-    return layout.Fragment.of(shape, threads, registers, unravel(number, shape), valid)
+    return substitute(formula_for(values.ravel(), place), {place: THREAD * registers + REGISTER})
 
 
 @dataclass(frozen=True)

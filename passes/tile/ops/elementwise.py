@@ -30,7 +30,7 @@ class Elementwise(Operator):
         raise NotImplementedError
 
     def as_loop(self, site: Site | None = None) -> Parallel:
-        offsets = tuple(Var(axis.name) for axis in AXES[: len(self.shape)])
+        offsets = tuple(Var(AXES[axis % len(AXES)].name) for axis in range(len(self.shape)))
         ranges = {**(site.ranges if site else {}), **dict(zip(offsets, map(upto, self.shape), strict=True))}
         nest = Parallel(offsets, self.shape, tidy(self.element(offsets), ranges), origin=self.origin)
         return parallel.with_width(nest, self.coalesced_width, site) if site else nest
