@@ -7,7 +7,6 @@ from collections.abc import Callable
 from dataclasses import MISSING, dataclass, field
 from typing import Any, ClassVar
 
-from workbench.ir.errors import Error
 from workbench.ir.expr import Var
 from workbench.ir.graph.types import PlainType, TensorType, Type, refusal, type_named
 from workbench.ir.module import Function
@@ -70,6 +69,12 @@ class GraphNode(Operation):
         return self.shape
 
     def check(self) -> None:
+        for spec in arguments_of(type(self)):
+            value = getattr(self, spec.name)
+            if spec.type == "str":
+                expect_text(value, f"the {spec.name} of {self.label}")
+            elif spec.type == "tuple[Var, ...]" and (type(value) is not tuple or value != self.inputs):
+                raise refusal("type mismatch", f"the {spec.name} of {self.label} must be a tuple of values.")
         if self.takes is not None and len(self.inputs) != len(self.takes):
             raise refusal("type mismatch", f"{self.label} takes {len(self.takes)} operands, not {len(self.inputs)}.")
         if self.gives is not None:
@@ -124,4 +129,4 @@ def expect_shape(shape: Shape) -> None:
 
 def expect_text(value: object, what: str) -> None:
     if not isinstance(value, str):
-        raise Error(f"syntax: {what} must be a string, not {value!r:.40}.")
+        raise refusal("syntax", f"{what} must be a string, not {value!r:.40}.")

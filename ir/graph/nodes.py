@@ -13,7 +13,7 @@ from workbench.ir.dtypes import Array
 from workbench.ir.errors import Error, one_of
 from workbench.ir.expr import Region, Var
 from workbench.ir.graph.data import Data
-from workbench.ir.graph.node import GraphNode, Shape, expect, expect_integers, expect_shape, expect_text, written_as
+from workbench.ir.graph.node import GraphNode, Shape, expect, expect_integers, expect_shape, written_as
 from workbench.ir.graph.types import DTYPES, SUFFIXES, PlainType, TensorType, Type, refusal, type_named
 from workbench.ir.graph.weights import TensorMap, load_tensor_map
 from workbench.ir.operation import Mask, operand, register
@@ -246,9 +246,6 @@ class GetParam(GraphNode):
     params: Var
     key: str
 
-    def check_attributes(self) -> None:
-        expect_text(self.key, "a parameter's name")
-
     def evaluate(self, params: TensorMap) -> Array:
         expect_dtype(params.dtype_of(self.key), self.tags, f"the parameter {self.key!r}")
         return params[self.key]
@@ -264,9 +261,6 @@ class String(GraphNode):
 
     gives = PlainType.STRING
     value: str
-
-    def check_attributes(self) -> None:
-        expect_text(self.value, "the value")
 
     def evaluate(self) -> str:
         return self.value
@@ -352,9 +346,6 @@ class Say(GraphNode):
     """Prints text that is known at compile time."""
 
     value: str
-
-    def check_attributes(self) -> None:
-        expect_text(self.value, "the text")
 
 
 def printed(value: Any) -> str:

@@ -33,8 +33,7 @@ class RandomGraph:
         return {"target": self.pick(["X86", "X86", "CUDA"]), "layout": self.pick(["NCHW", "NCHW", "NHWC"])}
 
     def input(self, shape, precision="F32"):
-        array = self.random.normal(size=shape).astype(np.float32)
-        self.inputs.append(array if precision == "F32" else (array * 2).astype(np.int32))
+        self.inputs.append(np.asarray(2 * self.random.normal(size=shape), {"F32": "f4", "I32": "i4"}[precision]))
         return self.graph.input("x", shape, precision=precision, **self.tags()), self.inputs[-1].astype(float)
 
     def operand(self, shape):

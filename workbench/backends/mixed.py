@@ -9,6 +9,7 @@ import functools
 import io
 import itertools
 import time
+from collections import Counter
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -21,6 +22,7 @@ from workbench.backends.device import Device
 from workbench.backends.launch import Launch, launch
 from workbench.ir import dtypes
 from workbench.ir.arguments import Argument, Call
+from workbench.ir.dtypes import Array
 from workbench.ir.effects import written_buffers
 from workbench.ir.errors import Error
 from workbench.ir.expr import Buffer
@@ -80,9 +82,22 @@ class MixedProgram:
         return [Line(f"// {f'{names[id(s)]}(...)' if id(s) in names else next(texts)}", s.origin) for s in body]
 
     @functools.cached_property
+    def weights(self) -> dict[Buffer, Array]:
+        """The constants that nothing overwrites. They are used where they lie, and not copied for each launch."""
+        from workbench.ir.graph.host import LoadConstant
+
+        writers = Counter(buffer for stmt in _work(self.module) for buffer in written_buffers((stmt,)))
+        loads = {stmt.array.buffer: stmt for stmt in _work(self.module) if isinstance(stmt, LoadConstant)}
+        fixed = (buffer for buffer in _workspaces(self.module) if buffer in loads and writers[buffer] == 1)
+        return {
+            buffer: np.require(loads[buffer].data.shaped(buffer.static_shape), requirements="C") for buffer in fixed
+        }
+
+    @functools.cached_property
     def steps(self) -> list[_Run | HostOperation]:
         steps: list[_Run | HostOperation] = []
-        for side, group in itertools.groupby(_work(self.module), _side):
+        work = (stmt for stmt in _work(self.module) if self.weights.keys().isdisjoint(written_buffers((stmt,))))
+        for side, group in itertools.groupby(work, _side):
             run = tuple(group)
             steps += [stmt for stmt in run if isinstance(stmt, HostOperation)] or [self._run(side, run)]
         return steps
@@ -134,6 +149,7 @@ def launch_mixed(program: MixedProgram, call: Call, device: Device | None = None
         buffer: Argument(np.empty(call.shape_of(buffer), dtypes.to_numpy(buffer.dtype)), "numpy")
         for buffer in _workspaces(program.module)
     }
+    arrays.update({buffer: Argument(numbers, "numpy") for buffer, numbers in program.weights.items()})
     milliseconds, stdout = 0.0, io.StringIO()
     for step in program.steps:
         if isinstance(step, HostOperation):

@@ -11,14 +11,14 @@ import numpy as np
 from workbench.dt.entry import entry
 from workbench.dt.spelling import as_pair
 from workbench.ir.build import as_shape, unwrap
-from workbench.ir.errors import Error
+from workbench.ir.errors import Error, one_of
 from workbench.ir.expr import Buffer, Region, Var
 from workbench.ir.graph import graph, nodes, operators, windows
 from workbench.ir.graph.check import check_operands
 from workbench.ir.graph.compute import Compute
 from workbench.ir.graph.data import Data
 from workbench.ir.graph.node import GraphNode, Shape
-from workbench.ir.graph.types import PlainType, TensorType, refusal, tensor_type
+from workbench.ir.graph.types import KEYWORDS, PlainType, TensorType, refusal, tensor_type
 from workbench.ir.module import Function, Module
 from workbench.ir.origin import Origin, caller_span
 
@@ -65,7 +65,7 @@ class Graph:
 
     def input(self, name: str, shape: Shape, **tags: str) -> Tensor:
         """An array that the caller passes. Its tags default to X86, NCHW and F32."""
-        kind = tensor_type(**tags)
+        kind = _tagged(tensor_type(), tags)
         return self._tensor(nodes.Input(Region.whole(Buffer(str(name), as_shape(shape), kind.dtype)), type=kind), name)
 
     def constant(self, values: Any, name: str = "constant", **tags: str) -> Tensor:
@@ -73,7 +73,7 @@ class Graph:
         array = np.asarray(values)
         if array.dtype.kind not in "biuf":
             raise refusal("dtype mismatch", f"a constant is made of numbers, not of {array.dtype}.")
-        kind = tensor_type(**{"precision": "F32" if array.dtype.kind == "f" else "I32"} | tags)
+        kind = _tagged(tensor_type(precision="F32" if array.dtype.kind == "f" else "I32"), tags)
         with np.errstate(all="ignore"):
             converted = array.astype(kind.dtype)
         if kind.precision == "I32" and not np.array_equal(converted, array):
@@ -85,7 +85,7 @@ class Graph:
         if (place := os.fspath(path)) not in self._maps:
             text = self._add(nodes.String(place, type=PlainType.STRING), "path").result
             self._maps[place] = self._add(nodes.LoadParams(text, type=PlainType.TENSOR_MAP), "params").result
-        return self._tensor(nodes.GetParam(self._maps[place], name, type=tensor_type(**tags)), name)
+        return self._tensor(nodes.GetParam(self._maps[place], name, type=_tagged(tensor_type(), tags)), name)
 
     # ---- Operations
 
@@ -168,7 +168,7 @@ class Graph:
         is_float = cls.floats_only or any(each.type.precision == "F32" for each in operands)
         first = next((each for each in given if isinstance(each, Tensor)), operands[0])
         name = tags.pop("name", cls.name.removeprefix("dt_"))
-        kind = first.type.with_(**{"precision": "F32" if is_float else "I32"} | tags)
+        kind = _tagged(first.type.with_(precision="F32" if is_float else "I32"), tags)
         values: list[Any] = [each.value for each in operands]
         return self._tensor(
             cls(*values, **{key: _setting(key, each) for key, each in settings.items()}, type=kind), name
@@ -183,6 +183,12 @@ class Graph:
     def _tensor(self, node: GraphNode, name: str) -> Tensor:
         node = self._add(node, name)
         return Tensor(self, node.result, node.tags, node.dims)
+
+
+def _tagged(default: TensorType, tags: dict[str, str]) -> TensorType:
+    for unknown in tags.keys() - KEYWORDS.keys():
+        raise Error(f"This operation has no setting {unknown!r}.", one_of(unknown, KEYWORDS))
+    return default.with_(**tags)
 
 
 def _setting(name: str, value: Any) -> Any:

@@ -105,7 +105,7 @@ def _lines(node: GraphNode, mark: str) -> list[str]:
         for key, value in _settings(node).items()
     ]
     rows = [", ".join(settings[at : at + 2]) for at in range(0, len(settings), 2)]
-    return [_short(line) for line in (f"{sign}{kind} {name}" if name != kind else sign + kind, *rows)]
+    return [_short(line) for line in (f"{sign}{kind} {name}".strip() if name != kind else sign + kind, *rows)]
 
 
 class _Drawing:
@@ -134,7 +134,7 @@ class _Drawing:
 
     def _add_nodes(self, present: int) -> None:
         """Fused nodes stand in one box, which is their kernel."""
-        last_of = {}
+        last_of: dict[int, int] = {}
         for at in reversed(range(present)):
             for var in self.nodes[at].inputs:
                 if getattr(self.nodes[self.makers[var]], "fused", ""):

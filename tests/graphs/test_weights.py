@@ -1,0 +1,127 @@
+"""Tensor maps in all three formats, whole and damaged."""
+
+import struct
+
+import numpy as np
+import pytest
+from safetensors.numpy import save_file
+
+import workbench as wb
+from tests.graphs import reference
+from tests.support import check_every_snapshot
+from workbench import dt
+
+PARAMS = {
+    "conv.w_0": np.arange(24, dtype=np.float32).reshape(3, 2, 2, 2) / 8,
+    "counts": np.array([[1, -2]], np.int32),
+    "steps": np.array(5, np.int64),
+}
+IMAGE = np.random.default_rng(0).standard_normal((1, 2, 3, 3), np.float32)
+
+
+def nested(number, contents):
+    return bytes([number * 8 + 2, len(contents)]) + contents
+
+
+def variable(name, kind=7):
+    return nested(3, nested(1, name.encode()) + nested(2, bytes([8, kind])) + bytes([24, 1]))
+
+
+def parameter_file(array, version=0, code=None):
+    code = code or {"float32": 5, "int32": 2, "int64": 3}[array.dtype.name]
+    description = bytes([8, code]) + b"".join(bytes([16, extent]) for extent in array.shape)
+    levels = struct.pack("<QQ", 1, 8) + bytes(8)
+    return struct.pack("<I", 9) + levels + struct.pack("<Ii", version, len(description)) + description + array.tobytes()
+
+
+def saved(tmp_path, kind, extra=b""):
+    path = tmp_path / f"weights{kind}"
+    if kind == ".npz":
+        np.savez_compressed(path, **PARAMS)
+    elif kind == ".safetensors":
+        save_file(PARAMS, path)
+    else:
+        path.mkdir()
+        (path / "__model__").write_bytes(nested(1, b"".join(map(variable, PARAMS)) + extra))
+        for name, array in PARAMS.items():
+            (path / name).write_bytes(parameter_file(array))
+    return path
+
+
+def convolution(path, name="conv.w_0", channels=2):
+    graph = dt.Graph()
+    return graph.module(graph.conv2d(graph.input("x", (1, channels, 3, 3)), graph.param(path, name)))
+
+
+@pytest.mark.parametrize("kind", ["", ".npz", ".safetensors"])
+def test_each_format_loads_and_names_a_parameter_that_is_wrong(tmp_path, kind):
+    path = saved(tmp_path, kind)
+    expected = reference.conv2d(IMAGE, PARAMS["conv.w_0"]).astype(np.float32)
+    check_every_snapshot(wb.compile(convolution(path), target="c"), [IMAGE], expected, 1e-5)
+    with pytest.raises(wb.Error, match=r"(?s)^unknown parameter: .* 'conv.w_1'.*Try: conv.w_0"):
+        convolution(path, "conv.w_1")
+    with pytest.raises(wb.Error, match=r"^bad shape: the parameter 'conv.w_0' has shape \[3, 2, 2, 2\]"):
+        convolution(path, channels=5)
+    for name, dtype in [("counts", "i32"), ("steps", "i64")]:
+        with pytest.raises(wb.Error, match=rf"^dtype mismatch: the parameter '{name}' is {dtype}"):
+            convolution(path, name)
+
+
+@pytest.mark.parametrize("kind", ["", ".npz", ".safetensors"])
+def test_a_file_that_is_cut_short_anywhere_is_refused(tmp_path, kind):
+    path = saved(tmp_path, kind)
+    victim = path if kind else path / "conv.w_0"
+    whole = victim.read_bytes()
+    for length in range(0, len(whole), 5):
+        victim.write_bytes(whole[:length])
+        with pytest.raises(wb.Error, match=rf"^bad parameter file: .*{victim.name}"):
+            convolution(path)
+    victim.unlink()
+    with pytest.raises(wb.Error, match=rf"^bad parameter file: .*{victim.name}"):
+        convolution(path)
+
+
+def test_a_truncated_safetensors_file_names_the_first_parameter_that_it_lost(tmp_path):
+    path = saved(tmp_path, ".safetensors")
+    path.write_bytes(path.read_bytes()[:-20])
+    with pytest.raises(wb.Error, match=r"the parameter 'conv.w_0'"):
+        convolution(path)
+
+
+@pytest.mark.parametrize(("change", "problem"), [({"version": 1}, "tensor version 1"), ({"code": 6}, "dtype code 6")])
+def test_an_unknown_version_or_dtype_is_refused(tmp_path, change, problem):
+    path = saved(tmp_path, "")
+    (path / "counts").write_bytes(parameter_file(PARAMS["counts"], **change))
+    with pytest.raises(wb.Error, match=rf"^bad parameter file: .*counts has .*{problem}"):
+        convolution(path)
+
+
+@pytest.mark.parametrize("name", ["../outside", "/outside", "..\\outside", "C:outside"])
+def test_a_name_cannot_leave_the_folder(tmp_path, name):
+    (tmp_path / "outside").write_bytes(parameter_file(PARAMS["counts"]))
+    with pytest.raises(wb.Error, match=r"^bad parameter file: .*would leave the folder"):
+        convolution(saved(tmp_path, "", variable(name)))
+
+
+def test_a_variable_that_is_no_tensor_is_reported_and_skipped(tmp_path):
+    path = saved(tmp_path, "", variable("reader", kind=15))
+    for snapshot in wb.compile(convolution(path), target="c")[:4]:
+        run = snapshot.run(IMAGE, np.empty((1, 3, 2, 2), np.float32))
+        assert run.stdout == f"loading params from: {path}\nunknown weight type\n"
+
+
+def test_nothing_is_unpickled(tmp_path):
+    class Trap:
+        def __reduce__(self):
+            return (tmp_path / "sprung").touch, ()
+
+    np.savez(tmp_path / "weights.npz", trap=np.array([Trap()]))
+    with pytest.raises(wb.Error, match=r"^bad parameter file: .*'trap'"):
+        convolution(tmp_path / "weights.npz")
+    assert not (tmp_path / "sprung").exists()
+
+
+def test_byte_order_and_memory_order_make_no_difference(tmp_path):
+    np.savez(tmp_path / "weights.npz", w=np.asfortranarray(PARAMS["conv.w_0"]).astype(">f4"))
+    expected = reference.conv2d(IMAGE, PARAMS["conv.w_0"]).astype(np.float32)
+    check_every_snapshot(wb.compile(convolution(tmp_path / "weights.npz", "w"), passes=[]), [IMAGE], expected, 1e-5)
