@@ -19,6 +19,8 @@ from workbench.ir.arith.tables import tabulate
 from workbench.ir.dtypes import Array
 from workbench.ir.errors import Error
 from workbench.ir.expr import Buffer
+from workbench.ir.instructions import Printf
+from workbench.ir.rewrite import find
 from workbench.ir.stmt import BLOCK_AXES, Alloc
 from workbench.ir.target import MAX_GRID
 
@@ -85,7 +87,7 @@ def _job(program: CudaProgram, cubin: bytes, call: Call) -> gpu.Job:
             block = signature.kernel.block_shape
             launches.append(gpu.KernelLaunch(signature.name, grid, block, signature.shared_bytes, arguments, maps))
     sizes = tuple(math.prod(call.shape_of(buffer)) * dtypes.size_of(buffer.dtype) for buffer in workspaces)
-    return gpu.Job(cubin, tuple(launches), sizes)
+    return gpu.Job(cubin, tuple(launches), sizes, prints=bool(find(program.module, Printf)))
 
 
 def _launch_in_worker(job: gpu.Job, call: Call) -> Callable[[], float]:
