@@ -4,7 +4,15 @@ from dataclasses import replace
 
 from workbench.ir.effects import accesses
 from workbench.ir.expr import Buffer, Const, Load, Node
-from workbench.ir.instructions import BarrierArrive, BarrierWait, CommitGroup, PinRegisters, WaitGroup, WgmmaFence
+from workbench.ir.instructions import (
+    BarrierArrive,
+    BarrierWait,
+    CommitGroup,
+    PinRegisters,
+    WaitGroup,
+    Wgmma,
+    WgmmaFence,
+)
 from workbench.ir.rewrite import find, rewrite
 from workbench.ir.stmt import Alloc, Body, For, If, Kernel, Let, Store
 from workbench.passes.manager import Context, block_pass
@@ -19,7 +27,7 @@ def _only_multiplies(loop: For) -> bool:
             BarrierWait(),
             PinRegisters(total),
             WgmmaFence(),
-            For(),
+            For() | Wgmma(),
             CommitGroup("wgmma"),
             WaitGroup("wgmma", 0),
             PinRegisters(),

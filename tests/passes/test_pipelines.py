@@ -64,7 +64,7 @@ def test_a_ragged_matmul_is_right_at_every_snapshot_and_as_cuda(target, launch):
     a, b = integers(72, 136), integers(136, 72)
     trace = wb.compile(matmul(72, 72, 136, tile=(64, 64, 32)), target=target)
     assert LOADS[target] in trace.source
-    assert ("wgmma_m64n64k16" in trace.source) == (target == "sm_90")
+    assert ("wgmma_wait_group<1>" in trace.source) == (target == "sm_90")
     check_every_snapshot(trace, [a, b], a @ b)
     launch(trace, [a, b], a @ b)
     figures = [type(step.figure) for snapshot in trace for step in snapshot.steps]
@@ -287,6 +287,28 @@ def test_tma_can_be_disabled():
     assert "`disable_tma_lower` is set" in remarks(trace)
     a, b = integers(128, 96), integers(96, 128)
     check_every_snapshot(trace, [a, b], a @ b)
+
+
+def test_overlapped_products_give_every_version_back_when_their_loop_repeats(launch):
+    body = """
+    a, b = T.alloc_shared((64, 16), "float16"), T.alloc_shared((16, 16), "float16")
+    c, out = T.alloc_fragment((64, 16), "float32"), T.alloc_shared((64, 16), "float16")
+    for row in range(4):
+        T.clear(c)
+        for k in T.Pipelined(row, num_stages=2):
+            T.copy(A[0, k * 16], a)
+            T.copy(B[k * 16, 0], b)
+            T.gemm(a, b, c)
+        T.copy(c, out)
+        T.copy(out, C[row, 0, 0])
+    """
+    shapes = {"A": "(64, 48), 'float16'", "B": "(48, 16), 'float16'", "C": "(4, 64, 16), 'float16'"}
+    trace = wb.compile(kernel(shapes, body, "1, threads=128"), target="sm_90")
+    assert "wgmma_wait_group<1>" in trace.source
+    a, b = integers(64, 48), integers(48, 16)
+    expected = np.stack([a[:, : 16 * row] @ b[: 16 * row] for row in range(4)])
+    check_every_snapshot(trace, [a, b], expected)
+    launch(trace, [a, b], expected)
 
 
 def test_one_loop_may_mix_the_routes(launch):

@@ -39,7 +39,13 @@ def fault_of(module, *arrays):
             "deadlock",
             "waits for ever",
         ),
-        ("sm_90", "T.mbarrier_arrive(empty[k % 3])", "pass", "deadlock", r"empty\[0\], whose phase 0 has 0 of its 128"),
+        (
+            "sm_90",
+            "T.mbarrier_arrive(empty[held[()]])",
+            "pass",
+            "deadlock",
+            r"empty\[0\], whose phase 0 has 0 of its 128",
+        ),
         ("sm_90", "T.mbarrier_wait(empty[k % 3], (k // 3 + 1) % 2)", "pass", "race", "still in flight"),
         ("sm_90", "full[k % 3], 8192)", "full[k % 3], 8200)", "deadlock", "8 bytes still due"),
         ("sm_90", "empty[stage], 128)", "empty[stage], 64)", "barrier", "more often than one phase"),
@@ -64,8 +70,7 @@ def test_a_planted_bug_is_found(route, old, new, kind, said):
 
 
 def test_releasing_a_stage_before_wgmma_has_read_it_is_a_race():
-    arrive, wait = "T.mbarrier_arrive(empty[k % 3])", 'T.wait_group("wgmma")'
-    text = last_snapshot("sm_90", False).replace(arrive, "pass").replace(wait, f"{arrive}; {wait}")
+    text = last_snapshot("sm_90", False).replace("pending=1", "pending=3")
     fault = fault_of(wb.parse(text), *(np.ones(shape, np.float16) for shape in ((64, 224), (224, 64), (64, 64))))
     assert (fault.kind, fault.buffer) == ("race", "a")
     assert [stmt.name for stmt in fault.statements] == ["wgmma", "tma_load"]
