@@ -17,19 +17,18 @@ from workbench.ir.text.printer import headline
 def schedule_picture(schedule: te.Schedule) -> dict[str, Any]:
     graph = new_graph("LR")
     ids = {op: str(number) for number, op in enumerate(schedule.ops)}
-    owners = {var: op for op, stage in schedule.stages.items() for var in stage.loops}
     edges: dict[tuple[te.Operation, te.Operation], dict[str, str]] = {}
     placements = edges.copy()
     for op in schedule.ops:
-        directives = schedule.stages[op].directives if op.body else []
+        directives = schedule.stages[op].directives if op in schedule.stages else []
         notes = [headline(each).split("T.", 1)[1] for each in directives if not isinstance(each, ComputeAt)]
-        role = "output" if op in schedule.outputs else "stage" if op.body else "input"
+        role = "output" if op in schedule.outputs else "input" if op.is_input else "stage"
         add_node(graph, ids[op], role, op.name, f"{' × '.join(map(str, op.buffer.shape))} {op.buffer.dtype}", *notes)
         edges.update({(source, op): {} for source in op.inputs})
         for directive in directives:
-            if isinstance(directive, ComputeAt) and directive.loop in owners:
+            if isinstance(directive, ComputeAt):
                 label = label_of(f"compute_at {directive.loop.name}")
-                placements[op, owners[directive.loop]] = {"label": label, "class": "placement"}
+                placements[op, schedule.stages[op].hosts[ComputeAt].op] = {"label": label, "class": "placement"}
     for (source, target), attributes in (edges | placements).items():
         graph.edge(
             ids[source], ids[target], style=None if (source, target) in edges else "dashed", _attributes=attributes
