@@ -56,11 +56,11 @@ def test_the_sliders_move_the_footprint(page):
 
 def test_the_diff_marks_tokens_and_folds_the_rest(page):
     stepper = open_pass(page, "matmul", "plan_memory")
-    expect(stepper.locator(".wb-diff .wb-added").last.locator(".wb-changed").last).to_have_text("8192")
+    expect(stepper.locator(".wb-diff .wb-added").last.locator(".wb-changed").last).to_have_text("24576")
     expect(stepper.locator(".wb-diff")).not_to_contain_text("T.mma")
     stepper.locator(".wb-diff .wb-fold").last.click()
     expect(stepper.locator(".wb-diff")).to_contain_text("T.mma")
-    expect(stepper.locator(".wb-notes")).to_contain_text("16,384 bytes of shared memory")
+    expect(stepper.locator(".wb-notes")).to_contain_text("49,152 bytes of shared memory")
 
 
 def test_the_layout_map_names_thread_register_and_bank(page):
@@ -68,8 +68,8 @@ def test_the_layout_map_names_thread_register_and_bank(page):
     stepper.locator("canvas").first.hover(position={"x": 232 * 9.5 / 128, "y": 232 * 13.5 / 128})
     expect(stepper.locator(".wb-readout")).to_contain_text("(13, 9) → thread 20 (warp 0, lane 20), register 7")
     stepper.get_by_label("Picture").select_option(label="a")
-    stepper.locator("canvas").first.hover(position={"x": 232 * 9.5 / 32, "y": 232 * 13.5 / 128})
-    expect(stepper.locator(".wb-readout")).to_contain_text("(13, 9) → bank 28, byte 882")
+    stepper.get_by_label("A magnified part").hover(position={"x": 28 + 17 * 9.5, "y": 16 + 18 * 5.5})
+    expect(stepper.locator(".wb-readout")).to_contain_text("(0, 5, 9) → bank 28, byte 370")
 
 
 def test_a_click_marks_relatives_in_the_python_and_the_cuda(page):

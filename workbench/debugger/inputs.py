@@ -19,7 +19,7 @@ from workbench.ir.module import Function
 from workbench.simulator.memory import MAX_ELEMENTS
 
 _SIZE = 67  # a prime, so that no tile divides a run-time size
-Draw = Callable[[np.random.Generator, tuple[int, ...]], Array]
+Draw = Callable[["np.random.Generator", tuple[int, ...]], Array]  # quoted, since np.random is slow to import
 
 
 def reals(random: np.random.Generator, shape: tuple[int, ...]) -> Array:
