@@ -6,8 +6,8 @@ from collections.abc import Sequence
 
 from workbench.ir.errors import located, one_of
 from workbench.ir.expr import Var
+from workbench.ir.graph.calls import Call, Func, Return
 from workbench.ir.graph.node import GraphNode, expect, is_graph, nodes_of
-from workbench.ir.graph.nodes import Call, Func, Return
 from workbench.ir.graph.types import Type, refusal
 from workbench.ir.module import Function, Module
 

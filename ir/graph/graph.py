@@ -12,10 +12,12 @@ import numpy as np
 from workbench.ir.dtypes import Array
 from workbench.ir.errors import located
 from workbench.ir.expr import Var
+from workbench.ir.graph.calls import Func, Input, Output, Return
 from workbench.ir.graph.compute import Compute
 from workbench.ir.graph.data import Data
 from workbench.ir.graph.node import GraphNode, Shape
-from workbench.ir.graph.nodes import Constant, Func, Input, Output, Print, Return, Say, Write
+from workbench.ir.graph.scalars import Print, Say
+from workbench.ir.graph.tensors import Constant, Write
 from workbench.ir.graph.types import TensorType, refusal
 from workbench.ir.origin import descend
 from workbench.ir.rewrite import substitute

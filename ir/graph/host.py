@@ -10,8 +10,8 @@ from workbench.ir.dtypes import Array
 from workbench.ir.errors import Error
 from workbench.ir.expr import Region
 from workbench.ir.graph.data import Data
-from workbench.ir.graph.node import expect_text, written_as
-from workbench.ir.graph.nodes import expect_count, printed
+from workbench.ir.graph.node import expect_count, expect_text, written_as
+from workbench.ir.graph.scalars import printed
 from workbench.ir.operation import HostOperation, Mask, operand, register
 
 
@@ -28,7 +28,7 @@ class LoadConstant(HostOperation):
         if self.data.dtype != self.array.buffer.dtype:
             raise Error(f"`{self.array.buffer.name}` is {self.array.buffer.dtype}, but the data is {self.data.dtype}.")
         if self.data.count != 1:
-            expect_count(self.data, self.array.extents)
+            expect_count(self.data.count, self.array.extents)
 
     def perform(self, array: Array) -> str:  # type: ignore[override]
         np.copyto(array, self.data.shaped(array.shape))

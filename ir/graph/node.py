@@ -8,7 +8,7 @@ from dataclasses import MISSING, dataclass, field
 from typing import Any, ClassVar
 
 from workbench.ir.expr import Var
-from workbench.ir.graph.types import PlainType, TensorType, Type, refusal, type_named
+from workbench.ir.graph.types import SUFFIXES, PlainType, TensorType, Type, refusal, type_named
 from workbench.ir.module import Function
 from workbench.ir.operation import Operation, arguments_of
 
@@ -125,6 +125,17 @@ def expect_shape(shape: Shape) -> None:
     if len(shape) > MAX_RANK or math.prod(filter(None, shape)) > MAX_ELEMENTS:
         limits = f"{MAX_RANK} axes and {MAX_ELEMENTS} elements"
         raise refusal("bad shape", f"{list(shape)!r:.80} is too large: a tensor has at most {limits}.")
+
+
+def expect_dtype(dtype: str, tensor: TensorType, what: str, hint: str = "") -> None:
+    if dtype != tensor.dtype:
+        found = SUFFIXES.get(dtype, dtype)
+        raise refusal("dtype mismatch", f"{what} is {found}, but the tensor's type is {tensor}.", hint)
+
+
+def expect_count(count: int, shape: Shape) -> None:
+    if count != math.prod(shape):
+        raise refusal("value count", f"shape {list(shape)} needs {math.prod(shape)} values, not {count}.")
 
 
 def expect_text(value: object, what: str) -> None:

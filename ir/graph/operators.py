@@ -11,8 +11,7 @@ import numpy as np
 from workbench.ir.build import binary, unary
 from workbench.ir.expr import ZERO, Expr, Var, row_major, unravel
 from workbench.ir.graph.compute import Compute, Stage, Tensor
-from workbench.ir.graph.node import GraphNode, Shape, expect_integers
-from workbench.ir.graph.nodes import expect_dtype
+from workbench.ir.graph.node import GraphNode, Shape, expect_dtype, expect_integers
 from workbench.ir.graph.types import TensorType, refusal
 from workbench.ir.operation import register
 

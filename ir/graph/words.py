@@ -1,5 +1,5 @@
 """Importing this registers every operation that a printed graph, or its host function, can use."""
 
-from workbench.ir.graph import host, nodes, operators, windows
+from workbench.ir.graph import calls, host, operators, scalars, tensors, windows
 
-__all__ = ["host", "nodes", "operators", "windows"]
+__all__ = ["calls", "host", "operators", "scalars", "tensors", "windows"]

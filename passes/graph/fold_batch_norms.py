@@ -7,8 +7,8 @@ import numpy as np
 from workbench.ir.dtypes import Array
 from workbench.ir.expr import Var
 from workbench.ir.graph.graph import Graph
-from workbench.ir.graph.nodes import Constant
 from workbench.ir.graph.operators import Add, Mul
+from workbench.ir.graph.tensors import Constant
 from workbench.ir.graph.windows import BatchNorm, Conv2d
 from workbench.ir.target import Target
 from workbench.passes.graph.base import graph_pass, named

@@ -3,7 +3,7 @@ from __future__ import annotations
 from workbench.ir.graph.compute import Compute
 from workbench.ir.graph.graph import Graph
 from workbench.ir.graph.node import GraphNode
-from workbench.ir.graph.nodes import GetParam
+from workbench.ir.graph.tensors import GetParam
 from workbench.ir.target import Target
 from workbench.passes.graph.base import graph_pass, named
 from workbench.passes.notes import remark

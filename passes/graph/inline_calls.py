@@ -6,9 +6,9 @@ from dataclasses import replace
 
 from workbench.ir.errors import Error, located
 from workbench.ir.expr import Var
+from workbench.ir.graph.calls import Call
 from workbench.ir.graph.check import check_depth, check_types, functions_of
 from workbench.ir.graph.node import GraphNode, is_graph, nodes_of
-from workbench.ir.graph.nodes import Call
 from workbench.ir.module import Function, Module
 from workbench.ir.origin import descend
 from workbench.ir.rewrite import substitute

@@ -6,8 +6,8 @@ from dataclasses import replace
 from workbench.ir.expr import Var
 from workbench.ir.graph.compute import Compute
 from workbench.ir.graph.graph import Graph
-from workbench.ir.graph.nodes import Constant
 from workbench.ir.graph.operators import Copy
+from workbench.ir.graph.tensors import Constant
 from workbench.ir.rewrite import substitute
 from workbench.ir.target import Target
 from workbench.passes.graph.base import graph_pass, named

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from workbench.ir.errors import Error, located
 from workbench.ir.expr import Buffer, Region, Var
-from workbench.ir.graph import host, nodes
+from workbench.ir.graph import calls, host, scalars, tensors
 from workbench.ir.graph.compute import Compute, Stage, buffer_for
 from workbench.ir.graph.graph import Graph
 from workbench.ir.graph.node import GraphNode
@@ -53,16 +53,16 @@ class _Lowering:
 
     def lower(self, node: GraphNode) -> None:
         match node:
-            case nodes.Input(array):
+            case calls.Input(array):
                 self.buffers[node.result] = array.buffer
-            case nodes.Constant(_, data):
+            case tensors.Constant(_, data):
                 self.allocate(node)
                 self.setup.append(adopt(host.LoadConstant(self.whole(node.result), data), node.origin))
-            case nodes.Output(tensor, array) if self.buffers[tensor] is not array.buffer:
+            case calls.Output(tensor, array) if self.buffers[tensor] is not array.buffer:
                 self.body.append(adopt(host.Transfer(self.whole(tensor), array), node.origin))
-            case nodes.Print(value):
+            case scalars.Print(value):
                 self.body.append(adopt(host.PrintTensor(self.whole(value)), node.origin))
-            case nodes.Say(text):
+            case scalars.Say(text):
                 self.body.append(adopt(host.PrintText(text), node.origin))
             case Compute() if is_transfer(node, self.graph) and len(self.kernels.get(node.result, ())) == 1:
                 self.allocate(node)
@@ -70,7 +70,7 @@ class _Lowering:
             case Compute(fused=""):
                 self.allocate(node)
                 self.body.append(self.schedule(self.kernels[node.result]))
-            case Compute() | nodes.Func() | nodes.Output() | nodes.Return():
+            case Compute() | calls.Func() | calls.Output() | calls.Return():
                 pass
             case _:
                 raise Error(f"T.{node.name} has no kernel to be lowered to.", "running remove_effects first.")

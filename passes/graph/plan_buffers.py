@@ -5,10 +5,10 @@ from collections import defaultdict
 from dataclasses import replace
 
 from workbench.ir.expr import Buffer, Var
+from workbench.ir.graph.calls import Input, Output
 from workbench.ir.graph.compute import Compute
 from workbench.ir.graph.graph import Graph
 from workbench.ir.graph.node import GraphNode
-from workbench.ir.graph.nodes import Input, Output
 from workbench.ir.target import Target
 from workbench.passes.graph.base import graph_pass, named
 from workbench.passes.notes import remark

@@ -3,7 +3,7 @@ from __future__ import annotations
 from workbench.ir.expr import Var
 from workbench.ir.graph.compute import Compute
 from workbench.ir.graph.graph import Graph
-from workbench.ir.graph.nodes import Constant
+from workbench.ir.graph.tensors import Constant
 from workbench.ir.target import Target
 from workbench.passes.graph.base import graph_pass, named
 from workbench.passes.notes import remark

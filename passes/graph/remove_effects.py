@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from workbench.ir.expr import Var
-from workbench.ir.graph import nodes
+from workbench.ir.graph import scalars, tensors
 from workbench.ir.graph.data import Data
 from workbench.ir.graph.graph import Graph
 from workbench.ir.graph.node import GraphNode
@@ -15,7 +15,7 @@ from workbench.ir.target import Target
 from workbench.passes.graph.base import graph_pass, named
 from workbench.passes.notes import remark
 
-_KNOWN_NOW = (nodes.String, nodes.BuildShape, nodes.Number, nodes.Arithmetic, nodes.ShapeOf)
+_KNOWN_NOW = (scalars.String, scalars.BuildShape, scalars.Number, scalars.Arithmetic, tensors.ShapeOf)
 
 
 @dataclass
@@ -25,7 +25,7 @@ class _Storage:
     value: Var
 
 
-@graph_pass(nodes.Create, nodes.Write, nodes.Alias, nodes.LoadParams, *_KNOWN_NOW)
+@graph_pass(tensors.Create, tensors.Write, tensors.Alias, tensors.LoadParams, *_KNOWN_NOW)
 def remove_effects(graph: Graph, target: Target) -> Graph:
     """Turn writes and aliases into plain values, and work out all that needs no kernel.
 
@@ -44,7 +44,7 @@ def remove_effects(graph: Graph, target: Target) -> Graph:
 
     def say(cause: GraphNode, *lines: str) -> None:
         for line in lines:
-            result.add(adopt(nodes.Say(line), cause.origin))
+            result.add(adopt(scalars.Say(line), cause.origin))
 
     def read(handle: Var, reader: GraphNode) -> Var:
         value, tags = storages[handle].value, graph[handle].tags
@@ -52,27 +52,27 @@ def remove_effects(graph: Graph, target: Target) -> Graph:
 
     for node in graph:
         match node:
-            case nodes.Create(extents):
-                zeros = nodes.Constant(extents, Data.of(np.zeros(1, node.tags.dtype)), type=node.type)
+            case tensors.Create(extents):
+                zeros = tensors.Constant(extents, Data.of(np.zeros(1, node.tags.dtype)), type=node.type)
                 storages[node.result] = _Storage(result.make(zeros, node.result.name, node))
-            case nodes.GetParam(params, key):
+            case tensors.GetParam(params, key):
                 if (params, key) not in fetched:
                     value = result.constant(graph.known[node.result], node.tags, node.result.name, node)
                     fetched[params, key] = _Storage(value)
                 storages[node.result] = fetched[params, key]
-            case nodes.Alias(tensor):
+            case tensors.Alias(tensor):
                 storages[node.result] = storages[tensor]
                 remark(node, f"{named(node)} is another name for `{tensor.name}`, so it needs no node.")
-            case nodes.Write(tensor, data):
+            case tensors.Write(tensor, data):
                 old = graph[tensor]
-                storages[tensor].value = result.make(nodes.Constant(old.dims, data, type=old.type), tensor.name, node)
+                storages[tensor].value = result.make(tensors.Constant(old.dims, data, type=old.type), tensor.name, node)
                 remark(node, f"From here on, `{tensor.name}` and its aliases are this constant.")
-            case nodes.LoadParams(path):
+            case tensors.LoadParams(path):
                 params = graph.known[node.result]
-                say(node, nodes.loading(graph.known[path]), *params.notices)
+                say(node, scalars.loading(graph.known[path]), *params.notices)
                 remark(node, f"Read {len(params.tensors)} parameters. Those that the graph fetches are constants now.")
-            case nodes.Print(value) if value not in storages or 0 in graph[value].dims:
-                say(node, nodes.printed(graph.known[value]))
+            case scalars.Print(value) if value not in storages or 0 in graph[value].dims:
+                say(node, scalars.printed(graph.known[value]))
             case _ if not isinstance(node, _KNOWN_NOW):
                 kept = result.add(substitute(node, {var: read(var, node) for var in node.inputs}))
                 storages.update({var: _Storage(var) for var in kept.results})

@@ -13,7 +13,7 @@ from workbench.dt.spelling import as_pair
 from workbench.ir.build import as_shape, unwrap
 from workbench.ir.errors import Error, one_of
 from workbench.ir.expr import Buffer, Region, Var
-from workbench.ir.graph import graph, nodes, operators, windows
+from workbench.ir.graph import calls, graph, operators, scalars, tensors, windows
 from workbench.ir.graph.check import check_operands
 from workbench.ir.graph.compute import Compute
 from workbench.ir.graph.data import Data
@@ -66,7 +66,7 @@ class Graph:
     def input(self, name: str, shape: Shape, **tags: str) -> Tensor:
         """An array that the caller passes. Its tags default to X86, NCHW and F32."""
         kind = _tagged(tensor_type(), tags)
-        return self._tensor(nodes.Input(Region.whole(Buffer(str(name), as_shape(shape), kind.dtype)), type=kind), name)
+        return self._tensor(calls.Input(Region.whole(Buffer(str(name), as_shape(shape), kind.dtype)), type=kind), name)
 
     def constant(self, values: Any, name: str = "constant", **tags: str) -> Tensor:
         """A copy of an array or a number, as F32 or I32."""
@@ -78,14 +78,14 @@ class Graph:
             converted = array.astype(kind.dtype)
         if kind.precision == "I32" and not np.array_equal(converted, array):
             raise refusal("dtype mismatch", "I32 cannot hold these numbers.", 'precision="F32".')
-        return self._tensor(nodes.Constant(array.shape, Data.of(converted), type=kind), name)
+        return self._tensor(tensors.Constant(array.shape, Data.of(converted), type=kind), name)
 
     def param(self, path: str | os.PathLike[str], name: str, **tags: str) -> Tensor:
         """One tensor of a parameter folder, a .safetensors file or an .npz file."""
         if (place := os.fspath(path)) not in self._maps:
-            text = self._add(nodes.String(place, type=PlainType.STRING), "path").result
-            self._maps[place] = self._add(nodes.LoadParams(text, type=PlainType.TENSOR_MAP), "params").result
-        return self._tensor(nodes.GetParam(self._maps[place], name, type=_tagged(tensor_type(), tags)), name)
+            text = self._add(scalars.String(place, type=PlainType.STRING), "path").result
+            self._maps[place] = self._add(tensors.LoadParams(text, type=PlainType.TENSOR_MAP), "params").result
+        return self._tensor(tensors.GetParam(self._maps[place], name, type=_tagged(tensor_type(), tags)), name)
 
     # ---- Operations
 
@@ -147,16 +147,16 @@ class Graph:
         """The finished graph, for `wb.compile`. It is called with an array for each input, then one for each result."""
         if not results or not all(isinstance(each, Tensor) and each.graph is self for each in results):
             raise Error("A module needs the tensors of this graph that are its results.", "graph.module(y).")
-        inputs = [node for node in self._graph if isinstance(node, nodes.Input)]
-        start = nodes.Func(
+        inputs = [node for node in self._graph if isinstance(node, calls.Input)]
+        start = calls.Func(
             self.name,
             tuple(each.type for each in results),
             types=tuple(node.tags for node in inputs),
             results=tuple(node.result for node in inputs),
             origin=self._origin,
         )
-        body = [replace(node, shape=None) for node in self._graph if not isinstance(node, nodes.Input)]
-        end = nodes.Return(tuple(each.value for each in results), origin=Origin(caller_span()))
+        body = [replace(node, shape=None) for node in self._graph if not isinstance(node, calls.Input)]
+        end = calls.Return(tuple(each.value for each in results), origin=Origin(caller_span()))
         function = Function(self.name, (), (start, *body, end), origin=Origin(self._origin.span))
         return entry(Module((function,)), [node.dims for node in inputs])
 

@@ -14,7 +14,7 @@ from workbench.ir import dtypes
 from workbench.ir.build import as_shape
 from workbench.ir.errors import Error, located
 from workbench.ir.expr import Buffer, Region, Var
-from workbench.ir.graph import nodes
+from workbench.ir.graph import calls, scalars, tensors
 from workbench.ir.graph.check import check_types, function_named, functions_of, header, types_in
 from workbench.ir.graph.compute import buffer_for
 from workbench.ir.graph.data import Data
@@ -39,7 +39,7 @@ def entry(module: Module, args: Sequence[Any] | None = None, name: str | None = 
         raise Error("This module has no graph.", "dt.parse(text).")
     function = function_named(functions, name) if name else functions.get("main", module.entry)
     start, end = header(function), function.body[-1]
-    if not isinstance(end, nodes.Return):  # which only an entry lacks
+    if not isinstance(end, calls.Return):  # which only an entry lacks
         if args is not None:
             raise Error(f"The arguments of @{start.symbol} have their shapes already.", "leaving `args` out.")
         return module
@@ -49,7 +49,7 @@ def entry(module: Module, args: Sequence[Any] | None = None, name: str | None = 
         raise Error(
             f"Types carry no shapes, so compiling @{start.symbol}({names}) needs one item for each argument.", hint
         )
-    body: list[GraphNode] = [nodes.Func(start.symbol, origin=start.origin)]
+    body: list[GraphNode] = [calls.Func(start.symbol, origin=start.origin)]
     for var, kind, given in zip(start.results, start.types, args or (), strict=True):
         with located(start.span):
             body += adopt(_argument(var, kind, given), start.origin)
@@ -58,7 +58,7 @@ def entry(module: Module, args: Sequence[Any] | None = None, name: str | None = 
     body += adopt(
         _outputs(body, [var for var in end.values if isinstance(types[var], TensorType)], functions), end.origin
     )
-    arrays = dict.fromkeys(node.array.buffer for node in body if isinstance(node, nodes.Input | nodes.Output))
+    arrays = dict.fromkeys(node.array.buffer for node in body if isinstance(node, calls.Input | calls.Output))
     others = [each for each in module.functions if each is not function and _can_be_kept(each, start.symbol, functions)]
     return replace(module, functions=(*others, replace(function, params=tuple(arrays), body=tuple(body))))
 
@@ -67,7 +67,7 @@ def _can_be_kept(function: Function, symbol: str, functions: dict[str, Function]
     """The entry's signature has changed, so whatever calls it, however indirectly, has to go."""
     reached, pending = set[str](), [function]
     while pending:
-        callees = {node.callee for node in pending.pop().body if isinstance(node, nodes.Call)} - reached
+        callees = {node.callee for node in pending.pop().body if isinstance(node, calls.Call)} - reached
         reached |= callees
         pending += [functions[callee] for callee in callees]
     return symbol not in reached
@@ -77,37 +77,37 @@ def _argument(var: Var, kind: Type, given: Any) -> tuple[GraphNode, ...]:
     named: dict[str, Any] = {"type": kind, "results": (var,)}
     if isinstance(kind, TensorType):
         if isinstance(shape := getattr(given, "shape", given), list | tuple):
-            return (nodes.Input(Region.whole(Buffer(var.name, as_shape(tuple(shape)), kind.dtype)), **named),)
+            return (calls.Input(Region.whole(Buffer(var.name, as_shape(tuple(shape)), kind.dtype)), **named),)
     elif kind in (PlainType.TENSOR_MAP, PlainType.STRING):
         if isinstance(given, str | os.PathLike):
             text = Var("path") if kind is PlainType.TENSOR_MAP else var
-            string = nodes.String(os.fspath(given), type=PlainType.STRING, results=(text,))
-            return (string,) if text is var else (string, nodes.LoadParams(text, **named))
+            string = scalars.String(os.fspath(given), type=PlainType.STRING, results=(text,))
+            return (string,) if text is var else (string, tensors.LoadParams(text, **named))
     elif kind is PlainType.SHAPE:
         if isinstance(given, list | tuple):
-            return (nodes.BuildShape(tuple(given), **named),)
+            return (scalars.BuildShape(tuple(given), **named),)
     elif (dtype := DTYPES[kind.value]) in dtypes.FLOATS:
         if isinstance(given, numbers.Real):
-            return (nodes.Number(Data.of(np.array(given, dtype)), **named),)
+            return (scalars.Number(Data.of(np.array(given, dtype)), **named),)
     elif isinstance(given, numbers.Integral) and dtypes.fits(int(given), dtype):
-        return (nodes.Number(Data.of(np.array(given, dtype)), **named),)
+        return (scalars.Number(Data.of(np.array(given, dtype)), **named),)
     hint = "a shape or an array for a tensor, a path for a tensor map, or the value itself."
     raise refusal("type mismatch", f"%{var.name} is {kind}, and {given!r:.60} cannot stand for that.", hint)
 
 
 def _outputs(body: list[GraphNode], returned: list[Var], functions: dict[str, Function]) -> tuple[GraphNode, ...]:
     """An array for each result. Arguments are passed by reference, so one that is overwritten is an output too."""
-    inputs = [node for node in body if isinstance(node, nodes.Input)]
-    flat_body = inlined([*body, nodes.Return(tuple(returned))], functions)
+    inputs = [node for node in body if isinstance(node, calls.Input)]
+    flat_body = inlined([*body, calls.Return(tuple(returned))], functions)
     if not inputs and not returned:
         return ()
     graph = Graph(flat_body)
     outputs = [
-        nodes.Output(var, Region.whole(buffer_for(f"{var.name}_out", graph[flat])))
+        calls.Output(var, Region.whole(buffer_for(f"{var.name}_out", graph[flat])))
         for var, flat in zip(returned, graph.nodes[-1].inputs, strict=True)
     ]
     overwritten = set()
     for node in reversed(graph.nodes):
-        if isinstance(node, nodes.Write) or (isinstance(node, nodes.Alias) and node.result in overwritten):
+        if isinstance(node, tensors.Write) or (isinstance(node, tensors.Alias) and node.result in overwritten):
             overwritten.add(node.tensor)
-    return (*outputs, *(nodes.Output(node.result, node.array) for node in inputs if node.result in overwritten))
+    return (*outputs, *(calls.Output(node.result, node.array) for node in inputs if node.result in overwritten))

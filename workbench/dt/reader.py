@@ -10,9 +10,9 @@ from workbench.dt.spelling import Generic, check_known, node_of
 from workbench.dt.syntax import Place, place_of, syntax_tree
 from workbench.ir.errors import Error, located, one_of
 from workbench.ir.expr import Var
+from workbench.ir.graph.calls import Func, Return
 from workbench.ir.graph.check import check_types
 from workbench.ir.graph.node import GraphNode
-from workbench.ir.graph.nodes import Func, Return
 from workbench.ir.graph.types import DTYPES, PlainType, Type, refusal, tensor_type, type_named
 from workbench.ir.module import Function, Module
 from workbench.ir.origin import Origin, Source

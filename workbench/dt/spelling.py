@@ -8,25 +8,25 @@ from typing import Any
 from workbench.dt.literals import Numeral, data_of, plain, written
 from workbench.ir.errors import one_of
 from workbench.ir.expr import Var
-from workbench.ir.graph import nodes, operators, windows
-from workbench.ir.graph.node import GraphNode, Kind, expect
+from workbench.ir.graph import calls, operators, scalars, tensors, windows
+from workbench.ir.graph.node import GraphNode, Kind, expect, expect_dtype
 from workbench.ir.graph.types import DTYPES, PlainType, TensorType, Type, refusal
 from workbench.ir.operation import arguments_of
 
 NAMED: dict[str, type[GraphNode]] = {
-    "dt.create_uninit_tensor.D": nodes.Create,
-    "dt.fill_tensor_with_constant.D": nodes.Fill,
-    "dt.set_tensor_with_constant_values.D": nodes.SetValues,
-    "dt.shallow_copy_tensor": nodes.Alias,
-    "dt.get_tensor_shape": nodes.ShapeOf,
-    "dt.load_params": nodes.LoadParams,
-    "dt.get_param": nodes.GetParam,
-    "dt.constant": nodes.Constant,
-    "dt.print_text": nodes.Say,
-    "ts.build_shape": nodes.BuildShape,
-    "infrt.get_string": nodes.String,
-    "infrt.constant.D": nodes.Number,
-    **{f"infrt.{op}.D": nodes.Arithmetic for op in nodes.ARITHMETIC},
+    "dt.create_uninit_tensor.D": tensors.Create,
+    "dt.fill_tensor_with_constant.D": tensors.Fill,
+    "dt.set_tensor_with_constant_values.D": tensors.SetValues,
+    "dt.shallow_copy_tensor": tensors.Alias,
+    "dt.get_tensor_shape": tensors.ShapeOf,
+    "dt.load_params": tensors.LoadParams,
+    "dt.get_param": tensors.GetParam,
+    "dt.constant": tensors.Constant,
+    "dt.print_text": scalars.Say,
+    "ts.build_shape": scalars.BuildShape,
+    "infrt.get_string": scalars.String,
+    "infrt.constant.D": scalars.Number,
+    **{f"infrt.{op}.D": scalars.Arithmetic for op in scalars.ARITHMETIC},
     **{cls.name.replace("_", ".", 1): cls for cls in (*operators.OPERATORS, *windows.OPERATORS)},
 }
 """D stands for a dtype suffix."""
@@ -68,44 +68,46 @@ def check_known(name: str) -> None:
 def attribute_fields(cls: type[GraphNode]) -> dict[str, Field[Any]]:
     """By the names that the text gives them."""
     specs = [spec for spec in arguments_of(cls) if not spec.kw_only and spec.type != "Var" and spec.name != "op"]
-    if cls in (nodes.Fill, nodes.Number):
+    if cls in (tensors.Fill, scalars.Number):
         return {"value": specs[0]}
     return {_ATTRIBUTE_OF_FIELD.get(spec.name, spec.name): spec for spec in specs}
 
 
 def node_of(op: Generic) -> GraphNode:
     pattern, suffix = _pattern(op.name)
-    cls = nodes.Print if op.name in PRINTS else NAMED.get(pattern)
+    cls = scalars.Print if op.name in PRINTS else NAMED.get(pattern)
     if op.name == "infrt.return":
-        return nodes.Return(op.operands)
+        return calls.Return(op.operands)
     if op.name == "infrt.call":
         if not isinstance(callee := op.attributes.get("callee"), str):
             raise refusal("syntax", "expected the attribute {callee = @name}.")
-        return nodes.Call(str(callee), op.operands, types=op.result_types)
+        return calls.Call(str(callee), op.operands, types=op.result_types)
     if cls is None or op.name.endswith(".D"):
         return _opaque(op)
     _check_counts(op, cls)
-    for found, kind in zip(op.operand_types, [PRINTS[op.name]] if cls is nodes.Print else cls.takes or (), strict=True):
+    for found, kind in zip(
+        op.operand_types, [PRINTS[op.name]] if cls is scalars.Print else cls.takes or (), strict=True
+    ):
         expect(found, kind, f"the operand of {op.name}")
     for found in op.result_types:
         expect(found, cls.gives or object, f"the result of {op.name}")
-    if suffix not in (DTYPES if cls is nodes.Number else ("", "f32", "i32")):
+    if suffix not in (DTYPES if cls is scalars.Number else ("", "f32", "i32")):
         return _opaque(op)
     # What a suffix describes: the result, or else the tensor that is written.
     described = next(iter(op.result_types + op.operand_types), None)
     if suffix and isinstance(described, TensorType):
-        nodes.expect_dtype(DTYPES[suffix], described, f"the suffix of {op.name}")
+        expect_dtype(DTYPES[suffix], described, f"the suffix of {op.name}")
     elif suffix:
         expect(described, PlainType(suffix), f"the result of {op.name}")
     elif isinstance(described, TensorType):
         suffix = described.precision.lower()
-    operator = [op.name.split(".")[1]] if cls is nodes.Arithmetic else []
+    operator = [op.name.split(".")[1]] if cls is scalars.Arithmetic else []
     arguments: list[Any] = [*operator, *op.operands]
     return cls(*arguments, **_settings(op, cls, suffix), type=next(iter(op.result_types), None))
 
 
 def _opaque(op: Generic) -> GraphNode:
-    return nodes.Opaque(op.name, op.operands, written(op.attributes) if op.attributes else "", types=op.result_types)
+    return calls.Opaque(op.name, op.operands, written(op.attributes) if op.attributes else "", types=op.result_types)
 
 
 def _check_counts(op: Generic, cls: type[GraphNode]) -> None:
@@ -130,7 +132,7 @@ def _settings(op: Generic, cls: type[GraphNode], suffix: str) -> dict[str, Any]:
         elif spec.name != "data":
             settings[spec.name] = as_pair(name, plain(op.attributes[name]))
         elif name == "value" and isinstance(value := op.attributes[name], Numeral):
-            settings["data"] = data_of((value,), value.type if value.suffix or cls is nodes.Fill else suffix)
+            settings["data"] = data_of((value,), value.type if value.suffix or cls is tensors.Fill else suffix)
         else:
             settings["data"] = data_of(op.attributes[name] if name == "values" else (op.attributes[name],), suffix)
     return settings

@@ -11,7 +11,7 @@ from workbench.dt.literals import listed, numerals_of, written
 from workbench.dt.spelling import NAMED, PRINTS, attribute_fields
 from workbench.ir.errors import Error
 from workbench.ir.expr import Var
-from workbench.ir.graph import nodes
+from workbench.ir.graph import calls, scalars, tensors
 from workbench.ir.graph.check import header, types_in
 from workbench.ir.graph.data import Data
 from workbench.ir.graph.node import GraphNode, is_graph, nodes_of
@@ -50,17 +50,17 @@ class _Writer:
     def text(self) -> str:
         """An entry's arrays become arguments and results again."""
         start, body = header(self.function), nodes_of(self.function)[1:]
-        arguments = [*start.results, *(node.result for node in body if isinstance(node, nodes.Input))]
-        passed_in = {node.array.buffer for node in body if isinstance(node, nodes.Input)}
+        arguments = [*start.results, *(node.result for node in body if isinstance(node, calls.Input))]
+        passed_in = {node.array.buffer for node in body if isinstance(node, calls.Input)}
         returned = [
             var
             for node in body
-            if isinstance(node, nodes.Return) or (isinstance(node, nodes.Output) and node.array.buffer not in passed_in)
+            if isinstance(node, calls.Return) or (isinstance(node, calls.Output) and node.array.buffer not in passed_in)
             for var in node.inputs
         ]
         declared = ", ".join(f"{self.values([var])}: {self.types[var]}" for var in arguments)
         arrow = f" -> {_results([self.types[var] for var in returned])}" if returned else ""
-        lines = [self.line(node) for node in body if not isinstance(node, nodes.Input | nodes.Output | nodes.Return)]
+        lines = [self.line(node) for node in body if not isinstance(node, calls.Input | calls.Output | calls.Return)]
         lines.append(f"infrt.return {self.typed(returned)}".rstrip())
         opening = f"func @{_identifier(start.symbol)}({declared}){arrow} {{"
         return "\n".join([opening, *(f"  {line}" for line in lines), "}\n"])
@@ -72,37 +72,37 @@ class _Writer:
         operands, name = self.values(node.inputs), self.name_of(node)
         signature = f"({listed([self.types[var] for var in node.inputs])}) -> {_results(node.result_types)}"
         match node:
-            case nodes.Call(callee):
+            case calls.Call(callee):
                 return f"infrt.call @{_identifier(callee)}({operands}) : {signature}"
-            case nodes.Opaque(attributes=attributes):
+            case calls.Opaque(attributes=attributes):
                 return f"{written(name)}({operands}) {attributes}{' ' * bool(attributes)}: {signature}"
-            case nodes.Arithmetic():
+            case scalars.Arithmetic():
                 return f'"{name}"({operands}) : {signature}'
-            case nodes.Print():
+            case scalars.Print():
                 forms = {
                     "dt.print_tensor": f"{name} ({self.typed(node.inputs)})",
                     "ts.print_shape": f"{name} {operands}",
                     "infrt.print_string": f"{name}({operands})",
                 }
                 return forms.get(name, f'"{name}"({operands}) : {signature}')
-            case nodes.Create(extents):
+            case tensors.Create(extents):
                 return f"{name} {written(extents)} -> {node.type}"
-            case nodes.Fill(_, data):
+            case tensors.Fill(_, data):
                 value = replace(numerals_of(data)[0], suffix=SUFFIXES[data.dtype])
                 return f"{name} ({self.typed(node.inputs)}) {{value={value}}}"
-            case nodes.SetValues(_, data):
+            case tensors.SetValues(_, data):
                 return f"{name} {operands} {written(numerals_of(data))}"
-            case nodes.Alias() | nodes.ShapeOf():
+            case tensors.Alias() | tensors.ShapeOf():
                 return f"{name} {self.typed(node.inputs)} -> {node.type}"
-            case nodes.BuildShape(values):
+            case scalars.BuildShape(values):
                 return f"{name} {written(values)}"
-            case nodes.Number(data):
+            case scalars.Number(data):
                 return f"{name} {numerals_of(data)[0]}"
-            case nodes.String(text) | nodes.Say(text):
+            case scalars.String(text) | scalars.Say(text):
                 return f"{name}({written(text)})"
-            case nodes.LoadParams():
+            case tensors.LoadParams():
                 return f"{name}({operands})"
-            case nodes.GetParam(_, key):
+            case tensors.GetParam(_, key):
                 return f"{name}({operands}, {written(key)}) -> {node.type}"
         settings = f"{written(given)} " if (given := _attributes(node)) else ""
         return f"{name}({operands}) {settings}-> {node.type}"
@@ -112,11 +112,11 @@ class _Writer:
         is_tensor = isinstance(described, TensorType)
         suffix = described.precision.lower() if isinstance(described, TensorType) else str(described)
         match node:
-            case nodes.Opaque(op):
+            case calls.Opaque(op):
                 return op
-            case nodes.Arithmetic(op):
+            case scalars.Arithmetic(op):
                 return f"infrt.{op}.{suffix}"
-            case nodes.Print():
+            case scalars.Print():
                 return next(name for name, kind in PRINTS.items() if kind is (TensorType if is_tensor else described))
         return _NAME_OF.get(type(node), "").replace(".D", f".{suffix}")
 

@@ -15,10 +15,12 @@ from workbench.ir.arguments import bind_arguments
 from workbench.ir.dtypes import Array
 from workbench.ir.errors import Error, located
 from workbench.ir.expr import Buffer, Var
+from workbench.ir.graph.calls import Call, Input, Output, Return
 from workbench.ir.graph.check import check_depth, check_types, functions_of, header
 from workbench.ir.graph.compute import Compute, buffer_for
 from workbench.ir.graph.node import GraphNode, nodes_of
-from workbench.ir.graph.nodes import Call, Constant, Input, LoadParams, Output, Print, Return, Say, loading, printed
+from workbench.ir.graph.scalars import Print, Say, loading, printed
+from workbench.ir.graph.tensors import Constant, LoadParams
 from workbench.ir.graph.types import Type
 from workbench.ir.module import Function, Module
 from workbench.ir.rewrite import adopt

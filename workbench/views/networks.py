@@ -9,7 +9,7 @@ from typing import Any
 from workbench.debugger.traced import Traced
 from workbench.ir.errors import Error
 from workbench.ir.expr import Var
-from workbench.ir.graph import nodes
+from workbench.ir.graph import calls, tensors
 from workbench.ir.graph.check import header, types_in
 from workbench.ir.graph.compute import Compute
 from workbench.ir.graph.node import GraphNode, is_graph, nodes_of
@@ -70,7 +70,7 @@ def network_picture(
 def _all_nodes(module: Module | None) -> list[GraphNode]:
     """Without the headers and returns that have no values."""
     found = [node for function in module.functions for node in nodes_of(function)] if module else []
-    return [node for node in found if node.inputs or node.results or not isinstance(node, nodes.Func | nodes.Return)]
+    return [node for node in found if node.inputs or node.results or not isinstance(node, calls.Func | calls.Return)]
 
 
 def _settings(node: GraphNode) -> dict[str, Any]:
@@ -98,8 +98,8 @@ def _short(line: str) -> str:
 
 def _lines(node: GraphNode, mark: str) -> list[str]:
     sign = {"added": "+ ", "removed": "− ", "changed": "~ "}.get(mark, "")
-    name = node.array.buffer.name if isinstance(node, nodes.Output) else ", ".join(var.name for var in node.results)
-    kind = f"@{node.symbol}" if isinstance(node, nodes.Func) else node.label
+    name = node.array.buffer.name if isinstance(node, calls.Output) else ", ".join(var.name for var in node.results)
+    kind = f"@{node.symbol}" if isinstance(node, calls.Func) else node.label
     settings = [
         f"{key} {','.join(map(str, value)) if isinstance(value, tuple) else value}"
         for key, value in _settings(node).items()
@@ -160,12 +160,12 @@ class _Drawing:
 
     def _add_edge(self, var: Var, reader: int) -> None:
         maker, kind = self.nodes[self.makers[var]], self.types[var]
-        is_known = maker.shape is not None or isinstance(maker, nodes.Constant)
+        is_known = maker.shape is not None or isinstance(maker, tensors.Constant)
         shape = ["×".join(map(str, maker.dims)) or "scalar"] if is_known else []
         label = graphs.label_of(*(f" {line}" for line in (*shape, kind.literal())))
         is_ghost = "removed" in (self.marks[reader], self.marks[self.makers[var]])
         # A heavy edge is kept straight, so the activations form a spine with the weights beside it.
-        weight = "1" if is_ghost or not isinstance(maker, Compute | nodes.Input) else "8"
+        weight = "1" if is_ghost or not isinstance(maker, Compute | calls.Input) else "8"
         self.graph.edge(
             str(self.makers[var]), str(reader), label, weight=weight, _attributes={"class": "removed" * is_ghost}
         )
