@@ -5,7 +5,7 @@
                                                          y[bx * 128 + i] = 1
 
 They are part of what the user's program means, so the parser adds them, and the first snapshot shows them.
-An index that is the same for every block and every call has no edge to meet. If it is out of range, that is a mistake.
+An access that provably stays inside its array, or that the user has guarded, gets none.
 """
 
 from __future__ import annotations
@@ -20,7 +20,7 @@ from workbench.ir.build import cast
 from workbench.ir.expr import Binary, Buffer, Const, Expr, Load, Node, Select, Unary, Var, all_of, conjuncts, inside
 from workbench.ir.instructions.atomic import Atomic, AtomicFetch
 from workbench.ir.module import Function
-from workbench.ir.rewrite import adopt, bodies, find, map_children, statements, substitute, variables
+from workbench.ir.rewrite import adopt, bodies, find, map_children, substitute
 from workbench.ir.stmt import Body, If, Let, Parallel, Stmt, Store
 
 Known = tuple[Expr, ...]
@@ -35,14 +35,12 @@ def guard_edges(function: Function) -> Function:
 class _Guard:
     def __init__(self, function: Function) -> None:
         self.ranges = ranges_of(function)
-        self.own: set[Var | Buffer] = set()
         self.values: dict[Var, Expr] = {}
 
     def outside(self, node: Node) -> Any:
         if not isinstance(node, Parallel):
             return map_children(node, self.outside) if bodies(node) else node
-        self.own = {name for stmt in statements(node) for name in stmt.binds()}
-        self.values = {let.var: let.value for let in find(node, Let)}
+        self.values = {let.var: let.value for let in find(node, Let) if not find(let.value, Load)}
         return self.inside(node, ())
 
     def inside(self, node: Node, known: Known) -> Any:
@@ -84,18 +82,11 @@ class _Guard:
         conditions = [
             condition
             for index, extent in zip(indices, buffer.shape, strict=True)
-            if self.moves((index, extent))
             for condition in inside((index,), (cast(extent, index.dtype),))
             if not proves(condition, self.ranges)
         ]
         facts = [self.margin(fact) for each in known for fact in conjuncts(each)] if conditions else []
         return [condition for condition in conditions if self.margin(condition) not in facts]
-
-    def moves(self, tree: tuple[Expr, ...]) -> bool:
-        """Whether it depends on anything from outside the loop."""
-        names = variables(tree)
-        named = tuple(self.values[var] for var in names if var in self.values)
-        return bool(find(tree, Load)) or not names <= self.own or (bool(named) and self.moves(named))
 
     def margin(self, condition: Expr) -> Linear | None:
         """A sum that is negative exactly where the condition holds, so that two ways of saying it compare equal."""
@@ -104,6 +95,5 @@ class _Guard:
                 return self.margin(Binary(_OPPOSITE[op], left, right))
             case Binary(op, left, right) if op in _OPPOSITE and left.dtype in ("int32", "int64"):
                 difference = left - right if op in ("<", "<=") else right - left
-                pure = {var: value for var, value in self.values.items() if not find(value, Load)}
-                return Linear.of(simplify(substitute(difference - int(op in ("<=", ">=")), pure), self.ranges))
+                return Linear.of(simplify(substitute(difference - int(op in ("<=", ">=")), self.values), self.ranges))
         return None

@@ -148,8 +148,9 @@ class Output:
 @word
 def empty(*shape: object, dtype: object = "float32") -> Output:
     """Under `@wb.jit`, an array that each call allocates, for the kernel to fill and return."""
-    if len(shape) == 2 and isinstance(shape[1], str | type | np.dtype):
-        shape, dtype = shape[:1], shape[1]
+    match shape:
+        case extents, str() | type() | np.dtype() as named:
+            return empty(extents, dtype=named)
     return Output(as_shape(shape[0] if len(shape) == 1 else shape), dtypes.checked(dtype))
 
 

@@ -143,9 +143,10 @@ def test_a_tile_that_overhangs_reads_zero_and_writes_nothing(emulated_gpu):
     check_launch(trace, [X[1]], np.float32(np.convolve(X[1], [1, 0, 1], "same")))
 
 
-def test_an_index_that_is_out_of_range_whatever_the_block_is_a_fault():
+def test_a_loop_longer_than_its_array_is_guarded_but_a_threads_own_access_is_a_fault():
+    check_every_snapshot(wb.compile(kernel({"y": "7"}, "for i in T.Parallel(8):\n    y[i] = i")), [], X[0])
     with pytest.raises(wb.Fault, match=r"y\[7\]"):
-        wb.compile(kernel({"y": "7"}, "for i in T.Parallel(8):\n    y[i] = 1")).run(X[0].copy())
+        wb.compile(kernel({"y": "7"}, "y[t] = 1", "1, threads=8")).run(X[0].copy())
 
 
 def test_a_guard_that_the_user_wrote_is_not_repeated():

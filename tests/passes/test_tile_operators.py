@@ -185,7 +185,7 @@ def test_print_gives_the_same_lines_at_every_snapshot_and_in_cuda(emulated_gpu, 
         assert snapshot.run(x).stdout == expected
     trace.launch(x)
     ctypes.CDLL(None).fflush(None)
-    assert capfd.readouterr().out.startswith(expected)
+    assert capfd.readouterr().out == expected
 
 
 def test_use_swizzle_walks_down_the_columns_of_a_short_last_panel(emulated_gpu):
