@@ -17,6 +17,9 @@ from workbench.passes.manager import Pass
 from workbench.passes.pipeline import C_PIPELINE, CUDA_PIPELINE, VECTOR_PIPELINE
 from workbench.trace import Trace
 
+_BELOW_GRAPHS = {"gpu": CUDA_PIPELINE, "cpu": C_PIPELINE, "vector": VECTOR_PIPELINE}
+"""All that a schedule or a kernel needs. Loading the graph passes too would slow its first compile."""
+
 
 def compile(
     program: te.Schedule | Module,
@@ -53,7 +56,9 @@ def compile(
         )
     else:
         module = program
-    chosen = pipeline(target) if passes is None else list(passes)
+    if passes is None:
+        passes = pipeline(target) if is_graph(module.entry) else _BELOW_GRAPHS[machine.kind]
+    chosen = list(passes)
     for each in chosen:
         if not isinstance(each, Pass):
             raise Error(f"{each!r} is not a pass.", "decorating it with @wb.compiler_pass.")
@@ -66,8 +71,8 @@ def pipeline(target: str = "cuda") -> list[Pass]:
     """The default passes for a target, as a new list that is yours to change."""
     from workbench.passes.graph.pipeline import GRAPH_PASSES  # which would slow `import workbench`
 
-    pipelines = {"gpu": GRAPH_PASSES + CUDA_PIPELINE, "cpu": GRAPH_PASSES + C_PIPELINE, "vector": VECTOR_PIPELINE}
-    return list(pipelines[_target(target).kind])
+    kind = _target(target).kind
+    return [*(() if kind == "vector" else GRAPH_PASSES), *_BELOW_GRAPHS[kind]]
 
 
 def _target(name: str) -> Target:
