@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import time
+import weakref
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -80,7 +81,7 @@ class Machine:
         self.printed: list[tuple[int, str]] = []
         """Each line with its block."""
         self.stmt = Stmt()
-        self.vector_unit = VectorUnit(self)
+        self.vector_unit = VectorUnit(weakref.proxy(self))  # a cycle would keep every array until a collection
 
     # ---- Expressions
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections import defaultdict
 from dataclasses import replace
 from typing import Any
@@ -37,7 +38,7 @@ class Monitor:
         self.role = range(kernel.thread_count)
         """The threads that are running now."""
         self.tiles: dict[Buffer, Memory] = {}
-        self.commits: dict[str, Array] = defaultdict(lambda: np.zeros(self.shape, np.int64))
+        self.commits: dict[str, Array] = defaultdict(functools.partial(np.zeros, self.shape, np.int64))
         self.unfenced: dict[Memory, list[Use]] = defaultdict(list)
         """The stores that TMA and `wgmma` cannot see yet."""
         self.watch = watch
