@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from workbench.ir.arith.bounds import Ranges, bounds, ranges_of, upto
 from workbench.ir.arith.simplify import simplify
-from workbench.ir.directives import Bind, ComputeAt, SetScope, StoreAt
+from workbench.ir.directives import Bind, ComputeAt, Directive, SetScope, StoreAt, Vectorize
 from workbench.ir.errors import Error, located
 from workbench.ir.expr import Buffer, Expr, Var
 from workbench.ir.origin import descend
@@ -30,6 +30,8 @@ from workbench.passes.poly.site import Site, check_finished, find_readers, stora
 from workbench.passes.poly.sliding_window import slide
 from workbench.passes.poly.storage import Storage
 from workbench.passes.poly.transform_loops import apply_transforms
+
+MAX_PIECES = 4
 
 
 @block_pass("stages", "schedule")
@@ -78,6 +80,9 @@ def _attach(schedule: Schedule, directive: ComputeAt, context: Context) -> Sched
         points, storage = window.fresh, site.storage(site.footprint(depth), depth, window.spans)
         why = f"What an earlier trip computed of `{name}` is still there, so each trip computes only the rest."
         step(keep, f"{headline(keep)}: slide the window", why, figure=points)
+    elif reason := _reason_to_fill(footprint, directives_on(nest, schedule)):
+        points = footprint.filled()
+        remark(directive, f"The notches in the footprint of `{name}` are computed too, because {reason}.")
     schedule = exchange(schedule, keep, ()) if keep else schedule
 
     extents = dict(zip(footprint.axes, footprint.shape, strict=True))
@@ -106,6 +111,14 @@ def _attach(schedule: Schedule, directive: ComputeAt, context: Context) -> Sched
     remark(directive, storage.summary(nest.buffer, "shared" if is_shared else "local"))
     placed = next(stmt for stmt in loop_of(schedule, directive.loop).body if buffers[0] in written_by(stmt))
     return apply_transforms(schedule, placed, context)
+
+
+def _reason_to_fill(footprint: Footprint, directives: list[Directive]) -> str:
+    if footprint.pieces > MAX_PIECES:
+        return f"it has {footprint.pieces} pieces, and each would add to every footprint before it"
+    if footprint.pieces > 1 and any(isinstance(each, Vectorize) for each in directives):
+        return "a vector instruction cannot skip single lanes"
+    return ""
 
 
 def _with_own_loops(nest: Nest) -> Nest:

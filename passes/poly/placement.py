@@ -80,17 +80,38 @@ class Footprint:
         least = self.transform.access_minima[axis]
         still = set(self.translator.parameters)
         fixed, _ = Linear.of(index).partition(lambda atom: variables(atom) <= still and not find(atom, Load))
-        if index.dtype == "int32" and not find(fixed.expr(), Select) and self.translator.is_affine(fixed.expr() >= 0):
+        is_clamped = find(fixed.expr(), Select) or any(node.op in ("min", "max") for node in find(fixed.expr(), Binary))
+        if index.dtype == "int32" and not is_clamped and self.translator.is_affine(fixed.expr() >= 0):
             offsets = isl.Set.from_pw_aff(least.sub(self.translator.function(fixed.expr())))
             if (offset := offsets.dim_min_val(0)).is_int() and offset.eq(offsets.dim_max_val(0)):
                 return (fixed + Linear({}, offset.to_python())).expr()
-        return value_of(least, self.values)
+        return value_of(self._unclipped(axis), self.values)
+
+    def _unclipped(self, axis: int) -> isl.PwAff:
+        """A footprint may start at `max(4 * o - 1, 0)`. If its box can start at `4 * o - 1`, that is simpler."""
+        least, extent = self.transform.access_minima[axis], self.transform.largest_shape[axis]
+        if least.n_piece() > 1 and extent is not None:
+            most = self.transform.adjusted_pdomain.dim_max(axis)
+            for _, piece in least.get_pieces():
+                corner = isl.PwAff.from_aff(piece)
+                if least.lt_set(corner).is_empty() and most.ge_set(corner.add_constant_val(extent)).is_empty():
+                    return corner
+        return least
 
     def _extent(self, axis: int) -> Expr:
         if (largest := self.transform.largest_shape[axis]) is not None:
             return Const(largest)
         extent = substitute(value_of(self.transform.shape[axis], self.values), self.meanings)
         return simplify(Binary("max", extent, ONE), self.ranges)
+
+    @property
+    def pieces(self) -> int:
+        return int(self.transform.adjusted_pdomain.n_basic_set())
+
+    def filled(self) -> isl.Set:
+        """The footprint with its notches and holes filled in."""
+        hull = self.transform.adjusted_pdomain.remove_divs().simple_hull().to_set()
+        return hull.intersect(self.transform.pdomain).remove_redundancies()
 
     def guard(self, points: isl.Set) -> Expr:
         """The test for a place in the box to be among `points`, which is the footprint or a part of it."""

@@ -110,3 +110,23 @@ def test_a_chunk_of_a_fused_run_time_shape_computes_no_more_than_the_box_around_
     points = list(np.ndindex(shape))
     boxes = sum(np.prod(np.ptp(points[at : at + 4], axis=0) + 1) for at in range(0, len(points), 4))
     assert trace.run(values, values.copy()).counters["global_stores"] <= values.size + 2 * boxes
+
+
+@pytest.mark.parametrize(("depth", "level"), [(5, 1), (5, 3)])
+def test_footprints_stay_simple_along_a_chain_of_clamped_stencils(depth, level):
+    def cross(p, i, j, low, high):
+        return p[low(i - 1, 0), j] + p[high(i + 1, 12), j] - p[i, low(j - 1, 0)] + p[i, high(j + 1, 10)]
+
+    tensors = [te.placeholder((13, 11), "int32", "x")]
+    values = expected = np.arange(143, dtype=np.int32).reshape(13, 11) ** 2 % 17
+    for _ in range(depth):
+        tensors.append(te.compute((13, 11), lambda i, j: cross(tensors[-1], i, j, te.max, te.min)))
+        expected = cross(expected, *np.indices((13, 11)), np.maximum, np.minimum)
+    image, *middle, out = tensors
+    s = te.create_schedule(out.op)
+    loop = s[out].tile(*out.op.axis, 4, 4)[level]
+    for tensor in middle:
+        s[tensor].compute_at(s[out], loop)
+    trace = wb.compile(s, [image, out], target="c")
+    assert len(trace["compute_at"].text) < 1500 * depth
+    check_every_snapshot(trace, [values], expected)
