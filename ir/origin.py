@@ -77,4 +77,5 @@ def caller_span() -> Span | None:
 
 def _is_compiler(frame: FrameType) -> bool:
     module = str(frame.f_globals.get("__name__"))
-    return module.partition(".")[0] in ("workbench", "contextlib", "functools") and not module.startswith("workbench.assets")
+    is_ours = module.partition(".")[0] in ("workbench", "contextlib", "functools")
+    return is_ours and not module.startswith("workbench.assets")

@@ -43,7 +43,7 @@ def _traceback_then_figure(error: Error) -> list[str]:
         _waiting.remove(error)
         display(show(error.figure))  # type: ignore[no-untyped-call]
 
-    shell: Any = get_ipython()  # type: ignore[no-untyped-call]
+    shell: Any = get_ipython()
     if shell and error.figure is not None and error not in _waiting:  # IPython asks again, for its history
         _waiting.append(error)
         shell.events.register("post_execute", draw_once)

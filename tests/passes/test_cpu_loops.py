@@ -87,7 +87,7 @@ def f(y: T.Tensor((100,), "int32")):
     try:
         trace = wb.compile(program, target="c")
     except wb.Error as refusal:
-        assert block == "T.Schedule()", refusal  # noqa: PT017
+        assert block == "T.Schedule()", refusal
     else:
         assert "omp" not in trace.source
         check_launch(trace, [], X)
