@@ -7,6 +7,7 @@ An operand that is a fragment needs no loading, but must lie in the registers ju
 
 from __future__ import annotations
 
+import functools
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -46,6 +47,7 @@ class WarpGrid:
         warp = thread // WARP
         return warp % self.down * (self.row_tiles * ROWS), warp // self.down * (self.column_tiles * COLUMNS)
 
+    @functools.lru_cache(256)  # noqa: B019 (a grid is a value, and each pass asks again)
     def accumulator(self) -> Fragment:
         tile, (top, left) = REGISTER // 4, self.corner(THREAD)
         row, column = left_element(THREAD % WARP, REGISTER % 4)
