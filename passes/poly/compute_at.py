@@ -69,10 +69,15 @@ def _attach(schedule: Schedule, directive: ComputeAt, context: Context) -> Sched
     ranges = ranges_of(around[0], context.sizes)
     site = Site(nest, reads, around, kinds_of(schedule), is_shared, ranges, context.sizes)
     footprint = site.footprint(len(around))
+    keep = next((each for each in settings if isinstance(each, StoreAt)), None)
+    if reason := _reason_to_fill(footprint, directives_on(nest, schedule)):
+        remark(directive, f"Any notches in the footprint of `{name}` are computed too, because {reason}.")
+        if keep:  # the window, its box and its storage must all agree on what is computed
+            site = replace(site, solid=True)
+            footprint = site.footprint(len(around))
     figure = footprint.figure
     step(directive, f"{headline(directive)}: find the footprint", _explanation(site, footprint), figure=figure)
 
-    keep = next((each for each in settings if isinstance(each, StoreAt)), None)
     depth = storage_depth(site, keep, footprint.has_terms) if keep else len(around)
     points, storage = footprint.transform.adjusted_pdomain, site.storage(footprint, depth)
     if keep and depth < len(around):
@@ -80,9 +85,8 @@ def _attach(schedule: Schedule, directive: ComputeAt, context: Context) -> Sched
         points, storage = window.fresh, site.storage(site.footprint(depth), depth, window.spans)
         why = f"What an earlier trip computed of `{name}` is still there, so each trip computes only the rest."
         step(keep, f"{headline(keep)}: slide the window", why, figure=points)
-    elif reason := _reason_to_fill(footprint, directives_on(nest, schedule)):
+    elif reason:
         points = footprint.filled()
-        remark(directive, f"The notches in the footprint of `{name}` are computed too, because {reason}.")
     schedule = exchange(schedule, keep, ()) if keep else schedule
 
     extents = dict(zip(footprint.axes, footprint.shape, strict=True))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -15,7 +16,7 @@ from workbench.ir.expr import ONE, ZERO, Binary, Const, Expr, Load, Select, Var,
 from workbench.ir.rewrite import find, substitute, variables
 from workbench.ir.stmt import For, loop
 from workbench.passes.poly.dependences import union
-from workbench.passes.poly.footprint import ComputeAtTransform
+from workbench.passes.poly.footprint import OUT, ComputeAtTransform
 from workbench.passes.poly.isl_bridge import Translator, limits, membership, trips, value_of
 from workbench.passes.poly.nest import Nest
 from workbench.passes.poly.run_time_terms import Terms
@@ -34,8 +35,11 @@ class Placement:
 class Footprint:
     """What `reads` need of a stage while the `frozen` loops stand still, and a box around that."""
 
-    def __init__(self, stage: Nest, reads: Sequence[Access], frozen: Sequence[For], ranges: Ranges, sizes: Ranges):
-        self.stage, self.ranges = stage, ranges
+    def __init__(
+        self, stage: Nest, reads: Sequence[Access], frozen: Sequence[For], ranges: Ranges, sizes: Ranges, solid: bool
+    ) -> None:
+        """If `solid`, each consumer point counts as reading the whole rectangle around its stencil."""
+        self.stage, self.ranges, self.solid = stage, ranges, solid
         self.axes = [axis for axis in stage.targets[0].indices if isinstance(axis, Var)]
         self.frozen = list(frozen) or [loop(Var("once"), 1, ())]
         terms = Terms(sizes, (each.var for each in frozen), ranges)
@@ -67,6 +71,9 @@ class Footprint:
             conditions = [*trips(self.frozen[:1]), *trips(read.loops), *read.conditions]
             conditions += [*(var.equals(0) for var in padding), *limits(self.sizes, self.ranges)]
             maps.append(translator.map(name, dims, source, read.region.starts, conditions))
+        if self.solid:
+            readers = itertools.groupby(zip(reads, maps, strict=True), lambda pair: id(pair[0].stmt))
+            maps = [_rectangle(union(each for _, each in group)) for _, group in readers]
         access = union(maps)
         pdomain = translator.set(source, self.axes, [*inside(self.axes, self.stage.buffer.shape), self.stage.guard])
         cdomain = access.domain()
@@ -121,3 +128,12 @@ class Footprint:
         box = self.translator.set("", self.axes, known)
         test = membership(points.apply(to_element.reverse()), self.axes, self.values, given=box)
         return substitute(test, self.meanings)
+
+
+def _rectangle(stencil: isl.Map) -> isl.Map:
+    count = stencil.dim(OUT)
+    whole = isl.Map.universe(stencil.get_space()).intersect_domain(stencil.domain().coalesce())
+    for axis in range(count):
+        shadow = stencil.eliminate(OUT, axis + 1, count - axis - 1).eliminate(OUT, 0, axis)
+        whole = whole.intersect(isl.Map.from_basic_map(shadow.simple_hull()))
+    return whole.coalesce()

@@ -36,6 +36,7 @@ class Site:
     is_shared: bool
     ranges: Ranges
     sizes: Ranges
+    solid: bool = False
 
     def frozen(self, depth: int) -> list[For]:
         """Threads fill a shared buffer for each other, so its footprint covers all trips of their loops."""
@@ -43,7 +44,7 @@ class Site:
         return [each for each in self.around[:depth] if self.kinds[each.var] not in together]
 
     def footprint(self, depth: int) -> Footprint:
-        return Footprint(self.stage, self.reads, self.frozen(depth), self.ranges, self.sizes)
+        return Footprint(self.stage, self.reads, self.frozen(depth), self.ranges, self.sizes, self.solid)
 
     def storage(self, footprint: Footprint, depth: int, spans: list[int | None] | None = None) -> Storage:
         owners = [each for each in self.around[:depth] if self.kinds[each.var] in CONCURRENT]

@@ -112,8 +112,8 @@ def test_a_chunk_of_a_fused_run_time_shape_computes_no_more_than_the_box_around_
     assert trace.run(values, values.copy()).counters["global_stores"] <= values.size + 2 * boxes
 
 
-@pytest.mark.parametrize(("depth", "level"), [(5, 1), (5, 3)])
-def test_footprints_stay_simple_along_a_chain_of_clamped_stencils(depth, level):
+@pytest.mark.parametrize(("level", "slides"), [(1, False), (3, False), (2, True)])
+def test_footprints_stay_simple_along_a_chain_of_clamped_stencils(level, slides, depth=4):
     def cross(p, i, j, low, high):
         return p[low(i - 1, 0), j] + p[high(i + 1, 12), j] - p[i, low(j - 1, 0)] + p[i, high(j + 1, 10)]
 
@@ -124,9 +124,10 @@ def test_footprints_stay_simple_along_a_chain_of_clamped_stencils(depth, level):
         expected = cross(expected, *np.indices((13, 11)), np.maximum, np.minimum)
     image, *middle, out = tensors
     s = te.create_schedule(out.op)
-    loop = s[out].tile(*out.op.axis, 4, 4)[level]
+    loops = s[out].tile(*out.op.axis, 4, 4)
     for tensor in middle:
-        s[tensor].compute_at(s[out], loop)
+        s[tensor].compute_at(s[out], loops[level])
+        s[tensor].store_at(s[out], loops[1 if slides else level])
     trace = wb.compile(s, [image, out], target="c")
     assert len(trace["compute_at"].text) < 1500 * depth
     check_every_snapshot(trace, [values], expected)
