@@ -28,6 +28,16 @@ export function scrollToLine(scroller, line = scroller?.querySelector(".wb-relat
   if (line) scroller.scrollTop += line.getBoundingClientRect().top - scroller.getBoundingClientRect().top - margin;
 }
 
+// Where the longest run of true values starts, or -1. A statement's own code is longer than the offsets hoisted out of it.
+function longestRun(flags) {
+  let best = -1, longest = 0, length = 0;
+  flags.forEach((flag, at) => {
+    length = flag ? length + 1 : 0;
+    if (length > longest) [best, longest] = [at - length + 1, length];
+  });
+  return best;
+}
+
 // The user's source beside the final code, which may have other forms to choose from.
 export class SourceAndCode {
   constructor(store, endings, onAdded) {
@@ -67,10 +77,10 @@ export class SourceAndCode {
     const part = store.get(this.endings[this.chosen].part, () => this.reveal(this.relatives, this.notes));
     if (!part || part.refused) { code.onscroll = null; return code.replaceChildren(standIn(part)); }
     const { rows } = store.listings[part.listing];
-    const related = rows.findIndex(([, origin]) => relatives.has(origin)), start = related >= 0 ? related : rows.findIndex(([, origin]) => origin);
+    const related = longestRun(rows.map(([, origin]) => relatives.has(origin))), start = related >= 0 ? related : rows.findIndex(([, origin]) => origin);
     fillLazily(code, rows.length, rowDrawer(store, part.listing, { notes: this.notes }), start, this.onAdded);
     this.onAdded();
-    if (related >= 0) scrollToLine(code);
-    else scrollToLine(code, code.querySelector('.wb-line:not([data-origin="0"])'), 0);
+    const line = [...code.querySelectorAll(".wb-line")].find((each) => +each.firstChild.textContent === start + 1);
+    scrollToLine(code, line ?? null, related >= 0 ? code.clientHeight / 5 : 0);
   }
 }

@@ -33,9 +33,9 @@ def grid(y: T.Tensor(({blocks},), "int32")):
 
 
 def long_kernel(statements):
-    lines = [f"        y[{number}, t] = x[t] + {number}" for number in range(statements)]
+    lines = [f"            y[{number}, t] = x[t] + {number}" for number in range(statements)]
     head = f'@T.prim_func\ndef long(x: T.Tensor((32,), "int32"), y: T.Tensor(({statements}, 32), "int32")):'
-    body = ["    with T.Kernel(1, threads=32):", "        t = T.get_thread_binding()", *lines]
+    body = ['    with T.Kernel(1, threads=1, level="cpu"):', "        for t in range(32):", *lines]
     return wb.parse("\n".join([head, *body]))
 
 
@@ -77,7 +77,7 @@ def measurements():
         page.close()
 
         page = lab.browser.new_page()
-        page.goto(wb.compile(long_kernel(5000), target="sm_80").save(Path(folder) / "long.html").as_uri())
+        page.goto(wb.compile(long_kernel(5000), target="c").save(Path(folder) / "long.html").as_uri())
         page.locator(".wb-pass").first.click()
         times = page.locator(".wb-stepper").evaluate(TIMED, ["step", 6])
         yield Row("a step in a trace of 5,000 lines, median", statistics.median(times), 0.05)

@@ -138,12 +138,12 @@ def test_a_saved_file_has_every_pass_and_tab_offline(offline):
     expect(page.locator("canvas").first).to_be_visible()
     page.locator(".wb-tabs").get_by_text("Source and CUDA").click()
     page.locator(".wb-python .wb-line", has_text="T.gemm").click()
-    expect(page.locator(".wb-cuda .wb-related", has_text="a_regs").first).to_be_visible()
+    expect(page.locator(".wb-cuda .wb-related", has_text="mma_m16n8k16").first).to_be_visible()
     expect(page.get_by_role("button", name="Verify")).to_have_count(0)
 
 
 def test_a_long_listing_draws_only_what_is_near_the_marked_line(offline):
-    page = offline(wb.compile(long_kernel(400), target="sm_80"))
+    page = offline(wb.compile(long_kernel(400), target="c"))
     page.locator(".wb-python .wb-line", has_text="+ 390").click()
     for side in (".wb-diff", ".wb-cuda"):
         expect(page.locator(f"{side} .wb-related").last).to_contain_text("390")
