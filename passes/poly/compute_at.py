@@ -4,9 +4,9 @@ from dataclasses import replace
 
 from workbench.ir.arith.bounds import Ranges, bounds, ranges_of, upto
 from workbench.ir.arith.simplify import simplify
-from workbench.ir.directives import Bind, ComputeAt, Directive, SetScope, StoreAt, Vectorize
+from workbench.ir.directives import Bind, ComputeAt, Directive, OnTensor, SetScope, StoreAt, Vectorize
 from workbench.ir.errors import Error, located
-from workbench.ir.expr import Buffer, Expr, Var
+from workbench.ir.expr import Buffer, Expr, Load, Var
 from workbench.ir.origin import descend
 from workbench.ir.rewrite import exchange, find, variables
 from workbench.ir.stmt import THREAD_AXES, Alloc, For, Pragma, Schedule, Stmt, loop
@@ -62,6 +62,8 @@ def _attach(schedule: Schedule, directive: ComputeAt, context: Context) -> Sched
     check_finished(schedule, directive)
     stage = stage_of(schedule, directive.producer)
     nest, name = _with_own_loops(Nest.of(stage)), directive.producer.name
+    if all(load.buffer not in nest.buffers for load in find(schedule, Load)):
+        return _without(schedule, stage, directive)
     schedule = _shared_if_cooperative(schedule, nest)
     settings = settings_of(nest, schedule)
     reads, around = find_readers(schedule, nest, directive)
@@ -115,6 +117,18 @@ def _attach(schedule: Schedule, directive: ComputeAt, context: Context) -> Sched
     remark(directive, storage.summary(nest.buffer, "shared" if is_shared else "local"))
     placed = next(stmt for stmt in loop_of(schedule, directive.loop).body if buffers[0] in written_by(stmt))
     return apply_transforms(schedule, placed, context)
+
+
+def _without(schedule: Schedule, stage: Stmt, directive: ComputeAt) -> Schedule:
+    """Simplifying a consumer can remove its last read, as in `p[i - 1] if i > 0 else 0` with one row."""
+    nest = Nest.of(stage)
+    allocs = [alloc for alloc in find(schedule, Alloc) if alloc.buffer in nest.buffers]
+    own = [each for each in directives_on(nest, schedule) if not isinstance(each, OnTensor)]
+    for stmt in (stage, *allocs, *own, *settings_of(nest, schedule)):
+        schedule = exchange(schedule, stmt, ())
+    why = f"No read of `{directive.producer.name}` is left, so none of it is computed."
+    step(directive, headline(directive), why, result=schedule)
+    return schedule
 
 
 def _reason_to_fill(footprint: Footprint, directives: list[Directive]) -> str:

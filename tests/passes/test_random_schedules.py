@@ -1,6 +1,7 @@
 """Any schedule that is accepted gives the unscheduled result: at every snapshot, and in native C."""
 
 import itertools
+import random
 import re
 
 import islpy as isl
@@ -10,6 +11,7 @@ import pytest
 import workbench as wb
 from tests.passes.random_schedules import Case
 from tests.support import check_every_snapshot, check_launch
+from workbench import te
 
 EXPECTED_REFUSALS = re.compile(
     "which each thread needs whole|cannot hand|must be known at compile time|cannot be double-buffered|a trip early"
@@ -80,3 +82,39 @@ def test_counting_a_large_image_does_not_visit_it():
         level=1,
     )
     assert transform.producer_evaluations == 1024 * 10 * 8192
+
+
+@pytest.mark.parametrize("seed", range(24))
+def test_a_new_order_of_a_recurrence_is_refused_exactly_if_it_flips_a_pair(seed):
+    rng = random.Random(seed)
+    offsets = rng.sample([(1, -2), (1, -1), (1, 0), (1, 1), (2, -1), (0, 1), (0, 2)], 2)
+    skew, height, width, swap = rng.choice([0, 0, 1, 2, -1]), rng.randint(1, 3), rng.randint(1, 4), rng.random() < 0.4
+    state = te.placeholder((6, 7), "int32")
+
+    def formula(i, j):
+        reads = [te.if_then_else(te.all(i >= y, j >= x, j < 7 + x), state[i - y, j - x], 1) for y, x in offsets]
+        return reads[0] + 2 * reads[1]
+
+    result = te.scan(te.compute((1, 7), lambda _, j: j), update := te.compute((6, 7), formula), state)
+    s = te.create_schedule(result.op)
+    loops = s[update].skew(*update.op.axis, skew) if skew else update.op.axis
+    io, jo, ii, ji = s[update].tile(*loops, height, width)
+    if swap:
+        s[update].reorder(jo, io, ji, ii)
+
+    def time(i, j):
+        diagonal = j + (skew * i if skew >= 0 else 5 - i)
+        trips = np.array([[i // height, diagonal // width], [i % height, diagonal % width]])
+        return (trips[:, ::-1] if swap else trips).ravel().tolist()
+
+    expected, flips = np.tile(np.arange(7, dtype=np.int32), (6, 1)), False
+    for i, j in itertools.product(range(1, 6), range(7)):
+        sources = [(i - y, j - x) if i >= y and 0 <= j - x < 7 else None for y, x in offsets]
+        expected[i, j] = np.dot([1, 2], [expected[source] if source else 1 for source in sources])
+        flips |= any(source and source[0] > 0 and time(*source) > time(i, j) for source in sources)
+    if flips:
+        with pytest.raises(wb.Error, match="This order would change") as refusal:
+            wb.compile(s, [result])
+        assert time(*refusal.value.figure.source) > time(*refusal.value.figure.sink)
+    else:
+        check_every_snapshot(wb.compile(s, [result], target="c"), [], expected)

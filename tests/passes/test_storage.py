@@ -131,3 +131,13 @@ def test_footprints_stay_simple_along_a_chain_of_clamped_stencils(level, slides,
     trace = wb.compile(s, [image, out], target="c")
     assert len(trace["compute_at"].text) < 1500 * depth
     check_every_snapshot(trace, [values], expected)
+
+
+def test_a_producer_that_is_never_needed_is_not_computed():
+    q = te.compute((1, 6), lambda i, j: j, "Q")
+    p = te.compute((1, 6), lambda i, j: q[i, j] + 1, "P")
+    c = te.compute((1, 6), lambda i, j: te.if_then_else(i > 0, p[i - 1, j], 7), "C")
+    s = te.create_schedule(c.op)
+    s[p].compute_at(s[c], s[c].split(c.op.axis[1], 4)[0])
+    s[q].compute_at(s[p], s[p].split(p.op.axis[1], 2)[0])
+    check_every_snapshot(wb.compile(s, [c]), [], np.full((1, 6), 7, np.int32))
