@@ -39,8 +39,8 @@ class TensorMap:
     box: tuple[int, ...]
     swizzle: int
 
-    def broken_rule(self) -> str | None:
-        """Why the hardware has no such map, if it has none."""
+    def broken_rule(self, loads: bool) -> str | None:
+        """Why the hardware cannot load, or else store, through such a map, if it cannot."""
         name, size = self.array.name, dtypes.size_of(self.array.dtype)
         if not 1 <= len(self.box) <= MAX_RANK:
             return f"`{name}` has {len(self.box)} axes, and TMA takes 1 to {MAX_RANK}"
@@ -49,6 +49,8 @@ class TensorMap:
             return f"the row pitch of `{name}` is known only at run time, and TMA needs a multiple of {GRAIN} bytes"
         if len(self.box) > 1 and isinstance(columns, Const) and columns.value * size % GRAIN:
             return f"the row pitch of `{name}` is {columns.value * size} bytes, and TMA needs a multiple of {GRAIN}"
+        if not loads and (not isinstance(columns, Const) or columns.value * size % GRAIN):
+            return f"TMA stores {GRAIN} bytes at a time, and so might write past the end of `{name}`"
         if max(self.box) > MAX_SIDE:
             return f"a box of `{name}` would have a side of {max(self.box)}, and TMA's limit is {MAX_SIDE}"
         row = self.box[-1] * size
@@ -105,7 +107,7 @@ class TmaInstruction(Instruction):
         if not is_array or not len(self.corner) == len(self.box) == len(self.array.shape):
             raise Error(f"T.{self.name} takes a global array, and a corner and a box with a number for each axis.")
         self.expect(self.tile, ("shared",), 1, (self.array.dtype,))
-        if rule := self.tensor_map.broken_rule():
+        if rule := self.tensor_map.broken_rule(self.loads):
             raise Error(f"T.{self.name} cannot be used: {rule}.", "T.copy, which finds another route.")
 
     def cuda(self, *operands: str) -> str:

@@ -22,5 +22,5 @@ def tma_obstacle(copy: Copy, layout: Layout | None, site: Site) -> str | None:
     if site.options.disable_tma_lower or copy.disable_tma:
         return f"`{'disable_tma' if copy.disable_tma else 'disable_tma_lower'}` is set"
     array, tile = (copy.src, copy.dst) if copy.src.buffer.scope == "global" else (copy.dst, copy.src)
-    boxes = needs_threads(copy, site.ranges) or cut_into_boxes(array, tile, layout, site.ranges)
+    boxes = needs_threads(copy, site.ranges) or cut_into_boxes(array, tile, layout, site.ranges, array is copy.src)
     return boxes if isinstance(boxes, str) else None

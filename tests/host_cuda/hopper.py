@@ -1,6 +1,7 @@
 """Turns the pretend GPU into an H100, whose driver packs tensor maps the way that `asynchronous.h` reads them."""
 
 import struct
+import threading
 from types import SimpleNamespace
 
 import numpy as np
@@ -11,6 +12,9 @@ from workbench.backends import device
 
 def _encode(dtype, rank, address, extents, strides, box, steps, interleave, swizzle, promotion, fill):
     """Checks the rules that the driver's manual gives for cuTensorMapEncodeTiled."""
+    import cupy
+
+    assert threading.current_thread() in cupy.THREADS_WITH_CONTEXT
     extents, strides, box = ([int(each) for each in values] for values in (extents, strides[: rank - 1], box))
     itemsize, width = int(dtype.name.rpartition("UINT")[2]) // 8, (0, 32, 64, 128)[swizzle.value]
     assert 1 <= rank == len(extents) == len(box) <= 5

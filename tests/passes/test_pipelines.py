@@ -1,6 +1,7 @@
 """Pipelined loops by every route: through registers on sm_75, cp.async on sm_80, and a TMA producer on sm_90."""
 
 import re
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -10,7 +11,7 @@ from tests.host_cuda.hopper import pretend_hopper
 from tests.support import check_every_snapshot, check_launch, kernel, needs_nvrtc
 from workbench.assets.samples.matmul import matmul
 from workbench.backends import device
-from workbench.ir.instructions import SyncThreads
+from workbench.ir.instructions import SetRegisters, SyncThreads
 from workbench.ir.rewrite import find
 from workbench.ir.stmt import Alloc, For
 from workbench.passes.figures.memory import MemoryPlan
@@ -82,14 +83,21 @@ def test_a_pipelined_loop_has_one_barrier_a_trip(target, depth):
 @needs_nvrtc
 @pytest.mark.parametrize(
     ("target", "tile", "threads"),
-    [("sm_80", (128, 128, 32), 128), ("sm_90", (128, 128, 32), 128), ("sm_90", (128, 256, 64), 256)],
+    [
+        ("sm_80", (128, 128, 32), 128),
+        ("sm_90", (128, 128, 32), 128),
+        ("sm_90", (128, 256, 64), 256),
+        ("sm_90", (192, 128, 64), 384),
+    ],
 )
 def test_it_builds_without_spills_and_without_serialising_wgmma(target, tile, threads):
-    build = wb.compile(matmul(4096, 4096, 4096, tile=tile, threads=threads), target=target).build()
+    trace = wb.compile(matmul(4096, 4096, 4096, tile=tile, threads=threads), target=target)
+    build = trace.build()
     assert build.spilled_bytes == 0
     assert not re.search("C75|serializ|ignored", build.log)
-    if threads == 256:  # consumers would wait for ever for registers that the block does not have
-        assert build.registers * 384 == 24 * 128 + 240 * 256
+    if threads > 128:  # consumers would wait for ever for registers that the block does not have
+        kept, taken = (trade.count for trade in find(trace[-1].ir, SetRegisters))
+        assert build.registers * (128 + threads) >= kept * 128 + taken * threads
 
 
 @every_route
@@ -263,6 +271,37 @@ def test_a_named_offset_does_not_hide_its_alignment(target, first):
     trace = wb.compile(program, target=target)
     assert LOADS[target] in trace.source
     check_every_snapshot(trace, [np.int32([1, 0]), integers(256)], integers(256))
+
+
+@pytest.mark.parametrize(("length", "by_tma"), [(104, True), (101, False)])
+def test_tma_stores_only_to_an_array_that_ends_on_a_multiple_of_16_bytes(length, by_tma, launch):
+    body = """
+    s = T.alloc_shared(64, "float16")
+    T.copy(x[bx * 64], s)
+    T.copy(s, y[bx * 64])
+    """
+    arrays = dict.fromkeys("xy", f"{length}, 'float16'")
+    trace = wb.compile(kernel(arrays, body, "2, threads=32"), target="sm_90")
+    assert ("tma_store_1d" in trace.source) == by_tma
+    assert ("past the end of `y`" in remarks(trace)) != by_tma
+    launch(trace, [integers(length)], integers(length))
+
+
+def test_a_written_out_tma_store_may_not_pass_the_end_of_its_array():
+    body = 's = T.alloc_shared(64, "float16")\nT.tma_store(y, (64,), (64,), s[0])'
+    with pytest.raises(wb.Error, match="past the end of `y`"):
+        wb.compile(kernel({"y": "101, 'float16'"}, body, "1, threads=1"), target="sm_90")
+
+
+def test_a_thread_that_has_made_no_cuda_call_can_launch(launch):
+    trace = wb.compile(summing("T.Pipelined(6, num_stages=2)"), target="sm_90")
+    launch(trace, [ROWS], ROWS.sum(axis=0, dtype=np.int32))
+    import cupy
+
+    x, y = cupy.asarray(ROWS), cupy.asarray(np.zeros(64, np.int32))
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(trace.launch, x, y).result()
+    assert (y.get() == 21).all()
 
 
 def test_a_gpu_array_that_starts_two_bytes_in_is_refused(emulated_gpu, monkeypatch):

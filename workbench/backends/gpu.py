@@ -85,6 +85,8 @@ def enqueue(job: Job, addresses: Sequence[int]) -> Callable[[], float]:
     """Start the kernels on the current stream. The function returned waits for them, and gives their milliseconds."""
     import cupy
 
+    # First, since this call to the runtime gives a new thread the context that calls to the driver need.
+    start, end = cupy.cuda.Event(), cupy.cuda.Event()
     module = _load(job.cubin, cupy.cuda.Device().id)
     workspaces = [cupy.empty(size, np.uint8) for size in job.workspaces]
     pointers = [np.uint64(address) for address in (*addresses, *(array.data.ptr for array in workspaces))]
@@ -94,7 +96,6 @@ def enqueue(job: Job, addresses: Sequence[int]) -> Callable[[], float]:
             limit = cupy.cuda.driver.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
             cupy.cuda.driver.funcSetAttribute(kernel.ptr, limit, launch.shared_bytes)
     maps = [tuple(each.encode(int(pointers[each.array])) for each in launch.tensor_maps) for launch in job.launches]
-    start, end = cupy.cuda.Event(), cupy.cuda.Event()
     start.record()
     for kernel, launch, encoded in zip(kernels, job.launches, maps, strict=True):
         arguments = tuple(pointers[each] if isinstance(each, int) else each for each in launch.arguments)

@@ -47,8 +47,8 @@ class Boxes:
     columns: int
 
 
-def cut_into_boxes(array: Region, tile: Region, layout: Layout | None, ranges: Ranges) -> Boxes | str:
-    """How TMA can move a tile, or the rule that forbids it."""
+def cut_into_boxes(array: Region, tile: Region, layout: Layout | None, ranges: Ranges, loads: bool) -> Boxes | str:
+    """How TMA can load, or else store, a tile, or the rule that forbids it."""
     name, itemsize, shape = array.buffer.name, dtypes.size_of(array.buffer.dtype), tile.buffer.static_shape
     if len(tile.shape) not in (1, 2) or array.extents[-1] == 1:
         return f"the tile is not one or more pieces of rows of `{name}`"
@@ -64,7 +64,7 @@ def cut_into_boxes(array: Region, tile: Region, layout: Layout | None, ranges: R
     height = _longest_side(rows, width, alignment)
     sides = iter((height, width)[-rank:])
     tensor_map = TensorMap(array.buffer, tuple(next(sides) if extent > 1 else 1 for extent in array.extents), swizzle)
-    if rule := tensor_map.broken_rule():
+    if rule := tensor_map.broken_rule(loads):
         return rule
     if not proves((array.starts[-1] * itemsize % GRAIN).equals(0), ranges):
         return f"the tile starts at column `{array.starts[-1]}` of `{name}`, and TMA needs a multiple of {GRAIN} bytes"
@@ -87,7 +87,9 @@ class _BulkTransfer(Transfer):
     def lower(self, site: Site) -> Body:
         array, tile = (self.src, self.dst) if self.src.buffer.scope == "global" else (self.dst, self.src)
         layout = site.layouts.get(tile.buffer)
-        boxes = cut_into_boxes(array, tile, layout if isinstance(layout, Layout) else None, site.ranges)
+        boxes = cut_into_boxes(
+            array, tile, layout if isinstance(layout, Layout) else None, site.ranges, array is self.src
+        )
         if isinstance(boxes, str) or site.threads != 1:
             reason = (
                 boxes if isinstance(boxes, str) else f"one thread must ask for it, and here there are {site.threads}"

@@ -1,10 +1,14 @@
 """The part of CuPy that launching uses, on host memory. A "cubin" is the path of a shared library."""
 
 import ctypes
+import threading
 import time
 from types import SimpleNamespace
 
 import numpy as np
+
+THREADS_WITH_CONTEXT = set()
+"""A call to the runtime gives its thread the context. A call to the driver needs it to be there."""
 
 
 class ndarray:
@@ -43,6 +47,9 @@ class Device:
 
 
 class Event:
+    def __init__(self):
+        THREADS_WITH_CONTEXT.add(threading.current_thread())
+
     def record(self):
         self.time = time.perf_counter()
 
@@ -64,6 +71,7 @@ class Function:
 
 class Module:
     def load(self, cubin):
+        THREADS_WITH_CONTEXT.add(threading.current_thread())
         self.library = ctypes.CDLL(cubin.decode())
 
     def get_function(self, name):
