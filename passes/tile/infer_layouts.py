@@ -6,6 +6,7 @@ from dataclasses import replace
 from workbench.ir.effects import accesses, written_buffers
 from workbench.ir.errors import Error, located
 from workbench.ir.expr import Buffer, Node
+from workbench.ir.instructions import BarrierInstruction
 from workbench.ir.layout import Fragment, swizzled
 from workbench.ir.rewrite import find, rewrite
 from workbench.ir.stmt import Alloc, Kernel, Parallel, Stmt
@@ -47,8 +48,9 @@ def infer_layouts(kernel: Kernel, context: Context) -> Kernel:
         inference.exhaust(Level.COMMON)
     while inference.convert_for_a_loop():
         pass
+    mbarriers = {each.barrier.buffer for each in find(kernel, BarrierInstruction)}
     for alloc in find(inference.kernel, Alloc):
-        if alloc.buffer.scope == "shared" and alloc.buffer not in inference.site.layouts:
+        if alloc.buffer.scope == "shared" and alloc.buffer not in inference.site.layouts.keys() | mbarriers:
             remark(alloc, f"No operator cares how `{alloc.buffer.name}` is arranged, so it stays row-major.")
 
     def settle(stmt: Stmt, site: Site) -> Stmt | None:
