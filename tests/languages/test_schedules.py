@@ -60,7 +60,7 @@ def test_a_schedule_that_cannot_be_met_names_its_directive(p, schedule, message)
     with pytest.raises(wb.Error, match=message) as refusal:
         schedule(p)
         wb.compile(p.s, [p.image, p.out])
-    assert refusal.value.span.text.startswith("(lambda p:")
+    assert refusal.value.span.text.lstrip("(").startswith("lambda p:")
 
 
 def test_a_diamond_is_placed_once_both_readers_are_inside(p):

@@ -50,7 +50,7 @@ ORDERS = {
 }
 
 
-@pytest.mark.parametrize(("access", "order"), itertools.product(ACCESSES, ORDERS))
+@pytest.mark.parametrize(("access", "order"), list(itertools.product(ACCESSES, ORDERS)))
 def test_footprints_agree_with_brute_force(access, order):
     for level in range(2):
         transform = wb.ComputeAtTransform(

@@ -58,7 +58,7 @@ MARKS = {
 }
 
 
-@pytest.mark.parametrize(("mark", "part"), itertools.product(MARKS, ["whole", "outer", "inner", "fused"]))
+@pytest.mark.parametrize(("mark", "part"), list(itertools.product(MARKS, ["whole", "outer", "inner", "fused"])))
 def test_a_reduction_axis_runs_at_once_only_through_a_combining_step(mark, part):
     s, total, loop = sum_to_100()
     if part == "fused":
