@@ -2,7 +2,7 @@
 import { h, prose } from "./dom.js";
 import { syntaxColors } from "./code_colors.js";
 
-const CONTEXT = 1, BATCH = 40;
+const CONTEXT = 1, BATCH = 24;
 
 // One line, cut wherever its colour, a changed token or a search hit starts or ends.
 export function codeLine(text, label, { language = "python", origin = 0, changed = [], search = "", note } = {}) {
@@ -39,7 +39,7 @@ export function fillLazily(scroller, count, draw, start, onAdded) {
   const earlier = () => h("button.wb-fold", "⋯ earlier lines", {
     onclick({ currentTarget }) {
       const stop = first;
-      first = Math.max(0, first - 4 * BATCH);
+      first = Math.max(0, first - 8 * BATCH);
       currentTarget.replaceWith(...(first ? [earlier()] : []), ...rows(first, stop));
       onAdded();
     },
@@ -75,7 +75,7 @@ export function diffView(store, diff, { search = "", isMarked = () => false, not
   const same = (left, right) => h(".wb-row", isChanged && drawBefore(left), drawAfter(right));
   const fold = (left, right, count) => h("button.wb-fold", `⋯ ${count} unchanged lines`, {
     onclick({ currentTarget }) {
-      const opened = Math.min(count, 4 * BATCH);
+      const opened = Math.min(count, 8 * BATCH);
       const rest = count > opened ? [fold(left + opened, right + opened, count - opened)] : [];
       currentTarget.replaceWith(...Array.from({ length: opened }, (_, at) => same(left + at, right + at)), ...rest);
       onAdded();
@@ -84,11 +84,11 @@ export function diffView(store, diff, { search = "", isMarked = () => false, not
 
   const makers = [];
   let firstMarked = -1;
+  const isWanted = ([line, origin]) => isMarked(origin) || (search && store.lines[line].includes(search));
   const add = (make, right) => {
-    if (firstMarked < 0 && right !== null && isMarked(after[right][1])) firstMarked = makers.length;
+    if (firstMarked < 0 && right !== null && isWanted(after[right])) firstMarked = makers.length;
     makers.push(make);
   };
-  const isWanted = ([line, origin]) => isMarked(origin) || (search && store.lines[line].includes(search));
   rows.forEach((row, index) => {
     if (Array.isArray(row)) return add(() => h(".wb-row", side(drawBefore, row[0], "wb-removed", row[2]), side(drawAfter, row[1], "wb-added", row[3])), row[1]);
     const [left, right, count] = row.same;

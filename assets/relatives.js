@@ -40,8 +40,8 @@ function longestRun(flags) {
 
 // The user's source beside the final code, which may have other forms to choose from.
 export class SourceAndCode {
-  constructor(store, endings, onAdded) {
-    Object.assign(this, { store, endings, onAdded, chosen: 0, relatives: new Set(), notes: undefined });
+  constructor(store, endings, isMarked, onAdded) {
+    Object.assign(this, { store, endings, isMarked, onAdded, chosen: 0, relatives: new Set(), notes: undefined });
     [this.python, this.code] = [h(".wb-code.wb-python"), h(".wb-code.wb-cuda")];
     const choose = (at) => { this.chosen = at; this.drawCode(); };
     const forms = endings.length > 1 && choices(endings.map(({ name }) => name), 0, choose, "wb-switches");
@@ -57,17 +57,17 @@ export class SourceAndCode {
 
   drawSource() {
     const { sources } = this.store;
-    if (sources !== this.drawnSources) {
-      this.python.replaceChildren(...sources.flatMap(({ name, number, first, lines }) => [
-        ...(sources.length > 1 ? [h(".wb-fold", name)] : []),
-        ...lines.map((text, at) => {
-          const line = codeLine(text, first + at);
-          line.dataset.source = `${number}:${first + at}`;
-          return line;
-        }),
-      ]));
-    }
-    this.drawnSources = sources;
+    const rows = sources.flatMap(({ name, number, first, lines }) => [
+      ...(sources.length > 1 ? [{ name }] : []),
+      ...lines.map((text, at) => ({ text, label: first + at, place: `${number}:${first + at}` })),
+    ]);
+    const draw = ({ name, text, label, place }) => {
+      if (!place) return h(".wb-fold", name);
+      const line = codeLine(text, label);
+      line.dataset.source = place;
+      return line;
+    };
+    fillLazily(this.python, rows.length, (at) => draw(rows[at]), rows.findIndex(({ place }) => this.isMarked(place)), this.onAdded);
     this.onAdded();
     scrollToLine(this.python);
   }

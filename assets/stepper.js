@@ -136,7 +136,7 @@ export class Stepper {
     );
     this.mark(relatives);
     const scroller = this.upper.querySelector(".wb-diff");
-    scrollToLine(scroller, scroller?.querySelector(".wb-related") ?? scroller?.querySelector(".wb-annotation"));
+    scrollToLine(scroller, scroller?.querySelector(".wb-related, .wb-hit") ?? scroller?.querySelector(".wb-annotation"));
     const nextDiff = pass.steps[this.step + 1]?.diff;
     if (step && nextDiff) this.store.load(nextDiff);
   }

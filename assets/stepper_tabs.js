@@ -9,7 +9,7 @@ export class StepperTabs {
     const { data, store } = stepper;
     Object.assign(this, { stepper, data, store, element: h(".wb-lower"), picture: null, selections: {}, isPinned: false });
     this.endsTab = `Source and ${data.endings[0].name}`;
-    this.ends = new SourceAndCode(store, data.endings, () => stepper.mark());
+    this.ends = new SourceAndCode(store, data.endings, (place) => stepper.sourceLines.has(place), () => stepper.mark());
     // The pictures that passes open with come first, which gives the tabs their order.
     this.passOf = new Map(["pictures", "others"].flatMap((kind) => data.passes.flatMap((pass) => pass[kind].map((picture) => [picture, pass]))));
     [this.bar, this.body] = [h(".wb-tabbar"), h("div")];

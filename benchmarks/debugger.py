@@ -77,8 +77,9 @@ def measurements():
         page.close()
 
         page = lab.browser.new_page()
-        page.goto(wb.compile(long_kernel(5000), target="c").save(Path(folder) / "long.html").as_uri())
+        trace = wb.compile(long_kernel(5000), target="c")
+        page.goto(trace.save(Path(folder) / "long.html").as_uri())
         page.locator(".wb-pass").first.click()
-        times = page.locator(".wb-stepper").evaluate(TIMED, ["step", 6])
+        times = page.locator(".wb-stepper").evaluate(TIMED, ["step", len(trace) - 1])
         yield Row("a step in a trace of 5,000 lines, median", statistics.median(times), 0.05)
         yield Row("a step in a trace of 5,000 lines, slowest", max(times), 0.05)

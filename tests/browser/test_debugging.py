@@ -144,7 +144,8 @@ def test_a_saved_file_has_every_pass_and_tab_offline(offline):
 
 def test_a_long_listing_draws_only_what_is_near_the_marked_line(offline):
     page = offline(wb.compile(long_kernel(400), target="c"))
-    page.locator(".wb-python .wb-line", has_text="+ 390").click()
-    for side in (".wb-diff", ".wb-cuda"):
+    page.get_by_role("searchbox").fill("+ 390")
+    page.locator(".wb-diff .wb-line", has_text="+ 390").last.click()
+    for side in (".wb-python", ".wb-cuda"):
         expect(page.locator(f"{side} .wb-related").last).to_contain_text("390")
-    assert page.locator(".wb-cuda .wb-line").count() < 100
+    assert page.locator(".wb-line").count() < 300
