@@ -313,13 +313,14 @@ class Reader:
                     for index, count in zip(indices[::-1], stops[::-1], strict=True):
                         nest = (For(index, ZERO, count, nest, origin=Origin(self.span)),)
                     self.emitted += nest
-                case vocabulary.Range(start, stop, step, kind, stages):
+                case vocabulary.Range(start, stop, step, kind, stages, plan):
                     (var,) = self.declare(target, 1)
                     if step != 1:
                         start = self.held(start)
                         self.scope.bind(var.name, start + var * step)
                         start, stop = ZERO, ceildiv(stop - start if step > 0 else start - stop, abs(step))
-                    self.emit(For(var, start, stop, self.block(nodes, scoped=False), kind, stages))
+                    opening = (replace(plan, origin=Origin(self.span)),) if plan else ()
+                    self.emit(For(var, start, stop, opening + self.block(nodes, scoped=False), kind, stages))
                 case _:
                     raise Error(
                         "This is not something that a kernel can loop over.", "range, T.Parallel or T.Pipelined."

@@ -8,9 +8,8 @@ None of them has an effect. Each returns a description, and the parser decides w
 from __future__ import annotations
 
 import importlib
-import warnings
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, TypeVar, get_args
 
 import numpy as np
@@ -21,6 +20,7 @@ from workbench.ir.errors import Error, one_of
 from workbench.ir.expr import ZERO, Buffer, Expr, Scope, Var, constant
 from workbench.ir.operation import OPERATIONS, Operation
 from workbench.ir.stmt import Alloc
+from workbench.ir.trip_plan import TripPlan
 
 WORDS: dict[str, Any] = {}
 Word = TypeVar("Word", bound=Callable[..., Any])
@@ -211,6 +211,7 @@ class Range:
     step: int
     kind: str
     stages: int = 0
+    plan: Operation | None = None
 
     @staticmethod
     def of(kind: str, start: object, stop: object = None, step: object = None, stages: int = 0) -> Range:
@@ -260,14 +261,14 @@ def parallel(start: object, stop: object = None) -> Range:
 def Pipelined(start: object, stop: object = None, num_stages: int = 0, order: Any = None, stage: Any = None) -> Range:
     """A serial loop whose copies may be started up to `num_stages` trips early.
 
-    Of a plan made by hand, with `order` and `stage`, only the number of stages is kept.
+    To plan it by hand, give each statement a `stage`, which is how many trips it lags, and a place in the `order`.
     """
-    if order or stage:
-        warnings.warn(
-            "The compiler places the statements of T.Pipelined itself, not by `order` and `stage`.", stacklevel=2
-        )
-        num_stages = num_stages or max(stage or (0,)) + 1
-    return Range.of("pipelined", start, stop, stages=constant(as_index(num_stages), "num_stages"))
+    loop = Range.of("pipelined", start, stop, stages=constant(as_index(num_stages), "num_stages"))
+    if order is None and stage is None:
+        return loop
+    plan = TripPlan.build(order, stage)
+    plan.check()
+    return replace(loop, plan=plan)
 
 
 @word

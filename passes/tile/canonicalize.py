@@ -16,6 +16,7 @@ from workbench.passes.tile.ops.block_order import reorder_blocks
 from workbench.passes.tile.ops.reducer import expand_reducers
 from workbench.passes.tile.ownership import is_plain
 from workbench.passes.tile.thread_ranges import rewrite_at
+from workbench.passes.tile.trip_plans import follow_plans
 
 
 @block_pass("tile", "tile")
@@ -28,9 +29,10 @@ def canonicalize(kernel: Kernel, context: Context) -> Kernel:
 
     This is also where the promises of the tile level are checked: all threads reach each tile
     operator together, and the iterations of a `T.Parallel` loop are really independent.
+    A pipeline that was planned by hand is checked too, and its body is put in the plan's order.
     """
     site = Site.of(kernel, context)
-    kernel = reorder_blocks(rewrite(kernel, _standard_loop, expressions=False), site)
+    kernel = reorder_blocks(rewrite(follow_plans(kernel), _standard_loop, expressions=False), site)
     kernel = share_scattered_fragments(expand_reducers(kernel), site)
     site = Site.of(kernel, context)
     body = rewrite_at(kernel.body, site, _standard_operator)
