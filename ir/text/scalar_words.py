@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 from workbench.ir import build, dtypes
@@ -100,14 +101,13 @@ def floormod(a: Any, b: Any) -> Any:
     return a % b
 
 
-def _elementwise(name: str) -> None:
+def _elementwise(name: str) -> Callable[..., Value]:
     def apply(x: object) -> Value:
         return Value(build.unary(name, x))
 
     apply.__name__ = apply.__qualname__ = name
     apply.__doc__ = f"The function {name} of one number."
-    word(apply)
+    return word(apply)
 
 
-for _name in ("abs", *MATHS):
-    _elementwise(_name)
+ELEMENTWISE = {name: _elementwise(name) for name in ("abs", *MATHS)}
