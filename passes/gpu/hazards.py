@@ -10,7 +10,7 @@ from workbench.ir.arith.bounds import ranges_of
 from workbench.ir.arith.overlap import Collision, Overlaps
 from workbench.ir.effects import Access, written_buffers
 from workbench.ir.expr import Buffer
-from workbench.ir.instructions import Atomic, Instruction
+from workbench.ir.instructions import Atomic, Instruction, WideAtomic
 from workbench.ir.rewrite import find, substitute
 from workbench.ir.stmt import Alloc, For, Kernel
 from workbench.ir.warps import divergence_within_roles
@@ -70,7 +70,7 @@ class Hazards:
         if first.buffer is not second.buffer:
             return _POSSIBLE if second.writes and self._share_bytes(first.buffer, second.buffer) else None
         if not (first.writes or second.writes) or all(
-            isinstance(use.stmt, Atomic) and use.writes for use in (first, second)
+            isinstance(use.stmt, Atomic | WideAtomic) and use.writes for use in (first, second)
         ):
             return None
         if any(isinstance(use.stmt, Instruction) and use.stmt.async_proxy for use in (first, second)):

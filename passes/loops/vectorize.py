@@ -8,9 +8,11 @@ from workbench.ir.arith.linear import Linear
 from workbench.ir.arith.simplify import simplify
 from workbench.ir.effects import accesses
 from workbench.ir.expr import ZERO, Binary, Buffer, Const, Expr, Load, Node, Region, Select, Var, conjuncts, row_major
-from workbench.ir.instructions import Move
+from workbench.ir.instructions import Atomic, Move
+from workbench.ir.instructions.wide_atomic import WideAtomic, is_one_atomic, widest_atomic
 from workbench.ir.rewrite import find, rewrite, substitute, variables
 from workbench.ir.stmt import Alloc, Body, For, If, Kernel, Let, Store, loop
+from workbench.ir.target import Target
 from workbench.passes.loops.simplify import tidy
 from workbench.passes.manager import Context, block_pass
 from workbench.passes.notes import remark
@@ -27,16 +29,19 @@ def vectorize(kernel: Kernel, context: Context) -> Kernel:
 
     The elements must be contiguous, start at a multiple of their total size, and be all inside or all
     outside any guard. Arithmetic stays scalar, on registers that the wide accesses fill and drain.
+    Atomic adds are merged in the same way, as far as the target has wide ones.
     """
     ranges = ranges_of(kernel, context.sizes)
 
     def widen(node: Node) -> Node | Body | None:
-        return _vectorized(node, ranges) if isinstance(node, For) and node.kind == "vectorized" else None
+        return (
+            _vectorized(node, ranges, context.target) if isinstance(node, For) and node.kind == "vectorized" else None
+        )
 
     return rewrite(kernel, widen, expressions=False)
 
 
-def _vectorized(old: For, ranges: Ranges) -> Body:
+def _vectorized(old: For, ranges: Ranges, target: Target) -> Body:
     if old.start != ZERO or not isinstance(old.stop, Const):
         remark(old, f"Loop `{old.var.name}` stays scalar, because it does not run from 0 to a constant.")
         return (replace(old, kind="serial"),)
@@ -44,10 +49,18 @@ def _vectorized(old: For, ranges: Ranges) -> Body:
     scalar, trips = (replace(old, kind="unroll"),), int(old.stop.value)
     if not memory:
         return scalar
+    atomics = [access for access in memory if isinstance(access.stmt, Atomic) and access.writes]
+    memory = atomics or memory
     names = " and ".join(f"`{buffer.name}`" for buffer in dict.fromkeys(access.buffer for access in memory))
     width = VECTOR_BYTES // max(dtypes.size_of(access.buffer.dtype) for access in memory)
     obstacle = f"{VECTOR_BYTES} bytes is the widest access"
-    if _rereads(old):
+    what, verb = f"Accesses to {names}", "move"
+    if atomics:
+        what, verb = f"Atomic adds to {names}", "take"
+        width, obstacle = min(widest_atomic(access.buffer, target) for access in atomics)
+    if width > 1 and atomics and not is_one_atomic(old.body):
+        width, obstacle = 1, "the loop does more than one atomic add, or uses its result"
+    elif _rereads(old):
         width, obstacle = 1, "one trip may use what another wrote"
     while width > 1:
         outer, lane = Var(old.var.name), Var("v")
@@ -59,12 +72,12 @@ def _vectorized(old: For, ranges: Ranges) -> Body:
         elif body := _Widener(lane, width, narrow).body(
             simplify(substitute(old.body, {old.var: outer * width + lane}), narrow)
         ):
-            remark(old, f"Accesses to {names} move {width} elements at a time, and no more because {obstacle}.")
+            remark(old, f"{what} {verb} {width} elements at a time, and no more because {obstacle}.")
             return tidy((replace(old, var=outer, stop=Const(trips // width), body=body, kind="unroll"),), narrow)
         else:
             obstacle = f"a guard or an inner loop may treat the {width} elements of a run differently"
         width //= 2
-    remark(old, f"Accesses to {names} stay scalar, because {obstacle}.")
+    remark(old, f"{what} stay scalar, because {obstacle}.")
     return scalar
 
 
@@ -120,7 +133,19 @@ class _Widener:
                     and (src := self._region(source, at))
                 ):
                     return (Move(src, dst, origin=store.origin),)
+            case (Atomic(dst, value) as atomic,) if run := self._region(dst.buffer, dst.starts):
+                before, src = self._in_registers(value, f"{dst.buffer.name}_run")
+                return (*before, WideAtomic(run, src, origin=atomic.origin))
         return self._staged(body) if all(isinstance(stmt, Store | Let) for stmt in body) else None
+
+    def _in_registers(self, value: Expr, name: str) -> tuple[Body, Region]:
+        """A run of registers with each lane's `value`, and the statements that put it there."""
+        match value:
+            case Load(buffer, indices) if buffer.scope == "local" and (run := self._region(buffer, indices)):
+                return (), run
+        stage = Buffer(name, (Const(self.width),), value.dtype, "local")
+        fill = (Store(stage, (self.lane,), value),)
+        return (Alloc(stage), *(self.body(fill) or (loop(self.lane, self.width, fill, "unroll"),))), Region.whole(stage)
 
     def _region(self, buffer: Buffer, indices: tuple[Expr, ...]) -> Region | None:
         return _run(buffer, indices, self.lane, self.width, self.ranges)

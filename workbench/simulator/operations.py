@@ -8,7 +8,7 @@ import numpy as np
 
 from workbench.ir.dtypes import Array
 from workbench.ir.errors import Fault
-from workbench.ir.instructions import Asynchronous, Atomic, AtomicFetch, Instruction, Printf, StoreMatrix
+from workbench.ir.instructions import Asynchronous, Atomic, AtomicFetch, Instruction, Printf, StoreMatrix, WideAtomic
 from workbench.ir.operation import Mask, Operation, TileOperation, arguments_of
 from workbench.ir.target import WARP
 from workbench.simulator import units
@@ -29,6 +29,8 @@ def perform(machine: Machine, operation: Operation, lanes: Lanes) -> None:
     machine.counters[operation.name] += lanes.count // together
     if isinstance(operation, Atomic):
         _update(machine, operation, lanes)
+    elif isinstance(operation, WideAtomic):
+        _update_run(machine, operation, lanes)
     elif isinstance(operation, Printf):
         _print(machine, operation, lanes)
     elif not (machine.monitor and isinstance(operation, Instruction) and units.execute(machine, operation, lanes)):
@@ -74,6 +76,15 @@ def _update(machine: Machine, atomic: Atomic, lanes: Lanes) -> None:
         results = np.zeros(lanes.shape, values.dtype)
         results[active] = previous
         Place(machine, atomic, atomic.previous, lanes).write(results)
+
+
+def _update_run(machine: Machine, atomic: WideAtomic, lanes: Lanes) -> None:
+    value, place = Place(machine, atomic, atomic.src, lanes).read(), Place(machine, atomic, atomic.dst, lanes)
+    address, elements = place.address("updates"), place.lanes
+    addresses, values = (np.broadcast_to(each, elements.shape)[elements.mask] for each in (address, value))
+    place.memory.check_written(address, elements)
+    np.add.at(place.memory.data, addresses, values)
+    machine.note(place.memory, "atomically updates", address, place.memory.data.take(address), elements, 1)
 
 
 def _print(machine: Machine, printf: Printf, lanes: Lanes) -> None:
