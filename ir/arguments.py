@@ -32,6 +32,8 @@ class Argument:
         for library, kind in (("numpy", "ndarray"), ("cupy", "ndarray"), ("torch", "Tensor")):
             is_one = isinstance(given, getattr(sys.modules.get(library), kind, ()))
             if is_one:
+                if library == "torch":
+                    _check_tensor(given, name)
                 if library == "torch" and given.device.type == "cpu":
                     return Argument(_torch_as_numpy(given), "numpy")
                 return Argument(given, library)
@@ -78,6 +80,15 @@ class Argument:
             self.given.set(contents)
         else:
             self.given[...] = contents
+
+
+def _check_tensor(tensor: Any, name: str) -> None:
+    if tensor.device.type not in ("cpu", "cuda"):
+        raise Error(f"`{name}` is on the {tensor.device.type} device, which kernels cannot reach.", "a CPU tensor.")
+    if tensor.layout != sys.modules["torch"].strided:
+        raise Error(f"`{name}` is a {tensor.layout} tensor, but must be dense.", ".to_dense().")
+    if (dtype := str(tensor.dtype).removeprefix("torch.")) not in dtypes.NAMES:
+        raise Error(f"`{name}` is {dtype}, which kernels do not have.", "converting it.")
 
 
 def _torch_as_numpy(tensor: Any) -> Array:

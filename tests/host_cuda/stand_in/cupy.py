@@ -35,6 +35,10 @@ def empty(shape, dtype=float):
     return ndarray(np.empty(shape, dtype))
 
 
+def zeros(shape, dtype=float):
+    return ndarray(np.zeros(shape, dtype))
+
+
 class Device:
     def __init__(self, index=0):
         self.id = index
