@@ -9,13 +9,14 @@ from typing import Any
 from workbench.ir import build, dtypes
 from workbench.ir.build import Value
 from workbench.ir.expr import FALSE, TRUE, Expr, Var
-from workbench.ir.text.vocabulary import WORDS
+from workbench.ir.text import scalar_words
+from workbench.ir.text.scalar_words import ELEMENTWISE
 
-abs, floor, ceil, sqrt, rsqrt = (WORDS[name] for name in ("abs", "floor", "ceil", "sqrt", "rsqrt"))
-exp, exp2, log, log2 = (WORDS[name] for name in ("exp", "exp2", "log", "log2"))
-sin, cos, tanh, erf = (WORDS[name] for name in ("sin", "cos", "tanh", "erf"))
-if_then_else = Select = WORDS["if_then_else"]
-power = WORDS["pow"]
+abs, floor, ceil, sqrt, rsqrt = (ELEMENTWISE[name] for name in ("abs", "floor", "ceil", "sqrt", "rsqrt"))
+exp, exp2, log, log2 = (ELEMENTWISE[name] for name in ("exp", "exp2", "log", "log2"))
+sin, cos, tanh, erf = (ELEMENTWISE[name] for name in ("sin", "cos", "tanh", "erf"))
+if_then_else = Select = scalar_words.if_then_else
+power = scalar_words.pow_
 
 
 class _Size(str):
