@@ -74,6 +74,7 @@ def test_the_layout_map_names_thread_register_and_bank(page):
 
 def test_a_click_marks_relatives_in_the_python_and_the_cuda(page):
     stepper = open_pass(page, "matmul", "lower_ops")
+    stepper.locator(".wb-diff").evaluate("diff => { diff.scrollTop = diff.scrollHeight; }")
     stepper.locator(".wb-diff .wb-line", has_text="T.mma(").click()
     expect(stepper.locator(".wb-python .wb-related")).to_have_text([re.compile(r"T\.gemm\(a, b, total\)")])
     expect(stepper.locator(".wb-cuda .wb-related")).to_have_text([re.compile("mma_m16n8k16")])
