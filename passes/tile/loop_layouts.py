@@ -15,7 +15,8 @@ from workbench.ir.arith.bounds import ranges_of
 from workbench.ir.arith.linear import Linear
 from workbench.ir.effects import Access, accesses
 from workbench.ir.expr import TRUE, Const, Expr, Var, all_of, inside, unravel
-from workbench.ir.instructions import Instruction
+from workbench.ir.instructions import Atomic, Instruction
+from workbench.ir.instructions.wide_atomic import is_one_atomic, widest_atomic
 from workbench.ir.layout import REGISTER, THREAD, Fragment
 from workbench.ir.rewrite import find, substitute, variables
 from workbench.ir.stmt import Parallel
@@ -97,11 +98,13 @@ def _rows_line_up(extents: tuple[int, ...], threads: int, run: int) -> bool:
 
 def _longest_run(loop: Parallel, site: Site) -> int:
     """How many neighbouring iterations a thread should take: as many as one access can serve."""
-    if not loop.vars or find(loop, Instruction):
+    if not loop.vars or (find(loop, Instruction) and not is_one_atomic(loop.body)):
         return 1
     ranges, inner = ranges_of(loop, site.ranges), loop.vars[-1]
     moving = [a.region for a in accesses(loop.body) if a.buffer.scope != "local" and inner in variables(a.region)]
     run = VECTOR_BYTES // max((dtypes.size_of(region.buffer.dtype) for region in moving), default=VECTOR_BYTES)
+    for atomic in find(loop, Atomic):
+        run = widest_atomic(atomic.dst.buffer, site.target)[0]
     while run > 1 and not (
         loop.extents[-1] % run == 0
         and run * site.threads <= math.prod(loop.extents)
