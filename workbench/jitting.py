@@ -200,7 +200,7 @@ def _zeros(shape: tuple[int, ...], dtype: str, like: Any) -> Any:
         return like.new_zeros(shape, dtype=getattr(sys.modules["torch"], dtype))
     if like is not None and Argument.of(like, "").library == "cupy":
         with like.device:
-            return sys.modules["cupy"].zeros(shape, dtype)
+            return sys.modules["cupy"].zeros(shape, dtypes.to_numpy(dtype))
     return np.zeros(shape, dtypes.to_numpy(dtype))
 
 
