@@ -1,6 +1,7 @@
 """Where a moved stage is kept: sliding windows, workspaces, and what run-time sizes must satisfy."""
 
-import time
+import cProfile
+import pstats
 
 import numpy as np
 import pytest
@@ -76,7 +77,7 @@ def corners_of(image):
     return (xx * yy - xy**2 - (xx + yy) ** 2 / 16).astype(np.float32)
 
 
-@pytest.mark.parametrize(("device", "target"), [("gpu", "sm_90"), ("cpu", "c")])
+@pytest.mark.parametrize(("device", "target"), [("gpu", "sm_80"), ("cpu", "c")])
 def test_harris_agrees_with_numpy(device, target, emulated_gpu):
     image = np.random.default_rng(0).integers(0, 2, (15, 41)).astype(np.float32)
     trace = wb.compile(*harris(11, 37, device=device), target=target)
@@ -84,13 +85,13 @@ def test_harris_agrees_with_numpy(device, target, emulated_gpu):
         check(trace, [image], corners_of(image))
 
 
-def test_compile_time_does_not_depend_on_the_size():
-    def seconds(size):
-        start = time.process_time()
-        wb.compile(*harris(size, size))
-        return time.process_time() - start
+def test_the_compilers_work_does_not_depend_on_the_size():
+    def calls(size):
+        with cProfile.Profile() as profile:
+            wb.compile(*harris(size, size))
+        return pstats.Stats(profile).total_calls
 
-    assert min(seconds(16384), seconds(16384)) < 3 * seconds(64)
+    assert calls(16384) < 1.5 * calls(256)
 
 
 @pytest.mark.parametrize("shape", [(5, 7), (6, 1), (2, 3)])
