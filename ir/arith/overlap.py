@@ -12,7 +12,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from workbench.ir.arith.bounds import Ranges, bounds, upto
+from workbench.ir.arith.bounds import Interval, Ranges, bounds, upto
 from workbench.ir.arith.linear import Linear
 from workbench.ir.arith.tables import tabulate
 from workbench.ir.dtypes import Array
@@ -44,6 +44,7 @@ class Overlaps:
         self.varying = bound | variables(owner)
         self.definitions: dict[Var, Expr] = {}
         self.opaque: set[Var] = set()
+        self._reaches: dict[Region, list[Interval]] = {}
         for let in find(scope, Let):
             if not find(let.value, Load) and len(find(value := self.expand(let.value), Var)) < _MAX_DEFINITION:
                 self.definitions[let.var] = value
@@ -54,6 +55,9 @@ class Overlaps:
         """`same_trip` lists the loops in which both accesses are known to be on one trip."""
         if len(first.region.starts) != len(second.region.starts):
             return Collision(0, 0, certain=False)
+        reaches = zip(self._reach(first.region), self._reach(second.region), strict=True)
+        if any(one.high < other.low or other.high < one.low for one, other in reaches):
+            return None
         regions = self.expand((first.region, second.region))
         phases = self._phases(regions)
         regions, same_trip = substitute(regions, phases), [phases.get(var, var) for var in same_trip]
@@ -109,6 +113,15 @@ class Overlaps:
         self.ranges.update({phase: upto(periods[var]) for var, phase in phases.items()})
         self.varying.update(phases.values())
         return phases
+
+    def _reach(self, region: Region) -> list[Interval]:
+        """The indices that a region can cover on each axis. Comparing those spares most tables in long programs."""
+        if region not in self._reaches:
+            starts = (bounds(start, self.ranges) for start in region.starts)
+            self._reaches[region] = [
+                Interval(low, high + extent - 1) for (low, high), extent in zip(starts, region.extents, strict=True)
+            ]
+        return self._reaches[region]
 
     def _split(self, access: Access, axis: int, varying: set[Var]) -> tuple[Linear, Expr]:
         """The part of an index that is the same for both accesses, and the rest, which sweeps the region."""
