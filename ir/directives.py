@@ -51,7 +51,6 @@ def _check_count(count: object, what: str) -> None:
 
 
 @register("split")
-@dataclass(frozen=True, slots=True)
 class Split(LoopTransform):
     """One loop becomes an outer one of `nparts` trips, or an inner one of `factor`, and another for the rest."""
 
@@ -71,7 +70,6 @@ class Split(LoopTransform):
 
 
 @register("tile")
-@dataclass(frozen=True, slots=True)
 class Tile(LoopTransform):
     """Splits two loops, and puts both outer parts before both inner ones."""
 
@@ -108,7 +106,6 @@ class _OnSeveralLoops(LoopTransform):
 
 
 @register("fuse")
-@dataclass(frozen=True, slots=True)
 class Fuse(_OnSeveralLoops):
     """Directly nested loops become one."""
 
@@ -116,13 +113,11 @@ class Fuse(_OnSeveralLoops):
 
 
 @register("reorder")
-@dataclass(frozen=True, slots=True)
 class Reorder(_OnSeveralLoops):
     """The named loops swap places among themselves, into the order given."""
 
 
 @register("skew")
-@dataclass(frozen=True, slots=True)
 class Skew(LoopTransform):
     """The inner loop is replaced by one that counts `inner + factor * outer`, so that each trip is a diagonal."""
 
@@ -158,7 +153,6 @@ class Mark(OnLoop):
 
 
 @register("unroll_loop")
-@dataclass(frozen=True, slots=True)
 class Unroll(Mark):
     """Asks for one copy of the body per trip."""
 
@@ -168,7 +162,6 @@ class Unroll(Mark):
 
 
 @register("vectorize")
-@dataclass(frozen=True, slots=True)
 class Vectorize(Mark):
     """Asks for neighbouring trips to run together, in wide instructions."""
 
@@ -178,7 +171,6 @@ class Vectorize(Mark):
 
 
 @register("parallelize")
-@dataclass(frozen=True, slots=True)
 class Parallelize(Mark):
     """Shares the trips among the cores of a CPU."""
 
@@ -188,7 +180,6 @@ class Parallelize(Mark):
 
 
 @register("bind")
-@dataclass(frozen=True, slots=True)
 class Bind(Mark):
     """Gives each trip of a loop to another block, thread or virtual thread."""
 
@@ -204,7 +195,6 @@ class Bind(Mark):
 
 
 @register("label_loop")
-@dataclass(frozen=True, slots=True)
 class Label(OnLoop):
     """Puts a loop inside `with T.pragma(label):`."""
 
@@ -228,13 +218,11 @@ class OnTensor(Directive):
 
 
 @register("compute_inline")
-@dataclass(frozen=True, slots=True)
 class ComputeInline(OnTensor):
     """Replaces each read of a tensor by its formula."""
 
 
 @register("compute_at")
-@dataclass(frozen=True, slots=True)
 class ComputeAt(OnTensor):
     """Moves a stage inside a loop of a stage that reads it."""
 
@@ -246,7 +234,6 @@ class ComputeAt(OnTensor):
 
 
 @register("store_at")
-@dataclass(frozen=True, slots=True)
 class StoreAt(OnTensor):
     """Keeps a moved stage's results for a whole trip of `loop`, or with no loop for the whole nest."""
 
@@ -258,7 +245,6 @@ class StoreAt(OnTensor):
 
 
 @register("set_scope")
-@dataclass(frozen=True, slots=True)
 class SetScope(OnTensor):
     """Says which memory holds a moved stage."""
 
@@ -270,7 +256,6 @@ class SetScope(OnTensor):
 
 
 @register("storage_align")
-@dataclass(frozen=True, slots=True)
 class StorageAlign(OnTensor):
     """Pads a buffer until the stride of `axis` is `offset` more than a multiple of `factor`."""
 
@@ -291,13 +276,11 @@ class StorageAlign(OnTensor):
 
 
 @register("double_buffer")
-@dataclass(frozen=True, slots=True)
 class DoubleBuffer(OnTensor):
     """Computes a moved stage one trip ahead, into a second copy of its buffer."""
 
 
 @register("set_store_predicate")
-@dataclass(frozen=True, slots=True)
 class StorePredicate(OnTensor):
     """Chooses which of the threads that reduced an element together stores it."""
 

@@ -11,7 +11,7 @@ Its parameters are the flexible fields, then the inputs, the outputs, and the sc
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 from workbench.ir import build
@@ -27,7 +27,6 @@ STATEMENTS = ("body", "reduce_init", "reduce_update")
 
 
 @register("demands")
-@dataclass(frozen=True, slots=True)
 class Demands(Directive):
     """Where an intrinsic expects an operand's elements. A constant is a demand, and a variable takes what it finds."""
 
@@ -55,7 +54,6 @@ class Demands(Directive):
 
 
 @register("stage_axes")
-@dataclass(frozen=True, slots=True)
 class StageAxes(Directive):
     """Names the axes of the stage around `loop`, output axes first, whatever has since become of their loops."""
 
@@ -71,7 +69,6 @@ class StageAxes(Directive):
 
 
 @register("tensorize")
-@dataclass(frozen=True, slots=True)
 class Tensorize(Directive):
     """Replaces `loop`, and the loops inside it, by the intrinsic of that name."""
 
@@ -102,7 +99,6 @@ class Tensorize(Directive):
 
 
 @register("require")
-@dataclass(frozen=True, slots=True)
 class Require(Directive):
     """An assertion about the sizes of the arguments. It is tested before anything is simulated or launched."""
 

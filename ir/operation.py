@@ -9,7 +9,7 @@ from __future__ import annotations
 import enum
 from collections.abc import Callable
 from dataclasses import Field, dataclass, field, fields
-from typing import Any, ClassVar, TypeVar
+from typing import Any, ClassVar, TypeVar, dataclass_transform
 
 from workbench.ir.build import as_expr, as_region
 from workbench.ir.dtypes import Array
@@ -96,14 +96,35 @@ def _convert(spec: Field[Any], value: Any) -> Any:
     return tuple(value) if isinstance(value, list) else value
 
 
+class _ByFields:
+    def __eq__(self: Any, other: Any) -> bool:
+        return type(self) is type(other) and _contents(self) == _contents(other)
+
+    def __hash__(self: Any) -> int:
+        return hash(tuple(_contents(self).values()))
+
+    def __repr__(self: Any) -> str:
+        return f"{type(self).__name__}({', '.join(f'{name}={value!r}' for name, value in _contents(self).items())})"
+
+
+def _contents(operation: Operation) -> dict[str, Any]:
+    return {spec.name: getattr(operation, spec.name) for spec in fields(operation) if spec.compare}
+
+
 OPERATIONS: dict[str, type[Operation]] = {}
 OperationClass = TypeVar("OperationClass", bound=type[Operation])
 
 
+@dataclass_transform(frozen_default=True)
 def register(name: str) -> Callable[[OperationClass], OperationClass]:
-    """Makes a class available as `T.<name>`."""
+    """Makes a class available as `T.<name>`, and a frozen dataclass if it is not one yet."""
 
     def add(cls: OperationClass) -> OperationClass:
+        if "__dataclass_fields__" not in vars(cls):
+            # Generating these three methods anew for each of a hundred classes would slow `import workbench`.
+            dataclass(frozen=True, eq=False, repr=False)(cls)
+            for method in ("__eq__", "__hash__", "__repr__"):
+                setattr(cls, method, vars(_ByFields)[method])
         cls.name = name
         OPERATIONS[name] = cls
         return cls

@@ -86,7 +86,6 @@ def combined(combine: str | Combiner, left: Sequence[Expr], right: Sequence[Expr
 
 
 @register("accumulate")
-@dataclass(frozen=True, slots=True)
 class Accumulate(Operation):
     """Combines `value` into the element `total`. Both are tuples where several results are reduced together."""
 

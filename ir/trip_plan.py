@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 from workbench.ir.errors import Error
 from workbench.ir.operation import TileOperation, register
 from workbench.ir.stmt import Body
@@ -12,7 +10,6 @@ MAX_STAGE = 15
 
 
 @register("trip_plan")
-@dataclass(frozen=True, slots=True)
 class TripPlan(TileOperation):
     """The first line of a pipelined loop that is planned by hand. It changes no result.
 

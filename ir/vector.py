@@ -65,7 +65,6 @@ class UnitInstruction(Operation):
 
 
 @register("set_mask")
-@dataclass(frozen=True, slots=True)
 class SetMask(UnitInstruction):
     """Enables `count` lanes from lane `first` on, for every `T.dup` and `T.vec` until the next mask."""
 
@@ -106,13 +105,11 @@ class Masked(UnitInstruction):
 
 
 @register("dup")
-@dataclass(frozen=True, slots=True)
 class Dup(Masked):
     """`T.dup(A[16], x, repeats)` writes the one number `x` to every enabled lane."""
 
 
 @register("vec")
-@dataclass(frozen=True, slots=True)
 class Vec(Masked):
     """`T.vec(C[0], A[0] + B[16], repeats)`: each enabled lane works out the value from its own lane of each source."""
 
@@ -122,7 +119,6 @@ class Vec(Masked):
 
 
 @register("dma")
-@dataclass(frozen=True, slots=True)
 class Dma(UnitInstruction):
     """`T.dma(A[0:48], X[0:48])` copies consecutive elements from global memory to the UB, or back."""
 
@@ -139,7 +135,6 @@ class Dma(UnitInstruction):
 
 
 @register("scalar")
-@dataclass(frozen=True, slots=True)
 class ScalarStore(UnitInstruction):
     """`T.scalar(A[i], value)` stores one element, at any address."""
 

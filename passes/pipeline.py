@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from workbench.ir.target import Target
 from workbench.passes.cpu.check_marks import check_marks
 from workbench.passes.cpu.form_cpu_kernels import form_cpu_kernels
 from workbench.passes.cpu.isolate_full_tiles import isolate_full_tiles
@@ -26,7 +27,6 @@ from workbench.passes.tile.apply_layouts import apply_layouts
 from workbench.passes.tile.canonicalize import canonicalize
 from workbench.passes.tile.infer_layouts import infer_layouts
 from workbench.passes.tile.lower_ops import lower_ops
-from workbench.passes.vector.pipeline import VECTOR_PASSES
 
 CUDA_PIPELINE: tuple[Pass, ...] = (
     *SCHEDULE_PASSES,
@@ -60,4 +60,16 @@ C_PIPELINE = tuple(
 )
 """Without the passes that only a GPU needs."""
 
-VECTOR_PIPELINE = (*SCHEDULE_PASSES, *VECTOR_PASSES)
+
+def passes_for(target: Target, graphs: bool = True) -> list[Pass]:
+    """The passes for graphs and for the vector unit are imported only here, since most programs need neither."""
+    if target.kind == "vector":
+        from workbench.passes.vector.pipeline import VECTOR_PASSES
+
+        return [*SCHEDULE_PASSES, *VECTOR_PASSES]
+    below = C_PIPELINE if target.kind == "cpu" else CUDA_PIPELINE
+    if not graphs:
+        return list(below)
+    from workbench.passes.graph.pipeline import GRAPH_PASSES
+
+    return [*GRAPH_PASSES, *below]

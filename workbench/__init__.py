@@ -6,10 +6,11 @@
 Write a program in either language, and end a notebook cell with `wb.compile(...)` to step through it.
 """
 
+import importlib
+from typing import TYPE_CHECKING, Any
+
 from workbench import rewriting, te, tile
 from workbench.compiler import compile, pipeline
-from workbench.debugger.comparison import compare
-from workbench.debugger.reducing import reduce
 from workbench.display import show
 from workbench.ir.errors import Error, Fault
 from workbench.ir.text.parser import parse
@@ -18,6 +19,11 @@ from workbench.jitting import PassConfigKey, cdiv, jit, next_power_of_2
 from workbench.passes.manager import compiler_pass
 from workbench.passes.poly.footprint import ComputeAtTransform
 from workbench.trace import Snapshot, Trace
+
+if TYPE_CHECKING:
+    from workbench import dt
+    from workbench.debugger.comparison import compare
+    from workbench.debugger.reducing import reduce
 
 load = Trace.load
 
@@ -32,6 +38,7 @@ __all__ = [
     "compare",
     "compile",
     "compiler_pass",
+    "dt",
     "jit",
     "load",
     "next_power_of_2",
@@ -45,3 +52,16 @@ __all__ = [
     "tile",
     "wavefronts",
 ]
+
+
+def __getattr__(name: str) -> Any:
+    """What compiling a kernel does not need is imported on first use, which keeps `import workbench` quick."""
+    if name == "dt":
+        return importlib.import_module("workbench.dt")
+    if module := {"compare": "comparison", "reduce": "reducing"}.get(name):
+        return getattr(importlib.import_module(f"workbench.debugger.{module}"), name)
+    raise AttributeError(f"module 'workbench' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -14,11 +14,7 @@ from workbench.ir.module import Module
 from workbench.ir.target import Options, Target, target_named
 from workbench.ir.vector import check_target
 from workbench.passes.manager import Pass
-from workbench.passes.pipeline import C_PIPELINE, CUDA_PIPELINE, VECTOR_PIPELINE
 from workbench.trace import Trace
-
-_BELOW_GRAPHS = {"gpu": CUDA_PIPELINE, "cpu": C_PIPELINE, "vector": VECTOR_PIPELINE}
-"""All that a schedule or a kernel needs. Loading the graph passes too would slow its first compile."""
 
 
 def compile(
@@ -56,9 +52,7 @@ def compile(
         )
     else:
         module = program
-    if passes is None:
-        passes = pipeline(target) if is_graph(module.entry) else _BELOW_GRAPHS[machine.kind]
-    chosen = list(passes)
+    chosen = _default_passes(machine, graphs=is_graph(module.entry)) if passes is None else list(passes)
     for each in chosen:
         if not isinstance(each, Pass):
             raise Error(f"{each!r} is not a pass.", "decorating it with @wb.compiler_pass.")
@@ -69,10 +63,13 @@ def compile(
 
 def pipeline(target: str = "cuda") -> list[Pass]:
     """The default passes for a target, as a new list that is yours to change."""
-    from workbench.passes.graph.pipeline import GRAPH_PASSES  # which would slow `import workbench`
+    return _default_passes(_target(target))
 
-    kind = _target(target).kind
-    return [*(() if kind == "vector" else GRAPH_PASSES), *_BELOW_GRAPHS[kind]]
+
+def _default_passes(target: Target, graphs: bool = True) -> list[Pass]:
+    from workbench.passes.pipeline import passes_for  # which would slow `import workbench`
+
+    return passes_for(target, graphs)
 
 
 def _target(name: str) -> Target:

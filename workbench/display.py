@@ -4,12 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
-from workbench import te
-from workbench.debugger.comparison import Comparison
-from workbench.debugger.execution import Execution
-from workbench.debugger.profile import Profile
 from workbench.ir.errors import Error
-from workbench.passes.poly.footprint import ComputeAtTransform
+from workbench.ir.shown import Shown
 
 
 def show(subject: object, tab: str | None = None, title: str | None = None) -> Any:
@@ -23,14 +19,11 @@ def show(subject: object, tab: str | None = None, title: str | None = None) -> A
     return Picture(subject, tab, title)
 
 
-def _bundle(subject: object, **_: Any) -> Any:
-    return show(subject)._repr_mimebundle_()
-
-
-def _side_by_side(comparison: Comparison, **_: Any) -> Any:
+def _bundle(subject: Shown, **_: Any) -> Any:
+    from workbench.debugger.comparison import Comparison
     from workbench.widgets.comparison import SideBySide
 
-    return SideBySide(comparison)._repr_mimebundle_()
+    return (SideBySide(subject) if isinstance(subject, Comparison) else show(subject))._repr_mimebundle_()
 
 
 def _traceback_then_figure(error: Error) -> list[str]:
@@ -53,8 +46,4 @@ def _traceback_then_figure(error: Error) -> list[str]:
 _waiting: list[Error] = []
 _traceback = Error._render_traceback_
 Error._render_traceback_ = _traceback_then_figure  # type: ignore[method-assign,assignment]
-
-# These classes sit below the widgets and cannot import them, so they are taught to display from up here.
-for _cls in (te.Schedule, ComputeAtTransform, Execution, Profile):
-    _cls._repr_mimebundle_ = _bundle  # type: ignore[union-attr]
-Comparison._repr_mimebundle_ = _side_by_side  # type: ignore[attr-defined]
+Shown._repr_mimebundle_ = _bundle  # type: ignore[attr-defined]

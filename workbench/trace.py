@@ -8,18 +8,10 @@ import warnings
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, overload
+from typing import TYPE_CHECKING, Any, overload
 
 from workbench.backends.device import Device, require_device
-from workbench.backends.launch import Launch, device_index
-from workbench.backends.programs import Built, Program, build_program, emit_program, launch_program, needs_gpu
-from workbench.debugger.editing import edited
-from workbench.debugger.execution import Execution
-from workbench.debugger.profile import Profile, profile
-from workbench.debugger.progress import shown_on_stderr
 from workbench.debugger.traced import as_on_hardware, failed_pass
-from workbench.debugger.verdict import Verdict
-from workbench.debugger.verification import verify_trace
 from workbench.ir.arguments import bind_arguments
 from workbench.ir.diff import Diff
 from workbench.ir.errors import Error, one_of
@@ -27,7 +19,14 @@ from workbench.ir.module import Module
 from workbench.ir.target import Target
 from workbench.passes.manager import Pass, Record, run_passes, run_passes_after
 from workbench.passes.notes import Remark, Step
-from workbench.simulator import Run, simulate
+
+if TYPE_CHECKING:  # each of these is imported by the method that uses it, which keeps `import workbench` quick
+    from workbench.backends.launch import Launch
+    from workbench.backends.programs import Built, Program
+    from workbench.debugger.execution import Execution
+    from workbench.debugger.profile import Profile
+    from workbench.debugger.verdict import Verdict
+    from workbench.simulator import Run
 
 
 class Snapshot:
@@ -68,15 +67,22 @@ class Snapshot:
 
     def run(self, *arrays: Any) -> Run:
         """Simulate this snapshot with every check on. Outputs are written in place."""
+        from workbench.debugger.progress import shown_on_stderr
+        from workbench.simulator import simulate
+
         with shown_on_stderr() as progress:
             return simulate(self._as_run, arrays, progress)
 
     def profile(self, *arrays: Any, exact: bool = False) -> Profile:
         """What each line costs, on copies of the arrays or on made-up ones. Unless `exact`, a large grid is sampled."""
+        from workbench.debugger.profile import profile
+
         return profile(self.ir, arrays, exact)
 
     def debug(self, *arrays: Any, block: int | tuple[int, ...] = 0, kernel: int = 0) -> Execution:
         """Step through one block, forwards and backwards, on copies of the arrays or on made-up ones."""
+        from workbench.debugger.execution import Execution
+
         return Execution(self._as_run, arrays, block, kernel)
 
     @property
@@ -147,6 +153,8 @@ class Trace(Sequence[Snapshot]):
     @functools.cached_property
     def program(self) -> Program:
         """The emitted code line by line, with what is needed to launch it."""
+        from workbench.backends.programs import emit_program
+
         if not self.is_complete:
             raise Error("Compilation stopped early, so there is no final code.")
         return emit_program(self.records[-1].ir)
@@ -171,10 +179,14 @@ class Trace(Sequence[Snapshot]):
                    problem is checked in full, and a large one at its corners and its middle
         launch     whether the real launch is a last stage, where this machine can run it
         """
+        from workbench.debugger.verification import verify_trace
+
         return verify_trace(self, arrays, reference=reference, windows=windows, launch=launch)
 
     def resume(self, at: int | str, text: str) -> Trace:
         """A new trace, in which the snapshot `at` is `text` and the later passes have run again."""
+        from workbench.debugger.editing import edited
+
         record = edited(self[at]._record, text)
         earlier = self.records[: self[at]._index]
         return Trace._collected(itertools.chain(earlier, [record], run_passes_after(record, self.passes)), self.passes)
@@ -198,10 +210,15 @@ class Trace(Sequence[Snapshot]):
 
         C is built with the system's compiler instead, and the result has `.library` and `.command`.
         """
+        from workbench.backends.programs import build_program
+
         return build_program(self.program)
 
     def launch(self, *arrays: Any) -> Launch:
         """Run on the GPU, or natively for "c", with NumPy, CuPy or PyTorch arrays. Outputs are written in place."""
+        from workbench.backends.launch import device_index
+        from workbench.backends.programs import launch_program, needs_gpu
+
         call = bind_arguments(self.records[-1].ir.entry, arrays)
         if not needs_gpu(self.program):
             return launch_program(self.program, call)

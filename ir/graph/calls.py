@@ -32,7 +32,6 @@ class _SeveralResults(GraphNode):
 
 
 @register("dt_func")
-@dataclass(frozen=True)
 class Func(_SeveralResults):
     """Starts a function at the graph level. Its results are the function's arguments."""
 
@@ -41,7 +40,6 @@ class Func(_SeveralResults):
 
 
 @register("dt_return")
-@dataclass(frozen=True)
 class Return(GraphNode):
     """Ends a function. Tensors and maps are returned by reference."""
 
@@ -50,7 +48,6 @@ class Return(GraphNode):
 
 
 @register("dt_call")
-@dataclass(frozen=True)
 class Call(_SeveralResults):
     """Runs another function. Tensors and maps are passed by reference."""
 
@@ -62,7 +59,6 @@ class Call(_SeveralResults):
 
 
 @register("dt_opaque")
-@dataclass(frozen=True)
 class Opaque(_SeveralResults):
     """An operation that can be read and written back, but not run."""
 
@@ -77,7 +73,6 @@ class Opaque(_SeveralResults):
 
 
 @register("dt_input")
-@dataclass(frozen=True)
 class Input(GraphNode):
     """An array that the caller passes, as a tensor of the graph."""
 
@@ -89,7 +84,6 @@ class Input(GraphNode):
 
 
 @register("dt_output")
-@dataclass(frozen=True)
 class Output(GraphNode):
     """Writes a tensor to an array that the caller passes."""
 

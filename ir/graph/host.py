@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from workbench.ir.dtypes import Array
@@ -16,7 +14,6 @@ from workbench.ir.operation import HostOperation, Mask, operand, register
 
 
 @register("load_constant")
-@dataclass(frozen=True)
 class LoadConstant(HostOperation):
     """Fills an array with numbers that were known at compile time, such as weights."""
 
@@ -36,7 +33,6 @@ class LoadConstant(HostOperation):
 
 
 @register("transfer")
-@dataclass(frozen=True)
 class Transfer(HostOperation):
     """Copies an array between the host's memory and the GPU's."""
 
@@ -55,7 +51,6 @@ class Transfer(HostOperation):
 
 
 @register("print_tensor")
-@dataclass(frozen=True)
 class PrintTensor(HostOperation):
     """Prints an array's shape and elements on one line."""
 
@@ -66,7 +61,6 @@ class PrintTensor(HostOperation):
 
 
 @register("print_text")
-@dataclass(frozen=True)
 class PrintText(HostOperation):
     """Prints a line."""
 

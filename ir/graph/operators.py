@@ -45,7 +45,6 @@ class _Pairwise(Compute):
 
 
 @register("dt_add")
-@dataclass(frozen=True)
 class Add(_Pairwise):
     """The sum of two tensors, with broadcasting."""
 
@@ -53,7 +52,6 @@ class Add(_Pairwise):
 
 
 @register("dt_mul")
-@dataclass(frozen=True)
 class Mul(_Pairwise):
     """The product of two tensors, element by element, with broadcasting."""
 
@@ -61,7 +59,6 @@ class Mul(_Pairwise):
 
 
 @register("dt_relu")
-@dataclass(frozen=True)
 class Relu(_OfOne):
     """max(x, 0)."""
 
@@ -70,7 +67,6 @@ class Relu(_OfOne):
 
 
 @register("dt_cast")
-@dataclass(frozen=True)
 class Convert(_OfOne):
     """The same elements in the result's precision. A float is rounded towards zero."""
 
@@ -82,7 +78,6 @@ class Convert(_OfOne):
 
 
 @register("dt_copy")
-@dataclass(frozen=True)
 class Copy(_OfOne):
     """The same elements in the same order, in new memory on the result's target."""
 
@@ -94,7 +89,6 @@ class Copy(_OfOne):
 
 
 @register("dt_transpose")
-@dataclass(frozen=True)
 class Transpose(_OfOne):
     """Axis i of the result is axis `axes[i]` of the operand."""
 
@@ -114,7 +108,6 @@ class Transpose(_OfOne):
 
 
 @register("dt_reshape")
-@dataclass(frozen=True)
 class Reshape(_OfOne):
     """A copy with the same elements in row-major order. One extent may be -1, for whatever is left."""
 
@@ -143,7 +136,6 @@ class Reshape(_OfOne):
 
 
 @register("dt_matmul")
-@dataclass(frozen=True)
 class Matmul(Compute):
     """The matrix product over the last two axes. Any axes before them broadcast."""
 
@@ -168,7 +160,6 @@ class Matmul(Compute):
 
 
 @register("dt_softmax")
-@dataclass(frozen=True)
 class Softmax(_OfOne):
     """exp(x) over its sum along one axis. The largest element is subtracted first, so nothing overflows."""
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import operator
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -24,7 +23,6 @@ from workbench.ir.operation import register
 
 
 @register("dt_string")
-@dataclass(frozen=True)
 class String(GraphNode):
     """A string."""
 
@@ -36,7 +34,6 @@ class String(GraphNode):
 
 
 @register("dt_build_shape")
-@dataclass(frozen=True)
 class BuildShape(GraphNode):
     """A list of extents."""
 
@@ -51,7 +48,6 @@ class BuildShape(GraphNode):
 
 
 @register("dt_number")
-@dataclass(frozen=True)
 class Number(GraphNode):
     """A scalar."""
 
@@ -70,7 +66,6 @@ ARITHMETIC = {"add": operator.add, "sub": operator.sub, "mul": operator.mul, "di
 
 
 @register("dt_arithmetic")
-@dataclass(frozen=True)
 class Arithmetic(GraphNode):
     """Scalar arithmetic as in C: an integer quotient is rounded towards zero."""
 
@@ -94,7 +89,6 @@ class Arithmetic(GraphNode):
 
 
 @register("dt_print")
-@dataclass(frozen=True)
 class Print(GraphNode):
     """Prints a tensor, a shape, a string or a scalar on one line."""
 
@@ -107,7 +101,6 @@ class Print(GraphNode):
 
 
 @register("dt_say")
-@dataclass(frozen=True)
 class Say(GraphNode):
     """Prints text that is known at compile time."""
 

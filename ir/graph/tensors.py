@@ -23,7 +23,6 @@ from workbench.ir.operation import register
 
 
 @register("dt_create")
-@dataclass(frozen=True)
 class Create(GraphNode):
     """Allocates a tensor. Two equal allocations are two tensors."""
 
@@ -38,7 +37,6 @@ class Create(GraphNode):
 
 
 @register("dt_constant")
-@dataclass(frozen=True)
 class Constant(GraphNode):
     """A tensor whose elements are known at compile time."""
 
@@ -82,13 +80,11 @@ class Write(GraphNode):
 
 
 @register("dt_set_values")
-@dataclass(frozen=True)
 class SetValues(Write):
     """Sets the elements in row-major order."""
 
 
 @register("dt_fill")
-@dataclass(frozen=True)
 class Fill(Write):
     """Sets every element to one value."""
 
@@ -97,7 +93,6 @@ class Fill(Write):
 
 
 @register("dt_alias")
-@dataclass(frozen=True)
 class Alias(GraphNode):
     """A second handle to the same storage."""
 
@@ -112,7 +107,6 @@ class Alias(GraphNode):
 
 
 @register("dt_shape_of")
-@dataclass(frozen=True)
 class ShapeOf(GraphNode):
     """A tensor's shape."""
 
@@ -124,7 +118,6 @@ class ShapeOf(GraphNode):
 
 
 @register("dt_load_params")
-@dataclass(frozen=True)
 class LoadParams(GraphNode):
     """Reads a parameter folder, a .safetensors file or an .npz file."""
 
@@ -136,7 +129,6 @@ class LoadParams(GraphNode):
 
 
 @register("dt_get_param")
-@dataclass(frozen=True)
 class GetParam(GraphNode):
     """One tensor of a map, sharing its storage."""
 

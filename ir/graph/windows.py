@@ -60,7 +60,6 @@ def _padded(out: Tensor, image: Tensor, padding: Pair, filler: Const) -> tuple[T
 
 
 @register("dt_conv2d")
-@dataclass(frozen=True)
 class Conv2d(ImageOperation):
     """Slides filters over an image padded with zeros. An NCHW filter is OIHW, and an NHWC one is OHWI."""
 
@@ -142,7 +141,6 @@ class Pool(ImageOperation):
 
 
 @register("dt_max_pool2d")
-@dataclass(frozen=True)
 class MaxPool2d(Pool):
     """The largest pixel in each window. Padding never wins."""
 
@@ -151,7 +149,6 @@ class MaxPool2d(Pool):
 
 
 @register("dt_avg_pool2d")
-@dataclass(frozen=True)
 class AvgPool2d(Pool):
     """The mean of each window. Padding counts as zeros."""
 
@@ -165,7 +162,6 @@ class AvgPool2d(Pool):
 
 
 @register("dt_batch_norm")
-@dataclass(frozen=True)
 class BatchNorm(ImageOperation):
     """(x - mean) / sqrt(variance + epsilon) * scale + bias, with one number of each for every channel."""
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from typing import ClassVar
 
 import numpy as np
@@ -39,7 +38,6 @@ static __device__ __forceinline__ long long atomicAdd(long long* place, long lon
 
 
 @register("atomic")
-@dataclass(frozen=True, slots=True)
 class Atomic(Instruction):
     """Adds `value` to one element of global or shared memory. Two atomics never race with each other."""
 
@@ -69,7 +67,6 @@ class Atomic(Instruction):
 
 
 @register("atomic_fetch")
-@dataclass(frozen=True, slots=True)
 class AtomicFetch(Atomic):
     """An atomic add that also leaves the element's value from just before it in `previous`."""
 
@@ -91,7 +88,6 @@ class AtomicFetch(Atomic):
 
 
 @register("contribute")
-@dataclass(frozen=True, slots=True)
 class Contribute(Atomic):
     """What `r[i] += x` means for a reducer: the iterations combine their values in any order, and none is lost.
 

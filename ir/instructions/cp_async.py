@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 from workbench.ir.errors import Error
 from workbench.ir.expr import Expr, Region
 from workbench.ir.instructions.base import Asynchronous, Instruction, byte_count, ptx_function, shared_address
@@ -13,7 +11,6 @@ ASYNC_BYTES = (16, 8, 4)
 
 
 @register("cp_async")
-@dataclass(frozen=True, slots=True)
 class CpAsync(Instruction, Asynchronous):
     """Starts to copy 4, 8 or 16 aligned bytes. Unless `present`, it reads nothing and writes zeros."""
 

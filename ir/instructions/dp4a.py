@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from workbench.ir.dtypes import Array
@@ -16,7 +14,6 @@ _TYPES = {"int8": "s32", "uint8": "u32"}
 
 
 @register("dp4a")
-@dataclass(frozen=True, slots=True)
 class Dp4a(Instruction):
     """`c += a[0] * b[0] + ... + a[3] * b[3]`, where `a` and `b` are int8 or uint8 and `c` is one int32."""
 

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 from workbench.ir.dtypes import Array
 from workbench.ir.errors import Error
 from workbench.ir.expr import Region
@@ -15,7 +13,6 @@ SIXTEEN_BITS = ("float16", "bfloat16", "int16", "uint16")
 
 
 @register("ldmatrix")
-@dataclass(frozen=True, slots=True)
 class LoadMatrix(Instruction):
     """Lane `8 * m + i` points `row` at row `i` of matrix `m`, for 1, 2 or 4 matrices.
 
@@ -68,7 +65,6 @@ static __device__ __forceinline__ void {self._function}(void* registers, const v
 
 
 @register("stmatrix")
-@dataclass(frozen=True, slots=True)
 class StoreMatrix(Instruction):
     """The reverse of `T.ldmatrix`. With fewer than four matrices, the later lanes' rows are not written."""
 

@@ -39,7 +39,6 @@ class BarrierInstruction(Instruction):
 
 
 @register("mbarrier_init")
-@dataclass(frozen=True, slots=True)
 class BarrierInit(BarrierInstruction):
     """Sets a barrier up, so that each of its phases needs so many `arrivals`."""
 
@@ -51,7 +50,6 @@ class BarrierInit(BarrierInstruction):
 
 
 @register("mbarrier_arrive")
-@dataclass(frozen=True, slots=True)
 class BarrierArrive(BarrierInstruction):
     """Counts this thread in, without waiting."""
 
@@ -61,7 +59,6 @@ class BarrierArrive(BarrierInstruction):
 
 
 @register("mbarrier_expect")
-@dataclass(frozen=True, slots=True)
 class BarrierExpect(BarrierInstruction):
     """Counts this thread in, and makes the phase also wait for `size` bytes of TMA loads."""
 
@@ -72,7 +69,6 @@ class BarrierExpect(BarrierInstruction):
 
 
 @register("mbarrier_wait")
-@dataclass(frozen=True, slots=True)
 class BarrierWait(BarrierInstruction):
     """Waits for the end of the phase with this `parity`. On a fresh barrier, parity 1 passes at once."""
 

@@ -6,7 +6,6 @@ Each of the 32 lanes holds a few elements of every operand, in an order that the
 from __future__ import annotations
 
 import functools
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -42,7 +41,6 @@ def operand_layouts(depth: int) -> tuple[Fragment, Fragment, Fragment]:
 
 
 @register("mma")
-@dataclass(frozen=True, slots=True)
 class Mma(Instruction):
     """`c += a @ b`, where each operand is one lane's share of the warp's matrix."""
 

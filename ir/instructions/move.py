@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 from workbench.ir.dtypes import Array
 from workbench.ir.errors import Error
 from workbench.ir.expr import Region
@@ -14,7 +12,6 @@ _WORDS = {2: "unsigned short", 4: "unsigned", 8: "uint2", 16: "uint4"}
 
 
 @register("move")
-@dataclass(frozen=True, slots=True)
 class Move(Instruction):
     """Copies 2, 4, 8 or 16 bytes in one access. Both addresses must be multiples of that size."""
 

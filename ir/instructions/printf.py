@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -19,7 +18,6 @@ _THREAD = "(threadIdx.z * blockDim.y + threadIdx.y) * blockDim.x + threadIdx.x"
 
 
 @register("printf")
-@dataclass(frozen=True, slots=True)
 class Printf(Instruction):
     """Prints one line. With a `shape`, the value is the element at row-major `position` of a tile of that shape."""
 

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from workbench.ir.dtypes import Array
@@ -17,7 +15,6 @@ _WORDS = ("int32", "uint32", "int64", "uint64", "float32", "float64")
 
 
 @register("shuffle")
-@dataclass(frozen=True, slots=True)
 class Shuffle(Instruction):
     """Each thread of a warp offers `value`, and receives in `dst` what the warp's thread number `lane` offered."""
 

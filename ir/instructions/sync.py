@@ -14,7 +14,6 @@ _QUEUES = {"copy": ("cp.async", "", 80), "store": ("cp.async.bulk", "", 90), "wg
 
 
 @register("sync_threads")
-@dataclass(frozen=True, slots=True)
 class SyncThreads(Instruction):
     """No thread of the block goes on until all have arrived. Then each sees what the others wrote.
 
@@ -39,7 +38,6 @@ class SyncThreads(Instruction):
 
 
 @register("fence_async")
-@dataclass(frozen=True, slots=True)
 class FenceAsync(Instruction):
     """Lets TMA and `wgmma`, which reach shared memory by a path of their own, see what this thread has stored."""
 
@@ -76,7 +74,6 @@ class _GroupInstruction(Instruction):
 
 
 @register("commit_group")
-@dataclass(frozen=True, slots=True)
 class CommitGroup(_GroupInstruction):
     """Makes one group of all that this thread has started on a queue since its last commit. A group may be empty."""
 
@@ -88,7 +85,6 @@ class CommitGroup(_GroupInstruction):
 
 
 @register("wait_group")
-@dataclass(frozen=True, slots=True)
 class WaitGroup(_GroupInstruction):
     """Waits until all this thread's groups on a queue are complete, except for the latest `pending` of them."""
 
@@ -108,7 +104,6 @@ class WaitGroup(_GroupInstruction):
 
 
 @register("set_registers")
-@dataclass(frozen=True, slots=True)
 class SetRegisters(Instruction):
     """A warpgroup gives registers back to its block, or with `more` waits until it can have those given back."""
 

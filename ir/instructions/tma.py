@@ -126,7 +126,6 @@ class TmaInstruction(Instruction):
 
 
 @register("tma_load")
-@dataclass(frozen=True, slots=True)
 class TmaLoad(TmaInstruction, Asynchronous):
     """Starts to load a box, with zeros for what lies outside the array. Its bytes count towards `barrier`."""
 
@@ -144,7 +143,6 @@ class TmaLoad(TmaInstruction, Asynchronous):
 
 
 @register("tma_store")
-@dataclass(frozen=True, slots=True)
 class TmaStore(TmaInstruction, Asynchronous):
     """Starts to store a box, skipping what lies past the end of the array. Its corner cannot be negative."""
 

@@ -41,7 +41,6 @@ class WarpTileOperation(Instruction):
 
 
 @register("warp_load")
-@dataclass(frozen=True, slots=True)
 class WarpLoad(WarpTileOperation):
     """Loads a tile from global or shared memory into the warp's registers."""
 
@@ -57,7 +56,6 @@ class WarpLoad(WarpTileOperation):
 
 
 @register("warp_store")
-@dataclass(frozen=True, slots=True)
 class WarpStore(WarpTileOperation):
     """Stores a tile from the warp's registers, converting it to the destination's dtype."""
 
@@ -73,7 +71,6 @@ class WarpStore(WarpTileOperation):
 
 
 @register("warp_fill")
-@dataclass(frozen=True, slots=True)
 class WarpFill(WarpTileOperation):
     """Sets every element of a tile in the warp's registers."""
 
@@ -88,7 +85,6 @@ class WarpFill(WarpTileOperation):
 
 
 @register("warp_mma")
-@dataclass(frozen=True, slots=True)
 class WarpMma(WarpTileOperation):
     """`c += a @ b`, or `c += a @ b.T` with `transposed`. All three tiles are in the warp's registers."""
 

@@ -7,7 +7,6 @@ is in registers, have the layout of `mma`, with 16 rows for each warp.
 from __future__ import annotations
 
 import functools
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -58,7 +57,6 @@ def _warp_layout(columns: int) -> Fragment:
 
 
 @register("wgmma")
-@dataclass(frozen=True, slots=True)
 class Wgmma(Instruction, Asynchronous):
     """Starts `c += a @ b`. An operand in shared memory is given by its first element and a descriptor.
 
@@ -148,7 +146,6 @@ static __device__ __forceinline__ void {self._function}(float* c, {a_type} a, un
 
 
 @register("wgmma_fence")
-@dataclass(frozen=True, slots=True)
 class WgmmaFence(Instruction):
     """Lets the `wgmma`s that follow see what the threads have put in their registers."""
 
@@ -166,7 +163,6 @@ class WgmmaFence(Instruction):
 
 
 @register("pin_registers")
-@dataclass(frozen=True, slots=True)
 class PinRegisters(Instruction):
     """Does nothing. But the CUDA compiler, which knows nothing of a `wgmma` in flight, moves no use of them past it."""
 

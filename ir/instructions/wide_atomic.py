@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 from workbench.ir.errors import Error
 from workbench.ir.expr import Buffer, Region
 from workbench.ir.instructions.atomic import Atomic
@@ -41,7 +39,6 @@ def is_one_atomic(body: Body) -> bool:
 
 
 @register("wide_atomic")
-@dataclass(frozen=True, slots=True)
 class WideAtomic(Instruction):
     """Adds 2 or 4 registers to as many neighbouring elements, which start at a multiple of their total size.
 

@@ -18,6 +18,7 @@ from typing import Any, TypeVar
 import islpy as isl
 
 from workbench.ir.errors import Error
+from workbench.ir.shown import Shown
 from workbench.passes.poly.counting import count_points
 from workbench.passes.poly.isl_bridge import bounded_effort
 
@@ -25,7 +26,7 @@ PARAM, IN, OUT, SET = isl.dim_type.param, isl.dim_type.in_, isl.dim_type.out, is
 Relation = TypeVar("Relation", isl.Set, isl.Map)
 
 
-class ComputeAtTransform:
+class ComputeAtTransform(Shown):
     """What a producer must compute, and store, in each iteration of its consumer's loops `0..level`.
 
     The domains are the stages' points, `access` maps a consumer point to the producer points that it

@@ -21,15 +21,15 @@ from workbench.ir.module import Module
 from workbench.ir.operation import Operation
 from workbench.ir.origin import Origin, Source, Span
 from workbench.ir.rewrite import find
+from workbench.ir.target import TARGETS
 from workbench.ir.text.parser import parse
 from workbench.ir.text.printer import Line, print_lines
-from workbench.passes.graph.pipeline import GRAPH_PASSES
 from workbench.passes.manager import Pass, Record, passes_after
 from workbench.passes.notes import Remark, Step
-from workbench.passes.pipeline import C_PIPELINE, CUDA_PIPELINE, VECTOR_PIPELINE
+from workbench.passes.pipeline import passes_for
 
 FORMAT = 1
-_BUILT_IN = {each.name: each for each in (*GRAPH_PASSES, *CUDA_PIPELINE, *C_PIPELINE, *VECTOR_PIPELINE)}
+_BUILT_IN = {each.name: each for target in TARGETS.values() for each in passes_for(target)}
 _MAX_STEP_LINES = 100_000  # past this, steps keep their words but not their programs
 _MAX_CONSTANT_BYTES = 4 << 20
 _MAX_SOURCE_LINES = 10_000_000

@@ -16,6 +16,7 @@ from workbench.debugger.windows import FULL_WORK, work_of
 from workbench.ir.arguments import bind_arguments
 from workbench.ir.diff import Diff
 from workbench.ir.errors import Error, TooLarge
+from workbench.ir.shown import Shown
 from workbench.passes.manager import Record
 from workbench.simulator import simulate
 
@@ -39,7 +40,7 @@ class Stage:
         return Diff(self.a.lines, self.b.lines)
 
 
-class Comparison:
+class Comparison(Shown):
     """Has `.first_difference`, `.stages`, `.code` and `.counters`. As a cell's last line, it shows them all."""
 
     def __init__(self, a: Traced, b: Traced, arrays: Sequence[Any] = ()) -> None:

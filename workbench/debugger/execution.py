@@ -18,6 +18,7 @@ from workbench.ir.errors import Error, one_of
 from workbench.ir.expr import Var
 from workbench.ir.module import Module
 from workbench.ir.origin import Span
+from workbench.ir.shown import Shown
 
 
 @dataclass(frozen=True)
@@ -39,7 +40,7 @@ class Write:
         return f"{who} wrote {self.element} = {self.value!s} at step {self.step}, in line {self.line}{source}."
 
 
-class Execution:
+class Execution(Shown):
     """A cursor over one block's run. At step `n`, the first `n` statements have run, each in all threads that reach it.
 
     Lines are those of the snapshot's text, counted from 1. The methods that move return the execution itself.

@@ -22,6 +22,7 @@ from workbench.ir.expr import Var
 from workbench.ir.module import Function, Module
 from workbench.ir.occupancy import PEAKS, Occupancy, Peaks, occupancy
 from workbench.ir.rewrite import find, statements
+from workbench.ir.shown import Shown
 from workbench.ir.stmt import Alloc, Kernel, Schedule, Stmt
 from workbench.ir.text.printer import headline
 from workbench.ir.warp_costs import SECTOR_BYTES
@@ -113,7 +114,7 @@ class KernelProfile:
 
 
 @dataclass(frozen=True)
-class Profile:
+class Profile(Shown):
     """What a program costs. As a cell's last line, it shows the costliest lines, the occupancy and a roofline."""
 
     module: Module

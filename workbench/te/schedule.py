@@ -9,6 +9,7 @@ from workbench.ir.build import Value
 from workbench.ir.errors import Error
 from workbench.ir.module import Module
 from workbench.ir.reduction import as_tuple
+from workbench.ir.shown import Shown
 from workbench.te import new_stages
 from workbench.te.intrinsics.call import CallOperation
 from workbench.te.lowering import lower
@@ -16,7 +17,7 @@ from workbench.te.stage import Stage
 from workbench.te.tensor import Operation, Tensor
 
 
-class Schedule:
+class Schedule(Shown):
     """The stages behind some outputs, producers first. As a cell's last line it draws them."""
 
     def __init__(self, outputs: Sequence[Operation]) -> None:

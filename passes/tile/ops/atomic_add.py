@@ -1,6 +1,5 @@
 from __future__ import annotations
 
-from dataclasses import dataclass
 from typing import Any
 
 from workbench.ir.build import as_region, cast
@@ -14,7 +13,6 @@ from workbench.passes.tile.ops.elementwise import Elementwise, element, exists
 
 
 @register("atomic_add")
-@dataclass(frozen=True, slots=True)
 class AtomicAdd(Elementwise):
     """`T.atomic_add(dst, value)` adds to global or shared memory, and no other block's or thread's sum is lost.
 

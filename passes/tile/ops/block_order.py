@@ -8,7 +8,7 @@ row by row          panels of two rows
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from workbench.ir.arith.simplify import proves, simplify
 from workbench.ir.errors import Error
@@ -21,7 +21,6 @@ from workbench.passes.tile.operator import Operator, Site
 
 
 @register("use_swizzle")
-@dataclass(frozen=True, slots=True)
 class UseSwizzle(Operator):
     """`T.use_swizzle(panel_size, order="row")` runs the blocks in bands of so many grid rows, column by column.
 

@@ -1,7 +1,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any
 
 from workbench.ir.build import as_region, cast
@@ -17,7 +16,6 @@ from workbench.passes.tile.ops.elementwise import Elementwise, assign, element
 
 
 @register("copy")
-@dataclass(frozen=True, slots=True)
 class Copy(Elementwise):
     """`T.copy(src, dst)` copies a tile, converting its dtype if needed.
 

@@ -41,7 +41,6 @@ class Transfer(Operator):
 
 
 @register("async_copy")
-@dataclass(frozen=True, slots=True)
 class AsyncCopy(Transfer, Asynchronous):
     """Starts a `T.copy`. The tile is ready once a `T.wait_group("copy")` has covered its group."""
 

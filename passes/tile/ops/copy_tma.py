@@ -110,7 +110,6 @@ class _BulkTransfer(Transfer):
 
 
 @register("bulk_load")
-@dataclass(frozen=True, slots=True)
 class BulkLoad(_BulkTransfer, Asynchronous):
     """One thread starts a `T.copy` into shared memory. The tile's bytes count towards the mbarrier `barrier`."""
 
@@ -125,7 +124,6 @@ class BulkLoad(_BulkTransfer, Asynchronous):
 
 
 @register("bulk_store")
-@dataclass(frozen=True, slots=True)
 class BulkStore(_BulkTransfer, Asynchronous):
     """One thread starts a `T.copy` out of shared memory, on the queue "store"."""
 

@@ -7,7 +7,6 @@ distance 2    a   a+b   a+b+c   a+b+c+d
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -28,7 +27,6 @@ from workbench.passes.tile.ops.reduce import checked_axis, widened
 
 
 @register("cumsum")
-@dataclass(frozen=True, slots=True)
 class CumSum(Operator):
     """`T.cumsum(src, dst=None, dim=0, reverse=False)` gives each element the sum up to and including it."""
 

@@ -1,6 +1,5 @@
 from __future__ import annotations
 
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -16,7 +15,6 @@ from workbench.passes.tile.ops.elementwise import Elementwise, assign
 
 
 @register("fill")
-@dataclass(frozen=True, slots=True)
 class Fill(Elementwise):
     """`T.fill(buffer, value)` sets every element of a buffer, or of a slice."""
 
@@ -36,7 +34,6 @@ class Fill(Elementwise):
 
 
 @register("clear")
-@dataclass(frozen=True, slots=True)
 class Clear(Operator):
     """`T.clear(buffer)` sets every element to zero."""
 

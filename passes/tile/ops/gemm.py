@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import enum
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Protocol
 
 import numpy as np
@@ -54,7 +54,6 @@ BACKENDS: tuple[Backend, ...] = (gemm_wgmma, gemm_mma, gemm_fma)
 
 
 @register("gemm")
-@dataclass(frozen=True, slots=True)
 class Gemm(Operator):
     """`T.gemm(A, B, C)` adds `A @ B` to `C`, or with `clear_accum` overwrites it.
 

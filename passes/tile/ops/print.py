@@ -1,7 +1,6 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
 from typing import Any
 
 from workbench.ir.build import as_expr, as_region
@@ -15,7 +14,6 @@ from workbench.passes.tile.staging import staged
 
 
 @register("print")
-@dataclass(frozen=True, slots=True)
 class Print(Operator):
     """`T.print(tile, msg="")` prints each element once for each block. A number is printed by whoever gets here.
 

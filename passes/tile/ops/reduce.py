@@ -192,7 +192,6 @@ class Reduce(Operator):
 
 
 @register("reduce_sum")
-@dataclass(frozen=True, slots=True)
 class ReduceSum(Reduce):
     """`T.reduce_sum(src, out, dim=-1, clear=True)` sums along an axis. With `clear=False` it adds to `out`."""
 
@@ -200,7 +199,6 @@ class ReduceSum(Reduce):
 
 
 @register("reduce_max")
-@dataclass(frozen=True, slots=True)
 class ReduceMax(Reduce):
     """`T.reduce_max(src, out, dim=-1, clear=True)` takes the greatest along an axis. A NaN is ignored."""
 
@@ -208,7 +206,6 @@ class ReduceMax(Reduce):
 
 
 @register("reduce_min")
-@dataclass(frozen=True, slots=True)
 class ReduceMin(Reduce):
     """`T.reduce_min(src, out, dim=-1, clear=True)` takes the least along an axis. A NaN is ignored."""
 
@@ -216,7 +213,6 @@ class ReduceMin(Reduce):
 
 
 @register("reduce_abssum")
-@dataclass(frozen=True, slots=True)
 class ReduceAbsSum(Reduce):
     """`T.reduce_abssum(src, out, dim=-1)` sums the magnitudes along an axis."""
 
@@ -224,7 +220,6 @@ class ReduceAbsSum(Reduce):
 
 
 @register("reduce_absmax")
-@dataclass(frozen=True, slots=True)
 class ReduceAbsMax(Reduce):
     """`T.reduce_absmax(src, out, dim=-1, clear=True)` takes the greatest magnitude along an axis."""
 

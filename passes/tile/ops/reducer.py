@@ -10,7 +10,7 @@ Each iteration gets a partial result of its own, and `T.finalize_reducer` combin
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from workbench.ir.effects import own_accesses
 from workbench.ir.errors import Error, located
@@ -29,7 +29,6 @@ _REDUCTIONS = {"sum": ReduceSum, "max": ReduceMax, "min": ReduceMin}
 
 
 @register("finalize_reducer")
-@dataclass(frozen=True, slots=True)
 class FinalizeReducer(Operator):
     """`T.finalize_reducer(r)` combines what the iterations have contributed. Only then may `r` be read."""
 
