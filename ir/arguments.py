@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import sys
 from collections.abc import Sequence
@@ -14,7 +15,7 @@ from workbench.ir import dtypes
 from workbench.ir.arith.tables import tabulate
 from workbench.ir.dtypes import Array
 from workbench.ir.errors import Error
-from workbench.ir.expr import Buffer, Var
+from workbench.ir.expr import Buffer, Const, Var
 from workbench.ir.intrinsics import Require
 from workbench.ir.module import Function
 from workbench.ir.rewrite import variables
@@ -45,7 +46,7 @@ class Argument:
 
     @property
     def dtype(self) -> str:
-        return str(self.given.dtype).removeprefix("torch.")
+        return _dtype_name(self.given.dtype)
 
     @property
     def address(self) -> int:
@@ -91,6 +92,12 @@ def _check_tensor(tensor: Any, name: str) -> None:
         raise Error(f"`{name}` is {dtype}, which kernels do not have.", "converting it.")
 
 
+@functools.cache
+def _dtype_name(dtype: object) -> str:
+    """NumPy takes several microseconds to print a dtype, which is a large part of a launch."""
+    return str(dtype).removeprefix("torch.")
+
+
 def _torch_as_numpy(tensor: Any) -> Array:
     """The same memory. PyTorch does not know NumPy's bfloat16, so that crosses as integers."""
     torch = sys.modules["torch"]
@@ -108,7 +115,8 @@ class Call:
     outputs: set[Buffer]
 
     def shape_of(self, buffer: Buffer) -> tuple[int, ...]:
-        return tuple(int(tabulate(extent, self.scalars)) for extent in buffer.shape)
+        sizes = (extent.value if type(extent) is Const else tabulate(extent, self.scalars) for extent in buffer.shape)
+        return tuple(map(int, sizes))
 
 
 def bind_arguments(function: Function, given: Sequence[Any]) -> Call:
@@ -159,7 +167,7 @@ def _check_array(call: Call, buffer: Buffer, argument: Argument) -> None:
         raise Error(
             f"`{buffer.name}` must be {buffer.dtype}, but is {argument.dtype}.", f"converting it to {buffer.dtype}."
         )
-    known = variables(buffer.shape) <= call.scalars.keys()
+    known = buffer.is_static or variables(buffer.shape) <= call.scalars.keys()
     if not known or shape != call.shape_of(buffer):
         wanted = call.shape_of(buffer) if known else f"({', '.join(map(str, buffer.shape))})"
         raise Error(

@@ -72,15 +72,14 @@ def _job(program: CProgram, call: Call) -> _Job:
 
 
 @functools.cache
-def _load(path: str) -> ctypes.CDLL:
+def _load(path: str, name: str) -> Any:
     try:
-        return ctypes.CDLL(path)
+        return ctypes.CDLL(path)[name]
     except OSError as error:
         raise Error(f"The compiled kernel could not be loaded: {error}", "another folder in TMPDIR.") from None
 
 
 def _run(job: _Job, arrays: list[Array], outputs: list[int]) -> tuple[list[Array], float]:
-    library = _load(job.library)
     memory = [*arrays, *(np.empty((*shape, size), np.uint8) for shape, size in job.workspaces)]
 
     def as_c(value: Any) -> Any:
@@ -88,7 +87,7 @@ def _run(job: _Job, arrays: list[Array], outputs: list[int]) -> tuple[list[Array
             return ctypes.c_void_p(memory[value].ctypes.data)
         return np.ctypeslib.as_ctypes_type(value.dtype)(value.item())
 
-    calls = [(library[name], [as_c(value) for value in arguments]) for name, arguments in job.calls]
+    calls = [(_load(job.library, name), [as_c(value) for value in arguments]) for name, arguments in job.calls]
     started = time.perf_counter()
     for function, arguments in calls:
         function(*arguments)
