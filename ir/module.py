@@ -56,9 +56,9 @@ class Module(Node):
         return hash((self.target, len(self.functions)))
 
     def __str__(self) -> str:
-        from workbench.ir.text.printer import print_lines
+        from workbench.ir.text.printer import print_lines, text_of
 
-        return "".join(f"{line.text}\n" for line in print_lines(self))
+        return text_of(print_lines(self))
 
     __repr__ = __str__
 

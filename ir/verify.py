@@ -60,7 +60,7 @@ LEVELS = {
         "in a schedule",
         (*_SCALAR, Accumulate, Directive, Instruction),
         ("global", "local", "ub"),
-        _LOOPS + BLOCK_AXES + THREAD_AXES,
+        _STAGE_LOOPS,
     ),
     "tile": Level(
         "in a kernel", (*_SCALAR, Parallel, TileOperation, Instruction), ("shared", "fragment", "local", "ub"), _LOOPS

@@ -17,6 +17,7 @@ from workbench.ir.diff import Diff
 from workbench.ir.errors import Error, one_of
 from workbench.ir.module import Module
 from workbench.ir.target import Target
+from workbench.ir.text.printer import text_of
 from workbench.passes.manager import Pass, Record, run_passes, run_passes_after
 from workbench.passes.notes import Remark, Step
 
@@ -48,7 +49,7 @@ class Snapshot:
     @property
     def text(self) -> str:
         """The module as text, which `wb.parse` reads back."""
-        return "".join(f"{line.text}\n" for line in self._record.lines)
+        return text_of(self._record.lines)
 
     @property
     def diff(self) -> Diff:

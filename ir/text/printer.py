@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import json
+from collections.abc import Iterable
 from dataclasses import MISSING, fields
 from typing import Any, NamedTuple
 
@@ -36,6 +37,10 @@ def print_lines(module: Module) -> list[Line]:
         with printer.names.scope():
             printer.stmt(function, 0)
     return printer.lines
+
+
+def text_of(lines: Iterable[Line]) -> str:
+    return "".join(f"{line.text}\n" for line in lines)
 
 
 def headline(stmt: Stmt) -> str:

@@ -7,17 +7,16 @@ import operator
 from dataclasses import dataclass
 
 from workbench.backends.c_dialect import CDialect
-from workbench.backends.c_statements import CStatements
+from workbench.backends.c_statements import CStatements, kernels_of
 from workbench.ir import dtypes
 from workbench.ir.arith.simplify import simplify
 from workbench.ir.build import cast
 from workbench.ir.effects import written_buffers
-from workbench.ir.errors import Error
 from workbench.ir.expr import Buffer, Const, Load, Var
 from workbench.ir.module import Module
 from workbench.ir.rewrite import find, variables
 from workbench.ir.stmt import Alloc, Body, For, Kernel, Stmt
-from workbench.ir.text.printer import Line
+from workbench.ir.text.printer import Line, text_of
 
 STACK_BYTES = 128 * 1024
 """A kernel's local buffers beyond this come from malloc. A thread's stack may be as small as 512 KB."""
@@ -41,19 +40,13 @@ class CProgram:
 
     @functools.cached_property
     def source(self) -> str:
-        return "".join(f"{line.text}\n" for line in self.lines)
+        return text_of(self.lines)
 
 
 def emit_c(module: Module) -> CProgram:
-    emitter, functions = _Emitter(module), []
-    available = [*module.entry.params, *module.entry.sizes]
-    for stmt in module.entry.body:
-        if isinstance(stmt, Alloc):
-            available.append(stmt.buffer)
-        elif isinstance(stmt, Kernel) and stmt.level == "cpu":
-            functions.append(emitter.kernel(stmt, available))
-        else:
-            raise Error("This was not lowered to a CPU kernel.", 'the passes of wb.pipeline("c").', stmt.span)
+    emitter = _Emitter(module)
+    kernels = kernels_of(module, "cpu", "a CPU kernel", 'the passes of wb.pipeline("c").')
+    functions = [emitter.kernel(kernel, available) for kernel, available in kernels]
     return CProgram(module, emitter.listing(), functions)
 
 

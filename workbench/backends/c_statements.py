@@ -3,17 +3,30 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
+from collections.abc import Iterator
 
 from workbench.backends.c_expressions import CExpressions
 from workbench.backends.c_names import c_identifier
 from workbench.ir import dtypes
 from workbench.ir.arith.bounds import ranges_of
-from workbench.ir.errors import located
-from workbench.ir.expr import Binary, Load, Var
+from workbench.ir.errors import Error, located
+from workbench.ir.expr import Binary, Buffer, Load, Var
 from workbench.ir.module import Module
 from workbench.ir.rewrite import find
-from workbench.ir.stmt import Alloc, Body, For, If, Let, Pragma, Stmt, Store
+from workbench.ir.stmt import Alloc, Body, For, If, Kernel, Let, Pragma, Stmt, Store
 from workbench.ir.text.printer import Line
+
+
+def kernels_of(module: Module, level: str, goal: str, hint: str) -> Iterator[tuple[Kernel, list[Buffer | Var]]]:
+    """Each kernel, with what the host can pass to it by then. Anything that is not at `level` is refused."""
+    available = [*module.entry.params, *module.entry.sizes]
+    for stmt in module.entry.body:
+        if isinstance(stmt, Alloc):
+            available.append(stmt.buffer)
+        elif isinstance(stmt, Kernel) and stmt.level == level:
+            yield stmt, available
+        else:
+            raise Error(f"This was not lowered to {goal}.", hint, stmt.span)
 
 
 class CStatements(CExpressions, ABC):

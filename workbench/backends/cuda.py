@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from dataclasses import dataclass
 
-from workbench.backends.c_statements import CStatements
+from workbench.backends.c_statements import CStatements, kernels_of
 from workbench.ir import dtypes
 from workbench.ir.effects import written_buffers
 from workbench.ir.errors import Error
@@ -16,7 +17,7 @@ from workbench.ir.module import Module
 from workbench.ir.operation import arguments_of
 from workbench.ir.rewrite import find, variables
 from workbench.ir.stmt import BLOCK_AXES, THREAD_AXES, Alloc, Kernel, Stmt
-from workbench.ir.text.printer import Line
+from workbench.ir.text.printer import Line, text_of
 
 
 @dataclass(frozen=True)
@@ -38,23 +39,15 @@ class CudaProgram:
     lines: list[Line]
     signatures: list[Signature]
 
-    @property
+    @functools.cached_property
     def source(self) -> str:
-        return "".join(f"{line.text}\n" for line in self.lines)
+        return text_of(self.lines)
 
 
 def emit_cuda(module: Module) -> CudaProgram:
-    emitter, signatures = _Emitter(module), []
-    available = [*module.entry.params, *module.entry.sizes]
-    for stmt in module.entry.body:
-        if isinstance(stmt, Alloc):
-            available.append(stmt.buffer)
-        elif isinstance(stmt, Kernel) and stmt.level == "thread":
-            signatures.append(emitter.kernel(stmt, available))
-        else:
-            raise Error(
-                "This was not lowered to the thread level.", "keeping the lowering passes in the pipeline.", stmt.span
-            )
+    emitter = _Emitter(module)
+    kernels = kernels_of(module, "thread", "the thread level", "keeping the lowering passes in the pipeline.")
+    signatures = [emitter.kernel(kernel, available) for kernel, available in kernels]
     return CudaProgram(module, emitter.listing(), signatures)
 
 

@@ -11,7 +11,7 @@ from workbench.ir.rewrite import find
 from workbench.ir.stmt import Alloc, Body, For, If, Kernel, Let, Pragma, Stmt
 from workbench.ir.text.expressions import ExpressionPrinter
 from workbench.ir.text.names import python_identifier
-from workbench.ir.text.printer import Line
+from workbench.ir.text.printer import Line, text_of
 from workbench.ir.vector import ARGUMENT, Dma, Dup, ScalarStore, SetMask, Vec, ub_bytes
 
 
@@ -22,7 +22,7 @@ class Listing:
 
     @property
     def source(self) -> str:
-        return "".join(f"{line.text}\n" for line in self.lines)
+        return text_of(self.lines)
 
 
 def emit_listing(module: Module) -> Listing:

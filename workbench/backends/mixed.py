@@ -31,7 +31,7 @@ from workbench.ir.module import Module
 from workbench.ir.operation import HostOperation
 from workbench.ir.rewrite import find
 from workbench.ir.stmt import Alloc, Body, Kernel, Stmt
-from workbench.ir.text.printer import Line, print_lines
+from workbench.ir.text.printer import Line, print_lines, text_of
 
 
 @dataclass(frozen=True, repr=False)
@@ -70,7 +70,7 @@ class MixedProgram:
 
     @property
     def source(self) -> str:
-        return "".join(f"{line.text}\n" for line in self.lines)
+        return text_of(self.lines)
 
     def _host_lines(self) -> list[Line]:
         functions = [*(self.c.functions if self.c else ()), *(self.cuda.signatures if self.cuda else ())]
