@@ -167,7 +167,9 @@ def bind_arguments(function: Function, given: Sequence[Any]) -> Call:
             call.arrays[param] = Argument.of(value, param.name)
     for buffer, argument in call.arrays.items():
         for extent, actual in zip(buffer.shape, argument.given.shape, strict=False):
-            if isinstance(extent, Var) and 0 < actual < 2**31:
+            if not isinstance(extent, Const) and not 0 < actual < 2**31:
+                raise _bad_size(buffer, extent, argument)
+            if isinstance(extent, Var):
                 call.scalars.setdefault(extent, np.int32(actual))
     for buffer, argument in call.arrays.items():
         _check_array(call, buffer, argument)
@@ -184,6 +186,19 @@ def bind_arguments(function: Function, given: Sequence[Any]) -> Call:
                 "passing a copy as one of them.",
             )
     return call
+
+
+def _bad_size(buffer: Buffer, extent: Expr, argument: Argument) -> Error:
+    shape = tuple(argument.given.shape)
+    if 0 in shape:
+        return Error(
+            f"`{buffer.name}` is empty, with shape {shape}, but the run-time size `{extent}` must be at least 1.",
+            "skipping the call when there is nothing to compute.",
+        )
+    return Error(
+        f"`{buffer.name}` has shape {shape}, but the run-time size `{extent}` must be less than {2**31:,}.",
+        "calling the kernel on one part of the array at a time.",
+    )
 
 
 def _scalar(param: Var, value: Any) -> Any:
