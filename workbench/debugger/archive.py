@@ -26,7 +26,7 @@ from workbench.ir.target import TARGETS
 from workbench.ir.text.parser import parse
 from workbench.ir.text.printer import Line, print_lines
 from workbench.passes.manager import Pass, Record, passes_after
-from workbench.passes.notes import Remark, Step
+from workbench.passes.notes import Approximation, Remark, Step
 from workbench.passes.pipeline import passes_for
 
 FORMAT = 1
@@ -71,11 +71,12 @@ class _Writer:
             "is_edited": record.is_edited,
             "text": self.text(record.lines),
             "remarks": [(remark.text, self.origin(remark.origin)) for remark in record.remarks],
+            "approximations": [at for at, each in enumerate(record.remarks) if isinstance(each, Approximation)],
             "steps": steps,
         }
 
 
-def to_json(trace: Traced) -> dict[str, Any]:
+def to_json(trace: Traced, max_constant_bytes: float = _MAX_CONSTANT_BYTES) -> dict[str, Any]:
     """Of each source it keeps only the lines from the first that is used to the last."""
     writer = _Writer()
     keeps_steps = sum(len(record.lines) * len(record.steps) for record in trace.records) <= _MAX_STEP_LINES
@@ -86,7 +87,7 @@ def to_json(trace: Traced) -> dict[str, Any]:
         "failure": trace.failure and failure_text(trace.failure),
         "records": records,
         "lines": list(writer.lines),
-        "constants": _constants(trace.records),
+        "constants": _constants(trace.records, max_constant_bytes),
         "origins": writer.origins,
         "sources": [
             {"name": source.name, "first": min(used), "lines": source.lines[min(used) - 1 : max(used)]}
@@ -95,13 +96,13 @@ def to_json(trace: Traced) -> dict[str, Any]:
     }
 
 
-def _constants(records: Sequence[Record]) -> list[tuple[str, str]]:
+def _constants(records: Sequence[Record], max_bytes: float) -> list[tuple[str, str]]:
     """The numbers that a graph's text only names, unless there are too many to keep in a page."""
     operations = (each for record in records for each in find(record.ir, Operation))
     values = (getattr(each, spec.name) for each in operations for spec in fields(each))
     named = {each: each.numbers for each in values if isinstance(each, Data) and not each.spelled}
     arrays = [array for array in named.values() if array is not None]
-    if sum(array.nbytes for array in arrays) > _MAX_CONSTANT_BYTES:
+    if sum(array.nbytes for array in arrays) > max_bytes:
         return []
     return [(array.dtype.name, base64.b64encode(array.tobytes()).decode()) for array in arrays]
 
@@ -150,7 +151,10 @@ class _Reader:
 
     def record(self, data: dict[str, Any], previous: Record | None) -> Record:
         name, doc, group = (str(data[key]) for key in ("name", "doc", "group"))
-        remarks = tuple(Remark(str(text), self.origin(origin)) for text, origin in data["remarks"])
+        remarks = tuple(
+            (Approximation if at in data.get("approximations", ()) else Remark)(str(text), self.origin(origin))
+            for at, (text, origin) in enumerate(data["remarks"])
+        )
         steps = tuple(map(self.step, data["steps"]))
         return Record(
             name, self.module(data["text"], name), doc, group, remarks, steps, previous, bool(data["is_edited"])

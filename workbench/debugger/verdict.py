@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 from workbench.debugger.traced import failure_text
@@ -142,6 +142,17 @@ class Verdict:
     """Which elements were compared, and on which inputs."""
     not_checked: list[str] = field(default_factory=list)
     failure: Failure | None = None
+
+    def __getstate__(self) -> tuple[dict[str, Any], bool]:
+        """The trace knows how to copy its snapshots, so the guilty one is left out, and found in the copy."""
+        failure = self.failure and replace(self.failure, record=None)
+        return vars(self) | {"failure": failure}, bool(self.failure and self.failure.record)
+
+    def __setstate__(self, state: tuple[dict[str, Any], bool]) -> None:
+        fields, has_record = state
+        vars(self).update(fields)
+        if self.failure and has_record:
+            self.failure.record = next(each for each in self.trace.records if each.name == self.failure.stage)
 
     @property
     def ok(self) -> bool:

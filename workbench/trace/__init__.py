@@ -67,6 +67,18 @@ class Trace(Sequence[Snapshot]):
 
         return Trace(*read_html(path, passes))
 
+    def __copy__(self) -> Trace:
+        return Trace(self.records, self.passes, self.failure)
+
+    def __deepcopy__(self, _: object) -> Trace:
+        """Snapshots and passes never change, so a copy shares them."""
+        return self.__copy__()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        from workbench.trace.pickling import pickled
+
+        return pickled(self)
+
     def __len__(self) -> int:
         return len(self.records)
 
@@ -147,7 +159,10 @@ class Trace(Sequence[Snapshot]):
         return Trace._collected(itertools.chain(earlier, [record], run_passes_after(record, self.passes)), self.passes)
 
     def save(self, path: str | Path, verdict: Verdict | None = None) -> Path:
-        """Write one HTML file that holds the stepper and works offline. `wb.load` opens it again."""
+        """Write one HTML file that holds the stepper and works offline. `wb.load` opens it again.
+
+        It replaces an earlier saved trace of that name, and refuses to replace any other file.
+        """
         from workbench.widgets.saved import write_html
 
         return write_html(path, self, verdict)

@@ -23,6 +23,9 @@ class Snapshot:
     def __init__(self, trace: Trace, index: int) -> None:
         self._trace, self._index, self._record = trace, index, trace.records[index]
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Snapshot, (self._trace, self._index)
+
     @property
     def name(self) -> str:
         """The name of the pass, or "input"."""
