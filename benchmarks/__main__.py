@@ -5,6 +5,7 @@ import importlib
 import re
 
 from benchmarks.timing import ROOT
+from workbench.ir.files import write_whole
 
 PAGE = ROOT / "docs" / "performance.md"
 TABLE = re.compile(r"^\| (\w+) \| measured \| target \|\n(?:\|.*\n)+", re.MULTILINE)
@@ -21,7 +22,7 @@ def measured_table(name):
 
 def write_to_page(name, table):
     page = PAGE.read_text(encoding="utf-8")
-    PAGE.write_text(TABLE.sub(lambda old: table if old[1] == name else old[0], page), encoding="utf-8")
+    write_whole(PAGE, TABLE.sub(lambda old: table if old[1] == name else old[0], page).encode())
 
 
 parser = argparse.ArgumentParser("python -m benchmarks", description=__doc__)

@@ -6,6 +6,7 @@ import re
 from pathlib import Path
 
 import workbench as wb
+from workbench.ir.files import check_replaceable, read_text, write_whole
 
 PAGE = Path(__file__).with_name("passes.md")
 ROOT = PAGE.parents[1]
@@ -52,4 +53,5 @@ def _link(name: str, files: dict[Path, str]) -> str:
 
 
 if __name__ == "__main__":
-    PAGE.write_text(page())
+    check_replaceable(PAGE, lambda path: "`python -m docs.write_passes` makes this page" in read_text(path))
+    write_whole(PAGE, page().encode())

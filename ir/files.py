@@ -1,8 +1,14 @@
-"""What every reader checks before it starts: that it was given a text or a file, and one of a size that it can hold."""
+"""Reading and writing files.
+
+A reader checks that it was given a text or a file, and one of a size that it can hold. A writer replaces only what
+the workbench itself wrote, and never leaves half a file.
+"""
 
 from __future__ import annotations
 
 import os
+import shutil
+from collections.abc import Callable
 from pathlib import Path
 
 from workbench.ir.errors import Error
@@ -34,6 +40,43 @@ def read_bytes(given: object, limit: int) -> bytes:
 def read_text(given: object, limit: int = MAX_TEXT) -> str:
     """A byte that is not UTF-8 becomes U+FFFD, which does no harm in a comment and is a syntax error in code."""
     return read_bytes(given, limit).decode("utf-8-sig", errors="replace")
+
+
+def check_replaceable(given: object, is_ours: Callable[[Path], bool]) -> None:
+    """Refuses a name under which there is anything but an earlier output, which `is_ours` recognises."""
+    path, hint = path_of(given), "another name, or moving that file away first."
+    try:
+        if not path.exists():
+            return
+        if not path.is_file():
+            raise Error(f"Cannot write {path}: it is not a plain file.", "the name of a file.")
+        if not is_ours(path):
+            raise Error(f"Cannot write {path}: it holds something that the workbench did not write.", hint)
+        if not os.access(path, os.W_OK):
+            raise Error(f"Cannot write {path}: it is read-only.", hint)
+    except OSError as error:
+        raise Error(f"Cannot write {path}: {error.strerror}.") from None
+
+
+def write_whole(given: object, contents: bytes) -> None:
+    """The contents go to a new file, which then takes the name. So a full disk or an interrupt loses nothing."""
+    path = Path(os.path.realpath(path_of(given)))  # a link stays a link
+    draft = path.with_name(f".workbench-{os.urandom(8).hex()}")
+    try:
+        if path.is_symlink():
+            raise Error(f"Cannot write {given}: it is a link that leads back to itself.")
+        try:
+            with draft.open("xb") as file:
+                if path.exists():
+                    shutil.copymode(path, draft)
+                file.write(contents)
+                file.flush()
+                os.fsync(file.fileno())
+            draft.replace(path)
+        finally:
+            draft.unlink(missing_ok=True)
+    except OSError as error:
+        raise Error(f"Cannot write {given}: {error.strerror}.") from None
 
 
 def source_of(text: object, name: str) -> Source:

@@ -12,8 +12,8 @@ import typer
 
 import workbench as wb
 from workbench import dt, te
-from workbench.ir.errors import one_of
-from workbench.ir.files import read_text
+from workbench.ir.errors import Error, one_of
+from workbench.ir.files import check_replaceable, read_text
 from workbench.ir.module import Module
 from workbench.ir.target import DEFAULT_TARGET
 
@@ -35,6 +35,18 @@ def split(argument: str) -> tuple[Path, str | None]:
     if not Path(path).is_file():
         raise typer.BadParameter(f"there is no file {path}.")
     return Path(path), name or None
+
+
+def check_page(html: Path, argument: str) -> None:
+    """Refuses a name for the stepper's page now, and not after a long run."""
+    from workbench.widgets.saved import is_saved_page
+
+    try:
+        check_replaceable(html, is_saved_page)
+    except Error as error:
+        raise typer.BadParameter(f"{error.message} Try another name.", param_hint="--html") from None
+    if html.exists() and html.samefile(split(argument)[0]):
+        raise typer.BadParameter(f"{html} is the file that is being read. Try another name.", param_hint="--html")
 
 
 def run_python(path: Path) -> dict[str, Any]:

@@ -15,6 +15,7 @@ import typer
 
 from workbench.cli._extras import install_command
 from workbench.ir.errors import Error
+from workbench.ir.files import write_whole
 from workbench.ir.phrases import counted
 
 
@@ -48,12 +49,11 @@ def copy_notebooks(folder: Path) -> tuple[int, int]:
     copied = kept = 0
     for path, content in _packaged(files("workbench.notebooks"), folder):
         path.parent.mkdir(parents=True, exist_ok=True)
-        try:
-            with path.open("xb") as file:  # "x" fails if anything has that name, even a broken link
-                file.write(content)
-            copied += 1
-        except FileExistsError:
+        if os.path.lexists(path):  # even a broken link is the user's
             kept += 1
+        else:
+            write_whole(path, content)
+            copied += 1
     return copied, kept
 
 

@@ -10,7 +10,7 @@ import typer
 from rich.console import Console
 from rich.text import Text
 
-from workbench.cli._programs import ProgramArgument, TargetOption, load_trace
+from workbench.cli._programs import ProgramArgument, TargetOption, check_page, load_trace
 from workbench.debugger.traced import final_lines, language_of
 from workbench.ir.diff import Diff, Marks
 from workbench.ir.errors import one_of
@@ -28,6 +28,8 @@ def trace(
     html: Annotated[Path | None, typer.Option(help="Write the stepper to this file instead.")] = None,
 ) -> None:
     """Print what each pass changed, and then the final code."""
+    if html:
+        check_page(html, program)
     traced, _ = load_trace(program, target)
     console, names = Console(soft_wrap=True, highlight=False), [record.name for record in traced.records]
     if only not in (None, *names):

@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from workbench.cli._programs import ProgramArgument, TargetOption, load_trace, named, split
+from workbench.cli._programs import ProgramArgument, TargetOption, check_page, load_trace, named, split
 from workbench.ir.errors import Error
 from workbench.ir.phrases import printable
 
@@ -22,6 +22,8 @@ def verify(
     html: Annotated[Path | None, typer.Option(help="Also write the stepper, with the verdict, to this file.")] = None,
 ) -> None:
     """Name the first pass that changes the result or brings in a fault, and exit with 1 if there is one."""
+    if html:
+        check_page(html, program)
     trace, names = load_trace(program, target)
     function = named(names, reference, split(program)[0]) if reference and trace.is_complete else None
     verdict = trace.verify(reference=function, windows="all" if full else None, launch=launch)

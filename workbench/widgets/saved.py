@@ -13,7 +13,7 @@ from workbench.debugger.archive import from_json, to_json
 from workbench.debugger.traced import Traced
 from workbench.debugger.verdict import Verdict
 from workbench.ir.errors import Error
-from workbench.ir.files import path_of, read_text
+from workbench.ir.files import check_replaceable, path_of, read_text, write_whole
 from workbench.passes.manager import Pass, Record
 from workbench.views.stepper import Page
 from workbench.widgets.bundle import packed, script, style_sheet
@@ -21,6 +21,10 @@ from workbench.widgets.runs import stop_report, verdict_report
 
 MAX_BYTES = 200_000_000
 _TRACE = re.compile(r'<script type="application/json" id="wb-trace">(.*?)</script>', re.DOTALL)
+_NO_PROSE = re.compile(
+    r"(?:\s|<!doctype html>|</?(?:html|meta|body)\b[^<>]*>|<(title|style|script)\b.*?</\1>)*+", re.DOTALL
+)
+"""A page as any release writes it. One to which somebody has added their own words is theirs."""
 _PAGE = """<!doctype html>
 <html lang="en">
 <meta charset="utf-8">
@@ -60,18 +64,24 @@ def _embedded(data: object) -> str:
     return json.dumps(data, separators=(",", ":")).replace("<", "\\u003c")
 
 
+def is_saved_page(path: Path) -> bool:
+    """An empty file counts too, as `tempfile` makes them, unless its name says that it is something else."""
+    size = path.stat().st_size
+    if size == 0:
+        return path.resolve().suffix.lower() in ("", ".html", ".htm")
+    text = read_text(path, MAX_BYTES) if size <= MAX_BYTES else ""
+    return bool(_NO_PROSE.fullmatch(text) and _TRACE.search(text))
+
+
 def write_html(path: str | Path, trace: Traced, verdict: Verdict | None) -> Path:
-    file = path_of(path)
     if not isinstance(verdict, Verdict | None):
         raise Error(f"A {type(verdict).__name__} is not a verdict.", "trace.save(path, trace.verify()).")
     contents = saved_html(trace, None if verdict is None else verdict_report(verdict)).encode(errors="replace")
     if len(contents) > MAX_BYTES:
         raise Error(f"This trace would take {len(contents):,} bytes, and wb.load reads at most {MAX_BYTES:,}.")
-    try:
-        file.write_bytes(contents)
-    except OSError as error:
-        raise Error(f"Cannot write {path}: {error.strerror}.") from None
-    return file
+    check_replaceable(path, is_saved_page)
+    write_whole(path, contents)
+    return path_of(path)
 
 
 def read_html(path: str | Path, own_passes: Sequence[Pass]) -> tuple[list[Record], list[Pass], Error | None]:
