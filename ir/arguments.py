@@ -20,6 +20,8 @@ from workbench.ir.expr import Buffer, Const, Expr, Var
 from workbench.ir.intrinsics import Require
 from workbench.ir.module import Function
 from workbench.ir.rewrite import variables
+from workbench.ir.stmt import Alloc
+from workbench.ir.target import MAX_RUN_TIME_SIZE
 
 _DLPACK_ON_GPU = (2, 13)  # kDLCUDA and kDLCUDAManaged
 
@@ -178,6 +180,8 @@ def bind_arguments(function: Function, given: Sequence[Any]) -> Call:
             sizes = ", ".join(f"{size.name} = {call.scalars[size]}" for size in function.sizes)
             message = f"{requirement.reason}. That needs `{requirement.condition}`, but here {sizes}."
             raise Error(message, "padding the arrays.", requirement.span)
+    for buffer in (*call.arrays, *(stmt.buffer for stmt in function.body if isinstance(stmt, Alloc))):
+        _check_run_time_sizes(call, buffer)
     for (first, a), (second, b) in itertools.combinations(call.arrays.items(), 2):
         if call.outputs & {first, second} and a.overlaps(b):
             raise Error(
@@ -207,6 +211,21 @@ def _scalar(param: Var, value: Any) -> Any:
     if not isinstance(number, kind) or (param.dtype in dtypes.INTEGERS and not dtypes.fits(int(number), param.dtype)):
         raise Error(f"`{param.name}` must be a number that {param.dtype} can hold, not {value!r:.40}.")
     return dtypes.to_numpy(param.dtype).type(number)
+
+
+def _check_run_time_sizes(call: Call, buffer: Buffer) -> None:
+    """The proofs that accesses stay inside their arrays rely on this limit."""
+    for extent in buffer.shape:
+        if isinstance(extent, Const):
+            continue
+        # In 64 bits, since a product of two sizes could wrap around to a small int32.
+        size = tabulate(extent, {var: np.int64(call.scalars[var]) for var in variables(extent)})
+        if not 0 <= size <= MAX_RUN_TIME_SIZE:
+            raise Error(
+                f"The size `{extent}` of `{buffer.name}` is {size:,} here, "
+                f"but a run-time size must be from 0 to {MAX_RUN_TIME_SIZE:,}.",
+                "other sizes, or a shape with one more axis.",
+            )
 
 
 def _check_array(call: Call, buffer: Buffer, argument: Argument) -> None:

@@ -62,7 +62,7 @@ def own_accesses(
     buffers: Collection[Buffer] | None = None,
 ) -> Iterator[Access]:
     """The accesses of a statement itself, without those of the statements inside it."""
-    for load, guards in _loads(stmt, conditions, buffers):
+    for load, guards in guarded_loads(stmt, conditions, buffers):
         yield Access(_element(load.buffer, load.indices), Mask.READ, stmt, loops, guards)
     if isinstance(stmt, Store) and (buffers is None or stmt.buffer in buffers):
         yield Access(_element(stmt.buffer, stmt.indices), Mask.WRITE, stmt, loops, conditions)
@@ -76,9 +76,10 @@ def _element(buffer: Buffer, indices: tuple[Expr, ...]) -> Region:
     return Region(buffer, indices, (1,) * len(indices))
 
 
-def _loads(
-    node: Node, guards: tuple[Expr, ...], buffers: Collection[Buffer] | None
+def guarded_loads(
+    node: Node, guards: tuple[Expr, ...] = (), buffers: Collection[Buffer] | None = None
 ) -> Iterator[tuple[Load, tuple[Expr, ...]]]:
+    """Each load in a node's own expressions, in the order of evaluation, with the conditions under which it happens."""
     parts = [(child, guards) for child in children(node) if not isinstance(child, Stmt)]
     match node:
         case Select(condition, then, otherwise):
@@ -89,7 +90,7 @@ def _loads(
         if isinstance(part, Region | Expr) and (
             mentions_buffer(part) if buffers is None else not names(part).isdisjoint(buffers)
         ):
-            yield from _loads(part, its_guards, buffers)
+            yield from guarded_loads(part, its_guards, buffers)
     if isinstance(node, Load) and (buffers is None or node.buffer in buffers):
         yield node, guards
 

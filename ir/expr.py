@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Literal
 
 import numpy as np
@@ -16,6 +16,7 @@ import numpy as np
 from workbench.ir import dtypes
 from workbench.ir.errors import Error
 from workbench.ir.functions import COMPARISONS
+from workbench.ir.origin import Span
 
 Scope = Literal["global", "shared", "fragment", "local", "ub"]
 
@@ -202,6 +203,30 @@ class Select(Expr):
 
 
 @dataclass(frozen=True, slots=True)
+class InBounds(Expr):
+    """A bounds check: true if an array of `shape` has this `element`. Otherwise it is false, and the run has a fault.
+
+    It keeps the name, the shape and the line that the user wrote, whatever later passes do to the array itself.
+    Like a load, it must not be evaluated anywhere that the program would not have reached it.
+    """
+
+    verb: str
+    name: str
+    element: tuple[Expr, ...]
+    shape: tuple[Expr, ...]
+    span: Span | None = field(default=None, compare=False, repr=False)
+
+    @property
+    def dtype(self) -> str:
+        return "bool"
+
+    @property
+    def condition(self) -> Expr:
+        """The same test, without the fault."""
+        return all_of(inside(tuple(map(_wide, self.element)), limits_of(self.element, self.shape)))
+
+
+@dataclass(frozen=True, slots=True)
 class Region(Node):
     """A box of elements in a buffer: the operand of a tile operator or of an instruction."""
 
@@ -262,6 +287,16 @@ def conjuncts(condition: Expr) -> list[Expr]:
 def inside(indices: Sequence[Expr], shape: Sequence[Expr | int]) -> list[Expr]:
     """The conditions for an element to exist."""
     return [part for index, extent in zip(indices, shape, strict=True) for part in (index >= 0, index < extent)]
+
+
+def limits_of(indices: Sequence[Expr], shape: Sequence[Expr]) -> tuple[Expr, ...]:
+    """What each index must stay below, in 64 bits. A single index into several axes counts through all elements."""
+    extents = tuple(map(_wide, shape))
+    return extents if len(indices) == len(shape) else (math.prod(extents[1:], start=extents[0]),)
+
+
+def _wide(index: Expr) -> Expr:
+    return index if index.dtype == "int64" else Cast(index, "int64")
 
 
 def row_major(indices: tuple[Expr, ...], shape: Sequence[Expr | int]) -> Expr:

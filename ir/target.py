@@ -12,6 +12,8 @@ MAX_THREADS = 1024
 MAX_BLOCK_SHAPE = (1024, 1024, 64)
 MAX_GRID = (2**31 - 1, 65535, 65535)
 MAX_LOCAL_BYTES = 512 * 1024
+MAX_RUN_TIME_SIZE = 2**31 - 2**20
+"""The longest axis whose length is known only at run time. What is left of an int32 is room for a tile to overhang."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -49,6 +51,8 @@ class Options:
     """How many a persistent kernel is spread over. The default is an H100 SXM's. Any number gives the same result."""
     row_alignment: int = 16
     """A much-read array is copied if its rows are no multiple of so many bytes. TMA needs 16, and 1 copies none."""
+    check_bounds: bool = True
+    """Whether compiled code checks the accesses that could not be proved to stay inside their arrays."""
 
     @staticmethod
     def of(settings: dict[str, object]) -> Options:

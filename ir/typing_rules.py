@@ -5,7 +5,7 @@ from __future__ import annotations
 from workbench.ir import dtypes
 from workbench.ir.build import check_rank
 from workbench.ir.errors import Error
-from workbench.ir.expr import Binary, Buffer, Cast, Expr, Load, Region, Select, Unary
+from workbench.ir.expr import Binary, Buffer, Cast, Expr, InBounds, Load, Region, Select, Unary
 from workbench.ir.functions import BINARY, INTEGER_ONLY, LOGICAL, MATHS, UNARY
 
 _OPERANDS: dict[str, tuple[str, ...]] = {
@@ -45,6 +45,11 @@ def check_types(node: Expr | Region) -> None:
         case Select(condition, then, otherwise):
             expect_dtype(condition, ("bool",), "A condition")
             expect_dtype(otherwise, (then.dtype,), "The second branch")
+        case InBounds(_, _, element, shape):
+            if not element or not shape or len(element) not in (1, len(shape)):
+                raise Error("T.in_bounds takes a shape of one axis or more, and an index for each axis.")
+            for index in element + shape:
+                expect_dtype(index, ("int32", "int64"), "An index")
         case Cast(value, dtype) if value.dtype == dtype:
             raise Error(f"`{value}` is converted to {dtype}, which it already is.")
         case Binary(op) | Unary(op):

@@ -10,13 +10,13 @@ from typing import Any
 import numpy as np
 
 from workbench.ir import dtypes
-from workbench.ir.errors import Error
-from workbench.ir.expr import Binary, Buffer, Cast, Const, Expr, Load, Select, Unary, Var
+from workbench.ir.errors import Error, located
+from workbench.ir.expr import Binary, Buffer, Cast, Const, Expr, InBounds, Load, Select, Unary, Var
 from workbench.ir.functions import BINARY, UNARY
 from workbench.ir.layout import Layout
 from workbench.ir.stmt import Alloc, Stmt
 from workbench.simulator.lanes import BLOCK_AXIS, Lanes
-from workbench.simulator.memory import Memory
+from workbench.simulator.memory import Memory, check_inside
 from workbench.simulator.monitor import Monitor
 from workbench.simulator.observer import Observer, Touch
 from workbench.simulator.witness import who
@@ -70,6 +70,12 @@ class Evaluator:
                 sides = [(then, lanes.where(chosen)), (otherwise, lanes.where(~chosen))]
                 values = [self.evaluate(branch, taking) for branch, taking in sides if taking]
                 return values[0] if len(values) == 1 else np.where(chosen, *values)
+            case InBounds(verb, name, element, shape, span):
+                at = [self.evaluate(index, lanes) for index in element]
+                extents = tuple(int(np.max(self.evaluate(extent, lanes))) for extent in shape)  # alike in all lanes
+                with located(span):
+                    check_inside(verb, name, at, extents, lanes)
+                return np.True_
         raise TypeError(f"Cannot evaluate {expr!r}")
 
     # ---- Memory

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from workbench.ir import dtypes
+from workbench.ir.bounds_faults import KEEP_INSIDE, overrun
 from workbench.ir.dtypes import Array
 from workbench.ir.errors import TooLarge
 from workbench.ir.expr import Buffer
@@ -55,20 +56,10 @@ class Memory:
 
     def outside(self, indices: Sequence[Any]) -> Any:
         """The lanes whose indices are out of range, or None if a quick look shows that there are none."""
-        flags = None
-        for index, extent in zip(indices, self.extents(indices), strict=True):
-            if not _all_below(index, extent):
-                beyond = (index < 0) | (index >= extent)
-                flags = beyond if flags is None else flags | beyond
-        return flags
+        return _outside(indices, self.shape)
 
     def address(self, indices: Sequence[Any], lanes: Lanes, verb: str) -> Any:
-        outside = self.outside(indices)
-        if outside is not None and (lane := lanes.first(outside)) is not None:
-            element, name = tuple(lanes.value_at(index, lane) for index in indices), self.buffer.name
-            flat = ".flat" if len(indices) < len(self.shape) else ""
-            what = f"{verb} {name}{flat}{list(element)}, but its shape is {self.shape}"
-            raise misstep("bounds", lanes, lane, what, "an `if` that keeps the index in range.", name, element)
+        outside = check_inside(verb, self.buffer.name, indices, self.shape, lanes)
         terms = [lanes.bases.get(self.buffer, _START), *map(operator.mul, indices[:-1], self.strides), *indices[-1:]]
         terms.sort(key=_SIZE)  # so that only the last sum is as large as the result
         address = functools.reduce(operator.add, terms)
@@ -139,6 +130,24 @@ class Memory:
 
     def element(self, address: int) -> str:
         return f"{self.buffer.name}{list(self.indices(address))}" if self.shape else f"`{self.buffer.name}`"
+
+
+def check_inside(verb: str, name: str, indices: Sequence[Any], shape: tuple[int, ...], lanes: Lanes) -> Any:
+    """It is a fault if an active lane is outside. Gives the idle lanes that are, or None."""
+    outside = _outside(indices, shape)
+    if outside is not None and (lane := lanes.first(outside)) is not None:
+        element = tuple(lanes.value_at(index, lane) for index in indices)
+        raise misstep("bounds", lanes, lane, overrun(verb, name, element, shape), KEEP_INSIDE, name, element)
+    return outside
+
+
+def _outside(indices: Sequence[Any], shape: tuple[int, ...]) -> Any:
+    flags = None
+    for index, extent in zip(indices, shape if len(indices) == len(shape) else (math.prod(shape),), strict=True):
+        if not _all_below(index, extent):
+            beyond = (index < 0) | (index >= extent)
+            flags = beyond if flags is None else flags | beyond
+    return flags
 
 
 @functools.lru_cache(16)

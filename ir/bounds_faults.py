@@ -1,0 +1,29 @@
+"""How an access outside an array is reported. The compiler, the simulator and a launch all say it in these words."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from workbench.ir.errors import Fault
+from workbench.ir.origin import Span
+
+KEEP_INSIDE = "an `if` that keeps the index in range."
+
+
+def overrun(verb: str, name: str, element: Sequence[object], shape: Sequence[object], when: str = "") -> str:
+    """The rest of a sentence that starts with a thread: "reads x[8], but its shape is (8,)"."""
+    flat = ".flat" if len(element) < len(shape) else ""
+    extents = ", ".join(map(str, shape)) + ("," if len(shape) == 1 else "")
+    return f"{verb} {name}{flat}[{', '.join(map(str, element))}]{when}, but its shape is ({extents})"
+
+
+def bounds_fault(
+    what: str, name: str, element: tuple[int, ...] | None, thread: tuple[int, int] | None, span: Span | None
+) -> Fault:
+    """`what` is an `overrun`, and `thread` is (block, thread) where there are threads."""
+    who = f"Thread {thread[1]} of block {thread[0]}" if thread else "The program"
+    fault = Fault("bounds", f"{who} {what}.", KEEP_INSIDE, span)
+    fault.buffer = name
+    fault.element = element
+    fault.threads = (thread,) if thread else ()
+    return fault
