@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from workbench.ir.expr import Binary, Buffer, Expr, Load, Node, Region, Select, Unary
 from workbench.ir.operation import Mask, Operation
-from workbench.ir.rewrite import children, mentions_buffer, names, statements
+from workbench.ir.rewrite import bodies, children, mentions_buffer, names, statements
 from workbench.ir.stmt import Body, For, If, Stmt, Store
 
 
@@ -93,6 +93,22 @@ def guarded_loads(
             yield from guarded_loads(part, its_guards, buffers)
     if isinstance(node, Load) and (buffers is None or node.buffer in buffers):
         yield node, guards
+
+
+def conditions_around(inner: Stmt, body: Body) -> tuple[Expr, ...]:
+    """The conditions of the branches that lead from `body` to a statement inside it."""
+    holder = next(stmt for stmt in body if _holds((stmt,), inner))
+    if holder is inner:
+        return ()
+    if not isinstance(holder, If):
+        return conditions_around(inner, bodies(holder)[0])
+    if _holds(holder.body, inner):
+        return holder.condition, *conditions_around(inner, holder.body)
+    return Unary("not", holder.condition), *conditions_around(inner, holder.otherwise)
+
+
+def _holds(body: Body, inner: Stmt) -> bool:
+    return any(stmt is inner for stmt in statements(body))
 
 
 def written_buffers(body: Body) -> set[Buffer]:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
+
 from workbench.ir.expr import Buffer, Node, Var
 from workbench.ir.operation import Mask, Operation
 from workbench.ir.rewrite import walk
@@ -11,10 +13,10 @@ from workbench.ir.stmt import Alloc, Body, For, If, Kernel, Let, Pragma, Store
 class Divergence:
     """Follows the thread index through a kernel: into names, into local arrays, and into what runs under a branch."""
 
-    def __init__(self, kernel: Kernel) -> None:
-        self.varying: set[Var | Buffer] = {
-            thread for thread, count in zip(kernel.threads, kernel.block_shape, strict=True) if count > 1
-        }
+    def __init__(self, kernel: Kernel, sources: Iterable[Var | Buffer] | None = None) -> None:
+        """Given `sources`, it follows those in place of the thread index."""
+        threads = (thread for thread, count in zip(kernel.threads, kernel.block_shape, strict=True) if count > 1)
+        self.varying: set[Var | Buffer] = set(threads if sources is None else sources)
         known = 0
         while known < len(self.varying):  # a loop can carry a value back to an earlier statement
             known = len(self.varying)

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
+
 import numpy as np
 
 from workbench.ir.arith.tables import grid, tabulate
 from workbench.ir.dtypes import Array
-from workbench.ir.expr import Expr, Load, Node
+from workbench.ir.expr import Expr, Load, Node, conjuncts
 from workbench.ir.instructions import BarrierWait
 from workbench.ir.rewrite import find, rewrite, variables
 from workbench.ir.stmt import Body, If, Kernel
@@ -19,6 +21,16 @@ def takers(condition: Expr, kernel: Kernel) -> Array | None:
     if not variables(condition) <= threads.keys() or find(condition, Load):
         return None
     return np.broadcast_to(tabulate(condition, threads), kernel.block_shape[::-1]).ravel()
+
+
+def threads_under(conditions: Iterable[Expr], kernel: Kernel) -> Array:
+    """For each thread whether it may pass all the conditions. One that its index does not decide lets it pass."""
+    passing = np.ones(kernel.thread_count, bool)
+    for condition in conditions:
+        for part in conjuncts(condition):
+            if (taken := takers(part, kernel)) is not None:
+                passing &= taken
+    return passing
 
 
 def splits_roles(branch: If) -> bool:

@@ -44,7 +44,7 @@ def delay_products(kernel: Kernel, context: Context) -> Kernel:
     def delay(loop: Node) -> Body | None:
         if not isinstance(loop, For) or not _has_two_products(loop):
             return None
-        trip = _Trip.of(loop, ranges)
+        trip = _Trip.of(loop, kernel, ranges)
         if isinstance(trip, str):
             remark(loop, f"Loop `{loop.var.name}` waits for each product before it goes on, because {trip}.")
             return None
@@ -78,14 +78,14 @@ class _Trip:
     second: Product
 
     @staticmethod
-    def of(loop: For, ranges: Ranges) -> _Trip | str:
+    def of(loop: For, kernel: Kernel, ranges: Ranges) -> _Trip | str:
         """Or why the second product cannot run late."""
         *items, second = with_products(loop.body)
         at = next((at for at, item in enumerate(items) if isinstance(item, Product)), None)
         if at is None or not isinstance(first := items.pop(at), Product) or not isinstance(second, Product):
             return "a trip does not end with its second product"
         work = tuple(item for item in items if isinstance(item, Stmt))
-        if shared := next((stmt for stmt in work if not is_private_work(stmt)), None):
+        if shared := next((stmt for stmt in work if not is_private_work(stmt, kernel)), None):
             return f"a statement{at_line(shared)} works with other threads"
         if second.registers & {*names(work[:at]), *first.registers, *(each.buffer for each in find(work, Alloc))}:
             return "the next trip uses the second product's registers before its own first product is done"

@@ -11,12 +11,12 @@ from workbench.passes.manager import Context, block_pass
 from workbench.passes.notes import remark
 
 
-def _sole_product(loop: For) -> tuple[Body, Product] | None:
+def _sole_product(loop: For, kernel: Kernel) -> tuple[Body, Product] | None:
     """What leads up to it too, if each trip waits for a version of its tiles, multiplies them and gives it back."""
     if not any(isinstance(stmt, WgmmaFence) for stmt in loop.body):
         return None
     *items, product = with_products(loop.body)
-    if not isinstance(product, Product) or not all(map(is_private_work, items)):
+    if not isinstance(product, Product) or not all(is_private_work(item, kernel) for item in items):
         return None
     before = tuple(item for item in items if isinstance(item, Stmt))
     is_ring = len(product.waits) == len(product.releases) == 1 and product.can_hold_its_tiles
@@ -24,7 +24,7 @@ def _sole_product(loop: For) -> tuple[Body, Product] | None:
     return (before, product) if is_ring and reads_only_tiles and product.registers.isdisjoint(names(before)) else None
 
 
-@block_pass("thread", "gpu", when=lambda kernel: any(map(_sole_product, find(kernel, For))))
+@block_pass("thread", "gpu", when=lambda kernel: any(_sole_product(loop, kernel) for loop in find(kernel, For)))
 def overlap_products(kernel: Kernel, context: Context) -> Kernel:
     """Start each trip's `wgmma`s before the last trip's have finished, so that the tensor cores never stand idle.
 
@@ -37,7 +37,7 @@ def overlap_products(kernel: Kernel, context: Context) -> Kernel:
     """
 
     def overlap(loop: Node) -> Body | None:
-        if not isinstance(loop, For) or not (found := _sole_product(loop)):
+        if not isinstance(loop, For) or not (found := _sole_product(loop, kernel)):
             return None
         before, product = found
         (release,) = product.releases

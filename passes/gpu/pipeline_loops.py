@@ -62,6 +62,9 @@ def _routes(loop: For, kernel: Kernel, site: Site) -> tuple[list[Prefetch], list
     """The copies that use `cp.async`, and those that wait in registers."""
     asynchronous: list[Prefetch] = []
     held: list[Prefetch] = []
+    for branch in (stmt for stmt in loop.body if isinstance(stmt, If)):
+        for copy in filter(prefetch.is_load, find(branch, Copy)):
+            remark(copy, f"`{copy.dst.buffer.name}` is not loaded early, because it stands under an `if`.")
     for load in prefetch.prefetches(loop, kernel):
         copy, name = load.copy, load.tile.name
         obstacle = f"num_stages is {loop.stages}" if loop.stages < 2 else prefetch.dependence(load, loop, kernel)

@@ -14,8 +14,9 @@ from workbench.ir.layout import AXES, Layout
 from workbench.ir.operation import Operation
 from workbench.ir.origin import descend
 from workbench.ir.rewrite import Tree, bodies, find, rewrite, statements, substitute
-from workbench.ir.stmt import Alloc, Body, For, If, Kernel, Let, Parallel, Stmt, Store
+from workbench.ir.stmt import Alloc, Body, For, Kernel, Let, Parallel, Stmt, Store
 from workbench.passes.figures.pipeline import Action
+from workbench.passes.gpu.concurrent import concurrent_accesses, is_in_flight
 from workbench.passes.notes import at_line
 from workbench.passes.tile.operator import Operator
 from workbench.passes.tile.ops.copy import Copy
@@ -72,7 +73,16 @@ def dependence(load: Prefetch, loop: For, kernel: Kernel) -> str | None:
     tile, needed = load.tile, {use.buffer for use in own_accesses(load.copy) if use.reads}
     if not load.copy.dst.is_whole:
         return f"it fills only a part of `{tile.name}`"
+    if kernel.barriers == "explicit":
+        return "the kernel's barriers are written out, and were placed for a copy that runs where it stands"
+    for use in concurrent_accesses(loop, kernel):
+        if use.writes and use.buffer in needed:
+            return f"it reads `{use.buffer.name}`, which is written{at_line(use.stmt)} while the loop runs"
+        if use.buffer is tile:
+            return f"`{tile.name}` is also used{at_line(use.stmt)} while the loop runs"
     for use in accesses(loop.body):
+        if use.buffer is tile and is_in_flight(use):
+            return f"`{tile.name}` may still be in use{at_line(use.stmt)} when the next iteration begins"
         if use.writes and use.buffer in needed:
             return f"it reads `{use.buffer.name}`, which an earlier trip may have written{at_line(use.stmt)}"
         if use.buffer is tile and use.writes and use.stmt is not load.written:
@@ -97,7 +107,7 @@ def _late_reader(body: Body, tile: Buffer, loop: For, is_stale: bool) -> tuple[S
             if reader:
                 return reader, True
             is_stale |= after or stmt is loop
-            before = before if isinstance(stmt, If) else is_stale
+            before = is_stale  # also for an `else`, which other threads may take
     return None, is_stale
 
 

@@ -6,7 +6,7 @@ import math
 from dataclasses import dataclass
 from typing import Any
 
-from workbench.ir.effects import accesses
+from workbench.ir.effects import accesses, written_buffers
 from workbench.ir.expr import Buffer
 from workbench.ir.instructions import (
     BarrierArrive,
@@ -18,8 +18,8 @@ from workbench.ir.instructions import (
     Wgmma,
     WgmmaFence,
 )
-from workbench.ir.rewrite import Kind, find
-from workbench.ir.stmt import Alloc, Body, Stmt
+from workbench.ir.rewrite import Kind, find, variables
+from workbench.ir.stmt import Alloc, Body, Kernel, Stmt
 
 
 @dataclass(frozen=True)
@@ -41,8 +41,13 @@ class Product:
 
     @property
     def can_hold_its_tiles(self) -> bool:
-        """Whether the producer has another version of each to load, while this one is kept for a trip more."""
-        return all(release.barrier.buffer.static_shape > (1,) for release in self.releases)
+        """Whether the producer has another version of each to load, while this one is kept for a trip more.
+
+        The mbarriers must take turns. If one is used on every trip, a late arrival there would be a deadlock.
+        """
+        return all(
+            release.barrier.buffer.static_shape > (1,) and variables(release.barrier) for release in self.releases
+        )
 
     def begin(self) -> Body:
         return *self.waits, *self.first_pins, *self.start
@@ -79,12 +84,11 @@ def _registers(body: Body) -> set[Buffer]:
     return {use.buffer for use in accesses(body) if use.buffer.scope == "local" and use.region.shape}
 
 
-def is_private_work(stmt: Stmt | Product) -> bool:
-    """Whether it only computes in registers, so that its order among the waits and products is free."""
+def is_private_work(stmt: Stmt | Product, kernel: Kernel) -> bool:
+    """Whether it uses only registers and constant arrays, so that its order among the waits and products is free."""
     if isinstance(stmt, Product) or any(each.in_order for each in find(stmt, Instruction)):
         return False
     if any(alloc.buffer.scope != "local" for alloc in find(stmt, Alloc)):
         return False
-    return all(
-        use.buffer.scope == "local" or (use.buffer.scope == "global" and not use.writes) for use in accesses((stmt,))
-    )
+    in_memory = {use.buffer for use in accesses((stmt,)) if use.buffer.scope != "local"}
+    return not in_memory or in_memory.isdisjoint(written_buffers(kernel.body))

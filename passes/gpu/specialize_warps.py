@@ -4,9 +4,10 @@ from dataclasses import replace
 
 from workbench.ir.expr import Node
 from workbench.ir.instructions import SyncThreads
+from workbench.ir.instructions.sync import NAMED_BARRIERS
 from workbench.ir.instructions.wgmma import WARPGROUP
 from workbench.ir.phrases import counted
-from workbench.ir.rewrite import adopt, bodies, map_children, rewrite, statements, substitute
+from workbench.ir.rewrite import adopt, bodies, find, map_children, rewrite, statements, substitute
 from workbench.ir.stmt import Body, If, Kernel, Stmt
 from workbench.passes.gpu import prefetch
 from workbench.passes.gpu.hopper import on_hopper
@@ -65,7 +66,11 @@ def _consumer_program(body: Body, rings: Rings, threads: int) -> Body:
             return ring.consumer(tuple(map(visit, ring.loop.body)))
         return map_children(node, visit) if bodies(node) else node
 
+    number = min(set(NAMED_BARRIERS) - {each.barrier for each in find(body, SyncThreads)}, default=1)
+
     def without_producers(node: Node) -> Node | None:
-        return replace(node, barrier=1, threads=threads) if isinstance(node, SyncThreads) and not node.barrier else None
+        if isinstance(node, SyncThreads) and not node.barrier:
+            return replace(node, barrier=number, threads=threads)
+        return None
 
     return rewrite(tuple(map(visit, body)), without_producers, expressions=False)

@@ -57,6 +57,8 @@ def store_with_tma(kernel: Kernel, context: Context) -> Kernel:
 def store_obstacle(copy: Copy, kernel: Kernel, site: Site) -> str | None:
     """Why TMA must not write this copy's destination, though it could."""
     array = copy.dst.buffer
+    if kernel.barriers == "explicit":
+        return "the kernel's barriers are written out, and TMA would need a barrier and a fence of its own"
     if not proves(all_of([start >= 0 for start in copy.dst.starts]), site.ranges):
         return f"the tile may start before the edge of `{array.name}`, which a TMA store must not"
     for use in accesses(kernel.body):

@@ -10,15 +10,15 @@ import math
 from collections.abc import Iterator
 from dataclasses import replace
 
-from workbench.ir.effects import Access, own_accesses
+from workbench.ir.effects import Access, conditions_around, own_accesses, written_buffers
 from workbench.ir.errors import Error
 from workbench.ir.expr import Buffer, Node
 from workbench.ir.instructions import Instruction
-from workbench.ir.rewrite import bodies, rewrite
+from workbench.ir.rewrite import bodies, find, rewrite, statements
 from workbench.ir.stmt import Alloc, Body, For, If, Kernel, Parallel, Stmt
 from workbench.ir.uniformity import Divergence
 from workbench.passes.notes import at_line, remark
-from workbench.passes.tile.operator import Operator, Site
+from workbench.passes.tile.operator import Collective, Operator, Site
 from workbench.passes.tile.thread_ranges import users_by_threads
 
 MAX_REPLICATED = 16
@@ -57,6 +57,14 @@ def share_scattered_fragments(kernel: Kernel, site: Site) -> Kernel:
     uses = list(lone_accesses(kernel.body))
     if not uses and not moved:
         return kernel
+    for buffer in dict.fromkeys(use.buffer for use, _ in uses if use.buffer not in moved):
+        if loop := _loop_decided_by(buffer, kernel):
+            moved[buffer] = replace(buffer, scope="shared")
+            remark(
+                loop,
+                f"`{buffer.name}` decides how often loop `{loop.var.name}` runs, and all threads must agree on that "
+                "to meet at its barriers. So it moves to shared memory, where they all read the same number.",
+            )
     divergence = Divergence(kernel)
     for use, around in uses:
         buffer = use.buffer
@@ -82,3 +90,19 @@ def share_scattered_fragments(kernel: Kernel, site: Site) -> Kernel:
         return moved.get(node) if isinstance(node, Buffer) else None
 
     return rewrite(kernel, move)
+
+
+def _loop_decided_by(fragment: Buffer, kernel: Kernel) -> For | None:
+    """A loop that may need barriers, and whose bounds or enclosing conditions depend on the fragment."""
+    influence = Divergence(kernel, [fragment])
+    for loop in find(kernel, For):
+        if influence.varies((loop.var, *conditions_around(loop, kernel.body))) and _may_need_barriers(loop, kernel):
+            return loop
+    return None
+
+
+def _may_need_barriers(loop: For, kernel: Kernel) -> bool:
+    is_one_iteration = any(each is loop for parallel in find(kernel, Parallel) for each in find(parallel, For))
+    writes_memory = any(buffer.scope in ("global", "shared") for buffer in written_buffers(loop.body))
+    has_collectives = any(isinstance(stmt, Collective) for stmt in statements(loop))
+    return (writes_memory or has_collectives) and not is_one_iteration

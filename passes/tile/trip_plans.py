@@ -18,6 +18,7 @@ from workbench.ir.phrases import counted
 from workbench.ir.rewrite import exchange, find, variables
 from workbench.ir.stmt import Alloc, Body, For, Kernel, Let, Pragma, Stmt
 from workbench.ir.trip_plan import TripPlan
+from workbench.passes.gpu.concurrent import concurrent_accesses
 from workbench.passes.gpu.prefetch import is_load, is_pipelined
 from workbench.passes.notes import at_line, remark
 
@@ -54,12 +55,12 @@ def follow_plans(kernel: Kernel) -> Kernel:
         loop = next((each for each in find(kernel, For) if each.body and each.body[0] is plan), None)
         if loop is None or not is_pipelined(loop):
             raise Error("A plan must open a pipelined loop.", "T.Pipelined(n, order=..., stage=...).", plan.span)
-        kernel = exchange(kernel, loop, _followed(loop, plan))
+        kernel = exchange(kernel, loop, _followed(loop, plan, kernel))
     return kernel
 
 
-def _followed(loop: For, plan: TripPlan) -> For:
-    declarations, work = _split(loop.body[1:])
+def _followed(loop: For, plan: TripPlan, kernel: Kernel) -> For:
+    declarations, work = _split(loop, kernel)
     if len(work) != len(plan.order):
         counted = ", ".join(f"{number}{at_line(stmt)}" for number, stmt in enumerate(work)) or "none"
         raise Error(
@@ -85,12 +86,13 @@ def _followed(loop: For, plan: TripPlan) -> For:
     return replace(loop, body=declarations + body, kind="pipelined" if early else "serial", stages=ahead + bool(early))
 
 
-def _split(body: Body) -> tuple[Body, Body]:
+def _split(loop: For, kernel: Kernel) -> tuple[Body, Body]:
     """What can stand at the top of a trip wherever it is written, and the statements that a plan counts."""
-    changing: set[Buffer | Var] = {*written_buffers(body)}
+    changing: set[Buffer | Var] = {*written_buffers(loop.body)}
+    changing.update(use.buffer for use in concurrent_accesses(loop, kernel) if use.writes)
     declarations: list[Stmt] = []
     work: list[Stmt] = []
-    for stmt in body:
+    for stmt in loop.body[1:]:
         if isinstance(stmt, Let) and not changing.isdisjoint({*find(stmt, Buffer), *variables(stmt.value)}):
             changing.add(stmt.var)
         is_declaration = isinstance(stmt, Alloc) or (isinstance(stmt, Let) and stmt.var not in changing)

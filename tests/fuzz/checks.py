@@ -13,7 +13,7 @@ import numpy as np
 import pytest
 
 import workbench as wb
-from tests.fuzz import graph_texts, graphs, schedules, tensorized, tiles, vector_programs, windows
+from tests.fuzz import dependent_loads, graph_texts, graphs, schedules, tensorized, tiles, vector_programs, windows
 from tests.fuzz.program import GPUS, NAME, Dice, Unsuitable, has_its_fence
 from tests.host_cuda import emulator
 from tests.host_cuda.hopper import pretend_hopper
@@ -24,7 +24,7 @@ from workbench.backends.cuda import CudaProgram
 
 GENERATORS = {
     "schedule": {schedules.draw: 46, tensorized.draw: 2, windows.draw: 2},
-    "tile": {tiles.draw: 15, vector_programs.draw: 1},
+    "tile": {tiles.draw: 15, dependent_loads.draw: 2, vector_programs.draw: 1},
     "graph": {graphs.draw: 9, graph_texts.draw: 1},
 }
 """For each language its forms of program, and their shares."""
