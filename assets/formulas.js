@@ -8,6 +8,7 @@ const OPERATORS = {
   "&": (a, b) => a & b, "|": (a, b) => a | b, "^": (a, b) => a ^ b, "<<": (a, b) => a << b, ">>": (a, b) => a >> b,
   "<": (a, b) => +(a < b), "<=": (a, b) => +(a <= b), ">": (a, b) => +(a > b), ">=": (a, b) => +(a >= b),
   "==": (a, b) => +(a === b), "!=": (a, b) => +(a !== b), and: (a, b) => a && b, or: (a, b) => a || b,
+  ceildiv: (a, b) => Math.ceil(a / b),
   min: Math.min, max: Math.max, abs: Math.abs, negate: (a) => -a, "~": (a) => ~a, not: (a) => +!a,
 };
 

@@ -1,27 +1,37 @@
 """From what users write to well-typed nodes. Both languages and the parser build expressions here.
 
-A Python number takes the type of the operand beside it. Nothing is simplified, so that the first
-snapshot shows what was written and printed IR parses back to the same tree.
+A Python number has no dtype until it meets a typed value, and `promotion.py` then decides the dtype of both.
+Nothing is simplified, so that the first snapshot shows what was written and printed IR parses back to the same tree.
 """
 
 from __future__ import annotations
 
 import math
+import operator
 from collections.abc import Callable
+from contextvars import ContextVar
 from typing import Any
 
 import numpy as np
 
-from workbench.ir import dtypes
+from workbench.ir import dtypes, promotion
 from workbench.ir.errors import Error
-from workbench.ir.expr import Binary, Buffer, Cast, Const, Expr, Load, Region, Select, Unary
+from workbench.ir.expr import Binary, Buffer, Cast, Const, Expr, Load, Node, Region, Select, Unary, Var
 from workbench.ir.functions import COMPARISONS, INTEGER_ONLY, LOGICAL, MATHS
+from workbench.ir.promotion import Number
+from workbench.ir.rewrite import map_children
 
 MAX_AXES = 32
+_MOST_ALTERNATIVES = 16
+
+REFUSALS: ContextVar[list[Error] | None] = ContextVar("refusals", default=None)
+"""While a user's function runs on symbols, what those have refused. An `except` there must not hide it."""
+
+# ---- Values in the hands of Python code
 
 
 def _operator(op: str, reflected: bool = False) -> Callable[[Any, Any], Any]:
-    return lambda self, other: Value(binary(op, other, self) if reflected else binary(op, self, other))
+    return lambda self, other: wrap(operate(op, other, self) if reflected else operate(op, self, other))
 
 
 class Value:
@@ -48,28 +58,44 @@ class Value:
     __eq__, __ne__ = _operator("=="), _operator("!=")
 
     def __hash__(self) -> int:
+        if REFUSALS.get() is not None:  # `x in {1, 2}` would be False, whatever x turns out to be
+            raise self._refused("look up", "comparing it with each key, or a table that is passed as an array.")
         return id(self)
 
     def __neg__(self) -> Value:
-        return Value(unary("-", self))
+        return Value.of(apply("-", self))
+
+    def __pos__(self) -> Value:
+        return self
 
     def __invert__(self) -> Value:
-        return Value(unary("~", self))
+        return Value.of(apply("~", self))
 
     def __abs__(self) -> Value:
-        return Value(unary("abs", self))
+        return Value.of(apply("abs", self))
 
     def __bool__(self) -> bool:
-        raise Error(
-            f"Python cannot branch on `{self}`, which has no value until the program runs.",
-            "if_then_else for a choice, & and | to join conditions, and the language's own min and max.",
-        )
+        hint = "if_then_else for a choice, & and | to join conditions, and the language's own min and max."
+        raise self._refused("branch on", hint)
 
     def __float__(self) -> float:
-        raise Error(f"`{self}` has no value until the program runs.", "the language's own maths, such as exp or sqrt.")
+        raise self._refused("compute with", "the language's own maths, such as exp or sqrt.")
+
+    def __int__(self) -> int:
+        raise self._refused("compute with", '.astype("int32").')
 
     def __repr__(self) -> str:
         return str(self.expr)
+
+    def _refused(self, verb: str, hint: str) -> Error:
+        error = Error(f"Python cannot {verb} `{self}`, which has no value until the program runs.", hint)
+        if (refusals := REFUSALS.get()) is not None:
+            refusals.append(error)
+        return error
+
+    @staticmethod
+    def of(value: object) -> Value:
+        return value if isinstance(value, Choice) else Value(as_expr(value))
 
     @property
     def dtype(self) -> str:
@@ -80,64 +106,234 @@ class Value:
         return Value(cast(self, dtype))
 
 
+class Choice(Value):
+    """A run-time choice between Python numbers: `1.0 if x > 0 else 0.01`.
+
+    Like them it has no dtype yet, so 0.01 is as exact in float64 code as it is in float32 code.
+    """
+
+    def __init__(self, condition: Expr, then: Number | Choice, otherwise: Number | Choice) -> None:
+        self.condition = condition
+        self.then = then
+        self.otherwise = otherwise
+        self.numbers: list[Number] = numbers_in(then) + numbers_in(otherwise)
+
+    @property
+    def expr(self) -> Expr:  # type: ignore[override]
+        return cast(self, promotion.alone(self.numbers))
+
+
+def numbers_in(value: object) -> list[Number]:
+    """The Python numbers that a value may be. There are none if it has a dtype."""
+    if isinstance(value, Choice):
+        return value.numbers
+    return [value] if isinstance(value, int | float) and not isinstance(value, np.generic) else []
+
+
+def wrap(value: Any) -> Any:
+    return Value(value) if isinstance(value, Expr) else value
+
+
 def unwrap(value: Any) -> Any:
-    """A proxy's node, a NumPy scalar's Python number, and anything else as it is."""
-    return value.expr if isinstance(value, Value) else value.item() if isinstance(value, np.generic) else value
+    """A proxy's node, and anything else as it is."""
+    return value.expr if isinstance(value, Value) and not isinstance(value, Choice) else value
 
 
-def as_expr(value: object, beside: str | None = None) -> Expr:
-    """`value` as a node. A Python number takes the dtype `beside` if that can hold it."""
+def plain(value: Any) -> Any:
+    """For a size or a setting, where a NumPy scalar is as good as a Python number."""
+    return value.item() if isinstance(value, np.generic) else unwrap(value)
+
+
+def run_on_symbols(function: Callable[..., Any], *args: Any, **keywords: Any) -> Any:
+    """Calls a user's function with `Value`s. Whatever they refuse is raised, also if the function catches it."""
+    refusals: list[Error] = []
+    token = REFUSALS.set(refusals)
+    try:
+        result = function(*args, **keywords)
+    finally:
+        REFUSALS.reset(token)
+    if refusals:
+        raise refusals[0]
+    return result
+
+
+# ---- Operators that keep Python numbers exact. Each gives a number, a `Choice` or a node.
+
+PYTHON: dict[str, Callable[[Any, Any], Any]] = {
+    **{"+": operator.add, "-": operator.sub, "*": operator.mul, "/": operator.truediv},
+    **{"//": operator.floordiv, "%": operator.mod, "**": operator.pow},
+    **{"&": operator.and_, "|": operator.or_, "^": operator.xor, "<<": operator.lshift, ">>": operator.rshift},
+    **{"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge, "==": operator.eq, "!=": operator.ne},
+}
+_EXACT: dict[str, Callable[..., Any]] = PYTHON | {
+    "ceildiv": lambda a, b: -(-a // b),
+    "min": lambda a, b: b if a != a else min(a, b),
+    "max": lambda a, b: b if a != a else max(a, b),
+    "pow": math.pow,
+}
+_EXACT_UNARY: dict[str, Callable[[Any], Any]] = {"-": operator.neg, "~": operator.invert, "abs": abs}
+
+
+def operate(op: str, left: Any, right: Any) -> Any:
+    lefts, rights = numbers_in(left), numbers_in(right)
+    is_huge = op in ("**", "<<") and any(abs(number) > 64 for number in rights)
+    if op in _EXACT and 0 < len(lefts) * len(rights) <= _MOST_ALTERNATIVES and not is_huge:
+        try:
+            return _for_each(left, lambda a: _for_each(right, lambda b: _EXACT[op](a, b)))
+        except (ArithmeticError, TypeError, ValueError):
+            pass  # such as a division by zero, in an alternative that may never be chosen
+    return binary(op, left, right)
+
+
+def apply(op: str, operand: Any) -> Any:
+    def exactly(number: Number) -> Any:
+        if op in _EXACT_UNARY:
+            return _EXACT_UNARY[op](number)
+        if op in ("floor", "ceil") and isinstance(number, int):
+            return number
+        with np.errstate(all="ignore"):
+            return float(MATHS[op](np.float64(number)))
+
+    numbers = numbers_in(operand)
+    is_exact = numbers and op != "not" and (op != "~" or all(type(number) is int for number in numbers))
+    return _for_each(operand, exactly) if is_exact else unary(op, operand)
+
+
+def choose(condition: object, then: Any, otherwise: Any) -> Any:
+    thens, otherwises = numbers_in(then), numbers_in(otherwise)
+    if thens and otherwises:
+        return Choice(as_condition(condition), then, otherwise)
+    return select(condition, then, otherwise)
+
+
+def _for_each(value: Any, change: Callable[[Number], Any]) -> Any:
+    if isinstance(value, Choice):
+        return Choice(value.condition, _for_each(value.then, change), _for_each(value.otherwise, change))
+    return change(value)
+
+
+# ---- Typed nodes
+
+
+def as_expr(value: object) -> Expr:
     match unwrap(value):
         case Expr() as expr:
             return expr
-        case bool() as truth:
-            return Const(truth, beside or "bool")
-        case float() as number:
-            return Const(number, beside if beside in dtypes.FLOATS else "float32")
-        case int() as number:
-            for dtype in (beside, "int32", "int64", "uint64"):
-                if dtype in dtypes.INTEGERS and dtypes.fits(number, dtype):
-                    return Const(number, dtype)
-                if dtype in dtypes.FLOATS and number.bit_length() < 1024:
-                    return Const(number, dtype)
-            raise Error("This integer does not fit in 64 bits.")
+        case Choice() as choice:
+            return choice.expr
+        case np.generic() as scalar if scalar.dtype.name in dtypes.NAMES:
+            return Const(scalar.item(), scalar.dtype.name)
+        case int() | float() as number:
+            return Const(number, promotion.alone([number]))
         case Buffer(name) | Region(Buffer(name)):
             raise Error(f"`{name}` stands for many elements here, where one number is needed.", "indexing it.")
     raise Error(f"A number is needed here, not a {type(value).__name__}.")
 
 
 def cast(value: object, dtype: object) -> Expr:
+    """A Python number goes straight to `dtype`, so it is rounded once."""
     name = dtypes.checked(dtype)
-    expr = as_expr(value, name)
+    if isinstance(value, Choice):
+        return Select(value.condition, cast(value.then, name), cast(value.otherwise, name))
+    match numbers_in(value):
+        case [float() as number] if name not in dtypes.FLOATS:
+            return Cast(Const(number, "float32" if holds_exactly("float32", number) else "float64"), name)
+        case [number] if name in dtypes.FLOATS and (isinstance(number, float) or number.bit_length() < 1024):
+            return Const(number, name)
+        case [int() as number] if name not in dtypes.FLOATS and dtypes.fits(number, name):
+            return Const(number, name)
+    expr = as_expr(value)
     return expr if expr.dtype == name else Cast(expr, name)
 
 
-def _meet(left: object, right: object) -> tuple[Expr, Expr]:
-    """Two operands in their common type."""
-    typed = next((side.dtype for side in map(unwrap, (left, right)) if isinstance(side, Expr)), None)
-    dtype = dtypes.common(as_expr(left, typed).dtype, as_expr(right, typed).dtype)
-    return cast(left, dtype), cast(right, dtype)
+def holds_exactly(dtype: str, number: Number) -> bool:
+    is_nan = number != number
+    return is_nan or cast(number, dtype).value == number  # type: ignore[attr-defined]
+
+
+def common_dtype(left: object, right: object, op: str = "") -> str:
+    lefts, rights = numbers_in(left), numbers_in(right)
+    if lefts and rights:
+        return promotion.alone(lefts + rights)
+    if lefts or rights:
+        return promotion.beside(as_expr(right if lefts else left).dtype, lefts or rights, op)
+    return promotion.common(as_expr(left).dtype, as_expr(right).dtype)
 
 
 def binary(op: str, left: object, right: object) -> Expr:
     if op == "**":
         return _power(left, right)
-    a, b = _meet(left, right)
-    if op in LOGICAL and a.dtype != "bool":
-        raise Error(f"`{op}` joins conditions, not {a.dtype} values.", "comparing each side, as in x != 0.")
-    if op in INTEGER_ONLY and a.dtype in dtypes.FLOATS:
-        raise Error(f"`{op}` takes integers, not {a.dtype} values.", "floor(a / b), or converting with .astype(...).")
-    if op in ("/", "pow") and a.dtype not in dtypes.FLOATS:
-        a, b = cast(left, "float32"), cast(right, "float32")
-    elif a.dtype == "bool" and op not in (*LOGICAL, *COMPARISONS, "&", "|", "^"):
-        a, b = cast(a, "int32"), cast(b, "int32")
-    return Binary(op, a, b)
+    if op in COMPARISONS:
+        return _comparison(op, left, right)
+    dtype = common_dtype(left, right, op)
+    if op in LOGICAL and dtype != "bool":
+        raise Error(f"`{op}` joins conditions, not {dtype} values.", "comparing each side, as in x != 0.")
+    if op in INTEGER_ONLY and dtype in dtypes.FLOATS:
+        raise Error(f"`{op}` takes integers, not {dtype} values.", "floor(a / b), or converting with .astype(...).")
+    if op == "pow" and dtype not in dtypes.FLOATS:
+        dtype = "float64"  # which has the exact integer up to 2 ** 53
+    elif op == "/":
+        dtype = promotion.as_float(dtype)
+    elif dtype == "bool" and op not in (*LOGICAL, "&", "|", "^"):
+        dtype = "int32"
+    if _would_round(left, right, dtype):
+        return Cast(Binary(op, cast(left, "float32"), cast(right, "float32")), dtype)
+    return Binary(op, cast(left, dtype), cast(right, dtype))
+
+
+def _would_round(left: object, right: object, dtype: str) -> bool:
+    """As a float16, 70000 is infinite. So `x / 70000` is worked out in float32, and only its result is rounded."""
+    numbers = numbers_in(left) + numbers_in(right)
+    return dtype in dtypes.HALVES and not all(holds_exactly(dtype, number) for number in numbers)
+
+
+def _comparison(op: str, left: object, right: object) -> Expr:
+    """Integers are compared by their values, also where no dtype holds both: -1 is less than any uint64."""
+    left, right = _whole_beside(left, right), _whole_beside(right, left)
+    for signed, unsigned, symbol in ((left, right, op), (right, left, _MIRRORED[op])):
+        if _dtype_of(unsigned) in ("uint32", "uint64") and _may_be_negative(signed):
+            if _dtype_of(unsigned) == "uint32":
+                return Binary(op, cast(left, "int64"), cast(right, "int64"))
+            as_unsigned = Binary(op, cast(left, "uint64"), cast(right, "uint64"))
+            if symbol in ("<", "<=", "!="):
+                return Binary("or", binary("<", as_expr(signed), 0), as_unsigned)
+            return Binary("and", binary(">=", as_expr(signed), 0), as_unsigned)
+    dtype = common_dtype(left, right, op)
+    if _would_round(left, right, dtype):
+        dtype = "float32"
+    return Binary(op, cast(left, dtype), cast(right, dtype))
+
+
+_MIRRORED = {"<": ">", "<=": ">=", ">": "<", ">=": "<=", "==": "==", "!=": "!="}
+
+
+def _dtype_of(value: object) -> str | None:
+    return None if numbers_in(value) else as_expr(value).dtype
+
+
+def _may_be_negative(value: object) -> bool:
+    """For an integer."""
+    if numbers := numbers_in(value):
+        return min(numbers) < 0 and promotion.alone(numbers) not in dtypes.FLOATS
+    return as_expr(value).dtype.startswith("int")
+
+
+def _whole_beside(value: object, other: object) -> object:
+    """Compared with 1e9 as float32s, 999,999,999 would be equal to it."""
+    is_whole = type(value) is float and value.is_integer() and abs(value) < 2**63
+    return int(value) if is_whole and _dtype_of(other) in dtypes.INTEGERS else value  # type: ignore[call-overload]
 
 
 def _power(base: object, exponent: object) -> Expr:
-    if type(exponent) is int and 1 <= exponent <= 8:
-        return as_expr(base) if exponent == 1 else binary("*", _power(base, exponent - 1), base)
-    if _meet(base, exponent)[0].dtype not in dtypes.FLOATS:
+    dtype = common_dtype(base, exponent)
+    count = plain(exponent)
+    if type(count) is int and 1 <= count <= 8:
+        factor = cast(base, dtype)
+        product = factor
+        for _ in range(count - 1):
+            product = binary("*", product, factor)
+        return product
+    if dtype not in dtypes.FLOATS:
         raise Error("An integer can only be raised to a constant power from 1 to 8.", "a shift, or a float base.")
     return binary("pow", base, exponent)
 
@@ -148,13 +344,16 @@ def unary(op: str, operand: object) -> Expr:
         return Unary("not", as_condition(value))
     if op == "~" and value.dtype in dtypes.FLOATS:
         raise Error(f"`~` takes an integer, not a {value.dtype} value.")
-    if op in MATHS and value.dtype not in dtypes.FLOATS:
-        value = cast(operand, "float32")
+    if op in ("floor", "ceil") and value.dtype not in dtypes.FLOATS:
+        return value
+    if op in MATHS:
+        return Unary(op, cast(operand, promotion.as_float(value.dtype)))
     return Unary(op, cast(value, "int32") if value.dtype == "bool" else value)
 
 
 def select(condition: object, then: object, otherwise: object) -> Expr:
-    return Select(as_condition(condition), *_meet(then, otherwise))
+    dtype = common_dtype(then, otherwise)
+    return Select(as_condition(condition), cast(then, dtype), cast(otherwise, dtype))
 
 
 def as_condition(value: object) -> Expr:
@@ -163,28 +362,47 @@ def as_condition(value: object) -> Expr:
 
 
 def as_index(value: object) -> Expr:
-    expr = as_expr(value)
+    expr = as_expr(plain(value))
     if expr.dtype not in dtypes.INTEGERS:
         raise Error(f"An index or a size must be an integer, but `{expr}` is {expr.dtype}.", "// in place of /.")
-    return (
-        expr if expr.dtype in ("int32", "int64") else cast(expr, "int32" if dtypes.size_of(expr.dtype) < 4 else "int64")
-    )
+    if expr.dtype in ("int32", "int64"):
+        return expr
+    return cast(expr, "int32" if dtypes.size_of(expr.dtype) < 4 else "int64")
 
 
 def as_shape(shape: object) -> tuple[Expr, ...]:
     given = shape if isinstance(shape, tuple | list) else (shape,)
-    if strangers := [each for each in given if not isinstance(unwrap(each), int | float | Expr)]:
+    if strangers := [each for each in given if not isinstance(plain(each), int | float | Expr | Choice)]:
         hint = "one number for each axis, and checking the order of the arguments."
         raise Error(f"An extent is needed here, such as 64, and not {strangers[0]!r:.40}.", hint)
     if len(given) > MAX_AXES:
         raise Error(f"A shape has at most {MAX_AXES} axes, and this one has {len(given)}.")
-    extents = tuple(map(as_index, given))
+    extents = tuple(in_int32(as_index(each)) for each in given)
     for extent in extents:
         if extent.dtype != "int32" or (isinstance(extent, Const) and extent.value < 1):
             raise Error(f"An extent must be from 1 to {2**31 - 1}, not {extent}.", "another shape.")
     if math.prod(extent.value for extent in extents if isinstance(extent, Const)) >= 2**60:
         raise Error("This shape has more elements than any memory can hold.")
     return extents
+
+
+def in_int32(size: Expr) -> Expr:
+    """A size that is 64-bit only because a NumPy integer took part, as in `n // np.int64(4)`, in 32 bits."""
+
+    def narrowed(node: Node) -> Node:
+        match node:
+            case Cast(value, "int64") if value.dtype == "int32":
+                return value
+            case Const(int(value), "int64") if dtypes.fits(value, "int32"):
+                return Const(value)
+            case Const(dtype="int64") | Var(dtype="int64") | Cast(dtype="int64") | Load():
+                raise OverflowError
+        return map_children(node, narrowed)
+
+    try:
+        return narrowed(size) if size.dtype == "int64" else size  # type: ignore[return-value]
+    except OverflowError:
+        return size
 
 
 def load(buffer: Buffer, indices: tuple[object, ...]) -> Load:

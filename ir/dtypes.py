@@ -14,8 +14,11 @@ from workbench.ir.errors import Error, one_of
 Array = NDArray[Any]
 
 INTEGERS = ("int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64")
-FLOATS = ("float16", "bfloat16", "float32", "float64")
+HALVES = ("float16", "bfloat16")
+FLOATS = (*HALVES, "float32", "float64")
 NAMES = ("bool", *INTEGERS, *FLOATS)
+LIMITS = {"bool": (0, 1)} | {name: (int(np.iinfo(name).min), int(np.iinfo(name).max)) for name in INTEGERS}
+"""The least and the greatest value of each dtype that is not a float."""
 
 
 @functools.cache
@@ -40,12 +43,31 @@ def size_of(dtype: str) -> int:
 
 
 def fits(value: int, dtype: str) -> bool:
-    bits = 8 * size_of(dtype)
-    return 0 <= value < 1 << bits if dtype.startswith("u") else -(1 << bits - 1) <= value < 1 << bits - 1
+    least, greatest = LIMITS[dtype]
+    return least <= value <= greatest
+
+
+def is_unsigned(dtype: str) -> bool:
+    return dtype.startswith("u")
+
+
+def convert(values: Any, dtype: str) -> Any:
+    """The meaning of a cast, for a NumPy array or scalar.
+
+    It is NumPy's, except where NumPy leaves the answer to the processor: a float that an integer dtype cannot hold
+    becomes the nearest integer that it can, and NaN becomes 0. That is what a GPU does.
+    """
+    if dtype not in INTEGERS or values.dtype.kind in "biu":
+        return values.astype(to_numpy(dtype))
+    least, greatest = LIMITS[dtype]
+    wide = values.astype(np.float64)
+    too_large = wide >= greatest  # as a float64, the greatest int64 is itself too large
+    in_range = np.where(too_large | np.isnan(wide), 0, np.maximum(wide, least))
+    return np.where(too_large, to_numpy(dtype).type(greatest), in_range.astype(dtype))[()]
 
 
 def common(left: str, right: str) -> str:
-    """The type in which two operands meet: a float beats an integer, and otherwise neither loses a value."""
+    """A float beats an integer, and otherwise neither loses a value."""
     if left == right:
         return left
     if (left in FLOATS) != (right in FLOATS):

@@ -89,8 +89,11 @@ class Const(Expr):
 
     def __post_init__(self) -> None:
         if self.dtype in dtypes.FLOATS:
+            # An integer of more than 53 bits would be rounded twice on its way through a Python float.
+            is_int64 = type(self.value) is int and dtypes.fits(self.value, "int64")
+            exact = np.int64(self.value) if is_int64 else np.float64(self.value)
             with np.errstate(over="ignore"):
-                object.__setattr__(self, "value", float(dtypes.to_numpy(self.dtype).type(float(self.value))))
+                object.__setattr__(self, "value", float(dtypes.convert(exact, self.dtype)))
         elif type(self.value) is not int or self.dtype == "bool":
             object.__setattr__(self, "value", bool(self.value) if self.dtype == "bool" else int(self.value))
 

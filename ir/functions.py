@@ -1,6 +1,7 @@
 """The meaning of every scalar operator and function, as the NumPy call that computes it.
 
 `//` and `%` round down, as in Python. `min` and `max` ignore a NaN operand, as a GPU does.
+Integers wrap round, and a shift by the width or more, or by a negative count, shifts every bit out.
 The simulator and the constant folder both read these tables, so they cannot disagree.
 """
 
@@ -19,6 +20,11 @@ def _remainder(a: Any, b: Any) -> Any:
     return a - a // b * b if is_long and np.ndim(b) == 0 and b != 0 else np.mod(a, b)
 
 
+def _ceildiv(a: Any, b: Any) -> Any:
+    """The usual `(a + b - 1) // b` overflows near the top of a dtype, and is wrong for a negative `b`."""
+    return a // b + (a % b != 0)
+
+
 COMPARISONS: dict[str, Callable[..., Any]] = {
     "<": np.less,
     "<=": np.less_equal,
@@ -31,12 +37,15 @@ LOGICAL: dict[str, Callable[..., Any]] = {"and": np.logical_and, "or": np.logica
 INTEGER_ONLY: dict[str, Callable[..., Any]] = {
     "//": np.floor_divide,
     "%": _remainder,
+    "ceildiv": _ceildiv,
     "&": np.bitwise_and,
     "|": np.bitwise_or,
     "^": np.bitwise_xor,
     "<<": np.left_shift,
     ">>": np.right_shift,
 }
+DIVISIONS = ("//", "%", "ceildiv")
+BITWISE = ("&", "|", "^", "<<", ">>")
 BINARY: dict[str, Callable[..., Any]] = {
     "+": np.add,
     "-": np.subtract,

@@ -9,6 +9,7 @@ import sys
 from dataclasses import dataclass, field
 from pathlib import PurePath
 from types import FrameType
+from typing import Any
 
 _ids = itertools.count(1)
 
@@ -25,10 +26,11 @@ class Source:
         return Source(name, tuple(re.split(r"\r\n?|\n", text.removeprefix("\ufeff"))))
 
     @staticmethod
-    def of_file(path: str) -> Source:
+    def of_file(path: str, module_globals: dict[str, Any] | None = None) -> Source:
+        """The module's globals lead to its source where that is no plain file, as in a zip."""
         linecache.checkcache(path)
         in_notebook = PurePath(path).parent.name.startswith("ipykernel") or path.startswith("<ipython-input")
-        lines = tuple(line.rstrip("\r\n") for line in linecache.getlines(path))
+        lines = tuple(line.rstrip("\r\n") for line in linecache.getlines(path, module_globals))
         return Source("the cell" if in_notebook else PurePath(path).name, lines)
 
 

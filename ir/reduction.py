@@ -13,7 +13,7 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -22,9 +22,11 @@ from workbench.ir import build, dtypes
 from workbench.ir.build import Value
 from workbench.ir.errors import Error, one_of
 from workbench.ir.expr import TRUE, Binary, Const, Expr, Load, Region, Var
+from workbench.ir.module import Function
 from workbench.ir.operation import Mask, Operation, register
-from workbench.ir.rewrite import find, substitute, variables
-from workbench.ir.stmt import Body, Let, Store, guarded
+from workbench.ir.origin import descend
+from workbench.ir.rewrite import exchange, find, substitute, variables
+from workbench.ir.stmt import Alloc, Body, Let, Schedule, Store, guarded
 
 BUILT_IN = ("+", "max", "min")
 
@@ -95,11 +97,16 @@ class Accumulate(Operation):
     combine: str | Combiner = "+"
     identity: Expr | tuple[Expr, ...] | None = None
     """Only a `Combiner` needs one."""
+    dtype: str | None = None
+    """Of the value and the running sum, where those are wider than the total, which then gets the sum rounded."""
 
     @classmethod
-    def build(cls, total: Any, value: Any, first: Any = True, combine: Any = "+", identity: Any = None) -> Accumulate:
+    def build(
+        cls, total: Any, value: Any, first: Any = True, combine: Any = "+", identity: Any = None, dtype: Any = None
+    ) -> Accumulate:
         totals = tuple(map(build.as_region, as_tuple(total)))
-        types = tuple(region.buffer.dtype for region in totals)
+        dtype = dtype and dtypes.checked(dtype)
+        types = tuple(dtype or region.buffer.dtype for region in totals)
 
         def typed(given: Any) -> Any:
             if len(as_tuple(given)) != len(types):
@@ -108,7 +115,7 @@ class Accumulate(Operation):
 
         combine = Combiner.of(combine, types) if callable(combine) else combine
         start = None if identity is None else typed(identity)
-        return cls(_bare(totals), typed(value), build.as_condition(first), combine, start)
+        return cls(_bare(totals), typed(value), build.as_condition(first), combine, start, dtype)
 
     @property
     def totals(self) -> tuple[Load, ...]:
@@ -121,7 +128,7 @@ class Accumulate(Operation):
     @property
     def identities(self) -> tuple[Expr, ...]:
         if isinstance(self.combine, str):
-            return tuple(identity_of(self.combine, total.dtype) for total in self.totals)
+            return tuple(identity_of(self.combine, value.dtype) for value in self.values)
         return as_tuple(self.identity)
 
     def operands(self) -> list[tuple[Region, Mask]]:
@@ -132,6 +139,8 @@ class Accumulate(Operation):
             raise Error(f"T.accumulate cannot combine by {self.combine!r}.", one_of(self.combine, BUILT_IN))
         if isinstance(self.combine, Combiner) == (self.identity is None):
             raise Error("T.accumulate takes an identity exactly when it combines by a lambda.")
+        if self.dtype and (self.combine != "+" or isinstance(self.total, tuple)):
+            raise Error("Only a sum of one value can be taken in a dtype of its own.")
         if any(region.shape or region.starts != self.totals[0].indices for region in as_tuple(self.total)):
             raise Error("T.accumulate works on one element, which is the same for all its totals.")
 
@@ -148,8 +157,40 @@ class Accumulate(Operation):
         return (*held, *stores(totals, [let.var for let in held]))
 
     def meaning(self) -> Body:
+        assert not self.dtype, "with_running_sum gives a wide sum the memory that it needs"
         return (*guarded(self.first, self.start(self.totals)), *self.update(self.totals, self.values))
 
 
 def stores(places: Sequence[Load], values: Sequence[Expr]) -> Body:
-    return tuple(Store(place.buffer, place.indices, value) for place, value in zip(places, values, strict=True))
+    return tuple(
+        Store(place.buffer, place.indices, build.cast(value, place.dtype))
+        for place, value in zip(places, values, strict=True)
+    )
+
+
+def wider_dtype(totals: Sequence[Load], values: Sequence[Expr]) -> str | None:
+    """The `dtype` of an `Accumulate` that adds these values to these totals."""
+    return None if values[0].dtype == totals[0].dtype else values[0].dtype
+
+
+def with_running_sum(schedule: Schedule, update: Accumulate) -> Schedule:
+    """Keeps a wide sum in an array of its own, beside the total, and rounds it into the total after every term."""
+    assert update.dtype
+    (total,) = update.totals
+    running = replace(total.buffer, name=f"{total.buffer.name}_sum", dtype=update.dtype)
+    element = Load(running, total.indices)
+    steps = (replace(update, total=build.as_region(element), dtype=None), *stores([total], [element]))
+    schedule = exchange(schedule, update, steps)
+    for alloc in find(schedule, Alloc):
+        if alloc.buffer is total.buffer:
+            return exchange(schedule, alloc, (alloc, Alloc(running)))
+    return replace(schedule, body=(Alloc(running, origin=descend(update.origin)), *schedule.body))
+
+
+def with_running_sums(function: Function) -> Function:
+    for schedule in find(function, Schedule):
+        expanded = schedule
+        for update in find(schedule, Accumulate):
+            expanded = with_running_sum(expanded, update) if update.dtype else expanded
+        function = exchange(function, schedule, expanded)
+    return function

@@ -4,12 +4,11 @@ from __future__ import annotations
 
 import functools
 import inspect
-import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from workbench.ir.arith.bounds import Interval, Ranges
+from workbench.ir.arith.bounds import SIZE, Ranges
 from workbench.ir.diff import Diff
 from workbench.ir.errors import Error
 from workbench.ir.module import Function, Module
@@ -84,7 +83,7 @@ def block_pass(
     def decorate(transform: Callable[[Any, Context], Any]) -> Pass:
         def run(module: Module) -> Module:
             for number, function in enumerate(module.functions):
-                context = Context(module.target, module.options, dict.fromkeys(function.sizes, Interval(1, math.inf)))
+                context = Context(module.target, module.options, dict.fromkeys(function.sizes, SIZE))
                 for at in blocks(function):
                     as_module = notes.current().as_module = functools.partial(_with_block, module, number, at)
                     module = as_module(transform(function.body[at], context))

@@ -1,4 +1,7 @@
-"""Interval analysis: the least and greatest value that an integer expression can take."""
+"""Interval analysis: the least and greatest value that an integer expression can take.
+
+Integers wrap. So `i * 1103515245` is not positive just because `i` is: once it may overflow, it may be anything.
+"""
 
 from __future__ import annotations
 
@@ -8,9 +11,11 @@ from typing import NamedTuple
 
 from workbench.ir import dtypes
 from workbench.ir.expr import Binary, Cast, Const, Expr, Node, Select, Unary, Var
+from workbench.ir.functions import COMPARISONS
 from workbench.ir.module import Function
 from workbench.ir.rewrite import statements
 from workbench.ir.stmt import Body, For, Kernel, Let, Parallel
+from workbench.ir.target import MAX_RUN_TIME_SIZE
 
 
 class Interval(NamedTuple):
@@ -24,6 +29,8 @@ class Interval(NamedTuple):
 
 
 ANYTHING = Interval(-math.inf, math.inf)
+SIZE = Interval(1, MAX_RUN_TIME_SIZE)
+"""Of a size that is known only at run time."""
 Ranges = Mapping[Var, Interval]
 
 
@@ -31,23 +38,52 @@ def upto(extent: float) -> Interval:
     return Interval(0, extent - 1)
 
 
-def bounds(expr: Expr, ranges: Ranges) -> Interval:
-    """An interval that holds every value of an integer expression, given those of its variables."""
+def bounds(expr: Expr, ranges: Ranges, within_dtype: bool = False) -> Interval:
+    """An interval that holds every value of an integer expression, given those of its variables.
+
+    What is not known is infinite. With `within_dtype` it has its dtype's range, so `x[i] // 64` is below 2 ** 25.
+    """
+    found = ANYTHING
     match expr:
         case Var():
-            return ranges.get(expr, ANYTHING)
+            found = ranges.get(expr, ANYTHING)
         case Const() if isinstance(expr.value, int):
             return Interval(expr.value, expr.value)
-        case Binary() if expr.right.dtype in ("int32", "int64"):
-            return _combine(expr.op, bounds(expr.left, ranges), bounds(expr.right, ranges))
-        case Unary("-", operand) if operand.dtype in ("int32", "int64"):
-            low, high = bounds(operand, ranges)
-            return Interval(-high, -low)
-        case Cast(value, "int64") if value.dtype == "int32":
-            return bounds(value, ranges)
+        case Binary() if (dtype := expr.right.dtype) in dtypes.INTEGERS and expr.op not in COMPARISONS:
+            left = bounds(expr.left, ranges, within_dtype)
+            right = bounds(expr.right, ranges, within_dtype)
+            found = _combine(expr.op, left, right)
+            if not _fits(found, dtype) and _overflows(expr.op, left, right, dtype):
+                found = ANYTHING
+        case Unary("-", operand) if operand.dtype in dtypes.INTEGERS:
+            return bounds(Binary("-", Const(0, operand.dtype), operand), ranges, within_dtype)
+        case Cast(value, dtype) if dtype in dtypes.INTEGERS and value.dtype not in dtypes.FLOATS:
+            inner = bounds(value, ranges, within_dtype or dtypes.size_of(value.dtype) < 4)
+            found = inner if _fits(clamped(inner, value.dtype), dtype) else ANYTHING
         case Select(_, then, otherwise) if then.dtype in dtypes.INTEGERS:
-            return _union(bounds(then, ranges), bounds(otherwise, ranges))
-    return ANYTHING
+            found = _union(bounds(then, ranges, within_dtype), bounds(otherwise, ranges, within_dtype))
+    return clamped(found, expr.dtype) if within_dtype and expr.dtype in dtypes.LIMITS else found
+
+
+def may_overflow(expr: Binary, ranges: Ranges) -> bool:
+    """Whether this one operation on integers can have a result that its dtype does not hold."""
+    left = bounds(expr.left, ranges, within_dtype=True)
+    right = bounds(expr.right, ranges, within_dtype=True)
+    return _overflows(expr.op, left, right, expr.dtype)
+
+
+def clamped(interval: Interval, dtype: str) -> Interval:
+    least, greatest = dtypes.LIMITS[dtype]
+    return Interval(max(interval.low, least), min(interval.high, greatest))
+
+
+def _fits(interval: Interval, dtype: str) -> bool:
+    least, greatest = dtypes.LIMITS[dtype]
+    return least <= interval.low and interval.high <= greatest
+
+
+def _overflows(op: str, left: Interval, right: Interval, dtype: str) -> bool:
+    return not _fits(_combine(op, clamped(left, dtype), clamped(right, dtype)), dtype)
 
 
 def _union(a: Interval, b: Interval) -> Interval:
@@ -66,6 +102,13 @@ def _combine(op: str, a: Interval, b: Interval) -> Interval:
         case "//" if b.low > 0:
             corners = [x if math.isinf(x) else x // y for x in a for y in b]
             return Interval(min(corners), max(corners))
+        case "ceildiv" if b.low > 0:
+            low, high = _combine("//", Interval(-a.high, -a.low), b)
+            return Interval(-high, -low)
+        case ">>" if b.within(0, 63):
+            return _combine("//", a, Interval(2**b.low, 2**b.high))
+        case "<<" if b.within(0, 63):
+            return _combine("*", a, Interval(2**b.low, 2**b.high))
         case "%" if b.low > 0:
             return Interval(0, min(b.high - 1, a.high if a.low >= 0 else math.inf))
         case "min":
@@ -90,10 +133,10 @@ def ranges_of(tree: Node | Body, outside: Ranges | None = None) -> dict[Var, Int
         match stmt:
             case Function():
                 for size in stmt.sizes:
-                    note(size, Interval(1, math.inf))
+                    note(size, SIZE)
             case For(var, start, stop):
                 first = bounds(start, ranges).low
-                note(var, Interval(first, max(first, bounds(stop, ranges).high - 1)))
+                note(var, Interval(first, max(first, bounds(stop, ranges, within_dtype=True).high - 1)))
             case Let(var, value):
                 note(var, bounds(value, ranges))
             case Parallel(indices, extents):
@@ -101,5 +144,5 @@ def ranges_of(tree: Node | Body, outside: Ranges | None = None) -> dict[Var, Int
                     note(var, upto(extent))
             case Kernel(blocks, grid, threads, block_shape):
                 for var, count in zip(blocks + threads, grid + tuple(map(Const, block_shape)), strict=True):
-                    note(var, upto(max(1, bounds(count, ranges).high)))
+                    note(var, upto(max(1, bounds(count, ranges, within_dtype=True).high)))
     return ranges

@@ -68,11 +68,12 @@ class Linear:
         picked = Linear({atom: factor for atom, factor in self.terms.items() if chosen(atom)})
         return picked, self - picked
 
-    def bounds(self, ranges: Ranges) -> Interval:
+    def bounds(self, ranges: Ranges, within_dtype: bool = False) -> Interval:
+        """Of the exact sum, before it wraps."""
         low: float = self.constant
         high: float = self.constant
         for atom, coefficient in self.terms.items():
-            least, most = bounds(atom, ranges)
+            least, most = bounds(atom, ranges, within_dtype)
             low += coefficient * (least if coefficient > 0 else most)
             high += coefficient * (most if coefficient > 0 else least)
         return Interval(low, high)

@@ -5,30 +5,31 @@ Composing the two piles up divisions that mostly cancel, given the range of each
 
     (t // 4 * 32 + t % 4 * 8 + v) // 8      ->      t           if 0 <= v < 8
 
-An index is taken not to overflow. Data may, so what a statement computes from memory is divided and compared
-as written: `x * 3 // 12` is not `x // 4` once `x * 3` has wrapped. Floats are folded but never rearranged,
-since `x - x` and `0 * x` are not 0 for an infinity.
+Integers wrap. Sums and products obey the same laws when they do, but division and comparison do not: `x * 3 // 12`
+is not `x // 4` once `x * 3` has wrapped. So those rules apply only to a sum that cannot overflow. Floats are folded
+but never rearranged, since `x - x` and `0 * x` are not 0 for an infinity.
 """
 
 from __future__ import annotations
 
-import functools
 import math
 
 import numpy as np
 
 from workbench.ir import dtypes
-from workbench.ir.arith.bounds import ANYTHING, Ranges
+from workbench.ir.arith.bounds import ANYTHING, Interval, Ranges
 from workbench.ir.arith.linear import Linear
 from workbench.ir.arith.tables import tabulate
-from workbench.ir.expr import FALSE, TRUE, Binary, Cast, Const, Expr, Load, Node, Select, Unary, Var
+from workbench.ir.build import PYTHON
+from workbench.ir.expr import FALSE, TRUE, Binary, Cast, Const, Expr, Node, Select, Unary, Var
 from workbench.ir.functions import COMPARISONS, MATHS
-from workbench.ir.rewrite import Tree, map_children, walk
+from workbench.ir.rewrite import Tree, map_children, variables
 from workbench.ir.stmt import Stmt
 
 _ORDER = (*COMPARISONS, "min", "max")
+_SMALL = Interval(-(2**12), 2**12)
 _INDEX = ("int32", "int64")
-_LINEAR = ("+", "-", "*", "//", "%")
+_LINEAR = ("+", "-", "*", "//", "%", "ceildiv")
 
 
 def simplify(tree: Tree, ranges: Ranges | None = None) -> Tree:
@@ -39,17 +40,12 @@ def simplify(tree: Tree, ranges: Ranges | None = None) -> Tree:
     return simplifier.node(tree)  # type: ignore[return-value]
 
 
-def simplify_data(value: Expr) -> Expr:
-    """For the value of a statement, once it is taken out of that statement."""
-    return _Simplifier({}).of_data.expr(value)
-
-
 def proves(condition: Expr, ranges: Ranges) -> bool:
     return simplify(condition, ranges) == TRUE
 
 
 def ceildiv(count: Expr, size: int) -> Expr:
-    return simplify((count + (size - 1)) // size)
+    return simplify(Binary("ceildiv", count, Const(size, count.dtype)))
 
 
 class _Simplifier:
@@ -60,24 +56,10 @@ class _Simplifier:
         self.results: dict[int, tuple[Expr, Expr]] = {}
         """Likewise, for a formula that was inlined in several places."""
 
-    @functools.cached_property
-    def of_data(self) -> _OfData:
-        return _OfData(self)
-
-    def statement(self, stmt: Stmt) -> Stmt:
-        bound, value = stmt.binds(), getattr(stmt, "condition", None) or getattr(stmt, "value", ())
-        data = set(map(id, value if isinstance(value, tuple) else (value,)))
-
-        def part(child: Node) -> Node:
-            if child in bound:
-                return child
-            return self.of_data.node(child) if id(child) in data else self.node(child)
-
-        return map_children(stmt, part)
-
     def node(self, node: Node) -> Node:
         if isinstance(node, Stmt):
-            return self.statement(node)
+            bound = node.binds()
+            return map_children(node, lambda child: child if child in bound else self.node(child))
         if not isinstance(node, Expr):
             return map_children(node, self.node)
         if id(node) not in self.results:
@@ -122,10 +104,15 @@ class _Simplifier:
                 return a * b.constant
             case "*" if not a.terms:
                 return b * a.constant
-            case "//" if not b.terms and b.constant > 0:
-                return self.quotient(self.rejoin(a), b.constant, dtype)
-            case "%" if not b.terms and b.constant > 0:
-                return self.remainder(self.rejoin(a), b.constant, dtype)
+            case "//" if (divisor := _positive(b)) and not self.may_wrap(a, dtype):
+                return self.quotient(self.rejoin(a), divisor, dtype)
+            # Wrapping takes away a multiple of 2 ** 32, which a smaller power of two does not notice.
+            case "%" if (divisor := _positive(b)) and (divisor.bit_count() == 1 or not self.may_wrap(a, dtype)):
+                return self.remainder(self.rejoin(a), divisor, dtype)
+            case "ceildiv" if (divisor := _positive(b)) and not self.may_wrap(a, dtype):
+                rounded_up = a + Linear({}, divisor - 1)
+                if not self.may_wrap(rounded_up, dtype):
+                    return self.quotient(self.rejoin(rounded_up), divisor, dtype)
         return Linear.of(self.fold(Binary(op, self.rejoin(a).expr(dtype), self.rejoin(b).expr(dtype))))
 
     def quotient(self, total: Linear, divisor: int, dtype: str) -> Linear:
@@ -194,7 +181,7 @@ class _Simplifier:
         match expr:
             case Binary() if not (isinstance(expr.left, Const) or isinstance(expr.right, Const) or expr.op in _ORDER):
                 return expr
-            case Binary("//" | "%", _, Const(0)) | Binary("pow"):
+            case Binary("//" | "%" | "ceildiv", _, Const(0)) | Binary("pow"):
                 return expr
             case Binary(_, Const(), Const()) | Cast(Const()):
                 return _evaluated(expr)
@@ -214,41 +201,32 @@ class _Simplifier:
 
     def decide(self, expr: Expr, op: str, left: Expr, right: Expr) -> Expr:
         """Settle a comparison, a minimum or a maximum if the ranges do."""
-        low, high = (Linear.of(left) - Linear.of(right)).bounds(self.ranges)
+        sides = Linear.of(left), Linear.of(right)
+        low, high = (sides[0] - sides[1]).bounds(self.ranges)
         if op in ("min", "max"):
-            return expr if low < 0 < high else left if (high <= 0) == (op == "min") else right
-        outcomes = {bool(COMPARISONS[op](difference, 0)) for difference in (low, min(max(0, low), high), high)}
-        return Const(outcomes.pop(), "bool") if len(outcomes) == 1 else expr
+            if low < 0 < high:
+                return expr
+            smaller, larger = (left, right) if high <= 0 else (right, left)
+            settled = smaller if op == "min" else larger
+        else:
+            nearest_to_zero = min(max(0, low), high)
+            outcomes = {bool(PYTHON[op](difference, 0)) for difference in (low, nearest_to_zero, high)}
+            if len(outcomes) > 1:
+                return expr
+            settled = Const(outcomes.pop(), "bool")
+        return expr if any(self.may_wrap(side, right.dtype) for side in sides) else settled
 
-
-class _OfData(_Simplifier):
-    """For a statement's value or condition. Sums and products obey the same laws when they wrap, and nothing else."""
-
-    def __init__(self, of_indices: _Simplifier) -> None:
-        super().__init__(of_indices.ranges)
-        self.of_indices = of_indices
-
-    def linear(self, expr: Expr) -> Linear:
-        return Linear({self.of_indices.expr(expr): 1}) if isinstance(expr, Load) else super().linear(expr)
-
-    def expr(self, expr: Expr) -> Expr:
-        return self.of_indices.expr(expr) if isinstance(expr, Load) else super().expr(expr)
-
-    def arithmetic(self, op: str, a: Linear, b: Linear, dtype: str) -> Linear:
-        if op in ("//", "%") and self.may_wrap(a):
-            return Linear.of(self.fold(Binary(op, a.expr(dtype), b.expr(dtype))))
-        return super().arithmetic(op, a, b, dtype)
-
-    def decide(self, expr: Expr, op: str, left: Expr, right: Expr) -> Expr:
-        may_wrap = self.may_wrap(Linear.of(left)) or self.may_wrap(Linear.of(right))
-        return expr if may_wrap else super().decide(expr, op, left, right)
-
-    def may_wrap(self, total: Linear) -> bool:
-        """A name without a range stands for something that was read from memory."""
-        if total.lone_atom or total.bounds(self.ranges).within(-(2**31), 2**31 - 1):
+    def may_wrap(self, total: Linear, dtype: str) -> bool:
+        if total.lone_atom or total.bounds(self.ranges).within(*dtypes.LIMITS[dtype]):
             return False
-        leaves = (node for atom in total.terms for node in walk(atom))
-        return any(isinstance(n, Load) or (isinstance(n, Var) and self.ranges.get(n) == ANYTHING) for n in leaves)
+        # A pass may work out indices before it knows their ranges. Those it leaves out are taken to be small.
+        ranges = {var: self.ranges.get(var, _SMALL) for var in variables(tuple(total.terms))}
+        return not total.bounds(ranges, within_dtype=True).within(*dtypes.LIMITS[dtype])
+
+
+def _positive(total: Linear) -> int | None:
+    """The number that a sum is, if it is one above zero."""
+    return total.constant if not total.terms and total.constant > 0 else None
 
 
 def _evaluated(expr: Expr) -> Const:

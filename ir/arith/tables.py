@@ -30,7 +30,7 @@ def tabulate(expr: Expr, values: Mapping[Var, Any]) -> Any:
         case Unary(op, operand):
             return UNARY[op](tabulate(operand, values))
         case Cast(value, dtype):
-            return np.asarray(tabulate(value, values)).astype(dtypes.to_numpy(dtype))[()]
+            return dtypes.convert(np.asarray(tabulate(value, values)), dtype)[()]
         case Select(condition, then, otherwise):
             return np.where(tabulate(condition, values), tabulate(then, values), tabulate(otherwise, values))[()]
         case InBounds():

@@ -1,3 +1,3 @@
 """IR as text. The printer writes the tile language, and one parser reads both it and users' kernels."""
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2

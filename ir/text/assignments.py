@@ -7,30 +7,38 @@ from collections.abc import Hashable, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
-from workbench.ir import build
+import numpy as np
+
+from workbench.ir import build, dtypes, promotion
 from workbench.ir.errors import Error
-from workbench.ir.expr import Binary, Buffer, Expr, Load, Region, Var
+from workbench.ir.expr import Binary, Buffer, Expr, Load, Var
 from workbench.ir.instructions.atomic import Contribute
 from workbench.ir.phrases import counted
-from workbench.ir.rewrite import find
+from workbench.ir.rewrite import find, mentions_buffer
 from workbench.ir.stmt import Alloc, Let, Store
 from workbench.ir.text import vocabulary
 from workbench.ir.text.block_words import ThreadIndex
-from workbench.ir.text.evaluator import bounded
 from workbench.ir.text.memory_words import Reducer, Variable
+from workbench.ir.text.runtime_values import bounded, map_expressions
 from workbench.ir.text.scope import Binding
 
 if TYPE_CHECKING:
     from workbench.ir.text.statements import Reader
 
+_SCALARS = (Expr, build.Choice, int, float, np.number, np.bool_)
 
-def held(reader: Reader, value: Any) -> Any:
-    """`value` as it is now, whatever the assignments beside it overwrite: `a, b = b, a` swaps."""
-    if not isinstance(value, Expr) or not find(value, Load):
-        return value
-    var = Var("held", value.dtype)
-    reader.emit(Let(var, value))
-    return var
+
+def held(reader: Reader, value: Any, name: str = "held") -> Any:
+    """`value` as it is now, whatever is overwritten before it is used: `a, b = b, a` swaps."""
+
+    def named(expr: Expr) -> Expr:
+        if not mentions_buffer(expr):
+            return expr
+        var = Var(name, expr.dtype)
+        reader.emit(Let(var, expr))
+        return var
+
+    return map_expressions(value, named)
 
 
 def store(reader: Reader, place: Any, value: Any) -> None:
@@ -49,7 +57,8 @@ def store(reader: Reader, place: Any, value: Any) -> None:
 
 def assign_name(reader: Reader, name: str, value: Any, site: Hashable) -> None:
     known = reader.scope.bindings.get(name)
-    if known and (known.is_variable or known.depth < reader.scope.depth):
+    is_declared = known and known.is_variable and known.site not in reader.variables  # by T.alloc_var
+    if known and (is_declared or known.depth < reader.scope.depth):
         reassign(reader, name, known, value)
         return
     if site in reader.variables:
@@ -58,8 +67,7 @@ def assign_name(reader: Reader, name: str, value: Any, site: Hashable) -> None:
         case Variable(dtype, initial):
             place = Load(Buffer(name, (), dtype, "local"), ())
             reader.emit(Alloc(place.buffer))
-            if initial is not None:
-                store(reader, place, initial)
+            store(reader, place, initial)
             reader.scope.bind(name, place, site, is_variable=True)
             return
         case Reducer(alloc, op):
@@ -76,8 +84,8 @@ def assign_name(reader: Reader, name: str, value: Any, site: Hashable) -> None:
         case Expr() if reader.scope.depth or find(value, Load):  # outside a kernel, a size is just written out
             expr, value = value, Var(name, value.dtype)
             reader.emit(Let(value, expr))
-        case Region() if find(value, Load):
-            raise Error("A slice whose position is read from memory cannot be named.", "naming the position instead.")
+        case _:
+            value = held(reader, value, f"{name}_if" if isinstance(value, build.Choice) else name)
     reader.scope.bind(name, bounded(value), site)
 
 
@@ -86,10 +94,10 @@ def reassign(reader: Reader, name: str, known: Binding, value: Any) -> None:
     if known.is_variable and known.site not in reader.variables:
         store(reader, known.value, value)
         return
-    if known.site is None or not all(isinstance(side, Expr | int | float) for side in (known.value, value)):
+    if known.site is None or not all(isinstance(side, _SCALARS) for side in (known.value, value)):
         hint = f"`{name}[i] = ...` or T.copy, to write to it." if isinstance(known.value, Buffer) else "a new name."
         raise Error(f"`{name}` cannot be given another meaning inside a loop or branch.", hint)
-    dtype = build.select(True, known.value, value).dtype
+    dtype = reader.variable_dtype(name, known.value, value)
     if not known.is_variable or known.value.dtype != dtype:  # this reading is void now, but may find other variables
         reader.variables[known.site] = dtype
         place = Load(Buffer(name, (), dtype, "local"), ())
@@ -97,16 +105,37 @@ def reassign(reader: Reader, name: str, known: Binding, value: Any) -> None:
     store(reader, known.value, value)
 
 
-def declare(reader: Reader, target: ast.expr, dtypes: Sequence[str] | None = None) -> tuple[Var, ...]:
+def dtype_for_both(name: str, old: Any, new: Any, has_float64: bool) -> str:
+    """A Python name has no dtype, but a run-time variable has one for life. It must hold all that it is given."""
+    numbers = build.numbers_in(old) + build.numbers_in(new)
+    typed = [build.as_expr(side).dtype for side in (old, new) if not build.numbers_in(side)]
+    if not typed:
+        dtype = promotion.alone(numbers)
+        return "float64" if dtype == "float32" and has_float64 else dtype
+    if len(typed) == 1:
+        if typed[0] in dtypes.FLOATS or promotion.alone(numbers) not in dtypes.FLOATS:
+            dtype = promotion.for_sums(promotion.beside(typed[0], numbers, "="))
+            is_rounded = any(type(each) is int and not build.holds_exactly(dtype, each) for each in numbers)
+            return "float64" if is_rounded else dtype
+        typed.append("float32")
+    if holding := promotion.holding(*typed):
+        return holding
+    raise Error(
+        f"`{name}` is given both {typed[0]} and {typed[1]} values, and no one dtype keeps the meaning of both.",
+        f"converting one of them, as in T.{typed[1]}(...), or a new name.",
+    )
+
+
+def declare(reader: Reader, target: ast.expr, types: Sequence[str] | None = None) -> tuple[Var, ...]:
     """New index variables for the names after `for` or `as`."""
     targets = getattr(target, "elts", [target])
     names = [each.id for each in targets if isinstance(each, ast.Name)]
     if len(names) != len(targets):
         raise Error(f"An index needs a plain name, not `{ast.unparse(target)}`.")
-    if dtypes is not None and len(dtypes) != len(names):
-        message = f"This line has {counted(len(dtypes), 'extent')} but {counted(len(names), 'name')}."
+    if types is not None and len(types) != len(names):
+        message = f"This line has {counted(len(types), 'extent')} but {counted(len(names), 'name')}."
         raise Error(message, "one name for the index along each extent.")
-    indices = tuple(map(Var, names, dtypes or ["int32"] * len(names)))
+    indices = tuple(map(Var, names, types or ["int32"] * len(names)))
     for index in indices:
         known = reader.scope.bindings.get(index.name)
         if known and index.name != "_" and (reader.in_schedule or known.depth < reader.scope.depth - 1):

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 from typing import Any
 
-from workbench.ir import dtypes, layout
+from workbench.ir import layout, promotion
 from workbench.ir.build import as_index, as_shape, cast
 from workbench.ir.errors import Error, one_of
 from workbench.ir.expr import ZERO, Const, Expr, constant
@@ -78,7 +78,7 @@ class Range:
         stride = 1 if step is None else constant(as_index(step), "The step of a loop")
         if stride == 0:
             raise Error("The step of a loop cannot be 0.")
-        dtype = dtypes.common(first.dtype, end.dtype)
+        dtype = promotion.common(first.dtype, end.dtype)
         return Range(_widened(first, dtype), _widened(end, dtype), stride, kind, stages)
 
     def __reversed__(self) -> Range:

@@ -10,7 +10,6 @@ from collections.abc import Iterable
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
-from workbench.ir import build
 from workbench.ir.arith.simplify import ceildiv
 from workbench.ir.errors import Error
 from workbench.ir.expr import Const, Var
@@ -19,6 +18,7 @@ from workbench.ir.origin import Origin
 from workbench.ir.stmt import For, Kernel, Parallel, Pragma, Schedule
 from workbench.ir.text import block_words as words
 from workbench.ir.text.assignments import declare, held
+from workbench.ir.text.python_calls import from_python
 
 if TYPE_CHECKING:
     from workbench.ir.text.statements import Reader
@@ -33,14 +33,17 @@ def check_statement_count(count: int) -> None:
 
 def unroll(reader: Reader, target: ast.expr, trips: Iterable[Any], nodes: list[ast.stmt]) -> None:
     items, outer_copies = list(itertools.islice(trips, MAX_STATEMENTS + 1)), reader.copies
+    outer_positions = reader.unrolled
     reader.copies *= len(items)
     check_statement_count(reader.copies * len(nodes))
     try:
-        for item in items:
-            reader.assign(target, build.unwrap(item))
+        for position, item in enumerate(held(reader, from_python(items))):
+            reader.unrolled = (*outer_positions, position)
+            reader.assign(target, item)
             reader.inline(nodes)
     finally:  # a macro may return from inside
         reader.copies = outer_copies
+        reader.unrolled = outer_positions
 
 
 def read_loop(reader: Reader, target: ast.expr, trips: Any, nodes: list[ast.stmt]) -> None:

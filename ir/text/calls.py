@@ -4,22 +4,23 @@ from __future__ import annotations
 
 import ast
 import inspect
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from workbench.ir import build
 from workbench.ir.effects import written_buffers
 from workbench.ir.errors import Error
-from workbench.ir.expr import ZERO, Buffer, Const, Expr, Load, Region
+from workbench.ir.expr import ZERO, Buffer, Const, Expr, Load, Node, Region
 from workbench.ir.instructions.atomic import Atomic, AtomicFetch
-from workbench.ir.operation import Operation
+from workbench.ir.operation import Operation, TileOperation
 from workbench.ir.origin import Origin
-from workbench.ir.rewrite import adopt, find
+from workbench.ir.rewrite import adopt, find, map_children
 from workbench.ir.stmt import Alloc, Let
 from workbench.ir.text.assignments import assign_name, held
 from workbench.ir.text.definitions import Definition, Macro
-from workbench.ir.text.evaluator import bounded
 from workbench.ir.text.layout_words import Pins
 from workbench.ir.text.mistakes import built, check_signature
+from workbench.ir.text.runtime_values import bounded, map_expressions, map_leaves
 from workbench.ir.text.scope import Scope
 
 if TYPE_CHECKING:
@@ -37,6 +38,29 @@ class Return(Exception):
 
     def __init__(self, value: Any) -> None:
         self.value = value
+
+
+def _with_32_bit_corner(node: Node) -> Node:
+    """Layouts and TMA count in int32. A corner that is far outside its array only has to stay outside."""
+    if not isinstance(node, Region) or all(start.dtype == "int32" for start in node.starts):
+        return node
+    starts = []
+    for start, extent, length in zip(map(build.in_int32, node.starts), node.extents, node.buffer.shape, strict=True):
+        if start.dtype == "int64":
+            start = build.cast(build.binary("min", build.binary("max", start, -extent), length), "int32")
+        starts.append(start)
+    return replace(node, starts=tuple(starts))
+
+
+def _buffers_read(value: Any) -> set[Buffer]:
+    found: set[Buffer] = set()
+
+    def note(expr: Expr) -> Expr:
+        found.update(load.buffer for load in find(expr, Load))
+        return expr
+
+    map_expressions(value, note)
+    return found
 
 
 class Calls:
@@ -72,7 +96,9 @@ class Calls:
             result = self.expand(call, callee, args, keywords)
             result = _Expanded() if is_whole_line else result
         else:
-            result = built(callee.operation, args, keywords)
+            result = built(callee.operation, list(map_leaves(args, build.plain)), map_leaves(keywords, build.plain))
+            if isinstance(result, TileOperation):
+                result = map_children(result, _with_32_bit_corner)
             if type(result) is Atomic and not is_whole_line:
                 previous = Buffer("previous", (Const(1),), result.value.dtype, "local")
                 reader.emit(Alloc(previous))
@@ -97,7 +123,7 @@ class Calls:
         given.apply_defaults()
         result = self.read_macro(call, definition, given.arguments)
         changed = written_buffers(tuple(reader.emitted[first:]))
-        if stale := [n for n, v in given.arguments.items() if isinstance(v, Expr) and changed & {*find(v, Buffer)}]:
+        if stale := [name for name, value in given.arguments.items() if changed & _buffers_read(value)]:
             del reader.emitted[first:]
             kept = {name: held(reader, given.arguments[name]) for name in stale}
             result = self.read_macro(call, definition, given.arguments | kept)
@@ -107,9 +133,9 @@ class Calls:
         reader = self.reader
         caller = reader.source, reader.scope, self.open, reader.span, reader.emitted
         reader.source, self.open = definition.source, (*self.open, call)
-        reader.scope = reader.value.scope = Scope(definition.outside, reader.scope.depth)
+        reader.scope = reader.value.scope = Scope(definition.outside, definition.local_names, reader.scope.depth)
         for name, value in arguments.items():
-            if (site := (self.open, name)) in reader.variables:
+            if (site := (self.open, reader.unrolled, name)) in reader.variables:
                 assign_name(reader, name, build.unwrap(value), site)
             else:
                 reader.scope.bind(name, bounded(build.unwrap(value)), site)

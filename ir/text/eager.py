@@ -56,8 +56,7 @@ def read_eager(definition: Definition, given: Mapping[str, Any]) -> Signature:
     """`given` has a `T.Tensor` for each array, the other arguments as they are, and any sizes that are known."""
 
     def read(variables: dict[Any, str]) -> Signature:
-        reader = _EagerReader(definition.source, definition.outside, True, variables)
-        return reader.signature(definition, given)
+        return _EagerReader.of(definition, variables).signature(definition, given)
 
     return until_settled(read)
 
@@ -77,7 +76,7 @@ class _EagerReader(Reader):
                 declared = definition.annotations.get(name)
                 if declared is None and arg.annotation:
                     with contextlib.suppress(Error):  # Python has not evaluated it, and it may be any type hint
-                        declared = self.value(arg.annotation)
+                        declared = self.annotation(arg.annotation)
                 if isinstance(declared, vocabulary.Tensor | vocabulary.DType):
                     self.declare_input(name, declared)
                 elif isinstance(given.get(name), vocabulary.Tensor):
@@ -102,7 +101,7 @@ class _EagerReader(Reader):
     def statement(self, node: ast.stmt) -> None:
         match node:
             case ast.AnnAssign(ast.Name(name), annotation, None) if self.is_outermost:
-                self.declare_input(name, self.value(annotation))
+                self.declare_input(name, self.annotation(annotation, in_body=True))
             case ast.Return(value) if self.is_outermost:
                 raise Return(value and self.value(value))
             case _:
@@ -122,6 +121,7 @@ class _EagerReader(Reader):
                 )
             case vocabulary.Output(shape, dtype) if isinstance(target, ast.Name) and self.is_outermost:
                 self.outputs.append(Buffer(target.id, shape, dtype))
+                self.has_float64 |= dtype == "float64"
                 self.scope.bind(target.id, self.outputs[-1])
             case _:
                 super().assign(target, value)

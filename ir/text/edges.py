@@ -17,12 +17,13 @@ from workbench.ir.arith.bounds import ranges_of
 from workbench.ir.arith.linear import Linear
 from workbench.ir.arith.simplify import proves, simplify
 from workbench.ir.build import cast
+from workbench.ir.effects import written_buffers
 from workbench.ir.errors import Error
 from workbench.ir.expr import Binary, Buffer, Const, Expr, Load, Node, Select, Unary, Var, all_of, conjuncts, inside
 from workbench.ir.instructions.atomic import Atomic, AtomicFetch
 from workbench.ir.module import Function
-from workbench.ir.rewrite import adopt, bodies, find, map_children, rewrite, substitute
-from workbench.ir.stmt import Body, If, Let, Parallel, Stmt, Store
+from workbench.ir.rewrite import adopt, bodies, find, map_children, names, rewrite, substitute
+from workbench.ir.stmt import Body, For, If, Let, Parallel, Pragma, Stmt, Store
 
 Known = tuple[Expr, ...]
 """The conditions that hold at some place."""
@@ -31,7 +32,7 @@ _OPPOSITE = {"<": ">=", "<=": ">", ">": "<=", ">=": "<"}
 
 
 def guard_edges(function: Function) -> Function:
-    rewrite(function, _check_indices)
+    rewrite(function, _check_indirections, expressions=False)
     return _Guard(function).outside(function) if find(function, Parallel) else function
 
 
@@ -49,11 +50,15 @@ class _Guard:
     def inside(self, node: Node, known: Known) -> Any:
         match node:
             case If(condition, then, otherwise):
-                sides = (
-                    tuple(self.inside(stmt, (*known, holds)) for stmt in side)
-                    for side, holds in ((then, condition), (otherwise, Unary("not", condition)))
+                return replace(
+                    node,
+                    condition=self.inside(condition, known),
+                    body=self.sequence(then, (*known, condition)),
+                    otherwise=self.sequence(otherwise, (*known, Unary("not", condition))),
                 )
-                return replace(node, condition=self.inside(condition, known), body=next(sides), otherwise=next(sides))
+            case For() | Parallel() | Pragma():  # a later iteration sees what an earlier one wrote
+                needed = []
+                known = _unchanged_by((node,), known)
             case Select(condition, then, otherwise):
                 chosen = self.inside(then, (*known, condition))
                 return Select(
@@ -79,6 +84,13 @@ class _Guard:
             skipped = (Store(guarded.previous.buffer, guarded.previous.starts, Const(0, guarded.value.dtype)),)
         return adopt(If(condition, (guarded,), skipped), guarded.origin)
 
+    def sequence(self, body: Body, known: Known) -> Body:
+        guarded = []
+        for stmt in body:
+            guarded.append(self.inside(stmt, known))
+            known = _unchanged_by((stmt,), known)
+        return tuple(guarded)
+
     def needed(self, buffer: Buffer, indices: tuple[Expr, ...], known: Known) -> list[Expr]:
         if buffer.scope != "global" or len(indices) != len(buffer.shape):
             return []
@@ -102,11 +114,13 @@ class _Guard:
         return None
 
 
-def _check_indices(node: Node) -> None:
-    """To Python `x[-1]` is the last element, while here it would lie past the edge."""
-    if isinstance(node, Load | Store) and any(isinstance(index, Const) and index.value < 0 for index in node.indices):
-        name = node.buffer.name
-        raise Error(f"A negative index does not count from the end of `{name}`.", f"{name}.shape[0] - 1 for the last.")
+def _unchanged_by(body: Body, known: Known) -> Known:
+    """A condition on a variable or an element holds only until that is written."""
+    written = written_buffers(body) if known else set()
+    return tuple(part for condition in known for part in conjuncts(condition) if written.isdisjoint(names(part)))
+
+
+def _check_indirections(node: Node) -> None:
     if isinstance(node, Parallel) and _indirections(find(node, Load)) > MAX_INDIRECTIONS:
         # Each guard repeats the guards of the index inside it, so their size grows exponentially.
         raise Error(f"Reads are nested more than {MAX_INDIRECTIONS} deep in this loop.", "naming the inner indices.")

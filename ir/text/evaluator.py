@@ -8,33 +8,50 @@ A decorated function is the user's own code, so it may also use the Python objec
 from __future__ import annotations
 
 import ast
+import copy
 import enum
+import itertools
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from workbench.ir import build
-from workbench.ir.build import Value, unwrap
-from workbench.ir.errors import Error
-from workbench.ir.expr import Buffer, Const, Expr, Load
-from workbench.ir.phrases import counted
-from workbench.ir.text import scalar_words, vocabulary
-from workbench.ir.text.block_words import ThreadIndex
-from workbench.ir.text.definitions import Macro
-from workbench.ir.text.known_values import BINARY, UNARY, check_result_size, is_runtime, within_limit
-from workbench.ir.text.mistakes import check_signature, unsupported
-from workbench.ir.text.scope import Binding, Scope
-from workbench.ir.text.subscripts import Flat, first_elements, subscript
-from workbench.ir.verify import check_size
+import numpy as np
 
-_BUILTINS = ((range, "serial"), (min, "min"), (max, "max"), (abs, "abs"), (float, "float32"), (int, "int32"))
+from workbench.ir import build
+from workbench.ir.build import Choice, Value
+from workbench.ir.errors import Error
+from workbench.ir.expr import Buffer, Expr
+from workbench.ir.functions import COMPARISONS
+from workbench.ir.phrases import counted
+from workbench.ir.rewrite import names
+from workbench.ir.text import python_calls, scalar_words, vocabulary
+from workbench.ir.text.block_words import Range, ThreadIndex
+from workbench.ir.text.definitions import Macro
+from workbench.ir.text.known_values import BINARY, SYMBOLS, UNARY, check_result_size, within_limit
+from workbench.ir.text.mistakes import unsupported
+from workbench.ir.text.python_calls import from_python
+from workbench.ir.text.runtime_values import (
+    bounded,
+    holds_scalar,
+    is_runtime,
+    leaves,
+    logical,
+    map_leaves,
+    on_containers,
+)
+from workbench.ir.text.scope import Binding, Scope
+from workbench.ir.text.subscripts import Flat, check_not_from_end, first_elements, subscript
+
 LANGUAGE = object()
 """What the name `T` means in text."""
 
 
 class Evaluator:
-    def __init__(self, scope: Scope, trusted: bool, thread_index: Callable[[int], Expr]) -> None:
-        self.scope, self.trusted, self.thread_index = scope, trusted, thread_index
+    def __init__(self, scope: Scope, trusted: bool, printed: bool, thread_index: Callable[[int], Expr]) -> None:
+        self.scope = scope
+        self.trusted = trusted
+        self.printed = printed
+        self.thread_index = thread_index
         self.perform: Callable[[ast.Call, Any, list[Any], dict[str, Any], set[Buffer]], Any] = _without_statements
         """Calls a macro or an operation, which may add statements before the current one."""
         self.read: set[Buffer] = set()
@@ -61,42 +78,72 @@ class Evaluator:
             case ast.Constant(value):
                 return value
             case ast.Name(name):
-                return unwrap(self.scope[name])
+                return build.unwrap(self.scope[name])
             case ast.Tuple(items) | ast.List(items):
                 return within_limit(tuple(self.spread(items)))
             case ast.Dict(keys, values) if None not in keys:
-                return within_limit({self(key): self(value) for key, value in zip(keys, values, strict=True) if key})
+                pairs = [(self(key), self(value)) for key, value in zip(keys, values, strict=True) if key]
+                if any(holds_scalar(key) for key, _ in pairs):
+                    raise Error("The key of a dict must be known at compile time.", "a buffer, indexed by the key.")
+                return within_limit(dict(pairs))
             case ast.Attribute(owner, name):
-                return unwrap(self.attribute(self(owner), name))
+                return build.unwrap(self.attribute(self(owner), name))
             case ast.Subscript(ast.Subscript(owner, start), ast.Slice(None, ast.expr() as length, None)):
-                return first_elements(self(owner), self.index(start), self(length))
+                whole = self(owner)
+                return first_elements(whole, self.key(whole, start), self(length))
             case ast.Subscript(owner, index):
-                value = subscript(self(owner), self.index(index))
-                if isinstance(value, Load):
-                    self.read.add(value.buffer)
-                return value
+                whole = self(owner)
+                return self.noting_reads(subscript(whole, self.key(whole, index)))
             case ast.Call():
                 return self.call(node)
-            case ast.Lambda(ast.arguments(args=params), body):
-                return Lambda([param.arg for param in params], body, self, dict(self.scope.bindings))
+            case ast.Lambda(params, body):
+                if params.vararg or params.kwarg or params.kwonlyargs:
+                    raise Error("A lambda in a kernel takes plain positional parameters.")
+                defaults = tuple(map(self, params.defaults))
+                given = [param.arg for param in params.posonlyargs + params.args]
+                return Lambda(given, defaults, body, self, self.scope, dict(self.scope.bindings))
             case ast.BinOp(left, op, right):
                 return self.binary(op, self(left), self(right))
             case ast.UnaryOp(ast.UAdd(), operand):
                 return self(operand)
             case ast.UnaryOp(op, operand):
-                (symbol, function), value = UNARY[type(op)], self(operand)
-                return build.unary(symbol, value) if is_runtime(value) else function(value)
+                symbol, function = UNARY[type(op)]
+                value = self(operand)
+                return build.apply(symbol, value) if is_runtime(value) else function(value)
             case ast.BoolOp(op, operands):
-                return _logical("and" if isinstance(op, ast.And) else "or", self.in_turn(operands))
-            case ast.Compare(first, ops, others):
-                sides = [self(side) for side in (first, *others)]
-                return _logical("and", map(self.binary, ops, sides, [*map(bounded, sides[1:-1]), sides[-1]]))
+                return logical("and" if isinstance(op, ast.And) else "or", self.in_turn(operands))
+            case ast.Compare():
+                return logical("and", self.comparisons(node))
             case ast.IfExp(test, then, otherwise):
                 condition = self(test)
                 if is_runtime(condition):
-                    return build.select(condition, self.under(condition, then), self.under(condition, otherwise))
-                return self(then if condition else otherwise)
+                    return self.choose(condition, self.under(condition, then), self.under(condition, otherwise))
+                return self(then if self.truth(condition) else otherwise)
         raise unsupported(node)
+
+    def truth(self, value: Any) -> bool:
+        """Of a value that is known at compile time."""
+        if isinstance(value, Range):
+            raise Error("Whether a range is empty cannot be asked in a kernel.", "comparing its ends.")
+        return bool(value)
+
+    def noting_reads(self, value: Any) -> Any:
+        for leaf in leaves(value):
+            if isinstance(leaf, Expr):
+                self.read.update(name for name in names(leaf) if isinstance(name, Buffer))
+        return value
+
+    def comparisons(self, chain: ast.Compare) -> Iterator[Any]:
+        """`a < b < c` is `a < b and b < c`."""
+        left, guard = self(chain.left), None
+        for op, node in zip(chain.ops, chain.comparators, strict=True):
+            right = self.under(guard, node)
+            yield (outcome := self.binary(op, left, right))
+            left = bounded(right)
+            guard = outcome if is_runtime(outcome) else guard
+
+    def choose(self, condition: Any, then: Any, otherwise: Any) -> Any:
+        return build.choose(condition, then, otherwise)
 
     def in_turn(self, nodes: list[ast.expr]) -> Iterator[Any]:
         guard = None
@@ -111,31 +158,45 @@ class Evaluator:
         return items
 
     def binary(self, op: ast.AST, left: Any, right: Any) -> Any:
-        if type(op) not in BINARY:
+        if type(op) not in SYMBOLS:
             raise unsupported(op)
-        symbol, function = BINARY[type(op)]
-        if symbol in ("in", "not in") and (is_runtime(left) or any(map(is_runtime, right))):
-            raise Error(f"`{symbol}` only works on values known at compile time.", "== and `or`.")
-        if (is_runtime(left) or is_runtime(right)) and symbol not in ("is", "is not"):
-            return build.binary(symbol, bounded(left) if symbol == "**" else left, right)
+        symbol = SYMBOLS[type(op)]
+        if symbol in ("is", "is not"):
+            if holds_scalar((left, right)) and left is not None and right is not None:
+                raise Error(f"`{symbol}` asks which Python object a value is, which means nothing at run time.", "==.")
+        elif symbol in ("in", "not in"):
+            if holds_scalar(left) or isinstance(right, Range) or holds_scalar(_searched(right)):
+                return on_containers(symbol, left, right, self.equal)
+        elif is_runtime(left) or is_runtime(right):
+            return self.operate(symbol, bounded(left) if symbol == "**" else left, right)
+        elif symbol not in ("+", "*") and holds_scalar((left, right)):
+            return on_containers(symbol, left, right, self.equal)
+        elif symbol in COMPARISONS and (isinstance(left, Range) or isinstance(right, Range)):
+            raise Error("Ranges cannot be compared in a kernel.", "comparing their ends.")
         are_numbers = isinstance(left, int | float) and isinstance(right, int | float)
         if isinstance(op, ast.operator) and not self.trusted and not are_numbers:
             raise Error(f"In IR text `{symbol}` takes numbers.")
         check_result_size(symbol, left, right)
-        return unwrap(function(left, right))
+        return build.unwrap(BINARY[symbol](left, right))
+
+    def operate(self, symbol: str, left: Any, right: Any) -> Any:
+        return build.operate(symbol, left, right)
+
+    def equal(self, left: Any, right: Any) -> Any:
+        return self.binary(ast.Eq(), left, right)
 
     def attribute(self, owner: Any, name: str) -> Any:
         match owner, name:
             case _ if owner is LANGUAGE:
                 return vocabulary.look_up(name)
-            case Buffer(shape=shape), "shape":
-                return tuple(extent.value if isinstance(extent, Const) else extent for extent in shape)
+            case Buffer(), "shape":
+                return python_calls.shape_of(owner)
             case Buffer(), "flat" if owner.shape:
                 return Flat(owner)
-            case Buffer() | Expr(), "dtype":
+            case Buffer() | Expr() | Choice(), "dtype":
                 return vocabulary.DType(owner.dtype)
-            case Expr(), "astype":
-                return Value(owner).astype
+            case Expr() | Choice(), "astype":
+                return Value.of(owner).astype
             case vocabulary.DType(), "bits":
                 return owner.bits
             case enum.EnumType(), _ if name in owner.__members__:
@@ -143,7 +204,16 @@ class Evaluator:
         if is_runtime(owner) or not self.trusted:
             hint = "a T.* operator: a buffer has only .shape and .dtype." if is_runtime(owner) else ""
             raise Error(f"The tile language has no attribute `.{name}` on this value.", hint)
-        return getattr(owner, name)
+        found = getattr(owner, name)
+        if callable(found) and holds_scalar(owner) and name not in ("items", "keys", "values"):
+            raise Error(f"`.{name}` is Python's, and cannot work on values that exist only at run time.")
+        return found
+
+    def key(self, owner: Any, node: ast.expr) -> Any:
+        key = self.index(node)
+        if isinstance(owner, Buffer | Flat) and not self.printed:
+            check_not_from_end(owner, key)
+        return key
 
     def index(self, node: ast.expr) -> Any:
         match node:
@@ -161,15 +231,24 @@ class Evaluator:
             keywords.update({keyword.arg: self(keyword.value)} if keyword.arg else self(keyword.value))
         if isinstance(function, vocabulary.OperationWord | Macro):
             return self.perform(node, function, args, keywords, read_before)
-        for builtin, replacement in _BUILTINS:
-            if function is builtin and (builtin is range or any(map(is_runtime, args))):
-                function = vocabulary.WORDS[replacement]
-        if function is print:
-            raise Error("`print` would run once, at compile time.", "T.print.")
         if not self.trusted:
             self.check_lambdas(function, [*args, *keywords.values()])
-        result = _called(node.func, function, args, keywords)
-        return bounded(result) if self.trusted else result
+        result = self.called(node, function, args, keywords)
+        if self.trusted and self.scope.depth and not python_calls.is_ours(function):
+            self.check_repeatable(node, result, self.called(node, function, args, keywords))
+        return self.noting_reads(bounded(result)) if self.trusted else result
+
+    def called(self, node: ast.Call, function: Any, args: list[Any], keywords: dict[str, Any]) -> Any:
+        return python_calls.call(ast.unparse(node.func), function, args, keywords)
+
+    def check_repeatable(self, node: ast.Call, first: Any, second: Any) -> None:
+        """Python would call the function in every iteration of every thread, but a kernel keeps one answer for all."""
+        for one, other in itertools.zip_longest(leaves(first), leaves(second)):
+            if isinstance(one, int | float | np.generic | Expr) and str(one) != str(other):
+                raise Error(
+                    f"`{ast.unparse(node)}` gives another value at each call, but runs only once, at compile time.",
+                    "calling it outside the kernel, and passing its results in an array.",
+                )
 
     def check_lambdas(self, function: Any, given: list[Any]) -> None:
         """Were one lambda able to call another, a few lines of text could compute for ever."""
@@ -183,60 +262,34 @@ class Lambda:
     """A `lambda` of the program, which the word that receives it can call like any Python function."""
 
     params: list[str]
+    defaults: tuple[Any, ...]
     body: ast.expr
     around: Evaluator
+    scope: Scope
     captured: dict[str, Binding]
+    """The names around it when it was made. As in Python, it sees what they are given later."""
 
     def __call__(self, *args: Any) -> Any:
-        if len(args) != len(self.params):
+        missing = len(self.params) - len(args)
+        if not 0 <= missing <= len(self.defaults):
             raise Error(f"This lambda takes {counted(len(self.params), 'argument')}, but is given {len(args)}.")
-        scope = Scope(self.around.scope.outside)
-        scope.bindings = self.captured | self.around.scope.bindings
-        for name, value in zip(self.params, args, strict=True):
-            scope.bind(name, unwrap(value))
-        inside = Evaluator(scope, self.around.trusted, self.around.thread_index)
+        defaults = self.defaults[len(self.defaults) - missing :]
+        if any(isinstance(leaf, Expr) and Buffer in map(type, names(leaf)) for leaf in leaves(defaults)):
+            raise Error("The default of a lambda cannot read memory.", "naming the value first.")
+        inside = copy.copy(self.around)
+        inside.scope = copy.copy(self.scope)
+        inside.scope.bindings = {name: each for name, each in self.captured.items() if name not in self.scope.ended}
+        inside.scope.bindings |= self.scope.bindings
+        for name, value in zip(self.params, (*args, *defaults), strict=True):
+            inside.scope.bind(name, from_python(value))
+        inside.perform = _without_statements
         inside.is_in_lambda = True
-        return _wrapped(inside(self.body))
+        return map_leaves(inside(self.body), build.wrap)
 
 
-def bounded(value: Any) -> Any:
-    """For a value that is about to be used twice: doubling an expression thirty times makes a billion nodes."""
-    if isinstance(value, Expr):
-        check_size(value)
-    return value
-
-
-def _logical(op: str, operands: Iterator[Any]) -> Any:
-    """`and` or `or`. A Python value settles it or drops out, and later operands are not evaluated, as in Python."""
-    result = next(operands)
-    while is_runtime(result) or bool(result) == (op == "and"):
-        try:
-            following = next(operands)
-        except StopIteration:
-            break
-        result = build.binary(op, result, following) if is_runtime(result) else following
-    return result
-
-
-def _called(written: ast.expr, function: Any, args: list[Any], keywords: dict[str, Any]) -> Any:
-    try:
-        return _unwrapped(function(*map(_wrapped, args), **{key: _wrapped(each) for key, each in keywords.items()}))
-    except TypeError as error:
-        name = ast.unparse(written)
-        check_signature(name, function, args, keywords)
-        if any(function is word for word in vocabulary.WORDS.values()) or not any(map(is_runtime, args)):
-            raise
-        message = f"`{name}` is Python's, and fails on a value that exists only at run time: {error}."
-        raise Error(message, "the language's own words, such as T.exp, T.max, T.reduce_sum or x.shape[0].") from error
+def _searched(container: Any) -> Any:
+    return tuple(container) if isinstance(container, dict) else container
 
 
 def _without_statements(*_: Any) -> None:
     raise Error("A macro or an operator cannot be called here.", "moving the call to a line of its own.")
-
-
-def _wrapped(value: Any) -> Any:
-    return Value(value) if isinstance(value, Expr) else tuple(map(_wrapped, value)) if type(value) is tuple else value
-
-
-def _unwrapped(value: Any) -> Any:
-    return tuple(map(_unwrapped, value)) if type(value) in (tuple, list) else unwrap(value)

@@ -4,14 +4,13 @@ from __future__ import annotations
 
 import math
 
-from workbench.ir import dtypes
+from workbench.ir import dtypes, promotion
 from workbench.ir.expr import Binary, Buffer, Cast, Const, Expr, Load, Region, Select, Unary, Var
-from workbench.ir.functions import COMPARISONS
+from workbench.ir.functions import BITWISE, COMPARISONS
 from workbench.ir.text.names import Names
 
 _LEVELS = ["if", "or", "and", "not", " ".join(COMPARISONS), "|", "^", "&", "<< >>", "+ -", "* / // %", "sign", "atom"]
 _PRECEDENCE = {op: level for level, ops in enumerate(_LEVELS) for op in ops.split()}
-_BITWISE = ("|", "^", "&", "<<", ">>")
 
 
 def number_text(const: Const) -> str:
@@ -29,6 +28,10 @@ class ExpressionPrinter:
     def expr(self, expr: Expr, implied: str | None = "int32") -> str:
         """`implied` is the dtype that a bare number would be given in this place, if any."""
         return self._ranked(expr, implied)[0]
+
+    def beside(self, expr: Expr, op: str) -> str:
+        """As an operand of `op`, whose other operand has the same dtype and is no number."""
+        return self.expr(expr, _implied(expr, expr.dtype, op))
 
     def element(self, buffer: Buffer, indices: tuple[Expr, ...]) -> str:
         return self._subscript(buffer, [self.expr(index) for index in indices])
@@ -92,8 +95,9 @@ class ExpressionPrinter:
             case Binary(op, left, right):
                 return self._binary(op, left, right)
             case Select(condition, then, otherwise):
-                both_bare = isinstance(then, Const) and then.dtype in ("int32", "float32")
-                first, second = (then.dtype, then.dtype) if both_bare else _implied_pair(then, otherwise)
+                # A choice between bare numbers has no dtype of its own, and takes the one that is implied.
+                stays_bare = _is_number(expr) and implied == expr.dtype and all(map(math.isfinite, _numbers(expr)))
+                first, second = (implied, implied) if stays_bare else _implied_pair("if", then, otherwise)
                 parts = (
                     self._operand(then, first, 1),
                     self._operand(condition, None, 1),
@@ -103,22 +107,41 @@ class ExpressionPrinter:
         raise TypeError(f"Cannot print {expr!r}")
 
     def _binary(self, op: str, left: Expr, right: Expr) -> tuple[str, int]:
-        first, second = _implied_pair(left, right)
+        first, second = _implied_pair(op, left, right)
         if op not in _PRECEDENCE:
             return f"T.{op}({self.expr(left, first)}, {self.expr(right, second)})", _PRECEDENCE["atom"]
         level = _PRECEDENCE[op]
-        if op in _BITWISE:  # few readers know how these rank against + and *
+        if op in BITWISE:  # few readers know how these rank against + and *
             weakest = (_PRECEDENCE["sign"],) * 2
         else:
             weakest = (level + (op in COMPARISONS), level + 1)
         return f"{self._operand(left, first, weakest[0])} {op} {self._operand(right, second, weakest[1])}", level
 
 
-def _implied_pair(left: Expr, right: Expr) -> tuple[str | None, str | None]:
-    """Of two constants one must state its type, or Python would do the sum itself."""
-    if left.dtype == "bool":
-        return None, None
-    return None if isinstance(right, Const) else right.dtype, left.dtype
+def _implied_pair(op: str, left: Expr, right: Expr) -> tuple[str | None, str | None]:
+    """Of two numbers one must state its type, or Python would do the sum itself."""
+    first = None if _is_number(right) else _implied(left, right.dtype, op)
+    return first, _implied(right, left.dtype, op)
+
+
+def _implied(operand: Expr, beside: str, op: str) -> str | None:
+    """The operand's dtype, if its numbers would get that when written bare: `half * 0.5` is no float16 product."""
+    if beside == "bool" or not _is_number(operand):
+        return None
+    return beside if promotion.beside(beside, _numbers(operand), op) == beside else None
+
+
+def _is_number(expr: Expr) -> bool:
+    return isinstance(expr, Const) or (
+        isinstance(expr, Select) and _is_number(expr.then) and _is_number(expr.otherwise)
+    )
+
+
+def _numbers(expr: Expr) -> list[int | float]:
+    if isinstance(expr, Select):
+        return _numbers(expr.then) + _numbers(expr.otherwise)
+    assert isinstance(expr, Const)
+    return [expr.value]
 
 
 def tuple_text(items: list[str]) -> str:

@@ -39,8 +39,8 @@ class Variable:
 
 @word
 def alloc_var(dtype: object, init: object = None) -> Variable:
-    """A number that each thread has to itself, and can assign to."""
-    return Variable(dtypes.checked(dtype), unwrap(init))
+    """A number that each thread has to itself, and can assign to. It starts at `init`, or at 0."""
+    return Variable(dtypes.checked(dtype), 0 if init is None else unwrap(init))
 
 
 @dataclass(frozen=True)

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import ast
 import contextlib
+import functools
 import textwrap
 import warnings
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from workbench.ir.errors import Error
@@ -15,8 +16,11 @@ from workbench.ir.module import Function, Module
 from workbench.ir.origin import Source, Span
 from workbench.ir.target import DEFAULT_TARGET, Options, Target, target_named
 from workbench.ir.text import FORMAT_VERSION
-from workbench.ir.text.definitions import Definition
-from workbench.ir.text.evaluator import LANGUAGE, bounded
+from workbench.ir.text.definitions import Definition, local_names
+from workbench.ir.text.evaluator import LANGUAGE
+from workbench.ir.text.format_1 import Format1Reader
+from workbench.ir.text.runtime_values import bounded
+from workbench.ir.text.scope import Scope
 from workbench.ir.text.statements import Reader, read_function
 from workbench.ir.verify import MAX_DEPTH, verify
 
@@ -28,8 +32,18 @@ def parse(text: str, name: str = "the text") -> Module:
     """
     source = source_of(text, name)
     outside: dict[str, Any] = {"T": LANGUAGE, "range": range, "min": min, "max": max, "abs": abs}
-    top = Reader(source, outside, False, {})
-    functions, target, options, printed = [], DEFAULT_TARGET, Options(), False
+    top = Reader(source, Scope(outside), {})
+    functions = []
+    target, options = DEFAULT_TARGET, Options()
+    version = None  # text without a version line is a user's source, and not a printed snapshot
+
+    def function(node: ast.FunctionDef) -> Function:
+        def reader(variables: dict[Any, str]) -> Reader:
+            kind = Format1Reader if version == 1 else Reader
+            return kind(source, Scope(outside, local_names(node)), variables, printed=version is not None)
+
+        return read_function(node, reader, {})
+
     with _syntax_errors(source):
         for node in ast.parse(textwrap.dedent("\n".join(source.lines))).body:
             with top.at(node):
@@ -37,14 +51,13 @@ def parse(text: str, name: str = "the text") -> Module:
                     case ast.Import() | ast.ImportFrom() | ast.Expr(ast.Constant()):
                         pass
                     case ast.Expr(ast.Call(ast.Attribute(ast.Name("T"), "module"), [], keywords)):
-                        target, options = _header({str(each.arg): top.value(each.value) for each in keywords})
-                        printed = True
+                        version, target, options = _header({str(each.arg): top.value(each.value) for each in keywords})
                     case ast.Assign([ast.Name(constant)], value):
                         outside[constant] = bounded(top.value(value))
                     case ast.Assign([ast.Tuple(names)], value):
                         outside.update(zip(map(ast.unparse, names), map(bounded, top.value(value)), strict=True))
                     case ast.FunctionDef():
-                        functions.append(read_function(node, source, outside, {}, trusted=False, printed=printed))
+                        functions.append(function(node))
                     case _:
                         raise Error("Outside a function, IR text can only set constants.")
         if not functions:
@@ -54,18 +67,18 @@ def parse(text: str, name: str = "the text") -> Module:
     return module
 
 
-def _header(settings: dict[str, Any]) -> tuple[Target, Options]:
+def _header(settings: dict[str, Any]) -> tuple[int, Target, Options]:
     version = settings.pop("version", FORMAT_VERSION)
-    if version != FORMAT_VERSION:
-        raise Error(f"This text is in format {version}, and this release reads format {FORMAT_VERSION}.", "upgrading.")
-    return target_named(settings.pop("target", DEFAULT_TARGET.name)), Options.of(settings)
+    if version not in range(1, FORMAT_VERSION + 1):
+        raise Error(f"This text is in format {version}, and this release reads up to {FORMAT_VERSION}.", "upgrading.")
+    return version, target_named(settings.pop("target", DEFAULT_TARGET.name)), Options.of(settings)
 
 
-def parse_function(function: Callable[..., Any], enclosing: Mapping[str, Any]) -> Function:
+def parse_function(function: Callable[..., Any]) -> Function:
     """Reads a function's source, with the values that the names around it have at this moment."""
-    definition = Definition.of(function, enclosing)
+    definition = Definition.of(function)
     with _syntax_errors(definition.source):
-        return read_function(definition.node, definition.source, definition.outside, definition.annotations, True)
+        return read_function(definition.node, functools.partial(Reader.of, definition), definition.annotations)
 
 
 @contextlib.contextmanager

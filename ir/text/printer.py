@@ -126,7 +126,7 @@ class _Printer(ExpressionPrinter):
             case Let(_, value):
                 return self.expr(value, None)
             case Store(buffer, indices, Binary("+", old, added)) if old == Load(buffer, indices):
-                return f"{self.element(buffer, indices)} += {self.expr(added, buffer.dtype)}"
+                return f"{self.element(buffer, indices)} += {self.beside(added, '+')}"
             case Store(buffer, indices, value):
                 return f"{self.element(buffer, indices)} = {self.expr(value, buffer.dtype)}"
             case Operation():

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable
 from typing import Any
 
-from workbench.ir import build, dtypes
-from workbench.ir.build import Value, unwrap
+from workbench.ir import build, dtypes, promotion
+from workbench.ir.build import Value, plain, wrap
 from workbench.ir.errors import Error
 from workbench.ir.expr import Const
 from workbench.ir.functions import MATHS
@@ -17,9 +18,14 @@ from workbench.ir.text.vocabulary import WORDS, word
 @word
 def ceildiv(a: Any, b: Any) -> Any:
     """`a / b` rounded up. For Python integers it is a Python integer, so it can be a shape."""
-    if isinstance(unwrap(b), int) and b > 0:
-        return (a + (b - 1)) // b
-    return -(-a // b)
+    return _on_integers("ceildiv", a, b)
+
+
+def _on_integers(op: str, a: Any, b: Any) -> Any:
+    """Sizes are often NumPy's integers, and what is worked out from sizes must be known at compile time too."""
+    if isinstance(plain(a), int) and isinstance(plain(b), int):
+        a, b = plain(a), plain(b)
+    return wrap(build.operate(op, a, b))
 
 
 @word
@@ -37,7 +43,7 @@ def Cast(dtype: object, value: object) -> Value:
 @word
 def if_then_else(condition: object, then: object, otherwise: object) -> Value:
     """A choice made at run time. Only the chosen branch is evaluated."""
-    return Value(build.select(condition, then, otherwise))
+    return Value.of(build.choose(condition, then, otherwise))
 
 
 WORDS["Select"] = if_then_else
@@ -52,11 +58,7 @@ def infinity(dtype: object) -> Value:
 
 
 def _extremum(op: str, values: tuple[Any, ...]) -> Any:
-    first, *rest = values
-    for other in rest:
-        known = isinstance(first, int) and isinstance(other, int)
-        first = (min if op == "min" else max)(first, other) if known else Value(build.binary(op, first, other))
-    return first
+    return functools.reduce(functools.partial(_on_integers, op), values)
 
 
 @word
@@ -72,9 +74,9 @@ def max_(a: Any, b: Any, *more: Any) -> Any:
 
 
 @word
-def pow_(base: object, exponent: object) -> Value:
-    """`base` raised to `exponent`, as floats."""
-    return Value(build.binary("pow", base, exponent))
+def pow_(base: object, exponent: object) -> Any:
+    """`base` raised to `exponent`, as floats. Two integers give a float64, which is exact up to 2 ** 53."""
+    return wrap(build.operate("pow", base, exponent))
 
 
 @word
@@ -86,7 +88,9 @@ def clamp(x: Any, low: Any, high: Any) -> Any:
 @word
 def sigmoid(x: Any) -> Any:
     """`1 / (1 + exp(-x))`."""
-    return 1 / (1 + Value(build.unary("exp", -x)))
+    if not build.numbers_in(x):
+        x = cast(x, promotion.as_float(build.as_expr(x).dtype))  # an unsigned integer cannot be negated
+    return 1 / (1 + ELEMENTWISE["exp"](-x))
 
 
 @word
@@ -102,9 +106,9 @@ def floormod(a: Any, b: Any) -> Any:
     return a % b
 
 
-def _elementwise(name: str) -> Callable[..., Value]:
-    def apply(x: object) -> Value:
-        return Value(build.unary(name, x))
+def _elementwise(name: str) -> Callable[..., Any]:
+    def apply(x: object) -> Any:
+        return wrap(build.apply(name, x))
 
     apply.__name__ = apply.__qualname__ = name
     apply.__doc__ = f"The function {name} of one number."

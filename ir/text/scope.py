@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Hashable, Iterator, Mapping
+from collections.abc import Collection, Hashable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -23,8 +23,10 @@ class Binding:
 class Scope:
     """Python lets a name outlive its loop or branch; the IR does not. Such a use is refused, never guessed at."""
 
-    def __init__(self, outside: Mapping[str, Any], depth: int = 0) -> None:
+    def __init__(self, outside: Mapping[str, Any], local_names: Collection[str] = (), depth: int = 0) -> None:
         self.outside = outside
+        self.local_names = local_names
+        """The names that the function assigns anywhere. As in Python, none of them is ever looked up outside."""
         self.bindings: dict[str, Binding] = {}
         self.ended: set[str] = set()
         self.base = self.depth = depth
@@ -38,6 +40,11 @@ class Scope:
         if name in self.ended:
             raise Error(
                 f"`{name}` was set inside a loop or branch that has ended.", f"setting `{name}` before it, too."
+            )
+        if name in self.local_names:
+            raise Error(
+                f"`{name}` is used here before this function has set it.",
+                f"setting `{name}` first, before any loop that carries it from one iteration to the next.",
             )
         if name in self.outside:
             if isinstance(self.outside[name], Iterator):  # a kernel may be read more than once

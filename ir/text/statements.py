@@ -7,11 +7,13 @@ from __future__ import annotations
 
 import ast
 import contextlib
+import copy
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
-from typing import Any, TypeVar
+from typing import Any, Self, TypeVar
 
 from workbench.ir import build
+from workbench.ir.arith.wrapping import fixed_ranges, with_wrapping_unsigned
 from workbench.ir.errors import Error
 from workbench.ir.expr import Buffer, Var
 from workbench.ir.module import Function
@@ -20,35 +22,25 @@ from workbench.ir.origin import Origin, Source, Span
 from workbench.ir.rewrite import rewrite
 from workbench.ir.stmt import Alloc, Body, If, Stmt
 from workbench.ir.text import vocabulary
-from workbench.ir.text.assignments import assign_name, declare, held, store
+from workbench.ir.text.assignments import assign_name, declare, dtype_for_both, held, store
 from workbench.ir.text.block_words import ThreadIndex
 from workbench.ir.text.blocks import check_statement_count, read_loop, read_region
 from workbench.ir.text.calls import Calls, Return
+from workbench.ir.text.definitions import Definition
 from workbench.ir.text.edges import guard_edges
 from workbench.ir.text.evaluator import Evaluator
-from workbench.ir.text.known_values import is_runtime
 from workbench.ir.text.mistakes import unsupported
+from workbench.ir.text.runtime_values import is_runtime
 from workbench.ir.text.scope import Scope
 from workbench.ir.vector import as_program
 
 Result = TypeVar("Result")
+Types = Mapping[str, Any]
+"""The parameters' annotations, where Python has already evaluated them."""
 
 
-def read_function(
-    node: ast.FunctionDef,
-    source: Source,
-    outside: Mapping[str, Any],
-    annotations: Mapping[str, Any],
-    trusted: bool,
-    printed: bool = False,
-) -> Function:
-    """`annotations` holds the parameters' types where Python has already evaluated them.
-
-    A `printed` snapshot has all its edge guards written out, so it gets no more.
-    """
-    return until_settled(
-        lambda variables: Reader(source, outside, trusted, variables, printed).function(node, annotations)
-    )
+def read_function(node: ast.FunctionDef, reader_for: Callable[[dict[Any, str]], Reader], types: Types) -> Function:
+    return until_settled(lambda variables: reader_for(variables).function(node, types))
 
 
 def until_settled(read: Callable[[dict[Any, str]], Result]) -> Result:
@@ -67,17 +59,25 @@ def until_settled(read: Callable[[dict[Any, str]], Result]) -> Result:
 
 
 class Reader:
+    """`trusted` code is the user's own function. A `printed` snapshot has its edge guards written out already."""
+
+    evaluator = Evaluator
+
     def __init__(
         self,
         source: Source,
-        outside: Mapping[str, Any],
-        trusted: bool,
+        scope: Scope,
         variables: dict[Any, str],
+        *,
+        trusted: bool = False,
         printed: bool = False,
+        for_annotations: Mapping[str, Any] | None = None,
     ) -> None:
-        self.source, self.printed = source, printed
-        self.scope = Scope(outside)
-        self.value = Evaluator(self.scope, trusted, self.thread_index)
+        self.source = source
+        self.printed = printed
+        self.scope = scope
+        self.for_annotations = scope.outside if for_annotations is None else for_annotations
+        self.value = self.evaluator(scope, trusted, printed, self.thread_index)
         self.calls = Calls(self)
         self.value.perform = self.calls.perform
         self.pins: dict[Buffer, Any] = {}
@@ -88,10 +88,18 @@ class Reader:
         self.emitted: list[Stmt] = []
         self.count, self.copies = 0, 1
         """The statements read so far, and how often the unrolled loops around the current one repeat it."""
+        self.unrolled: tuple[int, ...] = ()
+        """Which item each of those loops has reached."""
+        self.has_float64 = False
         self.span: Span | None = None
         self.thread_axes = 0
         self.threads: dict[int, Var] = {}
         self.in_schedule = False
+
+    @classmethod
+    def of(cls, definition: Definition, variables: dict[Any, str]) -> Self:
+        scope = Scope(definition.outside, definition.local_names)
+        return cls(definition.source, scope, variables, trusted=True, for_annotations=definition.for_annotations)
 
     @contextlib.contextmanager
     def at(self, node: ast.stmt | ast.arg) -> Iterator[None]:
@@ -126,12 +134,21 @@ class Reader:
             return None
 
         function = rewrite(function, pin, expressions=False) if self.pins else function
-        return function if self.printed else guard_edges(function)
+        if self.printed:
+            return function
+        return guard_edges(with_wrapping_unsigned(function, fixed_ranges(function)))
 
     def parameter(self, arg: ast.arg, annotations: Mapping[str, Any]) -> Buffer | Var:
         with self.at(arg):
-            given = annotations[arg.arg] if arg.arg in annotations else arg.annotation and self.value(arg.annotation)
+            given = annotations[arg.arg] if arg.arg in annotations else self.annotation(arg.annotation)
             return self.declared(arg.arg, given)
+
+    def annotation(self, node: ast.expr | None, in_body: bool = False) -> Any:
+        """A parameter's type is read where the function was defined, so no local name hides one of those."""
+        evaluator = copy.copy(self.value)
+        evaluator.scope = Scope(self.for_annotations, self.scope.local_names if in_body else ())
+        evaluator.scope.bindings = self.scope.bindings
+        return node and evaluator(node)
 
     def declared(self, name: str, annotation: Any) -> Buffer | Var:
         param: Buffer | Var
@@ -143,7 +160,11 @@ class Reader:
             case _:
                 raise Error(f"The parameter `{name}` needs a type.", f'{name}: T.Tensor((64, 64), "float32").')
         self.scope.bind(name, param)
+        self.has_float64 |= param.dtype == "float64"
         return param
+
+    def variable_dtype(self, name: str, old: Any, new: Any) -> str:
+        return dtype_for_both(name, old, new, self.has_float64)
 
     def block(self, nodes: list[ast.stmt], scoped: bool = True) -> Body:
         outer, self.emitted = self.emitted, []
@@ -184,7 +205,7 @@ class Reader:
                 if is_runtime(condition):
                     self.emit(If(build.as_condition(condition), self.block(body), self.block(otherwise)))
                 else:
-                    self.inline(body if condition else otherwise)
+                    self.inline(body if self.value.truth(condition) else otherwise)
             case ast.For(target, trips, body, otherwise):
                 read_loop(self, target, self.value(trips), body)
                 self.inline(otherwise)  # without `break`, a loop's `else` always runs
@@ -204,11 +225,11 @@ class Reader:
             case _ if isinstance(value, Operation):
                 self.emit(replace(value, results=declare(self, target)))
             case ast.Name(name):
-                assign_name(self, name, value, (self.calls.open, target))
+                assign_name(self, name, value, (self.calls.open, self.unrolled, target))
             case ast.Tuple(targets) | ast.List(targets):
                 if not isinstance(value, tuple | list) or len(value) != len(targets):
                     raise Error(f"{len(targets)} names need as many values.")
-                for each, item in zip(targets, [held(self, item) for item in value], strict=True):
+                for each, item in zip(targets, held(self, value), strict=True):
                     self.assign(each, item)
             case ast.Subscript():
                 value = self.thread_index(value.axis) if isinstance(value, ThreadIndex) else value

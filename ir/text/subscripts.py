@@ -12,7 +12,8 @@ from workbench.ir.arith.simplify import simplify
 from workbench.ir.build import unwrap
 from workbench.ir.errors import Error
 from workbench.ir.expr import ZERO, Buffer, Expr, Load, Region, constant
-from workbench.ir.text.known_values import is_runtime
+from workbench.ir.text.runtime_values import holds_scalar, leaves
+from workbench.ir.text.vocabulary import Tensor
 
 
 @dataclass(frozen=True)
@@ -22,20 +23,30 @@ class Flat:
     buffer: Buffer
 
 
+def check_not_from_end(owner: Buffer | Flat, key: Any) -> None:
+    """To Python `x[-1]` is the last element, while here it would lie before the first."""
+    if any(number < 0 for leaf in leaves(key) for number in build.numbers_in(build.plain(leaf))):
+        name = (owner.buffer if isinstance(owner, Flat) else owner).name
+        raise Error(
+            f"A negative index does not count from the end of `{name}`.",
+            f"{name}.shape[0] - 1 for the last, or T.int32(-1) for a tile that really starts before the edge.",
+        )
+
+
 def first_elements(owner: Any, key: Any, length: Any) -> Any:
     """`A[i, j:][:8]`, which as in NumPy is `A[i, j:j + 8]`."""
     *outer, last = key if isinstance(key, tuple) else (key,)
     is_open = isinstance(last, slice) and last.start is not None and last.stop is None
     if not (isinstance(owner, Buffer | Flat) and is_open) or any(isinstance(part, slice) for part in outer):
         return subscript(subscript(owner, key), slice(length))
-    return subscript(owner, (*outer, slice(last.start, build.binary("+", last.start, length), last.step)))
+    return subscript(owner, (*outer, slice(last.start, build.binary("+", last.start, build.plain(length)), last.step)))
 
 
 def subscript(owner: Any, key: Any) -> Any:
-    if isinstance(owner, Region | Expr):
+    if isinstance(owner, Region | Expr | build.Choice):
         raise Error("Only a whole buffer can be indexed.", "giving all indices at once, as in A[i, j].")
     if not isinstance(owner, Buffer | Flat):
-        if is_runtime(key):
+        if holds_scalar(key) and owner is not Tensor:
             raise Error(f"A Python {type(owner).__name__} cannot be indexed at run time.", "a buffer.")
         return unwrap(owner[key])
     parts = key if isinstance(key, tuple) else (key,)
@@ -58,7 +69,8 @@ def _start_and_extent(part: Any, length: Expr) -> tuple[Expr, int]:
         raise Error("A slice of a buffer cannot have a step.", "a T.Parallel loop.")
     start = ZERO if part.start is None else build.as_index(part.start)
     stop = length if part.stop is None else build.as_index(part.stop)
-    extent = constant(simplify(build.binary("-", stop, start)), "The length of a slice")
+    length = build.in_int32(build.binary("-", stop, start))
+    extent = constant(simplify(length), "The length of a slice")
     if extent < 1:
         raise Error(f"The slice {start}:{stop} is empty.", "ends counted from the start of the axis.")
     return start, extent

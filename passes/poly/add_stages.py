@@ -140,7 +140,8 @@ def _one_step(stage: Stmt) -> Stmt:
 
 
 def _checked(nest: Nest, directive: NewStage, rank: int) -> Nest:
-    if [each.dtype for each in nest.buffers] != [each.dtype for each in directive.added]:
+    written = nest.values if isinstance(directive, Rfactor) else nest.buffers  # partial sums stay wide
+    if [each.dtype for each in written] != [each.dtype for each in directive.added]:
         raise Error(f"T.{directive.name} needs a new tensor of the same dtype for each that the stage writes.")
     if rank != len(nest.buffer.shape) or not all(isinstance(index, Var) for index in nest.targets[0].indices):
         raise Error(f"T.{directive.name} needs a stage whose loops are its axes, and a name for each new one.")

@@ -15,7 +15,7 @@ from typing import Any
 
 import islpy as isl
 
-from workbench.ir.arith.bounds import Ranges, bounds
+from workbench.ir.arith.bounds import SIZE, Ranges, bounds
 from workbench.ir.arith.linear import Linear
 from workbench.ir.build import as_condition, as_expr, binary, select
 from workbench.ir.errors import Error
@@ -125,6 +125,8 @@ class Translator:
                 return f"floor((-1 * ({self.affine(left)})) / {-divisor})"
             case Binary("%", left, Const(int(divisor))) if divisor < 0:
                 return f"(-1 * ((-1 * ({self.affine(left)})) mod {-divisor}))"
+            case Binary("ceildiv", left, Const() as divisor):
+                return self.affine(Unary("-", Binary("//", Unary("-", left), divisor)))
             case Unary("abs", operand):
                 return self.affine(Binary("max", operand, Unary("-", operand)))
             case Binary("min" | "max" as op, left, right):
@@ -222,7 +224,7 @@ def limits(variables: Iterable[Var], ranges: Ranges) -> list[Expr]:
     for var in variables:
         low, high = bounds(var, ranges)
         conditions += [var >= int(low)] if math.isfinite(low) else []
-        conditions += [var < int(high) + 1] if math.isfinite(high) else []
+        conditions += [var < int(high) + 1] if high < SIZE.high else []  # which says nothing of use
     return conditions
 
 

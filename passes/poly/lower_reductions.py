@@ -1,20 +1,24 @@
 from __future__ import annotations
 
+import math
+
 from workbench.ir.arith.bounds import Ranges, ranges_of
 from workbench.ir.arith.simplify import proves, simplify
 from workbench.ir.directives import StorePredicate
 from workbench.ir.effects import Access, accesses
 from workbench.ir.errors import located
-from workbench.ir.expr import ZERO, all_of
+from workbench.ir.expr import ZERO, Buffer, Const, Load, all_of, constant
 from workbench.ir.origin import descend
-from workbench.ir.reduction import Accumulate
+from workbench.ir.reduction import Accumulate, stores, with_running_sum
 from workbench.ir.rewrite import adopt, exchange, find, substitute, variables
-from workbench.ir.stmt import THREAD_AXES, Pragma, Schedule, Stmt
+from workbench.ir.stmt import BLOCK_AXES, THREAD_AXES, Alloc, For, Pragma, Schedule, Stmt
 from workbench.passes.manager import Context, block_pass
 from workbench.passes.notes import remark, step
 from workbench.passes.poly.reduction_loops import is_mixed
 from workbench.passes.poly.stages import pending
 from workbench.passes.poly.thread_reduction import across_threads, loops_around, storing_thread
+
+_MOST_RUNNING_SUMS = 1024
 
 
 def _has_work(schedule: Schedule) -> bool:
@@ -31,6 +35,7 @@ def lower_reductions(schedule: Schedule, context: Context) -> Schedule:
                              first=k == 0)                   s[i] += x[i, k]
 
     If threads share a reduction loop, each keeps a partial result, and they combine those in a tree.
+    A sum of 16-bit floats is kept in float32 until its last term, because in float16 2048 + 1 is still 2048.
     """
     while updates := find(schedule, Accumulate):
         with located(updates[0].span):
@@ -49,21 +54,44 @@ def _lowered(schedule: Schedule, update: Accumulate, ranges: Ranges) -> Schedule
     zeros = {loop.var: ZERO for loop in own}
     starts_at_zero = all(loop.start == ZERO for loop in own) and proves(substitute(update.first, zeros), ranges)
     if not own or not starts_at_zero or is_mixed(update):
-        return exchange(schedule, update, update.meaning())
+        return with_running_sum(schedule, update) if update.dtype else exchange(schedule, update, update.meaning())
     outermost = own[0]
     write = _write_of(update, outermost)
     guard = simplify(substitute(all_of(write.conditions), zeros), ranges)
     elements = [loop for loop in write.loops if loop.var not in summed]
     if any(loop.kind in THREAD_AXES for loop in own):
         schedule, why = across_threads(schedule, update, around, elements, guard, ranges)
+    elif update.dtype and not _fit_in_registers(elements):
+        remark(update, f"`{name}` is summed in a second array, of {update.dtype}: its reduction is not innermost.")
+        return with_running_sum(schedule, update)
     else:
-        start = adopt(loops_around(elements, guard, update.start(update.totals), "_init"), descend(update.origin))
-        new = (*start, exchange(outermost, update, update.update(update.totals, update.values)))
+        totals = _running_sums(update, elements) if update.dtype else update.totals
+        new = loops_around(elements, guard, update.start(totals), "_init")
+        new += (exchange(outermost, update, update.update(totals, update.values)),)
+        if update.dtype:
+            rounding = loops_around(elements, guard, stores(update.totals, totals), "_round")
+            new = (Alloc(totals[0].buffer), *new, *rounding)
+        new = adopt(new, descend(update.origin))
         is_root = any(stmt is outermost for stmt in schedule.body)  # then the pragma keeps both in one kernel
         schedule = exchange(schedule, outermost, Pragma("reduce", new) if is_root else new)
         why = f"`{name}` starts from {', '.join(map(str, update.identities))} just outside loop `{outermost.var.name}`."
+        why += f" It is summed in {update.dtype}, and rounded once." if update.dtype else ""
     step(update, f"Lower the reduction of {name}", why, result=schedule)
     return schedule
+
+
+def _fit_in_registers(elements: list[For]) -> bool:
+    """`elements` are the loops inside a reduction that pick an element, and so each need a sum of their own."""
+    if any(loop.kind in BLOCK_AXES + THREAD_AXES or not isinstance(loop.stop, Const) for loop in elements):
+        return False
+    return math.prod(constant(loop.stop, "") for loop in elements) <= _MOST_RUNNING_SUMS
+
+
+def _running_sums(update: Accumulate, elements: list[For]) -> tuple[Load]:
+    assert update.dtype
+    shape = tuple(loop.stop for loop in elements)
+    sums = Buffer(f"{update.totals[0].buffer.name}_sum", shape, update.dtype, "local")
+    return (Load(sums, tuple(loop.var for loop in elements)),)
 
 
 def _write_of(update: Accumulate, tree: Stmt) -> Access:

@@ -10,7 +10,7 @@ from workbench.ir.directives import Directive, LoopTransform, Reorder
 from workbench.ir.errors import Error, located
 from workbench.ir.expr import TRUE, Expr, Load, Select, Var, all_of
 from workbench.ir.origin import descend
-from workbench.ir.reduction import Accumulate, stores
+from workbench.ir.reduction import Accumulate, stores, wider_dtype
 from workbench.ir.rewrite import adopt, variables
 from workbench.ir.stage_directives import CacheWrite, Rfactor
 from workbench.ir.stmt import Body, For, loop
@@ -87,7 +87,9 @@ def _computing(like: Nest, loops: Sequence[For], targets: Sequence[Load], values
     body: Body = stores(targets, values)
     if summed and (update := like.reduction):
         first = all_of([var.equals(0) for var in summed])
-        body = (Accumulate.build(targets, values, first, update.combine, update.identity),)
+        body = (
+            Accumulate.build(targets, values, first, update.combine, update.identity, wider_dtype(targets, values)),
+        )
     return Nest(tuple(loops), like.guard, adopt(body, like.body[0].origin))
 
 

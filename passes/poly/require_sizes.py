@@ -1,8 +1,6 @@
 from __future__ import annotations
 
-import math
-
-from workbench.ir.arith.bounds import Interval
+from workbench.ir.arith.bounds import SIZE
 from workbench.ir.arith.simplify import proves
 from workbench.ir.build import cast
 from workbench.ir.expr import Binary, Const, Expr, Node, Var
@@ -22,7 +20,7 @@ def _requirements(schedule: Schedule) -> list[Require]:
     found: dict[Expr, Require] = {}
     for alloc in find(schedule, Alloc):
         for extent in alloc.buffer.shape:
-            if not proves(extent >= 1, dict.fromkeys(variables(extent), Interval(1, math.inf))):
+            if not proves(extent >= 1, dict.fromkeys(variables(extent), SIZE)):
                 reason = f"`{alloc.buffer.name}` must have at least one element"
                 found.setdefault(extent, Require(extent >= 1, reason, origin=descend(alloc.origin)))
     for loop in loops:

@@ -50,9 +50,10 @@ def across_threads(
     rows = [each for each in around if each.kind in THREAD_AXES and each.var in placed - inner]
     axes = [*rows, *elements, *threads]
     shape = tuple(Const(constant(each.stop, f"The length of loop `{each.var.name}`")) for each in axes)
+    place = tuple(each.var for each in axes)
     cells = [
-        Load(Buffer(f"{total.buffer.name}_partial", shape, total.dtype, "local"), tuple(each.var for each in axes))
-        for total in update.totals
+        Load(Buffer(f"{total.buffer.name}_partial", shape, value.dtype, "local"), place)
+        for total, value in zip(update.totals, update.values, strict=True)
     ]
 
     body: Body = tuple(Alloc(cell.buffer) for cell in cells)

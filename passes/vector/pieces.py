@@ -15,7 +15,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from workbench.ir.arith.simplify import simplify, simplify_data
+from workbench.ir.arith.bounds import ANYTHING
+from workbench.ir.arith.simplify import simplify
 from workbench.ir.arith.tables import tabulate
 from workbench.ir.build import as_region
 from workbench.ir.dtypes import Array
@@ -135,7 +136,7 @@ class Piece:
             return names[-1].var
 
         value = rewrite(self.runs.assignment.store.value, locate)
-        return names, simplify_data(substitute(value, self.indices))
+        return names, simplify(substitute(value, self.indices), {let.var: ANYTHING for let in names})
 
 
 def _cover(lead: int, length: int, lanes: int) -> Iterator[tuple[int, SetMask, int]]:

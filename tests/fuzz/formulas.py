@@ -11,10 +11,10 @@ ANY_DTYPE = (
 INTEGER = (
     *("({a} // {divisor})", "({a} % {divisor})") * 2,
     *("({a} % {divisor} % {divisor})", "({a} * {small} // {divisor})", "(({a} + {small}) // {divisor})"),
-    *("({a} // ({b} % 3 + 1))", "({a} % ({b} % 4 + 2))", "({a} >> {shift})", "({a} << {shift})"),
+    *("({a} // ({b} % {three} + {one}))", "({a} % ({b} % {four} + {one}))", "({a} >> {shift})", "({a} << {shift})"),
     *("({a} & {b})", "({a} | {small})", "({a} ^ {b})", "(~{a})"),
 )
-SIGNED = ("({a} // ({b} % 3 - 3))", "({a} % ({b} % 3 - 4))")
+SIGNED = ("({a} // ({b} % {three} - {three}))", "({a} % ({b} % {three} - {four}))")
 FLOAT = ("{T}.floor({a} / 2)", "{T}.ceil({a} / -4)")
 INEXACT = (
     *("{T}.exp({a} / 2048)", "{T}.exp2({a} / 1024)", "{T}.tanh({a} / 8)", "{T}.erf({a} / 8)", "{T}.sin({a})"),
@@ -69,10 +69,22 @@ class Formula:
             case "index":
                 return index_formula(dice, self.indices)
             case "divisor":
-                return sign * dice.pick(1, 2, 3, 4, 4, 5, 8, 12)
+                return self.number(sign * dice.pick(1, 2, 3, 4, 4, 5, 8, 12))
+            case "one" | "three" | "four":
+                return self.number({"one": 1, "three": 3, "four": 4}[hole])
             case "small":
-                return sign * dice.randint(0, 4)
+                return self.number(sign * dice.randint(0, 4))
         return dice.randint(0, 3)
+
+    def number(self, value):
+        return literal(value, self.dtype, self.language)
+
+
+def literal(value, dtype, language="te"):
+    """A bare number would widen a narrow integer here and not in NumPy. idioms.py draws those."""
+    if dtype not in ("int8", "uint8", "int16", "uint16"):
+        return value
+    return f"{'te.const' if language == 'te' else 'T.cast'}({value}, '{dtype}')"
 
 
 def index_formula(dice, indices):

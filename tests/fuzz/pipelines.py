@@ -1,6 +1,6 @@
 """Random `te` formulas: stencils, reductions and scans, over arrays of a few dozen elements."""
 
-from tests.fuzz.formulas import INEXACT, Formula, index_formula, tolerance_of
+from tests.fuzz.formulas import INEXACT, Formula, index_formula, literal, tolerance_of
 from tests.fuzz.program import NAME, is_float
 
 
@@ -58,8 +58,9 @@ class Pipeline:
     def scan(self, name):
         """Each element depends on one or two earlier ones, so only some loop orders are legal."""
         dice, dtype, indices = self.dice, self.dtype, {"i": "h", "j": "w"}
+        one = literal(1, dtype)
         reads = [
-            f"te.if_then_else(te.all(i >= {y}, j >= {x}, j < w + {x}), state_{name}[i - {y}, j - {x}], 1)"
+            f"te.if_then_else(te.all(i >= {y}, j >= {x}, j < w + {x}), state_{name}[i - {y}, j - {x}], {one})"
             for y, x in dice.sample([(1, 0), (1, 0), (1, 1), (1, -1), (2, 0), (0, 1)], dice.pick(1, 1, 2))
         ]
         step = f"{' - '.join(reads)} + {self.formula(indices).leaf()}"
@@ -103,7 +104,8 @@ class Pipeline:
                 inner = dice.pick(slid, slid, f"{i} * {other}", index_formula(dice, list(indices)))
                 places.append(f"({inner}) % {extent}")
         value = f"{name}[{', '.join(places)}]"
-        return f"te.if_then_else(te.all({', '.join(guards)}), {value}, {dice.randint(0, 3)})" if guards else value
+        padding = literal(dice.randint(0, 3), self.tensors[name][1])
+        return f"te.if_then_else(te.all({', '.join(guards)}), {value}, {padding})" if guards else value
 
 
 def _tuple(items):

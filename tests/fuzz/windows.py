@@ -15,7 +15,9 @@ def draw(dice):
         down, across = dice.pick((1, 0), (2, 0), (0, 1), (1, 1))
         height, width = height - down, width - across
         near, far = f"{source}[i, j]", f"{source}[i + {down}, j + {across}]"
-        body = dice.pick(f"{near} * 2 - {far}", f"te.max({near}, {far})", f"{near} + {far} + {source}[i, j + {across}]")
+        body = dice.pick(
+            f"{near} + {near} - {far}", f"te.max({near}, {far})", f"{near} + {far} + {source}[i, j + {across}]"
+        )
         lines.append(f'{name} = te.compute(({max(height, 1)}, {width}), lambda i, j: {body}, "{name}")')
     if height < 1:
         return draw(dice)

@@ -99,8 +99,8 @@ def test_damaged_text_gives_a_module_or_an_error(at, length, patch):
 
 
 def test_a_later_format_is_refused_by_name():
-    with pytest.raises(wb.Error, match="format 2"):
-        wb.parse(TEXT.replace("version=1", "version=2"))
+    with pytest.raises(wb.Error, match="format 3"):
+        wb.parse(TEXT.replace("version=2", "version=3"))
 
 
 def test_a_diff_marks_only_the_changed_tokens():

@@ -77,7 +77,7 @@ def test_gemm_with_transposed_operands(flip_a, flip_b, target):
 X = random.integers(-9, 10, (10, 30)).astype(np.float32)
 PROGRAMS = {
     "a ragged fragment": 'f = T.alloc_fragment((10, 30), "float32")\nT.copy(x, f)\nT.copy(f, y)',
-    "a copy past both edges": "T.fill(y, 7)\nT.copy(x[-2, -3], y[0:4, 0:8])",
+    "a copy past both edges": "T.fill(y, 7)\nT.copy(x[T.int32(-2), T.int32(-3)], y[0:4, 0:8])",
     "a broadcast row value": """
         f, m = T.alloc_fragment((8, 16), "float32"), T.alloc_fragment(8, "float32")
         T.copy(x, y)

@@ -12,7 +12,7 @@ def repeat_rows(rows, tile=None):
     X = te.placeholder((rows,), "float16", "X")
     B = te.compute((rows,), lambda i: X[i], "B")
     A = te.compute((rows, 5), lambda i, j: B[i], "A")
-    C = te.compute((rows, 5), lambda i, j: A[i, j] + 1.0, "C")
+    C = te.compute((rows, 5), lambda i, j: A[i, j] + 1, "C")
     Y = te.compute((rows, 5), lambda i, j: C[i, j], "Y")
     s = te.create_schedule(Y.op)
     outer, inner = s[Y].split(Y.op.axis[0], tile) if tile else (None, Y.op.axis[0])
@@ -52,7 +52,7 @@ def test_an_intrinsic_whose_statement_is_a_region():
 
     double = te.decl_tensor_intrin(y.op, statements, default_buffer_params={"scope": "ub", "offset_factor": 8})
     X = te.placeholder((128,), name="X")
-    Y = te.compute((128,), lambda i: X[i] * 2.0, "Y")
+    Y = te.compute((128,), lambda i: X[i] * 2, "Y")
     s = te.create_schedule(Y.op)
     source, result = s.cache_read(X, "ub", [Y]), s.cache_write(Y, "ub")
     s[result].tensorize(s[result].split(result.op.axis[0], 64)[1], double)

@@ -1,5 +1,7 @@
 """Prints expressions in C's syntax, with Python's meaning.
 
+C leaves much undefined that the IR does not: signed overflow, a shift past the width, a float too large for an integer.
+C's own operator is used where ranges prove that none of that can happen, and a small helper elsewhere.
 Where C and CUDA differ, the methods here spell CUDA, and `c_dialect.py` overrides them.
 """
 
@@ -9,7 +11,8 @@ import math
 
 from workbench.backends.c_names import c_identifier
 from workbench.ir import dtypes
-from workbench.ir.arith.bounds import Ranges, bounds
+from workbench.ir.arith.bounds import Ranges, bounds, may_overflow
+from workbench.ir.dtypes import HALVES
 from workbench.ir.errors import Error
 from workbench.ir.expr import ZERO, Binary, Buffer, Cast, Const, Expr, Load, Region, Select, Unary, Var
 from workbench.ir.functions import COMPARISONS
@@ -22,21 +25,46 @@ C_TYPES = {
     **{"float16": "half", "bfloat16": "bfloat16", "float32": "float", "float64": "double"},
 }
 _SUFFIXES = {"int32": "", "uint32": "u", "int64": "LL", "uint64": "ULL", "float32": "f", "float64": ""}
-HALVES = ("float16", "bfloat16")
 _LEVELS = ["?", "||", "&&", "|", "^", "&", "== !=", "< <= > >=", "<< >>", "+ -", "* / %", "sign", "atom"]
 _PRECEDENCE = {op: level for level, ops in enumerate(_LEVELS) for op in ops.split()}
 SIGN, ATOM = _PRECEDENCE["sign"], _PRECEDENCE["atom"]
 _SPELLING = {"and": "&&", "or": "||", "not": "!", "//": "/"}
 
-_FLOOR_DIVISION = """\
-// C rounds a quotient towards zero. These round it down, as Python does.
-template <typename T> static __device__ __forceinline__ T floor_div(T a, T b) {
-  if (b == -1) return -(unsigned long long)a;  // the least integer wraps, which C's division need not
-  return a / b - (a % b != 0 && (a < 0) != (b < 0));
+# The result of each helper. T is the operands' type, U its unsigned twin, and BITS its width.
+_ON_UNSIGNED = {
+    "min": "a < b ? a : b",
+    "max": "a > b ? a : b",
+    "add": "({U})a + ({U})b",
+    "subtract": "({U})a - ({U})b",
+    "multiply": "({U})a * ({U})b",
+    "floor_div": "b ? a / b : 0",
+    "floor_mod": "b ? a % b : 0",
+    "ceil_div": "b ? a / b + (a % b != 0) : 0",
+    "shift_left": "({U})b < {BITS} ? ({U})a << b : 0",
+    "shift_right": "({U})b < {BITS} ? a >> b : 0",
 }
-template <typename T> static __device__ __forceinline__ T floor_mod(T a, T b) {
-  return b == -1 ? 0 : a - floor_div(a, b) * b;
-}"""
+_ON_SIGNED = _ON_UNSIGNED | {
+    "abs": "a < 0 ? ({T})-({U})a : a",
+    "floor_div": "b == 0 ? 0 : b == -1 ? ({T})-({U})a : a / b - (a % b != 0 && (a < 0) != (b < 0))",
+    "floor_mod": "b == 0 || b == -1 ? 0 : a % b + (a % b != 0 && (a < 0) != (b < 0) ? b : 0)",
+    "ceil_div": "b == 0 ? 0 : b == -1 ? ({T})-({U})a : a / b + (a % b != 0 && (a < 0) == (b < 0))",
+    "shift_right": "a >> (({U})b < {BITS} ? b : {BITS} - 1)",
+}
+_WHY = {
+    **dict.fromkeys(("add", "subtract", "multiply", "abs"), "wraps round, where signed overflow is undefined"),
+    **dict.fromkeys(("floor_div", "floor_mod"), "rounds down as Python does, where C rounds towards zero"),
+    **dict.fromkeys(("shift_left", "shift_right"), "is defined for every count"),
+}
+_WRAPPING = {"+": "add", "-": "subtract", "*": "multiply"}
+_DIVISIONS = {"//": "floor_div", "%": "floor_mod", "ceildiv": "ceil_div"}
+_SATURATING = "a != a ? 0 : a <= {LOW} ? {LEAST} : a >= {HIGH} ? {GREATEST} : ({T})a"
+_ROUND_TO_ODD = """\
+{QUALIFIERS} float round_to_odd_{dtype}({T} x) {{  // the last bit remembers the rest, so a second rounding is right
+  union {{ float value; unsigned bits; }} nearest = {{(float)x}};
+  if (x != x || ({EXACT}) || nearest.bits & 1) return nearest.value;
+  nearest.bits += ({ABOVE}) == (x > 0) ? -1 : 1;
+  return nearest.value;
+}}"""
 _FAST_EXP2 = """\
 static __device__ __forceinline__ float fast_exp2f(float x) {  // exp2f spends three more instructions on tiny results
   float y; asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(y) : "f"(x)); return y;
@@ -65,6 +93,9 @@ Ranked = tuple[str, int]
 
 
 class CExpressions:
+    qualifiers = "static __device__ __forceinline__"
+    """What a helper's definition starts with."""
+
     def __init__(self, ranges: Ranges) -> None:
         self.ranges = ranges
         self.names = Names(c_identifier)
@@ -104,19 +135,51 @@ class CExpressions:
             case Load(buffer, indices):
                 return self.element(buffer, indices), ATOM
             case Cast(value, dtype):
-                source = self._widened(value)
-                direct = value.dtype in ("float32", *HALVES) or (value.dtype, dtype) == ("float64", "float16")
-                if dtype == "float32" and value.dtype in HALVES:
-                    return source
-                return self._converted(
-                    source if direct or dtype not in HALVES else self._converted(source, "float32"), dtype
-                )
+                return self._cast(value, dtype)
             case Select(condition, then, otherwise):
                 parts = (bracket(self._ranked(part), 1) for part in (condition, then, otherwise))
                 return "{} ? {} : {}".format(*parts), 0
+            case Unary("-", operand) if self._helper_for(negation := Binary("-", Const(0, expr.dtype), operand)):
+                return self._ranked(negation)
             case Unary(op, operand):
                 return self._narrowed(self._unary(op, self._widened(operand), expr.dtype), expr.dtype)
         raise TypeError(f"Cannot print {expr!r}")
+
+    def _cast(self, value: Expr, dtype: str) -> Ranked:
+        source = self._widened(value)
+        held_as = "float32" if value.dtype in HALVES else value.dtype
+        if held_as == dtype:
+            return source
+        if held_as in dtypes.FLOATS and dtype in dtypes.INTEGERS:
+            return self._saturated(source, held_as, dtype)
+        if dtype == "bfloat16" and held_as != "float32" and dtypes.size_of(held_as) >= 4:
+            source = self._rounded_to_odd(source, held_as)
+        elif dtype in HALVES and held_as not in dtypes.FLOATS:
+            source = self._converted(source, "float32")  # exact, or else too large for a float16 anyway
+        return self._converted(source, dtype)
+
+    def _saturated(self, source: Ranked, held_as: str, dtype: str) -> Ranked:
+        least, greatest = dtypes.LIMITS[dtype]
+        limits = {"LOW": Const(least, held_as), "HIGH": Const(greatest, held_as)}
+        limits |= {"LEAST": Const(least, dtype), "GREATEST": Const(greatest, dtype)}
+        result = _SATURATING.format(T=self.c_type(dtype), **{key: self.expr(each) for key, each in limits.items()})
+        name = f"saturate_{held_as}_{dtype}"
+        self.helpers[f"{self.qualifiers} {self.c_type(dtype)} {name}({C_TYPES[held_as]} a) {{ return {result}; }}"] = (
+            None
+        )
+        return call(name, source)
+
+    def _rounded_to_odd(self, source: Ranked, dtype: str) -> Ranked:
+        """A bfloat16 is made from a float. Rounding to that first could land on a tie, and go the wrong way."""
+        c_type = C_TYPES[dtype]
+        exact, above = "nearest.value == x", "nearest.value > x"
+        if dtype != "float64":  # C would compare these as floats, so the float is converted back where it can be
+            past_the_top = f"nearest.value >= {self.expr(Const(dtypes.LIMITS[dtype][1], 'float32'))}"
+            exact = f"!({past_the_top}) && ({c_type})nearest.value == x"
+            above = f"{past_the_top} || ({c_type})nearest.value > x"
+        helper = _ROUND_TO_ODD.format(QUALIFIERS=self.qualifiers, dtype=dtype, T=c_type, EXACT=exact, ABOVE=above)
+        self.helpers[helper] = None
+        return call(f"round_to_odd_{dtype}", source)
 
     def _constant(self, const: Const) -> Ranked:
         value, dtype = const.value, const.dtype
@@ -149,23 +212,60 @@ class CExpressions:
     def _unary(self, op: str, operand: Ranked, dtype: str) -> Ranked:
         if op in ("-", "~", "not"):
             return _SPELLING.get(op, op) + bracket(operand, ATOM), SIGN
-        return operand if dtype.startswith("u") else self._call(op, dtype, operand)
+        if dtype in dtypes.FLOATS:
+            return self._call(op, dtype, operand)
+        return operand if dtypes.is_unsigned(dtype) else self._helper(op, dtype, operand)
 
     def _binary(self, expr: Binary) -> Ranked:
         op, dtype = expr.op, expr.right.dtype
         left, right = self._widened(expr.left), self._widened(expr.right)
         if op in ("min", "max", "pow"):
             return self._call(op, dtype, left, right)
-        if op in ("//", "%") and not dtype.startswith("u"):
-            if bounds(expr.left, self.ranges).low < 0 or bounds(expr.right, self.ranges).low < 0:
-                self.helpers[_FLOOR_DIVISION] = None
-                return f"floor_{'div' if op == '//' else 'mod'}({left[0]}, {right[0]})", ATOM
+        if helper := self._helper_for(expr):
+            match expr:  # two's complement rounds down by itself
+                case Binary("//", number, Const(int(divisor))) if divisor > 0 and divisor.bit_count() == 1:
+                    return self._binary(Binary(">>", number, Const(divisor.bit_length() - 1, dtype)))
+                case Binary("%", number, Const(int(divisor))) if divisor > 0 and divisor.bit_count() == 1:
+                    return self._binary(Binary("&", number, Const(divisor - 1, dtype)))
+            return self._helper(helper, dtype, left, right)
         symbol = _SPELLING.get(op, op)
         level = _PRECEDENCE[symbol]
         if op in ("&", "|", "^", "<<", ">>"):
             return f"{bracket(left, SIGN)} {symbol} {bracket(right, SIGN)}", level
         weakest = _PRECEDENCE["<<"] if op in COMPARISONS else level
         return f"{bracket(left, weakest)} {symbol} {bracket(right, max(weakest, level + 1))}", level
+
+    def _helper_for(self, expr: Binary) -> str | None:
+        """The helper that stands in for an operator, unless C's own is certain to mean the same."""
+        op, dtype = expr.op, expr.right.dtype
+        if dtype not in dtypes.INTEGERS:
+            return None
+        if op in _WRAPPING:
+            is_signed_in_c = dtype in ("int32", "int64") or (dtype, op) == ("uint16", "*")  # which C widens to int
+            return _WRAPPING[op] if is_signed_in_c and may_overflow(expr, self.ranges) else None
+        if op not in (*_DIVISIONS, "<<", ">>"):
+            return None
+        left, right = (bounds(side, self.ranges, within_dtype=True) for side in (expr.left, expr.right))
+        if op in _DIVISIONS:
+            return None if op != "ceildiv" and left.low >= 0 and right.low > 0 else _DIVISIONS[op]
+        is_short = right.within(0, 8 * dtypes.size_of(dtype) - 1)
+        if op == ">>":
+            return None if is_short else "shift_right"
+        is_defined = dtypes.is_unsigned(dtype) or (left.low >= 0 and not may_overflow(expr, self.ranges))
+        return None if is_short and is_defined else "shift_left"
+
+    def _helper(self, name: str, dtype: str, *operands: Ranked) -> Ranked:
+        bits = 8 * dtypes.size_of(dtype)
+        table = _ON_UNSIGNED if dtypes.is_unsigned(dtype) else _ON_SIGNED
+        result = table[name].format(T=C_TYPES[dtype], U=C_TYPES[f"uint{max(bits, 32)}"], BITS=bits)
+        return self._defined(name, dtype, result, *operands)
+
+    def _defined(self, name: str, dtype: str, result: str, *operands: Ranked) -> Ranked:
+        c_type = self.c_type(dtype)
+        declared = ", ".join(f"{c_type} {parameter}" for parameter in "ab"[: len(operands)])
+        why = f"  // {_WHY[name]}" if name in _WHY else ""
+        self.helpers[f"{self.qualifiers} {c_type} {name}_{dtype}({declared}) {{{why}\n  return {result};\n}}"] = None
+        return call(f"{name}_{dtype}", *operands)
 
     def _call(self, name: str, dtype: str, *operands: Ranked) -> Ranked:
         if name == "fast_exp2" and dtype == "float64":

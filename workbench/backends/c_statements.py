@@ -44,10 +44,6 @@ class CStatements(CExpressions, ABC):
         """What passes a loop's kind on to the compiler."""
         return "#pragma unroll" if loop.kind == "unroll" else None
 
-    def adds_in_place(self, dtype: str) -> bool:
-        """Does `+=` mean what the IR's addition does?"""
-        return dtypes.size_of(dtype) >= 4
-
     def listing(self) -> list[Line]:
         """The helpers that were needed, then the kernels."""
         helpers = [Line(text) for helper in self.helpers for text in (*helper.splitlines(), "")]
@@ -92,13 +88,19 @@ class CStatements(CExpressions, ABC):
             self.emit(f"for ({self.c_type(var.dtype)} {index} = {first}; {end}; {index}++) {{", loop, depth)
             self.block(loop.body, loop, depth)
 
+    def adds_in_place(self, dtype: str) -> bool:
+        return dtypes.size_of(dtype) >= 4
+
+    def is_plain_update(self, total: Binary, store: Store) -> bool:
+        """Does `+=` mean what this store does?"""
+        is_update = total.left == Load(store.buffer, store.indices)
+        return is_update and self.adds_in_place(total.dtype) and not self._helper_for(total)
+
     def simple(self, stmt: Stmt) -> str:
         match stmt:
             case Let(var, value):
                 return f"const {self.c_type(var.dtype)} {self.names.declare(var)} = {self.expr(value)};"
-            case Store(buffer, indices, Binary("+", old, added)) if old == Load(buffer, indices) and self.adds_in_place(
-                buffer.dtype
-            ):
+            case Store(buffer, indices, Binary("+", _, added) as total) if self.is_plain_update(total, stmt):
                 return f"{self.element(buffer, indices)} += {self.expr(added)};"
             case Store(buffer, indices, value):
                 return f"{self.element(buffer, indices)} = {self.expr(value)};"

@@ -11,7 +11,7 @@ import numpy as np
 
 from workbench.dt.entry import entry
 from workbench.dt.spelling import as_pair
-from workbench.ir.build import as_shape, unwrap
+from workbench.ir.build import as_shape, plain
 from workbench.ir.errors import Error, one_of
 from workbench.ir.expr import Buffer, Region, Var
 from workbench.ir.files import path_of
@@ -213,5 +213,5 @@ def _tagged(default: TensorType, tags: dict[str, str], settings: Iterable[str] =
 
 def _setting(name: str, value: Any) -> Any:
     return (
-        tuple(map(unwrap, value)) if np.iterable(value) and not isinstance(value, str) else as_pair(name, unwrap(value))
+        tuple(map(plain, value)) if np.iterable(value) and not isinstance(value, str) else as_pair(name, plain(value))
     )

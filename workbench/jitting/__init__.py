@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import enum
-import sys
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -46,16 +45,16 @@ def jit(
             options["disable_tma_lower"] = True
     options["target"] = "cuda" if target == "auto" else target
 
-    def decorate(decorated: Any, enclosing: Mapping[str, Any] | None = None) -> Any:
+    def decorate(decorated: Any) -> Any:
         if isinstance(decorated, Module):
             return CompiledKernel.with_outputs(compiler.compile(decorated, **options), out_idx)
         if not callable(decorated):
             raise Error(
                 f"wb.jit takes a function, not a {type(decorated).__name__}.", "naming the option: out_idx=[-1]."
             )
-        return Jitted(decorated, sys._getframe(1).f_locals if enclosing is None else enclosing, out_idx, options)
+        return Jitted(decorated, out_idx, options)
 
-    return decorate if function is None else decorate(function, sys._getframe(1).f_locals)
+    return decorate if function is None else decorate(function)
 
 
 def cdiv(a: int, b: int) -> int:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import inspect
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,7 +16,7 @@ from workbench.ir.errors import Error
 from workbench.ir.module import Module
 from workbench.ir.operation import OPERATIONS, Operation
 from workbench.ir.rewrite import find, statements
-from workbench.ir.text.definitions import Definition
+from workbench.ir.text.definitions import Definition, NoSource
 from workbench.ir.text.eager import is_eager, read_eager
 from workbench.ir.text.vocabulary import DType, Tensor
 from workbench.jitting.kernel import CompiledKernel
@@ -37,14 +37,16 @@ class _Reading(NamedTuple):
 class Jitted:
     """A function under `@wb.jit`. A call always sees the Python around it as it is at that moment."""
 
-    def __init__(self, function: Any, enclosing: Mapping[str, Any], out_idx: Any, options: dict[str, Any]) -> None:
+    def __init__(self, function: Any, out_idx: Any, options: dict[str, Any]) -> None:
         functools.update_wrapper(self, function)
         self._function, self._out_idx, self._options = function, out_idx, options
         self._definition: Definition | None = None
         """The function's source, if it is a kernel itself. One that only returns a kernel is simply called."""
-        with contextlib.suppress(Error):
-            definition = Definition.of(function, enclosing)
+        with contextlib.suppress(NoSource):
+            definition = Definition.of(inspect.unwrap(function))
             self._definition = definition if is_eager(definition) else None
+        if self._definition and self._definition.function is not function:
+            Definition.of(function)  # which explains why a wrapper is refused
         if self._definition and out_idx is not None:
             raise Error("A kernel that takes its arrays directly has no use for out_idx.", "T.empty and `return`.")
         annotations = self._definition.annotations if self._definition else {}

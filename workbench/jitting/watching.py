@@ -62,7 +62,7 @@ class Watch:
         function = definition.function
         if cell := dict(zip(function.__code__.co_freevars, function.__closure__ or (), strict=True)).get(name):
             self._cells[id(cell)] = cell, value
-        elif name not in definition.enclosing:
+        else:
             self.follow(function.__globals__, name)
         if isinstance(value, Macro):
             return self._macros.setdefault(value.definition, Macro(self.over(value.definition)))

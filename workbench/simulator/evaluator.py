@@ -12,7 +12,7 @@ import numpy as np
 from workbench.ir import dtypes
 from workbench.ir.errors import Error, located
 from workbench.ir.expr import Binary, Buffer, Cast, Const, Expr, InBounds, Load, Select, Unary, Var
-from workbench.ir.functions import BINARY, UNARY
+from workbench.ir.functions import BINARY, DIVISIONS, UNARY
 from workbench.ir.layout import Layout
 from workbench.ir.stmt import Alloc, Stmt
 from workbench.simulator.lanes import BLOCK_AXIS, Lanes
@@ -21,10 +21,11 @@ from workbench.simulator.monitor import Monitor
 from workbench.simulator.observer import Observer, Touch
 from workbench.simulator.witness import who
 
-_ALWAYS_DEFINED = {op: function for op, function in BINARY.items() if op not in ("and", "or", "//", "%")}
+_ALWAYS_DEFINED = {op: function for op, function in BINARY.items() if op not in ("and", "or", *DIVISIONS)}
 # Python's operators mean the same as NumPy's functions, and are ten times as fast on single numbers.
 _ALWAYS_DEFINED |= {"+": operator.add, "-": operator.sub, "*": operator.mul, "<": operator.lt, "<=": operator.le}
 _ALWAYS_DEFINED |= {">": operator.gt, ">=": operator.ge, "==": operator.eq}
+_ON_ONE_NUMBER = BINARY | {"//": operator.floordiv, "%": operator.mod}
 
 
 class Evaluator:
@@ -60,11 +61,11 @@ class Evaluator:
                 a, b = self.evaluate(left, lanes), self.evaluate(right, lanes)
                 if not (isinstance(right, Const) and b) and (lane := lanes.first(b == 0)) is not None:
                     raise Error(f"{who(lanes, lane)} divides an integer by zero in `{expr}`.")
-                return BINARY[op](a, b) if a.ndim else a // b if op == "//" else a % b
+                return (BINARY if a.ndim else _ON_ONE_NUMBER)[op](a, b)
             case Unary(op, operand):
                 return UNARY[op](self.evaluate(operand, lanes))
             case Cast(value, dtype):
-                return self.evaluate(value, lanes).astype(dtypes.to_numpy(dtype))
+                return dtypes.convert(self.evaluate(value, lanes), dtype)
             case Select(condition, then, otherwise):
                 chosen = self.evaluate(condition, lanes)
                 sides = [(then, lanes.where(chosen)), (otherwise, lanes.where(~chosen))]

@@ -11,6 +11,7 @@ import numpy as np
 
 from workbench.ir.arguments import bind_arguments
 from workbench.ir.module import Module
+from workbench.ir.reduction import with_running_sums
 from workbench.simulator.lanes import Lanes
 from workbench.simulator.machine import BlockChoice, Machine
 from workbench.simulator.memory import Memory
@@ -38,12 +39,13 @@ def run_kernels(
     started = time.perf_counter()
     call = bind_arguments(module.entry, arguments)
     sizes = {var: int(value) for var, value in call.scalars.items() if var.dtype == "int32"}
-    machine = Machine(Plan(module.entry, sizes, in_order=bool(observer and observer.in_order)), observer, blocks)
+    entry = with_running_sums(module.entry)
+    machine = Machine(Plan(entry, sizes, in_order=bool(observer and observer.in_order)), observer, blocks)
     for buffer, argument in call.arrays.items():
         contents = argument.read().flatten() if buffer in call.outputs and not on_scratch else argument.read().ravel()
         machine.memory[buffer] = Memory(buffer, call.shape_of(buffer), contents=contents)
     with np.errstate(all="ignore"):
-        machine.run(module.entry.body, Lanes(values=dict(call.scalars)))
+        machine.run(entry.body, Lanes(values=dict(call.scalars)))
     for buffer in call.outputs:
         call.arrays[buffer].write(machine.memory[buffer].data.reshape(call.shape_of(buffer)))
     stdout = "".join(line for _, line in machine.printed)

@@ -61,7 +61,7 @@ def reduce_axis(dom: Any, name: str = "rv") -> ReduceAxis:
     """An index to reduce over, from `dom[0]` up to `dom[1]`. The limits may use sizes and the stage's own axes."""
     if not isinstance(dom, tuple | list) or len(dom) != 2:
         raise Error("reduce_axis takes a start and a stop.", 'te.reduce_axis((0, n), name="k").')
-    start, stop = (build.cast(build.as_index(whole(end)), "int32") for end in dom)
+    start, stop = (build.cast(build.in_int32(build.as_index(whole(end))), "int32") for end in dom)
     if find((start, stop), Load):
         raise Error(
             "The limits of a reduction cannot be read from a tensor.", "fixed limits, and `where=` inside them."

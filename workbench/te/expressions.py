@@ -19,6 +19,7 @@ sin, cos, tan, asin, acos, atan = (ELEMENTWISE[name] for name in ("sin", "cos", 
 sinh, cosh, tanh = (ELEMENTWISE[name] for name in ("sinh", "cosh", "tanh"))
 if_then_else = Select = scalar_words.if_then_else
 power = scalar_words.pow_
+sigmoid = scalar_words.sigmoid
 
 
 class _Size(str):
@@ -72,8 +73,9 @@ indexdiv, indexmod = floordiv, floormod
 
 def truncdiv(a: Any, b: Any) -> Value:
     """Integer division that rounds towards zero, as C's does."""
-    a, b = Value(build.as_expr(a)), Value(build.as_expr(b))
-    return Value(build.select((a < 0) == (b < 0), a // b, -(-a // b)))
+    dtype = build.common_dtype(a, b, "//")
+    a, b = const(a, dtype), const(b, dtype)
+    return Value(build.select((a < 0) == (b < 0), a // b, scalar_words.ceildiv(a, b)))
 
 
 def truncmod(a: Any, b: Any) -> Value:
@@ -83,24 +85,25 @@ def truncmod(a: Any, b: Any) -> Value:
 
 def div(a: Any, b: Any) -> Value:
     """C's `/`: `truncdiv` for integers, and plain division for floats."""
-    is_float = build.select(True, a, b).dtype in dtypes.FLOATS
+    is_float = build.common_dtype(a, b) in dtypes.FLOATS
     return Value(build.binary("/", a, b)) if is_float else truncdiv(a, b)
 
 
-def sigmoid(x: Any) -> Value:
-    """1 / (1 + exp(-x))."""
-    return Value(build.binary("/", 1, 1 + exp(-x)))
-
-
-def trunc(x: Any) -> Value:
+def trunc(x: Any) -> Any:
     """`x` rounded towards zero."""
-    return Value(build.select(x < 0, ceil(x), floor(x)))
+    return if_then_else(x < 0, ceil(x), floor(x)) if _is_float(x) else x
 
 
-def round(x: Any) -> Value:
+def round(x: Any) -> Any:
     """The nearest whole number. Halves go away from zero, as in C."""
+    if not _is_float(x):
+        return x
     whole = trunc(x)
-    return Value(build.select(abs(x - whole) >= 0.5, build.select(x < 0, whole - 1, whole + 1), whole))
+    return if_then_else(abs(x - whole) >= 0.5, if_then_else(x < 0, whole - 1, whole + 1), whole)
+
+
+def _is_float(x: object) -> bool:
+    return build.as_expr(x).dtype in dtypes.FLOATS
 
 
 def isnan(x: Any) -> Value:

@@ -111,7 +111,7 @@ def _parameters(
         raise Error("A schedule needs the list of its inputs and outputs.", "wb.compile(s, [image, blur]).")
     params = [arg.buffer if isinstance(arg, Tensor) else unwrap(arg) for arg in args]
     for op in ops:
-        missing = [buffer for buffer in op.buffers if buffer not in params and buffer not in aliases]
+        missing = [buffer for buffer in op.buffers[: op.num_outputs] if buffer not in (*params, *aliases)]
         if (op.is_input and missing) or (op in outputs and len(missing) == op.num_outputs):
             kind = "input" if op.is_input else "output"
             raise Error(f"`{op.name}` is an {kind}, but is not among the arguments.", "adding it.")

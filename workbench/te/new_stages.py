@@ -49,7 +49,7 @@ def cache_write(stage: Stage, scope: str) -> Stage:
             f"cache_write moves the reduction out of `{op.name}`, so `{headline(lost[0])}` would lose its loop.",
             "calling cache_write first, and scheduling the stage that it returns.",
         )
-    buffers = new_buffers(f"{op.name}.{scope}", op.buffer.shape, [buffer.dtype for buffer in op.buffers])
+    buffers = op.buffers_like(f"{op.name}.{scope}", op.buffer.shape, [buffer.dtype for buffer in op.buffers])
     directive = CacheWrite(buffers, op.buffer, results=tuple(Var(f"{axis.name}_c") for axis in op.axis))
     return _divide(stage, *write_cached(op.nest(), directive), directive)
 
@@ -65,7 +65,7 @@ def rfactor(stage: Stage, factored: Var, position: int) -> Stage:
     shape, names = list(op.buffer.shape), [axis.name for axis in op.axis]
     shape.insert(position, factored_extent(nest, inner, factored))
     names.insert(position, factored.name)
-    buffers = new_buffers(f"{op.name}.rf", tuple(shape), [buffer.dtype for buffer in op.buffers])
+    buffers = op.buffers_like(f"{op.name}.rf", tuple(shape), [value.dtype for value in op.body])
     loops = (*(Var(f"{name}_rf") for name in names), Var(factored.name))
     directive = Rfactor(buffers, op.buffer, factored, position, results=loops)
     partial = _divide(stage, *factor(nest, inner, directive), directive)

@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from workbench.ir.arith.bounds import Interval, ranges_of
+from workbench.ir.arith.bounds import SIZE, ranges_of
 from workbench.ir.arith.simplify import simplify
 from workbench.ir.errors import Error
 from workbench.ir.expr import Buffer, Const, Load
@@ -78,9 +77,7 @@ class Scan(Operation):
 
     def check_order(self, steps: For) -> None:
         """Refuses a step that reads what is still to be computed."""
-        sizes = dict.fromkeys(
-            filter(is_size, sorted(variables(steps), key=lambda var: var.name)), Interval(1, math.inf)
-        )
+        sizes = dict.fromkeys(filter(is_size, sorted(variables(steps), key=lambda var: var.name)), SIZE)
         if witness := early_read((steps,), ranges_of(steps, sizes), sizes):
             read = witness.pair.first
             detail = f"it reads {element_at(read, witness.first)} too early: " if witness.certain else ""

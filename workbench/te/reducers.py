@@ -3,22 +3,28 @@
 from __future__ import annotations
 
 import functools
-import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
-from workbench.ir import build, dtypes
-from workbench.ir.arith.bounds import Interval
+from workbench.ir import build, dtypes, promotion
+from workbench.ir.arith.bounds import SIZE
 from workbench.ir.arith.simplify import proves, simplify
 from workbench.ir.build import Value
 from workbench.ir.errors import Error
-from workbench.ir.expr import ONE, TRUE, Binary, Expr, Load, Select, Var, all_of
+from workbench.ir.expr import ONE, TRUE, Binary, Const, Expr, Load, Select, Var, all_of, row_major
 from workbench.ir.reduction import Combiner, as_tuple, combined, identity_of
 from workbench.ir.rewrite import find, substitute, variables
 from workbench.te.axes import ReduceAxis
 from workbench.te.expressions import is_size
+from workbench.te.ties import counts_with, in_written_order
 
+_GREATEST = {
+    "float16": (2 - 2**-10) * 2**15,
+    "bfloat16": (2 - 2**-7) * 2**127,
+    "float32": (2 - 2**-23) * 2**127,
+    "float64": (2 - 2**-52) * 2**1023,
+}
 _KEYWORDS = ("axis", "where", "init")
 
 
@@ -30,6 +36,8 @@ class Reduction:
     axes: tuple[ReduceAxis, ...]
     combine: str | Combiner
     identities: tuple[Expr, ...]
+    hidden: int = 0
+    """How many of the last values are only there to break ties."""
 
     def only_where(self, condition: Expr) -> tuple[Expr, ...]:
         """The values, with the identity in place of those that are left out."""
@@ -67,13 +75,18 @@ class Reducer:
             raise Error("A reduction cannot hold another.", "axis=[k, l], or a stage of its own for the inner one.")
         if self.name == "te.sum":
             values = tuple(build.cast(value, "int32") if value.dtype == "bool" else value for value in values)
+        types = [value.dtype for value in values]
+        if self.name == "te.sum" and len(values) == 1:
+            values = (build.cast(values[0], promotion.for_sums(types[0])),)
         reduction = _reduction(Reduction(values, axes, *self._rules(tuple(v.dtype for v in values))), where, init)
         results = tuple(
-            Value(Reduced("reduction", value.dtype, reduction=reduction, index=at)) for at, value in enumerate(values)
+            Value(Reduced("reduction", dtype, reduction=reduction, index=at)) for at, dtype in enumerate(types)
         )
         return results if isinstance(expr, tuple | list) else results[0]
 
     def _pair(self, left: Any, right: Any) -> Value:
+        if self.name in ("te.max", "te.min"):
+            return Value.of(build.operate(self.name.removeprefix("te."), left, right))
         both = build.select(True, left, right)
         assert isinstance(both, Select)
         combine, _ = self._rules((both.dtype,))
@@ -87,11 +100,12 @@ def _reduction(given: Reduction, where: Any, init: Any) -> Reduction:
     limits, axes = [], []
     for axis in given.axes:
         extent = substitute(axis.extent, shifts)
-        if not proves(extent >= 1, dict.fromkeys(filter(is_size, variables(extent)), Interval(1, math.inf))):
+        if not proves(extent >= 1, dict.fromkeys(filter(is_size, variables(extent)), SIZE)):
             limits.append(axis.expr < extent)
             extent = simplify(Binary("max", extent, ONE))
         axes.append(ReduceAxis(axis.expr, extent))
-    shifted = Reduction(substitute(given.values, shifts), tuple(axes), given.combine, given.identities)
+    shifted = replace(given, values=substitute(given.values, shifts), axes=tuple(axes))
+    terms = shifted.values
     values = shifted.only_where(all_of([*limits, substitute(wanted, shifts)]))
     if init is not None:
         if len(as_tuple(init)) != len(values):
@@ -100,7 +114,14 @@ def _reduction(given: Reduction, where: Any, init: Any) -> Reduction:
         first = all_of([axis.expr.equals(0) for axis in axes])
         with_start = combined(given.combine, starts, values)
         values = tuple(Select(first, *pair) for pair in zip(with_start, values, strict=True))
-    return Reduction(values, tuple(axes), given.combine, given.identities)
+    if isinstance(given.combine, str):
+        return replace(shifted, values=values)
+    position = row_major(tuple(axis.expr for axis in axes), [axis.extent for axis in axes])
+    counting = [at for at, term in enumerate(terms) if init is None and counts_with(term, position)]
+    combiner = in_written_order(given.combine, counting)
+    hidden = len(combiner.formulas) - len(values)
+    identities = given.identities + (Const(-1),) * hidden
+    return Reduction(values + (position,) * hidden, shifted.axes, combiner, identities, hidden)
 
 
 def _built_in(name: str, op: str) -> Reducer:
@@ -112,6 +133,8 @@ sum, max, min = _built_in("sum", "+"), _built_in("max", "max"), _built_in("min",
 
 def comm_reducer(fcombine: Callable[[Any, Any], Any], fidentity: Callable[..., Any], name: str = "reduce") -> Reducer:
     """A reducer of your own. A schedule may regroup its terms, so `fcombine` must be commutative and associative.
+
+    One that picks between its arguments, as an argmax does, breaks ties as it would in the unscheduled order.
 
     `fcombine(x, y)` merges two partial results, which are tuples if several values are reduced together.
     `fidentity(*dtypes)` gives the result of reducing nothing.
@@ -131,10 +154,12 @@ def comm_reducer(fcombine: Callable[[Any, Any], Any], fidentity: Callable[..., A
 
 
 def min_value(dtype: object) -> Value:
-    """The least number of a dtype, which for floats is minus infinity."""
-    return Value(identity_of("max", dtypes.checked(dtype)))
+    """The least finite number of a dtype. Unlike minus infinity, it gives 0 when it is multiplied by 0."""
+    name = dtypes.checked(dtype)
+    return Value(Const(-_GREATEST[name] if name in dtypes.FLOATS else dtypes.LIMITS[name][0], name))
 
 
 def max_value(dtype: object) -> Value:
-    """The greatest number of a dtype, which for floats is infinity."""
-    return Value(identity_of("min", dtypes.checked(dtype)))
+    """The greatest finite number of a dtype."""
+    name = dtypes.checked(dtype)
+    return Value(Const(_GREATEST[name] if name in dtypes.FLOATS else dtypes.LIMITS[name][1], name))

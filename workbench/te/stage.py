@@ -209,7 +209,7 @@ class Stage:
 
 
 def _count(number: object) -> Any:
-    given = unwrap(number)
+    given = build.plain(number)
     return whole(given.value if isinstance(given, Const) else given)
 
 

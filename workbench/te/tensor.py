@@ -8,13 +8,16 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from workbench.ir import build, dtypes
+from workbench.ir.arith.bounds import upto
+from workbench.ir.arith.wrapping import with_wrapping_unsigned
 from workbench.ir.build import Value
 from workbench.ir.errors import Error
-from workbench.ir.expr import TRUE, Buffer, Expr, Load, Node, Var, all_of
+from workbench.ir.expr import TRUE, Buffer, Const, Expr, Load, Node, Var, all_of
 from workbench.ir.origin import Origin, Span, caller_span
-from workbench.ir.reduction import Accumulate, Combiner, as_tuple, stores
+from workbench.ir.reduction import Accumulate, Combiner, as_tuple, stores, wider_dtype
 from workbench.ir.rewrite import find, rewrite, variables
 from workbench.ir.stmt import Body, loop
+from workbench.ir.text.python_calls import check_identity_tests
 from workbench.ir.verify import check_size
 from workbench.passes.poly.nest import Nest
 from workbench.te.axes import Axis, ReduceAxis, ReduceName, as_python, whole
@@ -37,6 +40,8 @@ class Operation:
     identities: tuple[Expr, ...] = field(default=(), repr=False)
     span: Span | None = field(default_factory=caller_span, repr=False)
     tag: str = field(default="", repr=False, kw_only=True)
+    hidden: int = field(default=0, repr=False, kw_only=True)
+    """How many of the last buffers are no outputs, but only break ties: see ties.py."""
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Operation) and self.buffer is other.buffer
@@ -54,7 +59,13 @@ class Operation:
 
     @property
     def num_outputs(self) -> int:
-        return len(self.buffers)
+        return len(self.buffers) - self.hidden
+
+    def buffers_like(self, name: str, shape: tuple[Expr, ...], types: Sequence[str]) -> tuple[Buffer, ...]:
+        """New buffers for a stage that has this one's outputs, and its hidden ones."""
+        outputs = len(types) - self.hidden
+        hidden = new_buffers(f"{name}.position", shape, types[outputs:])
+        return (*new_buffers(name, shape, types[:outputs]), *hidden)
 
     @property
     def is_input(self) -> bool:
@@ -79,7 +90,9 @@ class Operation:
         if self.reduce_axis:
             first = all_of([axis.expr.equals(0) for axis in self.reduce_axis])
             identities = None if isinstance(self.combine, str) else self.identities
-            body = (Accumulate.build(places, self.body, first, self.combine, identities),)
+            body = (
+                Accumulate.build(places, self.body, first, self.combine, identities, wider_dtype(places, self.body)),
+            )
         extents = [*self.buffer.shape, *(axis.extent for axis in self.reduce_axis)]
         axes = [axis.expr for axis in (*self.axis, *self.reduce_axis)]
         loops = [replace(loop(var, n, ()), origin=Origin(self.span)) for var, n in zip(axes, extents, strict=True)]
@@ -217,8 +230,9 @@ def compute(
     """
     extents = _shape(shape)
     axis = tuple(Axis(Var(each), n) for each, n in zip(_axis_names(fcompute, len(extents)), extents, strict=False))
+    check_identity_tests(str(name), fcompute)
     try:
-        given = fcompute(*axis)
+        given = build.run_on_symbols(fcompute, *axis)
     except (TypeError, IndexError) as error:
         raise Error(
             f"The formula of `{name}` runs once, on symbols and not on numbers, and Python failed on it: {error}.",
@@ -235,15 +249,18 @@ def compute(
     for value in body:
         check_size(value)
     op = Operation((), axis, tag=tag)
+    types = [value.dtype for value in body]
     if results := find(body, Reduced):
         reduction = results[0].reduction
-        wanted = [(reduction, index) for index in range(len(reduction.values))]
+        wanted = [(reduction, index) for index in range(len(reduction.values) - reduction.hidden)]
         if body != tuple(results) or [(result.reduction, result.index) for result in results] != wanted:
             raise Error(
                 "A reduction must be the whole formula of its stage, with all its results in order.",
                 "one te.compute for the reduction, and another for what is done with it.",
             )
         body = reduction.values
+        types += [value.dtype for value in body[len(types) :]]
+        op = replace(op, hidden=reduction.hidden)
         op = replace(op, reduce_axis=reduction.axes, combine=reduction.combine, identities=reduction.identities)
         for value in body:
             check_size(value)
@@ -252,9 +269,10 @@ def compute(
             hint = f"te.sum(..., axis={stray.name})."
             raise Error(f"`{stray.name}` is a reduction axis, but this formula does not reduce over it.", hint)
     inputs = tuple(dict.fromkeys(read.op for read in find(body, _Read)))
-    buffers = new_buffers(str(name), extents, [value.dtype for value in body])
-    op = replace(op, buffers=buffers, body=rewrite(body, _plain), inputs=inputs)
-    return tuple(op.outputs) if len(body) > 1 else op.output()
+    fixed = {each.expr: upto(each.extent.value) for each in (*axis, *op.reduce_axis) if isinstance(each.extent, Const)}
+    body = with_wrapping_unsigned(rewrite(body, _plain), fixed)
+    op = replace(op, buffers=op.buffers_like(str(name), extents, types), body=body, inputs=inputs)
+    return tuple(op.outputs) if op.num_outputs > 1 else op.output()
 
 
 def _plain(node: Node) -> Node | None:

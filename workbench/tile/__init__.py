@@ -7,7 +7,6 @@ operators in `passes/tile/ops/`.
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -47,14 +46,14 @@ def prim_func(function: Callable[..., Any]) -> Module:
 
     Python values that it uses, such as sizes, are taken as they are at this moment.
     """
-    module = Module((parse_function(function, sys._getframe(1).f_locals),))
+    module = Module((parse_function(function),))
     verify(module)
     return module
 
 
 def macro(function: Callable[..., Any]) -> Macro:
     """Marks a function as a piece of a kernel. Its statements are read in wherever a kernel calls it."""
-    return Macro(Definition.of(function, sys._getframe(1).f_locals))
+    return Macro(Definition.of(function))
 
 
 class _UnknownWord(Error, AttributeError):

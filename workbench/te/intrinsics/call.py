@@ -5,12 +5,11 @@ Its formula is the intrinsic's own, moved to those regions. So it runs, and is s
 
 from __future__ import annotations
 
-import math
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
 from workbench.ir import build
-from workbench.ir.arith.bounds import Interval, ranges_of
+from workbench.ir.arith.bounds import SIZE, ranges_of
 from workbench.ir.arith.simplify import simplify
 from workbench.ir.effects import accesses
 from workbench.ir.errors import Error
@@ -116,7 +115,7 @@ class IntrinsicCall(StageMaker):
         declared = self.intrin.declaration
         parts = tuple(part for each in (*inputs, *outputs) for part in (*each.tensor.shape, *each.region.extents))
         sizes = tuple(filter(is_size, dict.fromkeys(find((*parts, *around), Var))))
-        scope = Scope((), around, (), ranges_of(around, dict.fromkeys(sizes, Interval(1, math.inf))), sizes)
+        scope = Scope((), around, (), ranges_of(around, dict.fromkeys(sizes, SIZE)), sizes)
         binder = Binder(declared.name, scope, declared.scalar_values(self.scalars))
         binder.ranks_and_types([*inputs, *outputs])
         binder.shapes([*inputs, *outputs])

@@ -162,7 +162,7 @@ def _statements(fcompute: Callable[..., Any], *arguments: list[Any]) -> list[Pra
 def _read(label: str, statement: Callable[..., Any]) -> Pragma:
     if inspect.signature(statement).parameters:
         raise refusal("bad_declaration", f"The {label} takes no parameters.", "using `ins` and `outs` from around it.")
-    function = parse_function(statement, {})
+    function = parse_function(statement)
     if str(statement.__module__).startswith(f"{__package__}."):
         function = rewrite(function, _without_line, expressions=False)
     match function.body:

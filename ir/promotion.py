@@ -1,0 +1,97 @@
+"""Type promotion: the dtype in which two operands meet. One rule serves every language.
+
+    uint8 + uint8      uint8       one dtype gives that dtype, so this sum wraps
+    uint8 * 3          int32       a Python integer is at least an int32
+    uint8 & 15         uint8       except under bitwise operators and shifts
+    float16 * 0.5      float32     a Python float is at least a float32
+    float16 * 2        float16     a Python integer leaves a float's dtype alone
+    float16 * int32    float32     a 16-bit float cannot even count to 3,000
+    uint32 * int32     uint32      as in C, so that a hash wraps
+
+The result is never narrower than TVM's or TileLang's, whose programs run here.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from workbench.ir.dtypes import FLOATS, HALVES, INTEGERS, fits, is_unsigned, size_of
+from workbench.ir.errors import Error
+from workbench.ir.functions import BITWISE, COMPARISONS
+
+Number = bool | int | float
+_MODULAR = ("+", "-", "*", "&", "|", "^")
+"""These give the same low bits whether or not an operand has wrapped."""
+
+
+def common(left: str, right: str) -> str:
+    """Where two typed values meet."""
+    if left == right or right == "bool":
+        return left
+    if left == "bool":
+        return right
+    if left in FLOATS or right in FLOATS:
+        return "float64" if "float64" in (left, right) else "float32"
+    wider = max(left, right, key=lambda dtype: (size_of(dtype), is_unsigned(dtype)))
+    return wider if size_of(wider) >= 4 else np.promote_types(left, right).name
+
+
+def alone(numbers: Sequence[Number]) -> str:
+    """The dtype of Python numbers that meet nothing typed."""
+    if any(isinstance(number, float) for number in numbers):
+        return "float32"
+    if all(isinstance(number, bool) for number in numbers):
+        return "bool"
+    return _first_that_holds(numbers, "int32", "int64", "uint64")
+
+
+def beside(dtype: str, numbers: Sequence[Number], op: str) -> str:
+    """Where a typed value meets a Python number under `op`. A run-time choice has several numbers."""
+    if any(isinstance(number, float) for number in numbers):
+        return "float64" if size_of(dtype) == 8 else "float32"
+    if dtype in FLOATS or all(isinstance(number, bool) for number in numbers):
+        return dtype
+    if dtype in INTEGERS and (op in BITWISE or op in COMPARISONS):
+        keeps_only_low_bits = op == "&" and is_unsigned(dtype)
+        if keeps_only_low_bits or all(fits(int(number), dtype) for number in numbers):
+            return dtype
+    result = common(dtype, alone(numbers))
+    if is_unsigned(result) and min(numbers) < 0 and op not in _MODULAR:
+        if result == "uint64":
+            raise Error(f"No integer dtype holds both a uint64 and {min(numbers)}.", "converting one side.")
+        return "int64"
+    return result
+
+
+def as_float(dtype: str) -> str:
+    """The dtype in which `/` and the maths functions take a value."""
+    if dtype in FLOATS:
+        return dtype
+    return "float64" if size_of(dtype) == 8 else "float32"
+
+
+def for_sums(dtype: str) -> str:
+    """The dtype in which many values are added up. In float16, 2048 + 1 is still 2048."""
+    return "float32" if dtype in HALVES else dtype
+
+
+def holding(left: str, right: str) -> str | None:
+    """A dtype that keeps the values of both, as a variable must that is given each in turn."""
+    if left in FLOATS and right in FLOATS:
+        return common(left, right)
+    if left in FLOATS or right in FLOATS:
+        number, integer = (left, right) if left in FLOATS else (right, left)
+        needed = {1: number, 2: "float32", 4: "float64"}.get(size_of(integer))
+        return needed and common(number, needed)
+    result = common(left, right)
+    loses_sign = is_unsigned(result) and any(dtype.startswith("int") for dtype in (left, right))
+    return None if loses_sign else result
+
+
+def _first_that_holds(numbers: Sequence[Number], *candidates: str) -> str:
+    for dtype in candidates:
+        if all(fits(int(number), dtype) for number in numbers):
+            return dtype
+    raise Error("This integer does not fit in 64 bits.")
