@@ -19,7 +19,7 @@ from workbench.ir.dtypes import Array
 from workbench.ir.effects import Access
 from workbench.ir.expr import Binary, Const, Expr, Load, Node, Region, Var, conjuncts
 from workbench.ir.rewrite import Tree, find, rewrite, statements, substitute, variables
-from workbench.ir.stmt import Let
+from workbench.ir.stmt import For, Let
 
 MAX_POINTS = 1 << 18
 _MAX_SHARED_TRIPS, _SHORT = 64, 8
@@ -33,6 +33,10 @@ class Collision:
     first: int
     second: int
     certain: bool
+
+
+POSSIBLE = Collision(0, 0, certain=False)
+"""A collision that could not be ruled out, for which there is no witness."""
 
 
 class Overlaps:
@@ -54,7 +58,7 @@ class Overlaps:
     def between(self, first: Access, second: Access, same_trip: Sequence[Var] = ()) -> Collision | None:
         """`same_trip` lists the loops in which both accesses are known to be on one trip."""
         if len(first.region.starts) != len(second.region.starts):
-            return Collision(0, 0, certain=False)
+            return POSSIBLE
         reaches = zip(self._reach(first.region), self._reach(second.region), strict=True)
         if any(one.high < other.low or other.high < one.low for one, other in reaches):
             return None
@@ -151,9 +155,15 @@ class Overlaps:
             for condition in usable:
                 happens &= tabulate(condition, values)
             owners, *places = (np.broadcast_to(tabulate(e, values), happens.shape)[happens] for e in (self.owner, *key))
-        rectangular = all(isinstance(end, Const) for loop in access.loops for end in (loop.start, loop.stop))
-        exact = len(usable) == len(conditions) and rectangular and self.opaque.isdisjoint(used)
+        exact = (
+            len(usable) == len(conditions) and all(map(is_sure_to_run, access.loops)) and self.opaque.isdisjoint(used)
+        )
         return np.array(places, np.int64).reshape(len(key), len(owners)), owners.astype(np.int64), exact
+
+
+def is_sure_to_run(loop: For) -> bool:
+    """Whether its bounds are constants, with at least one iteration between them."""
+    return isinstance(loop.start, Const) and isinstance(loop.stop, Const) and loop.start.value < loop.stop.value
 
 
 def _number(places: Array) -> Array:

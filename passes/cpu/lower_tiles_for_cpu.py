@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from workbench.ir.arith.bounds import bounds, ranges_of
 from workbench.ir.arith.independence import is_independent
+from workbench.ir.conflicts import between_blocks, read_back
 from workbench.ir.errors import Error
 from workbench.ir.expr import ZERO, Binary, Load, Node
 from workbench.ir.instructions import SyncThreads
@@ -18,6 +19,7 @@ from workbench.passes.notes import remark
 from workbench.passes.tile.canonicalize import with_standard_loops
 from workbench.passes.tile.legality import check_collectives
 from workbench.passes.tile.operator import Site
+from workbench.passes.tile.races import check_races
 
 _INSTEAD = 'a GPU target such as "sm_80", which trace.run simulates on any computer.'
 
@@ -36,6 +38,7 @@ def lower_tiles_for_cpu(kernel: Kernel, context: Context) -> Kernel:
     kernel, site = with_standard_loops(kernel), Site.of(kernel, context)
     _check_threads_are_alike(kernel)
     check_collectives(kernel, site)
+    check_races(kernel, context.sizes)
     atomics: list[Atomic] = []
 
     def plain(node: Node) -> Node | Body | None:
@@ -66,10 +69,13 @@ def lower_tiles_for_cpu(kernel: Kernel, context: Context) -> Kernel:
 
     body = rewrite(kernel.body, plain, expressions=False)
     grid = sorted(zip(kernel.blocks, kernel.grid, strict=True), key=lambda axis: bounds(axis[1], site.ranges).high)
-    is_shared_out = not any(atomic.dst.buffer.scope == "global" for atomic in atomics)
+    adds_to_arrays = any(atomic.dst.buffer.scope == "global" for atomic in atomics)
+    is_shared_out = not adds_to_arrays and not any(between_blocks(kernel, site.ranges, read_back(kernel)))
     for var, extent in grid:
         body = (loop(var, extent, body, "parallel" if is_shared_out and var is grid[-1][0] else "serial"),)
-    how = f"share loop `{grid[-1][0].name}`" if is_shared_out else "cannot share the blocks, which add to one array"
+    how = (
+        f"share loop `{grid[-1][0].name}`" if is_shared_out else "cannot share the blocks, which may update one element"
+    )
     remark(kernel, f"The cores {how}.")
     return cpu_kernel(substitute(body, dict.fromkeys(kernel.threads, ZERO)))
 

@@ -3,28 +3,34 @@
 from __future__ import annotations
 
 from workbench.ir import build
-from workbench.ir.errors import Error
 from workbench.ir.expr import Binary, Buffer, Const, Expr, Load, Region, Select, Var, all_of, inside
-from workbench.ir.operation import Mask, Operation
+from workbench.ir.operation import Operation
 from workbench.ir.reduction import identity_of
 from workbench.ir.stmt import Alloc, Body, Store, guarded, loop, loop_nest
+from workbench.passes.tile.aliasing import aliased_operands, through_a_copy, with_scalars_first
 from workbench.passes.tile.operator import Operator, Site
 from workbench.passes.tile.ops.cumsum import CumSum
 from workbench.passes.tile.ops.elementwise import Elementwise
 from workbench.passes.tile.ops.gemm import Gemm
 from workbench.passes.tile.ops.reduce import Reduce, widened
+from workbench.passes.tile.staging import staged
 
 
 def as_loops(operation: Operation, site: Site) -> Body | None:
     """Simpler statements that do the same, which may hold other operators. None if there are none."""
+    if named := with_scalars_first(operation):
+        return named
+    if isinstance(operation, Elementwise) and (apart := through_a_copy(operation, site)):
+        return apart
     if (meaning := operation.meaning()) is not None:
         return meaning
     if isinstance(operation, CumSum) and operation.src == operation.dst:
         return _cumsum(operation)
-    _check_no_overlap(operation)
     match operation:
         case Elementwise():
             return (operation.as_loop(),)
+        case Gemm() if aliased_operands(operation):
+            return staged(operation, "C", "fragment")
         case Gemm():
             return _gemm(operation)
         case Reduce():
@@ -32,17 +38,6 @@ def as_loops(operation: Operation, site: Site) -> Body | None:
         case Operator():
             return operation.canonicalize(site)
     return None
-
-
-def _check_no_overlap(operation: Operation) -> None:
-    """An operator reads all its operands before it writes, and a loop does not."""
-    buffers = [region.buffer for region, _ in operation.operands()]
-    for region, mask in operation.operands():
-        if Mask.WRITE in mask and buffers.count(region.buffer) > 1:
-            raise Error(
-                f"For a CPU, T.{operation.name} cannot write to `{region.buffer.name}` while it reads from it.",
-                "going through another tile.",
-            )
 
 
 def _read(region: Region, indices: tuple[Expr, ...], dtype: str) -> Expr:

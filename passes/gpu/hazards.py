@@ -7,10 +7,11 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 
 from workbench.ir.arith.bounds import ranges_of
-from workbench.ir.arith.overlap import Collision, Overlaps
+from workbench.ir.arith.overlap import POSSIBLE, Collision, Overlaps
+from workbench.ir.conflicts import is_atomic
 from workbench.ir.effects import Access, written_buffers
 from workbench.ir.expr import Buffer, Expr, Var
-from workbench.ir.instructions import Atomic, Instruction, WideAtomic
+from workbench.ir.instructions import Instruction
 from workbench.ir.rewrite import find, substitute
 from workbench.ir.stmt import Alloc, For, Kernel
 from workbench.ir.warps import divergence_within_roles
@@ -18,7 +19,6 @@ from workbench.passes.gpu.footprints import Footprint, Shelf
 from workbench.passes.manager import Context
 from workbench.passes.notes import at_line
 
-_POSSIBLE = Collision(0, 0, certain=False)
 _SHORT_HISTORY = 12
 
 
@@ -70,7 +70,7 @@ class Hazards:
         if not self.may_conflict(first, second):
             return None
         if first.buffer is not second.buffer or _is_by_a_unit(first) or _is_by_a_unit(second):
-            return _POSSIBLE
+            return POSSIBLE
         same_trip = self._same_trip(first, loops)
         key = first.region, first.conditions, second.region, second.conditions, same_trip
         if key not in self.collisions:
@@ -84,7 +84,7 @@ class Hazards:
         """Judging only by their buffers, and by what they do."""
         if first.buffer is not second.buffer:
             return second.writes and self._share_bytes(first.buffer, second.buffer)
-        return (first.writes or second.writes) and not (_is_atomic(first) and _is_atomic(second))
+        return (first.writes or second.writes) and not (is_atomic(first) and is_atomic(second))
 
     def footprint(self, use: Access, loops: tuple[For, ...]) -> Footprint | None:
         if _is_by_a_unit(use):
@@ -107,10 +107,6 @@ class Hazards:
     def _share_bytes(self, one: Buffer, other: Buffer) -> bool:
         (start, end), (other_start, other_end) = (self.places.get(buffer, (0, 0)) for buffer in (one, other))
         return start < other_end and other_start < end
-
-
-def _is_atomic(use: Access) -> bool:
-    return use.writes and isinstance(use.stmt, Atomic | WideAtomic)
 
 
 def _is_by_a_unit(use: Access) -> bool:
@@ -136,7 +132,7 @@ class History:
         for number, earlier in enumerate(self.uses[self._shelved :], self._shelved):
             its = self.hazards.footprint(earlier, self.loops)
             base = its.base if its else None
-            self._shelves[earlier.buffer, earlier.writes, _is_atomic(earlier), base].add(number, its)
+            self._shelves[earlier.buffer, earlier.writes, is_atomic(earlier), base].add(number, its)
         self._shelved, own = len(self.uses), self.hazards.footprint(use, self.loops)
         for (buffer, _, _, base), shelf in self._shelves.items():
             if self.hazards.may_conflict(self.uses[shelf.numbers[0]], use):

@@ -8,18 +8,19 @@ from workbench.ir.arith.simplify import proves
 from workbench.ir.dtypes import Array
 from workbench.ir.effects import Access, accesses, own_accesses
 from workbench.ir.errors import Error
-from workbench.ir.expr import Expr, Unary, Var
-from workbench.ir.instructions import Asynchronous, SyncThreads, WaitGroup
+from workbench.ir.expr import Expr, Unary
+from workbench.ir.instructions import Asynchronous, Atomic, SyncThreads, WaitGroup
 from workbench.ir.instructions.sync import NAMED_BARRIERS
 from workbench.ir.origin import descend
 from workbench.ir.rewrite import bodies, find, statements
-from workbench.ir.stmt import Body, For, If, Kernel, Let, Pragma, Stmt, Store
+from workbench.ir.stmt import Body, For, If, Kernel, Pragma, Stmt, Store
 from workbench.ir.text.printer import headline
 from workbench.ir.warps import splits_roles, takers
 from workbench.passes.gpu.fences import with_fences
 from workbench.passes.gpu.hazards import Hazard, Hazards, History
 from workbench.passes.gpu.roles import fill_warps
 from workbench.passes.gpu.split_branch import rejoined, split
+from workbench.passes.loops.named_reads import with_named_reads
 from workbench.passes.manager import Context, block_pass
 from workbench.passes.notes import remark
 
@@ -146,6 +147,7 @@ class _Placer:
         if not waits and not self.hazards.between(every.made, uses, at.loops):
             return (stmt,), before + every
         start = before + _Pending(own)
+        writes = [use for use in own if use.writes]
         match stmt:
             case For():
                 return self.place_in_loop(stmt, start, at)
@@ -156,11 +158,9 @@ class _Placer:
                 return self.place_in_divergent(stmt, start, at, uses)
             case If():
                 return self.place_in_sides(stmt, start, (at, at))
-            case Store(value=value) if hazard := self.hazards.between(
-                own[:-1], [use for use in own if use.writes], at.loops
-            ):
-                held = Let(Var("value", value.dtype), value, origin=descend(stmt.origin))
-                return (held, self.barrier(hazard, at), replace(stmt, value=held.var)), before + _Pending(own[-1:])
+            case Store() | Atomic() if hazard := self.hazards.between(own[:-1], writes, at.loops):
+                lets, rest = with_named_reads(stmt, self.hazards.watched)
+                return (*lets, self.barrier(hazard, at), rest), before + _Pending(writes)
         return (stmt,), before + every
 
     def place_in_loop(self, loop: For, start: _Pending, at: _Place) -> tuple[Body, _Pending]:

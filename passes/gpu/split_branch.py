@@ -10,9 +10,11 @@ from __future__ import annotations
 from dataclasses import replace
 
 from workbench.ir.expr import Binary, Const, Expr, Load, Select, Unary, Var
+from workbench.ir.instructions import Atomic
 from workbench.ir.rewrite import adopt, find
 from workbench.ir.stmt import Alloc, Body, For, If, Let, Pragma, Stmt, Store
 from workbench.ir.uniformity import Divergence
+from workbench.passes.loops.named_reads import with_named_reads
 
 
 def split(branch: If, divergence: Divergence) -> Body | None:
@@ -44,9 +46,9 @@ def _split(branch: If, divergence: Divergence) -> Body | None:
                 If(taken, then),
                 *([If(Binary("and", condition, Unary("not", taken)), otherwise)] if otherwise else []),
             )
-        case (Store(value=value) as store,) if find(value, Load):
-            held = Let(Var("value", value.dtype), value)
-            return _guard(condition, held), If(condition, (replace(store, value=held.var),))
+        case (Store() | Atomic() as store,) if loads := find(store, Load):
+            lets, rest = with_named_reads(store, {load.buffer for load in loads})
+            return *(_guard(condition, let) for let in lets), If(condition, (rest,))
     return None
 
 

@@ -8,6 +8,7 @@ from workbench.ir.rewrite import adopt, exchange, find, rewrite, substitute, var
 from workbench.ir.stmt import Body, Kernel, Let, Parallel, Stmt
 from workbench.passes.manager import Context, block_pass
 from workbench.passes.notes import remark
+from workbench.passes.tile.aliasing import through_a_copy, with_scalars_first
 from workbench.passes.tile.legality import check_collectives, check_fragment_sizes
 from workbench.passes.tile.lone_accesses import share_scattered_fragments
 from workbench.passes.tile.loop_layouts import fragment_uses
@@ -15,6 +16,7 @@ from workbench.passes.tile.operator import Operator, Site
 from workbench.passes.tile.ops.block_order import reorder_blocks
 from workbench.passes.tile.ops.reducer import expand_reducers
 from workbench.passes.tile.ownership import is_plain
+from workbench.passes.tile.races import check_races
 from workbench.passes.tile.thread_ranges import rewrite_at
 from workbench.passes.tile.trip_plans import follow_plans
 
@@ -28,7 +30,8 @@ def canonicalize(kernel: Kernel, context: Context) -> Kernel:
                                            T.reduce_sum(tile_fragment, y, dim=1)
 
     This is also where the promises of the tile level are checked: all threads reach each tile
-    operator together, and the iterations of a `T.Parallel` loop are really independent.
+    operator together, and no two iterations, threads or blocks are sure to race. An operator
+    whose output may overlap its input goes through a copy, so that it reads before it writes.
     A pipeline that was planned by hand is checked too, and its body is put in the plan's order.
     """
     check_fragment_sizes(kernel)
@@ -37,16 +40,21 @@ def canonicalize(kernel: Kernel, context: Context) -> Kernel:
     kernel = with_standard_loops(kernel)
     kernel = reorder_blocks(kernel, site)
     kernel = expand_reducers(kernel)
+    kernel = rewrite(kernel, with_scalars_first, expressions=False)
     kernel = share_scattered_fragments(kernel, site)
     site = Site.of(kernel, context)  # again, for the new variables' ranges
     body = rewrite_at(kernel.body, site, _standard_operator)
     kernel = kernel if body is kernel.body else replace(kernel, body=body)
     check_collectives(kernel, site)
+    check_races(kernel, context.sizes)
     return kernel
 
 
 def _standard_operator(stmt: Stmt, site: Site) -> Body | None:
-    simpler = stmt.canonicalize(site) if isinstance(stmt, Operator) else None
+    if not isinstance(stmt, Operator):
+        return None
+    if (simpler := stmt.canonicalize(site)) is None:
+        simpler = through_a_copy(stmt, site)
     return None if simpler is None else rewrite_at(adopt(simpler, stmt.origin), site, _standard_operator)
 
 

@@ -2,28 +2,19 @@
 
 from __future__ import annotations
 
-import itertools
-
-import numpy as np
-
-from workbench.ir.arith.bounds import ranges_of
-from workbench.ir.arith.overlap import Overlaps
-from workbench.ir.effects import Access, accesses
+from workbench.ir.effects import accesses
 from workbench.ir.errors import Error, located
-from workbench.ir.expr import Buffer, row_major
-from workbench.ir.instructions.atomic import Atomic
-from workbench.ir.rewrite import find, statements
+from workbench.ir.rewrite import find
 from workbench.ir.stmt import Alloc, Body, For, If, Kernel, Parallel, Pragma, Stmt
 from workbench.ir.target import MAX_LOCAL_BYTES
 from workbench.ir.uniformity import Divergence
 from workbench.passes.notes import at_line
 from workbench.passes.tile.operator import Collective, Site, word_for
-from workbench.passes.tile.ops.elementwise import Elementwise
 from workbench.passes.tile.thread_ranges import branch_sites
 
 
 def check_collectives(kernel: Kernel, site: Site) -> None:
-    """Refuses a collective that not all threads of its site reach, or whose iterations depend on each other."""
+    """Refuses a collective that not all threads of its site reach."""
     divergence = Divergence(kernel)
 
     def visit(body: Body, branch: Stmt | None, site: Site) -> None:
@@ -31,7 +22,7 @@ def check_collectives(kernel: Kernel, site: Site) -> None:
         for stmt in body:
             if isinstance(stmt, Collective):
                 with located(stmt.span):
-                    _check_collective(stmt, branch, divergence, site)
+                    _check_collective(stmt, branch, divergence)
             elif isinstance(stmt, If):
                 for side, inside in zip((stmt.body, stmt.otherwise), branch_sites(stmt, site), strict=True):
                     scattered = inside is None and divergence.varies(stmt.condition)
@@ -44,7 +35,7 @@ def check_collectives(kernel: Kernel, site: Site) -> None:
     visit(kernel.body, None, site)
 
 
-def _check_collective(stmt: Collective, branch: Stmt | None, divergence: Divergence, site: Site) -> None:
+def _check_collective(stmt: Collective, branch: Stmt | None, divergence: Divergence) -> None:
     what = word_for(stmt)
     own = {alloc.buffer for alloc in find(stmt, Alloc)}
     for use in accesses((stmt,)):
@@ -63,33 +54,6 @@ def _check_collective(stmt: Collective, branch: Stmt | None, divergence: Diverge
         raise Error(f"{what} speaks for the whole block, so it cannot use a value that differs from thread to thread.")
     if isinstance(stmt, Parallel) and len(find(stmt, Parallel)) > 1:
         raise Error("T.Parallel loops can only be nested directly.", "one loop: for i, j in T.Parallel(m, n).")
-    if isinstance(stmt, Parallel):
-        _check_independent(stmt, what, site)
-    elif isinstance(stmt, Elementwise) and len(buffers := find(stmt, Buffer)) > len(set(buffers)):
-        _check_independent(stmt.as_loop(site), what, site)
-
-
-def _check_independent(loop: Parallel, what: str, site: Site) -> None:
-    bound = {name for stmt in statements(loop) for name in stmt.binds()}
-    overlaps = Overlaps(loop, row_major(loop.vars, loop.extents), ranges_of(loop, site.ranges))
-    uses = [use for use in accesses(loop.body) if use.buffer not in bound]
-    for write, other in itertools.product((use for use in uses if use.writes), uses):
-        if other.buffer is not write.buffer or (_is_atomic(write) and _is_atomic(other)):
-            continue
-        if write.region.starts == other.region.starts == loop.vars:
-            continue
-        if (clash := overlaps.between(write, other)) and clash.certain:
-            first, second = (tuple(map(int, np.unravel_index(at, loop.extents))) for at in (clash.first, clash.second))
-            raise Error(
-                f"The iterations of {what} run in any order, but {first} writes an element of `{write.buffer.name}` "
-                f"that {second} {'writes too' if other.writes else 'reads'}.",
-                "a second buffer, a serial loop over the index that they share, or for a sum T.alloc_reducer.",
-                write.stmt.span,
-            )
-
-
-def _is_atomic(use: Access) -> bool:
-    return use.writes and isinstance(use.stmt, Atomic)
 
 
 def check_fragment_sizes(kernel: Kernel) -> None:

@@ -14,9 +14,11 @@ from workbench.ir.effects import Access, conditions_around, own_accesses, writte
 from workbench.ir.errors import Error
 from workbench.ir.expr import Buffer, Node
 from workbench.ir.instructions import Instruction
-from workbench.ir.rewrite import bodies, find, rewrite, statements
+from workbench.ir.rewrite import bodies, exchange, find, rewrite, statements
 from workbench.ir.stmt import Alloc, Body, For, If, Kernel, Parallel, Stmt
 from workbench.ir.uniformity import Divergence
+from workbench.ir.updates import updates_in
+from workbench.ir.warps import threads_under
 from workbench.passes.notes import at_line, remark
 from workbench.passes.tile.operator import Collective, Operator, Site
 from workbench.passes.tile.thread_ranges import users_by_threads
@@ -89,7 +91,17 @@ def share_scattered_fragments(kernel: Kernel, site: Site) -> Kernel:
             return replace(node, layout=None)
         return moved.get(node) if isinstance(node, Buffer) else None
 
-    return rewrite(kernel, move)
+    return _counting_once(rewrite(kernel, move), set(moved.values()))
+
+
+def _counting_once(kernel: Kernel, moved: set[Buffer]) -> Kernel:
+    """On a fragment, `count[0] += 1` adds 1 for the block. In shared memory, that takes a single thread."""
+    for update in updates_in(kernel) if moved else ():
+        store = update.write
+        if update.is_uniform and update.is_counter and store.buffer in moved:
+            first = int(threads_under(store.conditions, kernel).argmax())
+            kernel = exchange(kernel, store.stmt, If(kernel.thread_index.equals(first), (store.stmt,)))
+    return kernel
 
 
 def _loop_decided_by(fragment: Buffer, kernel: Kernel) -> For | None:

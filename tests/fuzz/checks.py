@@ -13,7 +13,17 @@ import numpy as np
 import pytest
 
 import workbench as wb
-from tests.fuzz import dependent_loads, graph_texts, graphs, schedules, tensorized, tiles, vector_programs, windows
+from tests.fuzz import (
+    collisions,
+    dependent_loads,
+    graph_texts,
+    graphs,
+    schedules,
+    tensorized,
+    tiles,
+    vector_programs,
+    windows,
+)
 from tests.fuzz.program import GPUS, NAME, Dice, Unsuitable, has_its_fence
 from tests.host_cuda import emulator
 from tests.host_cuda.hopper import pretend_hopper
@@ -24,7 +34,7 @@ from workbench.backends.cuda import CudaProgram
 
 GENERATORS = {
     "schedule": {schedules.draw: 46, tensorized.draw: 2, windows.draw: 2},
-    "tile": {tiles.draw: 15, dependent_loads.draw: 2, vector_programs.draw: 1},
+    "tile": {tiles.draw: 15, dependent_loads.draw: 2, collisions.draw: 2, vector_programs.draw: 1},
     "graph": {graphs.draw: 9, graph_texts.draw: 1},
 }
 """For each language its forms of program, and their shares."""
@@ -81,6 +91,10 @@ class Trial:
 
     def simulate(self):
         for target in self.program.targets:
+            if self.program.races:
+                with self.checking(f"race {target}"):
+                    self.check_race(target)
+                continue
             with self.checking(f"compile {target}", may_refuse=True):
                 trace = self.program.compile(target, f"{NAME}_{self.report.digest}_{target}")
                 assert trace.source
@@ -88,6 +102,21 @@ class Trial:
             if target in self.traces:
                 with self.checking(f"snapshots {target}"):
                     self.check_snapshots(trace)
+
+    def check_race(self, target):
+        """A certain race is refused, which leaves only the first snapshot to run."""
+        try:
+            trace = self.program.compile(target)
+        except wb.Fault as refusal:
+            assert refusal.kind == "race", refusal
+            trace = refusal.trace
+        for run in (trace[0].run, trace.run):
+            try:
+                run(*self.program.fresh_arguments())
+            except wb.Fault as fault:
+                assert fault.kind == "race", fault
+            else:
+                raise AssertionError("the race went unnoticed")
 
     def check_snapshots(self, trace):
         """Text that has been seen, under any target's heading, is not run again."""

@@ -39,6 +39,8 @@ class Program:
     options: dict = field(default_factory=dict)
     as_if_large: bool = False
     """Whether the passes that wait for a large problem are made to act."""
+    races: bool = False
+    """Whether it must end in a race fault, in place of the expected values."""
     kind: str = ""
     seed: int = 0
 

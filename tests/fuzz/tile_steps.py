@@ -75,7 +75,7 @@ class Steps(Writer):
         self.say(f"T.cumsum({self.tile.name}, {self.tile.name}, {self.dice.pick(0, 1)}, {self.dice.chance(0.3)})")
 
     def patch(self):
-        """Fills part of the tile, or copies another part over it."""
+        """Fills part of the tile, or copies another part over it, which may overlap it."""
         dice, tile = self.dice, self.tile
         extents = [dice.randint(1, extent) for extent in tile.shape]
 
@@ -85,6 +85,8 @@ class Steps(Writer):
 
         if dice.chance(0.3):
             return self.say(f"T.fill({part()}, 5)")
+        if dice.chance(0.5):
+            return self.say(f"T.copy({part()}, {part()})")
         between = self.allocate(tuple(extents), tile.dtype)
         self.say(f"T.copy({part()}, {between.name})")
         self.say(f"T.copy({between.name}, {part()})")

@@ -82,7 +82,7 @@ def test_blocks_that_add_to_one_array_take_turns():
         ("y[t] = t", "uses the thread index `t`"),
         ("T.atomic_add(y[0], 1)", "Every thread adds"),
         ("T.print(y)", "no T.print"),
-        ("T.copy(y[0:32], y[1:33])", "run in any order"),
+        ("for i in T.Parallel(32):\n    y[i + 1] = y[i]", "run in any order"),
     ],
 )
 def test_what_needs_threads_is_refused(body, words):

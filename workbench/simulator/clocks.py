@@ -26,6 +26,10 @@ def stamp_of(block: Any, time: Any, thread: Any) -> Any:
     return (block + np.int64(1)) << BLOCK | time << TIME | thread * np.int64(1 << THREAD)
 
 
+def block_of(stamp: Any) -> Any:
+    return (stamp >> BLOCK) - 1
+
+
 def thread_of(stamp: Any) -> Any:
     return (stamp & THREAD_BITS) >> THREAD
 

@@ -36,9 +36,11 @@ class Ledger:
         places = self._places(address)
         return self.stamps.take(places)
 
-    def put(self, address: Array, stamps: Array) -> None:
+    def put(self, address: Array, stamps: Array) -> Any:
+        """Gives the stamp that each address then has, which is another one's where an address comes twice."""
         places = self._places(address)
         self.stamps[places] = stamps
+        return self.stamps.take(places)
 
     def raise_to(self, address: Array, stamps: Array) -> None:
         places = self._places(address)

@@ -20,9 +20,10 @@ from workbench.ir.stmt import Alloc, Body, For, If, Kernel, Let, Parallel, Pragm
 from workbench.ir.vector import UnitInstruction
 from workbench.simulator.clocks import MAX_BLOCKS
 from workbench.simulator.evaluator import Evaluator
+from workbench.simulator.iterations import Iterations
 from workbench.simulator.lanes import THREAD_AXIS, Lanes
 from workbench.simulator.mbarriers import Mbarriers
-from workbench.simulator.memory import active_only
+from workbench.simulator.memory import Memory, active_only
 from workbench.simulator.monitor import Monitor
 from workbench.simulator.observer import Observer
 from workbench.simulator.operations import converged, perform
@@ -83,13 +84,8 @@ class Machine(Evaluator):
             case For(body=body):
                 for trip in self.trips(stmt, lanes):
                     self.run(body, trip)
-            case Parallel(indices, extents, body):
-                inner = lanes.as_block().widened(*extents)
-                if math.prod(inner.shape) > MAX_ITERATIONS:
-                    message = f"This loop has more than {MAX_ITERATIONS:,} iterations, the simulator's limit."
-                    raise TooLarge(message, "more blocks, each with a smaller loop.")
-                inner.values.update(zip(indices, inner.last_coordinates(len(extents)), strict=True))
-                self.run(body, inner)
+            case Parallel():
+                self.run_parallel(stmt, lanes)
             case Alloc():
                 self.allocate(stmt, lanes)
             case Kernel():
@@ -109,6 +105,32 @@ class Machine(Evaluator):
             case Operation():
                 perform(self, stmt, lanes)
 
+    def write(self, memory: Memory, address: Any, values: Any, lanes: Lanes, operand_axes: int = 0) -> None:
+        if self.monitor:
+            self.monitor.before_store(self.stmt, memory, address, lanes, values)
+        super().write(memory, address, values, lanes, operand_axes)
+
+    def allocate(self, alloc: Alloc, lanes: Lanes) -> None:
+        super().allocate(alloc, lanes)
+        if self.monitor and alloc.buffer in self.monitor.watch.common_fragments:
+            self.monitor.add_tile(self.memory[alloc.buffer])
+
+    def run_parallel(self, loop: Parallel, lanes: Lanes) -> None:
+        """All iterations take each statement together. That is as good as any order, unless two of them race."""
+        assert self.monitor
+        inner = lanes.as_block().widened(*loop.extents)
+        if math.prod(inner.shape) > MAX_ITERATIONS:
+            message = f"This loop has more than {MAX_ITERATIONS:,} iterations, the simulator's limit."
+            raise TooLarge(message, "more blocks, each with a smaller loop.")
+        inner.values.update(zip(loop.vars, inner.last_coordinates(len(loop.extents)), strict=True))
+        outer = self.monitor.iterations
+        if not outer and (watched := self.plan.may_conflict_on(loop)):
+            self.monitor.iterations = Iterations(loop, (self.memory[buffer] for buffer in watched))
+        try:
+            self.run(loop.body, inner)
+        finally:
+            self.monitor.iterations = outer
+
     def perform_on_host(self, operation: HostOperation, lanes: Lanes) -> None:
         memories = [self.memory[region.buffer] for region, _ in operation.operands()]
         for memory, (_, mask) in zip(memories, operation.operands(), strict=True):
@@ -118,7 +140,7 @@ class Machine(Evaluator):
             memory.written = None
         self.printed.append((0, operation.perform(*(memory.data.reshape(memory.shape) for memory in memories))))
 
-    def trips(self, loop: For, lanes: Lanes) -> Iterator[Lanes | None]:
+    def trips(self, loop: For, lanes: Lanes, in_order: bool = False) -> Iterator[Lanes | None]:
         """The lanes of each trip in turn, or of many trips at once if they are independent."""
         start, stop = self.evaluate(loop.start, lanes), self.evaluate(loop.stop, lanes)
         uniform = start.ndim == stop.ndim == 0
@@ -126,7 +148,8 @@ class Machine(Evaluator):
         trips = range(start, stop) if uniform else range(starts.min(), stops.max())
         number = dtypes.to_numpy(loop.var.dtype).type
         count = max(0, trips.stop - trips.start)
-        together = count > 1 and len(lanes.shape) < _MAX_LOOP_AXES and self.plan.runs_together(loop, self.kernel)
+        may_widen = count > 1 and not in_order and len(lanes.shape) < _MAX_LOOP_AXES
+        together = may_widen and self.plan.runs_together(loop, self.kernel)
         self.steps.foresee(count / LANES_PER_STEP if together else count, loop.body, self.kernel)
         if together:
             batch = self.plan.batch(loop.body, math.prod(lanes.shape), self.kernel)
@@ -144,8 +167,10 @@ class Machine(Evaluator):
         blocks, roles, first_line = self.blocks_to_run(kernel, grid), roles_of(kernel), len(self.printed)
         may_race = len(blocks) * kernel.thread_count > 1
         outputs = [buffer for buffer in written_buffers(kernel.body) if buffer.scope == "global" and may_race]
-        self.kernel, across_blocks = kernel, {buffer: Shadow(self.memory[buffer]) for buffer in outputs}
-        batch, watch = self.plan.batch(kernel.body, kernel.thread_count, kernel), Watch.of(kernel)
+        across_blocks = {buffer: Shadow(self.memory[buffer], spans_blocks=True) for buffer in outputs}
+        self.kernel = kernel
+        batch = self.plan.batch(kernel.body, kernel.thread_count, kernel)
+        watch = Watch.of(kernel, roles, self.plan.ranges)
         for first in range(0, len(blocks), batch):
             numbers = np.array(blocks[first : first + batch], np.int32)
             lanes = host.widened(len(numbers), kernel.thread_count)

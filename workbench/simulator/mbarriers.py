@@ -8,7 +8,6 @@ import numpy as np
 
 from workbench.ir.dtypes import Array
 from workbench.ir.instructions.mbarrier import MAX_COUNT
-from workbench.ir.stmt import Stmt
 from workbench.simulator.flights import Flight
 from workbench.simulator.lanes import Lanes
 from workbench.simulator.memory import Memory, active_only
@@ -39,12 +38,13 @@ class Mbarriers:
         self.gathered[places] = np.maximum(self.gathered[places], clock[slots])
         self._end_phases()
 
-    def deliver(self, stmt: Stmt, address: Any, size: int, lanes: Lanes, tile: Memory, at: Any, to: Lanes) -> None:
-        """A TMA load by `lanes` has written `tile` at the addresses `at`, one for each of the lanes `to`."""
-        new_axes = (..., *(None,) * (len(to.shape) - len(lanes.shape)))
-        barrier = (self, np.asarray(address)[new_axes])
-        use = Use(stmt, "writes", at, None, to)
-        self.monitor.flights.start(Flight(tile, use, "mbarrier", self.phase[barrier[1]], barrier))
+    def start(self, address: Any, memory: Memory, use: Use) -> None:
+        """An operand of a TMA load stays in flight until the present phase of the barrier at `address` has ended."""
+        barrier = np.asarray(address)[(..., *(None,) * (len(use.lanes.shape) - np.ndim(address)))]
+        self.monitor.flights.start(Flight(memory, use, "mbarrier", self.phase[barrier], (self, barrier)))
+
+    def deliver(self, address: Any, size: int, lanes: Lanes) -> None:
+        """A TMA load by `lanes` has brought `size` bytes."""
         places, slots, _ = active_only(lanes, address, lanes.slot, lanes.thread)
         np.subtract.at(self.bytes_due, places, size)
         clock = self.monitor.clocks.release(self.monitor.present_warps(lanes))

@@ -17,7 +17,9 @@ from workbench.ir.stmt import Kernel, Stmt
 from workbench.ir.target import WARP
 from workbench.simulator.clocks import Clocks, stamp_of
 from workbench.simulator.flights import Flight, Flights, per_thread
+from workbench.simulator.iterations import Iterations
 from workbench.simulator.lanes import Lanes
+from workbench.simulator.lockstep import check_store_in_lockstep
 from workbench.simulator.memory import Memory, active_only
 from workbench.simulator.plan import Watch
 from workbench.simulator.races import Shadow, Use
@@ -43,10 +45,14 @@ class Monitor:
         self.unfenced: dict[Memory, list[Use]] = defaultdict(list)
         """The stores that TMA and `wgmma` cannot see yet."""
         self.watch = watch
+        self.iterations: Iterations | None = None
+        """Those of the `T.Parallel` loop that is running, if they may conflict."""
         self._stamped: tuple[Any, Any, Any] = None, None, None
         self._identity: Any = None
 
     def add_tile(self, memory: Memory) -> None:
+        if memory.buffer in self.tiles:
+            return
         self.tiles[memory.buffer] = memory
         if self.explicit or self.clocks.warps:
             self.shadows[memory.buffer] = Shadow(memory, self.clocks.warps)
@@ -60,22 +66,40 @@ class Monitor:
             self._identity = stamp_of(lanes.block, self.clocks.now.reshape(lanes.block.shape), thread)
         return self._identity
 
+    def before_store(self, stmt: Stmt, memory: Memory, address: Any, lanes: Lanes, value: Any) -> None:
+        """Checks a store while memory still holds what it will overwrite. `access` follows."""
+        self._check(memory, self._use(stmt, memory, "writes", address, lanes, value))
+
     def access(self, stmt: Stmt, memory: Memory, verb: str, address: Any, lanes: Lanes, value: Any = None) -> None:
         """Checks and records one. A store of `value` must be in memory already."""
-        shadow, buffer = self.shadows.get(memory.buffer), memory.buffer
-        use = Use(stmt, verb, address, self.identity(lanes) if shadow or buffer.scope == "shared" else None, lanes)
-        queue = stmt.queue if isinstance(stmt, Asynchronous) else None
-        if queue != "wgmma" or buffer.scope != "local":  # products may queue up on one accumulator
-            self.flights.check(memory, use)
-        if shadow:
-            shadow.check(use, self.clocks)
-            shadow.record(use)
-        if verb != "reads" and buffer.scope == "shared":
+        is_store = verb == "writes"
+        use = self._use(stmt, memory, verb, address, lanes, value if is_store else None)
+        if not is_store:
+            self._check(memory, use)
+        if shadow := self.shadows.get(memory.buffer):
+            shadow.record(use, self.clocks)
+        if self.iterations and (shadow := self.iterations.shadows.get(memory)):
+            shadow.record(replace(use, identity=self.iterations.identity(lanes)), self.clocks)
+        if verb != "reads" and memory.buffer.scope == "shared":
             self._evict_others(memory, use)
-        if verb == "writes" and shadow:
-            shadow.check_agreement(use, value, self.clocks)
-        if buffer in self.watch.fenced:
+        if is_store and not self.explicit and memory.buffer.scope != "local" and not lanes.speaks_for_block:
+            check_store_in_lockstep(memory, use)
+        if memory.buffer in self.watch.fenced:
             self._check_fence(memory, use)
+
+    def _use(self, stmt: Stmt, memory: Memory, verb: str, address: Any, lanes: Lanes, value: Any) -> Use:
+        is_stamped = memory.buffer in self.shadows or memory.buffer.scope == "shared"
+        identity = self.identity(lanes) if is_stamped else None
+        return Use(stmt, verb, address, identity, lanes, value, id(stmt) in self.watch.updates)
+
+    def _check(self, memory: Memory, use: Use) -> None:
+        queue = use.stmt.queue if isinstance(use.stmt, Asynchronous) else None
+        if queue != "wgmma" or memory.buffer.scope != "local":  # products may queue up on one accumulator
+            self.flights.check(memory, use)
+        if shadow := self.shadows.get(memory.buffer):
+            shadow.check(use, self.clocks)
+        if self.iterations and (shadow := self.iterations.shadows.get(memory)):
+            shadow.check(replace(use, identity=self.iterations.identity(use.lanes)), self.clocks)
 
     def start(self, stmt: Stmt, memory: Memory, verb: str, address: Any, lanes: Lanes) -> None:
         """Puts an operand of an asynchronous operation in flight, in each thread's open group."""
@@ -98,7 +122,7 @@ class Monitor:
 
         for memory, use in self.flights.land(queue, is_done):
             if shadow := self.shadows.get(memory.buffer):
-                shadow.record(replace(use, identity=self.identity(use.lanes)))
+                shadow.record(replace(use, identity=self.identity(use.lanes)), self.clocks)
             if use.verb == "writes" and memory.buffer in self.watch.fenced and queue == "copy":
                 self.unfenced[memory].append(use)
 
@@ -128,7 +152,7 @@ class Monitor:
         """A store to bytes that tiles share is a store to each of them, after which only one has a value there."""
         for other in self.tiles.values():
             for address, lanes in other.aliases(memory, use.address, use.lanes) if other is not memory else ():
-                theirs = replace(use, verb=f"overwrites (as `{memory.buffer.name}`)", address=address, lanes=lanes)
+                theirs = Use(use.stmt, f"overwrites (as `{memory.buffer.name}`)", address, use.identity, lanes)
                 self.flights.check(other, theirs)
                 if shadow := self.shadows.get(other.buffer):
                     shadow.check(theirs, self.clocks)

@@ -38,7 +38,9 @@ def perform(machine: Machine, operation: Operation, lanes: Lanes) -> None:
 
 
 def _apply_reference(machine: Machine, operation: Operation, lanes: Lanes, together: int) -> None:
-    inputs, outputs = [], []
+    inputs = []
+    sources: list[Place] = []
+    outputs: list[Place] = []
     for spec in arguments_of(type(operation)):
         value = getattr(operation, spec.name)
         if "scalar" in spec.metadata:
@@ -49,7 +51,7 @@ def _apply_reference(machine: Machine, operation: Operation, lanes: Lanes, toget
                 users = lanes.where(lanes.thread % WARP < 8 * operation.count) or lanes
             place = Place(machine, operation, value, users)
             inputs += [(place.read(), len(value.shape))] if Mask.READ in mask else []
-            outputs += [place] if Mask.WRITE in mask else []
+            (outputs if Mask.WRITE in mask else sources).append(place)
 
     if together == 1:
         result = operation.reference(*(values for values, _ in inputs))
@@ -60,8 +62,9 @@ def _apply_reference(machine: Machine, operation: Operation, lanes: Lanes, toget
     for place, value in zip(outputs, result if len(outputs) > 1 else [result], strict=True):
         place.write(value)
         if isinstance(operation, Asynchronous) and operation.queue == "mbarrier":
-            units.signal(machine, operation, lanes, place.region, place.address("writes"), place.lanes)
+            units.signal(machine, operation, lanes, sources[0], place.memory, place.address("writes"))
         elif isinstance(operation, Asynchronous):
+            sources[0].start("reads")
             place.start("writes")
 
 

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections import Counter
+from collections import Counter, defaultdict
 from dataclasses import dataclass
 
 import numpy as np
 
-from workbench.ir.arith.bounds import Interval, bounds, ranges_of
+from workbench.ir.arith.bounds import Interval, Ranges, bounds, ranges_of
 from workbench.ir.arith.independence import is_independent
+from workbench.ir.conflicts import between_iterations, between_threads
 from workbench.ir.effects import accesses, written_buffers
 from workbench.ir.expr import Buffer, Var
 from workbench.ir.instructions import Asynchronous, BarrierInstruction, BarrierWait, Instruction, Printf, SyncThreads
@@ -20,7 +21,7 @@ from workbench.ir.rewrite import bodies, find, statements, variables
 from workbench.ir.stmt import Alloc, Body, For, If, Kernel, Parallel, Stmt
 from workbench.ir.target import WARP
 from workbench.ir.vector import Masked, SetMask
-from workbench.ir.warps import takers
+from workbench.ir.warps import takers, threads_under
 
 LANE_BUDGET = 1 << 19
 
@@ -33,6 +34,7 @@ class Plan:
         self._meanings: dict[int, Body | None] = {}
         self._weights: dict[int, int] = {}
         self._waits: dict[int, bool] = {}
+        self._conflicts: dict[int, set[Buffer] | None] = dict.fromkeys(map(id, find(function, Parallel)))
         self._uniform = {*function.binds(), *(loop.var for loop in find(function, For))}
         """A block's threads agree on these, since they go through the trips of a loop together."""
 
@@ -47,6 +49,13 @@ class Plan:
             body = self._meanings[id(operation)] = operation.meaning()
             self.ranges = ranges_of(body, self.ranges) if body else self.ranges
         return self._meanings[id(operation)]
+
+    def may_conflict_on(self, loop: Parallel) -> set[Buffer]:
+        """The buffers on which two iterations may race. A loop that only spells out an operator's meaning has none."""
+        if (buffers := self._conflicts.get(id(loop), set())) is None:
+            buffers = {conflict.write.buffer for conflict in between_iterations(loop, self.ranges)}
+            self._conflicts[id(loop)] = buffers
+        return buffers
 
     def runs_together(self, loop: For, kernel: Kernel | None) -> bool:
         if id(loop) not in self._together:
@@ -122,18 +131,34 @@ def roles_of(kernel: Kernel) -> list[range]:
 
 @dataclass(frozen=True)
 class Watch:
-    """The buffers that asynchronous operations make worth a closer look."""
+    """The buffers and the statements of a kernel that need a closer look."""
 
     fenced: set[Buffer]
     """Those in which TMA and `wgmma` see a thread's stores only after a fence. Implicit barriers imply fences."""
     contested: set[Buffer]
     """The written arrays that more than one statement uses. No other array needs marking while it is in flight."""
+    updates: set[int]
+    """The `id` of each store at which two threads must not meet, even with equal values."""
+    common_fragments: set[Buffer]
+    """Those that several roles may use. Like a shared tile, each is then one memory for all of them."""
 
     @staticmethod
-    def of(kernel: Kernel) -> Watch:
+    def of(kernel: Kernel, roles: list[range], ranges: Ranges) -> Watch:
         operations = [each for each in find(kernel, Operation) if isinstance(each, Asynchronous)]
         units = [each for each in operations if isinstance(each, Instruction) and each.async_proxy]
         seen = {region.buffer for each in units for region, _ in each.operands() if region.buffer.scope != "global"}
         users = Counter(use.buffer for use in accesses(kernel.body if operations else ()))
         contested = {buffer for buffer in written_buffers(kernel.body) if users[buffer] > 1}
-        return Watch(seen if kernel.barriers == "explicit" else set(), contested)
+        updates = {id(conflict.write.stmt) for conflict in between_threads(kernel, ranges)}
+        return Watch(
+            seen if kernel.barriers == "explicit" else set(), contested, updates, _common_fragments(kernel, roles)
+        )
+
+
+def _common_fragments(kernel: Kernel, roles: list[range]) -> set[Buffer]:
+    users: dict[Buffer, set[range]] = defaultdict(set)
+    fragments = {alloc.buffer for alloc in find(kernel, Alloc) if alloc.buffer.scope == "fragment"}
+    for use in accesses(kernel.body if len(roles) > 1 and fragments else (), buffers=fragments):
+        threads = threads_under(use.conditions, kernel)
+        users[use.buffer].update(role for role in roles if threads[role.start : role.stop].any())
+    return {buffer for buffer in users if len(users[buffer]) > 1}

@@ -3,6 +3,8 @@
 Each element remembers a stamp for its last write, and for two of its latest reads: the highest and the lowest
 reader. If anybody else has read it, one of those two shows it. Atomic updates are remembered like reads,
 since they too race with everything but each other. `clocks.py` says whether two stamps are ordered.
+
+Two stores of the same bits by the same line are no race, since memory ends up the same in either order.
 """
 
 from __future__ import annotations
@@ -13,10 +15,10 @@ from typing import Any
 
 import numpy as np
 
-from workbench.ir.errors import TooLarge
+from workbench.ir.errors import Fault, TooLarge
 from workbench.ir.stmt import Stmt
 from workbench.ir.target import WARP
-from workbench.simulator.clocks import BLOCK, THREAD, THREAD_BITS, Clocks, thread_of
+from workbench.simulator.clocks import BLOCK, THREAD, THREAD_BITS, Clocks, block_of, thread_of
 from workbench.simulator.lanes import THREAD_AXIS, Lanes
 from workbench.simulator.ledger import Ledger
 from workbench.simulator.memory import Memory, active_only
@@ -24,6 +26,7 @@ from workbench.simulator.witness import Party, race
 
 _MIRROR = ((1 << 63) - (1 << BLOCK)) | THREAD_BITS  # reverses the order of blocks and threads
 _MAX_UNRECORDED = 1 << 21
+IN_ONE_STATEMENT = "T.atomic_add if they add to it, a second buffer to write to, or an element for each thread."
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,6 +38,10 @@ class Use:
     address: Any
     identity: Any
     lanes: Lanes
+    value: Any = None
+    """What a store writes."""
+    is_update: bool = False
+    """Whether that value was computed from the element's old one."""
 
 
 def _own_axes(stamps: Any) -> tuple[int, ...]:
@@ -45,8 +52,8 @@ def _own_axes(stamps: Any) -> tuple[int, ...]:
 class _Visits:
     """The reads of a buffer. They matter only if a write follows before a barrier, so they wait in a list."""
 
-    def __init__(self, memory: Memory, warps: int) -> None:
-        self.size, self.warps, self.is_global = len(memory.data), warps, memory.buffer.scope == "global"
+    def __init__(self, size: int, warps: int, spans_blocks: bool) -> None:
+        self.size, self.warps, self.spans_blocks = size, warps, spans_blocks
         self.ledgers: list[Ledger] = []
         self.visitors: set[int] = set()
         """The warps that have entries in the ledgers. Without clocks of their own, all count as warp 0."""
@@ -56,9 +63,9 @@ class _Visits:
         self.waiting: list[tuple[Any, Any, int, Any]] = []
         self.unrecorded, self.recent = 0, False
 
-    def add(self, use: Use, statement: int) -> None:
-        self.waiting.append((use.address, use.identity, statement, use.lanes.active))
-        self.unrecorded += use.address.size + 100
+    def add(self, address: Any, identity: Any, statement: int, lanes: Lanes) -> None:
+        self.waiting.append((address, identity, statement, lanes.active))
+        self.unrecorded += address.size + 100
         self.recent = True
         if self.unrecorded > _MAX_UNRECORDED:
             self._record()
@@ -74,12 +81,12 @@ class _Visits:
             stamps = highest.take(address)
             # In a block's own memory, whatever comes after the latest visit comes after all the others.
             latest = stamps.max(_own_axes(stamps), keepdims=True)
-            if np.any(latest if self.is_global else clocks.is_unseen(latest, use.identity, use.lanes)):
+            if np.any(latest if self.spans_blocks else clocks.is_unseen(latest, use.identity, use.lanes)):
                 yield stamps
                 yield np.where(stamps, lowest.take(address) ^ _MIRROR, 0)
 
     def _record(self) -> None:
-        self.ledgers = self.ledgers or [Ledger(self.size * max(1, self.warps), self.is_global) for _ in range(2)]
+        self.ledgers = self.ledgers or [Ledger(self.size * max(1, self.warps), self.spans_blocks) for _ in range(2)]
         highest, lowest = self.ledgers
         for address, identity, statement, active in self.waiting:
             stamp = identity | statement
@@ -92,13 +99,32 @@ class _Visits:
         self.waiting, self.unrecorded = [], 0
 
 
-class Shadow:
-    """Who last touched each element of one buffer."""
+@dataclass(frozen=True)
+class Side:
+    """One of the two accesses in a race."""
 
-    def __init__(self, memory: Memory, warps: int = 0) -> None:
+    stamp: int
+    verb: str
+    stmt: Stmt
+
+
+@dataclass(frozen=True)
+class Clash:
+    address: int
+    first: Side
+    second: Side
+
+
+class Shadow:
+    """Who last touched each element of one buffer. If it `spans_blocks`, no barrier lets it forget anything."""
+
+    def __init__(self, memory: Memory, warps: int = 0, spans_blocks: bool = False) -> None:
         self.memory = memory
-        self.writer = Ledger(len(memory.data), memory.buffer.scope == "global")
-        self.visits = {verb: _Visits(memory, warps) for verb in ("reads", "atomically updates")}
+        self.writer = Ledger(len(memory.data), spans_blocks)
+        self.visits = {
+            verb: _Visits(len(memory.data), warps, spans_blocks) for verb in ("reads", "atomically updates", "writes")
+        }
+        """Under "writes" are those that stored the same value as the element's last writer, at the same time."""
         self.statements: dict[int, tuple[int, Stmt]] = {}
         self.recent_writes = False
 
@@ -109,28 +135,46 @@ class Shadow:
             visits.forget()
 
     def check(self, use: Use, clocks: Clocks) -> None:
-        for verb, visits in self.visits.items():
-            for earlier in visits.stamps(use, clocks) if verb != use.verb else ():
-                self._compare(earlier, verb, use, clocks)
+        """Call it before a store is in memory."""
         if self.recent_writes:
             self._compare(self.writer.take(use.address), "writes", use, clocks)
+        for verb, visits in self.visits.items():
+            for earlier in visits.stamps(use, clocks) if verb != use.verb or verb == "writes" else ():
+                self._compare(earlier, verb, use, clocks)
 
-    def record(self, use: Use) -> None:
-        statement = self._number(use.stmt)
-        if use.verb in self.visits:
-            self.visits[use.verb].add(use, statement)
-        else:
-            self.recent_writes = True
-            self.writer.put(*active_only(use.lanes, use.address, use.identity | statement))
-
-    def check_agreement(self, use: Use, value: Any, clocks: Clocks) -> None:
+    def record(self, use: Use, clocks: Clocks) -> None:
         """Call it once a store is in memory. Threads that store one value to one place at once do no harm."""
-        bits = f"u{self.memory.data.itemsize}"
-        lost = self.memory.data.take(use.address).view(bits) != np.asarray(value).view(bits)
-        if use.lanes.first(lost) is not None:
-            places, stamps, losers = active_only(use.lanes, use.address, use.identity | self._number(use.stmt), lost)
+        statement = self._number(use.stmt)
+        if use.verb != "writes":
+            self.visits[use.verb].add(use.address, use.identity, statement, use.lanes)
+            return
+        self.recent_writes = True
+        places, stamps = active_only(use.lanes, use.address, use.identity | statement)
+        if np.array_equal(self.writer.put(places, stamps), stamps):
+            return
+        self.visits["writes"].add(use.address, use.identity, statement, use.lanes)
+        if use.value is not None and use.lanes.first(lost := differs(self.memory, use)) is not None:
+            places, stamps, losers = active_only(use.lanes, use.address, use.identity | statement, lost)
             self.writer.put(places[~losers], stamps[~losers])
             self._compare(np.where(lost, self.writer.take(use.address), 0), "writes", use, clocks)
+
+    def may_repeat(self, earlier: Stmt, later: Stmt) -> bool:
+        """Whether `later` may store what `earlier` has stored, in no order. A pass may have made two of one line."""
+        return earlier is later or (earlier.span is not None and earlier.span == later.span)
+
+    def fault(self, clash: Clash) -> Fault:
+        first, second = (
+            Party(block_of(side.stamp), thread_of(side.stamp), side.verb, side.stmt)
+            for side in (clash.first, clash.second)
+        )
+        if first.block != second.block:
+            hint = (
+                "T.atomic_add if they add to it, a second buffer, giving each block its own elements, or two kernels."
+            )
+            return race(self.memory, clash.address, first, second, "", hint)
+        remedy = "T.sync_threads(), or an mbarrier," if self.visits["reads"].warps else "T.sync_threads()"
+        hint = IN_ONE_STATEMENT if first.stmt is second.stmt else f"{remedy} between the two."
+        return race(self.memory, clash.address, first, second, ", with no barrier between them", hint)
 
     def _number(self, stmt: Stmt) -> int:
         number, _ = self.statements.setdefault(id(stmt), (len(self.statements), stmt))
@@ -145,15 +189,22 @@ class Shadow:
         corner = earlier[(..., *[slice(1)] * len(_own_axes(earlier)))]
         if corner.size < earlier.size and not np.count_nonzero(earlier != corner):
             earlier = corner  # as for a tile that one instruction wrote
-        if (lane := lanes.first(clocks.unordered(earlier, use.identity, lanes))) is None:
+        unordered = clocks.unordered(earlier, use.identity, lanes)
+        if not (racing := lanes.where(unordered)):
+            return
+        statements = [stmt for _, stmt in self.statements.values()]
+        if did == "writes" and use.value is not None and not use.is_update:
+            is_repeatable = np.array([self.may_repeat(stmt, use.stmt) for stmt in statements])
+            unordered = unordered & (differs(self.memory, use) | ~is_repeatable[earlier % (1 << THREAD)])
+        if (lane := lanes.first(unordered)) is None:
+            self.visits["writes"].add(use.address, earlier, 0, racing)  # this store will take their place in `writer`
             return
         old, new = lanes.value_at(earlier, lane), lanes.value_at(use.identity, lane)
-        _, stmt = list(self.statements.values())[old % (1 << THREAD)]
-        first = Party((old >> BLOCK) - 1, thread_of(old), did, stmt)
-        second = Party((new >> BLOCK) - 1, thread_of(new), use.verb, use.stmt)
-        how, hint = "", "giving each block its own elements, or two kernels."
-        if first.block == second.block:
-            how = ", with no barrier between them"
-            remedy = "T.sync_threads(), or an mbarrier," if clocks.warps else "T.sync_threads()"
-            hint = f"{remedy} between the two."
-        raise race(self.memory, lanes.value_at(use.address, lane), first, second, how, hint)
+        first, second = Side(old, did, statements[old % (1 << THREAD)]), Side(new, use.verb, use.stmt)
+        raise self.fault(Clash(lanes.value_at(use.address, lane), first, second))
+
+
+def differs(memory: Memory, store: Use) -> Any:
+    """The lanes in which memory holds other bits than those that they store."""
+    bits = f"u{memory.data.itemsize}"
+    return memory.data.take(store.address).view(bits) != np.asarray(store.value).view(bits)

@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from workbench.ir import dtypes
 from workbench.ir.expr import Region
 from workbench.ir.instructions import (
     BarrierArrive,
@@ -31,7 +30,9 @@ from workbench.ir.operation import Operation
 from workbench.ir.target import WARP
 from workbench.simulator.lanes import Lanes
 from workbench.simulator.mbarriers import Mbarriers
+from workbench.simulator.memory import Memory
 from workbench.simulator.places import Place
+from workbench.simulator.races import Use
 from workbench.simulator.witness import misstep
 
 if TYPE_CHECKING:
@@ -86,11 +87,14 @@ def barrier_at(machine: Machine, barrier: Region, lanes: Lanes) -> tuple[Mbarrie
     return machine.mbarriers[barrier.buffer], address
 
 
-def signal(machine: Machine, load: Operation, lanes: Lanes, tile: Region, at: Any, to: Lanes) -> None:
-    """Counts the bytes of a TMA load, which `lanes` started, towards its barrier."""
+def signal(machine: Machine, load: Operation, lanes: Lanes, source: Place, tile: Memory, at: Any) -> None:
+    """Puts a TMA load in flight, which `lanes` started and which wrote `tile` at `at`, and counts its bytes."""
+    assert machine.monitor
     barriers, address = barrier_at(machine, getattr(load, "barrier"), lanes)  # noqa: B009
-    size = math.prod(to.shape[len(lanes.shape) :]) * dtypes.size_of(tile.buffer.dtype)
-    barriers.deliver(load, address, size, lanes, machine.memory[tile.buffer], at, to)
+    barriers.start(address, tile, Use(load, "writes", at, None, source.lanes))
+    if source.inside and source.memory.buffer in machine.monitor.watch.contested:
+        barriers.start(address, source.memory, Use(load, "reads", source.address("reads"), None, source.inside))
+    barriers.deliver(address, math.prod(source.region.shape) * tile.data.itemsize, lanes)
 
 
 def _swizzled(machine: Machine, start: Region, lanes: Lanes, offsets: Any, swizzle: int, alignment: int) -> Any:
@@ -119,7 +123,7 @@ def _move_box(machine: Machine, move: TmaInstruction, lanes: Lanes) -> None:
     address = _swizzled(machine, move.tile, box.lanes, offsets, swizzle, tile_alignment(swizzle))
     if isinstance(move, TmaLoad):
         machine.write(tile, address, box.read(), box.lanes, len(array.shape))
-        signal(machine, move, lanes, move.tile, address, box.lanes)
+        signal(machine, move, lanes, box, tile, address)
     else:
         box.write(machine.read(tile, address, box.lanes, len(array.shape)))
         machine.monitor.start(move, tile, "reads", address, box.lanes)

@@ -51,10 +51,15 @@ def blame(error: Error, stmt: Stmt) -> None:
 
 
 def race(memory: Memory, address: int, first: Party, second: Party, how: str, hint: str) -> Fault:
-    fault = Fault("race", f"Race on {memory.element(address)}: {first}, and {second}{how}.", hint)
-    fault.buffer, fault.element = memory.buffer.name, memory.indices(address)
+    fault = race_fault(memory, address, f"{first}, and {second}{how}", hint, (first.stmt, second.stmt))
     fault.threads = (first.block, first.thread), (second.block, second.thread)
-    fault.statements = first.stmt, second.stmt
+    return fault
+
+
+def race_fault(memory: Memory, address: int, story: str, hint: str, statements: tuple[Stmt, Stmt]) -> Fault:
+    fault = Fault("race", f"Race on {memory.element(address)}: {story}.", hint)
+    fault.buffer, fault.element = memory.buffer.name, memory.indices(address)
+    fault.statements = statements
     return fault
 
 

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import weakref
 from typing import TYPE_CHECKING, Any
 
 from workbench.debugger.traced import as_on_hardware
 from workbench.ir.diff import Diff
 from workbench.ir.module import Module
 from workbench.ir.text.printer import text_of
+from workbench.passes.manager import Record
 from workbench.passes.notes import Remark, Step
 
 if TYPE_CHECKING:
@@ -15,6 +17,16 @@ if TYPE_CHECKING:
     from workbench.debugger.profile import Profile
     from workbench.simulator import Run
     from workbench.trace import Trace
+
+_SCREENED: weakref.WeakKeyDictionary[Record, bool] = weakref.WeakKeyDictionary()
+
+
+def _needs_screening(record: Record) -> bool:
+    from workbench.simulator.screening import needs_screening
+
+    if record not in _SCREENED:
+        _SCREENED[record] = needs_screening(record.ir)
+    return _SCREENED[record]
 
 
 class Snapshot:
@@ -60,8 +72,11 @@ class Snapshot:
         """Simulate this snapshot with every check on. Outputs are written in place."""
         from workbench.debugger.progress import progress_bar
         from workbench.simulator import simulate
+        from workbench.simulator.screening import screen
 
         with progress_bar() as progress:
+            if (written := self._as_written) is not self._record and _needs_screening(written):
+                screen(written.ir, arrays, progress)
             return simulate(self._as_run, arrays, progress)
 
     def profile(self, *arrays: Any, exact: bool = False) -> Profile:
@@ -75,6 +90,12 @@ class Snapshot:
         from workbench.debugger.execution import Execution
 
         return Execution(self._as_run, arrays, block, kernel)
+
+    @property
+    def _as_written(self) -> Record:
+        """The program that this one was compiled from: the input, or the latest edit."""
+        first, *later = self._trace.records[: self._index + 1]
+        return next((record for record in reversed(later) if record.is_edited), first)
 
     @property
     def _as_run(self) -> Module:

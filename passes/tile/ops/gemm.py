@@ -19,6 +19,7 @@ from workbench.ir.rewrite import find
 from workbench.ir.stmt import Body, guarded
 from workbench.ir.text.vocabulary import WORDS
 from workbench.passes.notes import remark
+from workbench.passes.tile.aliasing import aliased_operands, with_scalars_first
 from workbench.passes.tile.operator import Level, Operator, Proposal, Site
 from workbench.passes.tile.ops import gemm_fma, gemm_mma, gemm_wgmma
 from workbench.passes.tile.ops.fill import Fill
@@ -98,6 +99,10 @@ class Gemm(Operator):
     def meaning(self) -> Body | None:
         if not self.clear_accum:
             return None
+        if named := with_scalars_first(self):
+            return named
+        if aliased_operands(self):  # clearing C would clear A or B too
+            return staged(self, "C", "fragment")
         clear = Fill(self.C, Const(0, self.C.buffer.dtype))
         return (*guarded(as_condition(self.clear_accum), (clear,)), replace(self, clear_accum=False))
 

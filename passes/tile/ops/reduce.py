@@ -30,6 +30,7 @@ from workbench.ir.stmt import Alloc, Body, Stmt, Store, guarded, loop
 from workbench.ir.target import WARP
 from workbench.passes.figures.layouts import Picture
 from workbench.passes.notes import remark, step
+from workbench.passes.tile.aliasing import with_scalars_first
 from workbench.passes.tile.butterfly import PEER, Butterfly, butterfly
 from workbench.passes.tile.operator import Level, Operator, Proposal, Site
 from workbench.passes.tile.ops.fill import Fill
@@ -88,7 +89,8 @@ class Reduce(Operator):
     def meaning(self) -> Body | None:
         if not self.clear:
             return None
-        return Fill(self.out, identity_of(self.op, self.out.buffer.dtype)), replace(self, clear=False)
+        start = Fill(self.out, identity_of(self.op, self.out.buffer.dtype))
+        return with_scalars_first(self) or (start, replace(self, clear=False))
 
     def reference(self, *inputs: Array) -> Array:
         wide = dtypes.to_numpy(widened(self.src, self.out))

@@ -1,0 +1,99 @@
+"""In a kernel with warp roles, what stands outside their branches is still done by the block as one."""
+
+import numpy as np
+import pytest
+
+import workbench as wb
+from tests.support import check_every_snapshot, kernel
+
+X = np.arange(256, dtype=np.int32) * 3
+OPENING = """
+s, f = T.alloc_shared(256, "int32"), T.alloc_fragment(256, "int32")
+ready = T.alloc_shared(1, "uint64")
+if t == 0:
+    T.mbarrier_init(ready[0], 128)
+T.clear(y)
+"""
+SIGNAL = """
+if t < 128:
+    T.mbarrier_arrive(ready[0])
+else:
+    T.mbarrier_wait(ready[0], 0)
+"""
+COMMON = {
+    "T.atomic_add(y, x)": X,
+    "for k in range(3):\n    T.atomic_add(y, x)": X * 3,
+    "for i in T.Parallel(256):\n    y[i] += x[i]": X,
+    "T.copy(x, s)\nT.cumsum(s)\nT.copy(s, y)": X.cumsum(dtype=np.int32),
+    "T.copy(x, f)\nf[0] += 5\nT.copy(f, y)": X + (X == 0) * 5,
+    "s[t] = x[t]\ns[t] = s[255 - t]\ny[t] = s[t]": X[::-1],
+    "if t >= 64:\n    T.atomic_add(y, x)": X,
+    "T.copy(x, f)\nif t >= 128:\n    T.copy(f, y)": X,
+}
+
+
+def compiled(body):
+    return wb.compile(kernel({"x": "256, 'int32'", "y": "256, 'int32'"}, body, "1, threads=256"), target="sm_90")
+
+
+@pytest.mark.parametrize("order", ["{common}\n{signal}", "{signal}\n{common}"], ids=["before", "after"])
+@pytest.mark.parametrize("common", COMMON)
+def test_a_statement_for_all_roles_happens_once(common, order):
+    trace = compiled(OPENING + order.format(common=common, signal=SIGNAL))
+    check_every_snapshot(trace, [X], COMMON[common].astype(np.int32))
+
+
+def test_a_tile_is_printed_once():
+    trace = compiled(f"{OPENING}T.print(x[0:2]){SIGNAL}")
+    assert trace[0].run(X, X * 0).stdout == trace.run(X, X * 0).stdout != ""
+
+
+def test_a_role_that_waits_for_a_later_line_does_not_hold_the_others_up():
+    body = """
+if t >= 128:
+    T.mbarrier_wait(ready[0], 0)
+T.atomic_add(y, x)
+if t < 128:
+    T.mbarrier_arrive(ready[0])
+"""
+    y = X * 0
+    compiled(OPENING + "T.sync_threads()\n" + body)[0].run(X, y)
+    np.testing.assert_array_equal(y, X)
+
+
+def test_threads_of_two_roles_lose_an_update():
+    trace = compiled(f"{OPENING}if x[t] % 384 == 0:\n    y[0] += 1{SIGNAL}")
+    for program in (trace[0], trace):
+        with pytest.raises(wb.Fault, match=r"Race on y\[0\]"):
+            program.run(X, X * 0)
+
+
+def test_two_roles_that_do_different_jobs_are_ordered_only_by_their_mbarriers():
+    body = """
+if t < 128:
+    T.mbarrier_arrive(ready[0])
+    T.mbarrier_wait(ready[0], 0)
+    T.copy(x, s)
+else:
+    T.mbarrier_wait(ready[0], 0)
+    T.copy(s, y)
+"""
+    trace = compiled(OPENING + body)
+    for program in (trace[0], trace):
+        with pytest.raises(wb.Fault, match="Race on s"):
+            program.run(X, X * 0)
+
+
+@pytest.mark.parametrize("snapshot", [0, -1])
+def test_the_array_of_a_tma_load_is_in_flight_until_the_wait(snapshot):
+    body = """
+    s, full = T.alloc_shared(256, "int32"), T.alloc_shared(1, "uint64")
+    if t == 0:
+        T.mbarrier_init(full[0], 1)
+        T.mbarrier_expect(full[0], 1024)
+        T.bulk_load(y, s, full[0])
+        y[0] = 1
+    T.mbarrier_wait(full[0], 0)
+    """
+    with pytest.raises(wb.Fault, match=r"Race on y\[0\].*still in flight"):
+        compiled(body)[snapshot].run(X, X * 0)

@@ -1,0 +1,62 @@
+"""Finds races between the iterations of a `T.Parallel` loop, before any of them has been given to a thread.
+
+No barrier can order two iterations, just as none can order two blocks. So each iteration is stamped as if it were a
+block of its own, and `races.py` does the rest.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from workbench.ir.conflicts import iteration_space
+from workbench.ir.errors import Fault, TooLarge
+from workbench.ir.stmt import Parallel, Stmt
+from workbench.simulator.clocks import MAX_BLOCKS, block_of, stamp_of
+from workbench.simulator.lanes import Lanes
+from workbench.simulator.memory import Memory
+from workbench.simulator.races import Clash, Shadow
+from workbench.simulator.witness import quoted, race_fault
+
+
+class Iterations:
+    """One run of one loop. Only the buffers in which the compiler could not rule out a conflict have a shadow."""
+
+    def __init__(self, loop: Parallel, watched: Iterable[Memory]) -> None:
+        self.space = iteration_space(loop)
+        if math.prod(self.space.values()) > MAX_BLOCKS:
+            message = f"The simulator can look for races among {MAX_BLOCKS:,} iterations, and this loop has more."
+            raise TooLarge(message, "more blocks, each with a smaller loop.")
+        self.shadows: dict[Memory, Shadow] = {memory: _IterationShadow(memory, self) for memory in watched}
+
+    def identity(self, lanes: Lanes) -> Any:
+        number: Any = np.int64(0)
+        for var, extent in self.space.items():
+            number = number * extent + lanes.values.get(var, 0)  # an inner loop's index may not exist yet
+        return stamp_of(number, 0, 0)
+
+    def describe(self, stamp: int) -> str:
+        values = np.unravel_index(block_of(stamp), tuple(self.space.values()))
+        return ", ".join(f"{var.name} = {value}" for var, value in zip(self.space, values, strict=True))
+
+
+class _IterationShadow(Shadow):
+    def __init__(self, memory: Memory, iterations: Iterations) -> None:
+        super().__init__(memory, spans_blocks=True)
+        self.names = iterations.describe
+
+    def may_repeat(self, earlier: Stmt, later: Stmt) -> bool:
+        """Any two lines may set one flag, since the compiler adds the barriers that their threads need."""
+        return True
+
+    def fault(self, clash: Clash) -> Fault:
+        first, second = (
+            f"the iteration {self.names(side.stamp)} {side.verb} it in {quoted(side.stmt)}"
+            for side in (clash.first, clash.second)
+        )
+        story = f"{first}, and {second}. The iterations of T.Parallel run in any order"
+        hint = "T.atomic_add if they add to it, or a second buffer to write to, or a serial loop."
+        return race_fault(self.memory, clash.address, story, hint, (clash.first.stmt, clash.second.stmt))

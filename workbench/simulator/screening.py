@@ -1,0 +1,47 @@
+"""Finds the races that lowering hides.
+
+Two iterations that update one element are a race. Once they have been given to threads, they may run one after the
+other on the same thread, or have a barrier between them. The lowered program then has no race left, only a result that
+depends on the layout. So where the compiler could not rule such a race out, the program first runs as it was written.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from workbench.ir.arguments import bind_arguments
+from workbench.ir.arith.bounds import ranges_of
+from workbench.ir.conflicts import between_blocks, between_iterations, between_threads
+from workbench.ir.errors import Error, Fault
+from workbench.ir.module import Module
+from workbench.ir.rewrite import find
+from workbench.ir.stmt import Kernel, Parallel
+from workbench.simulator.observer import Observer
+from workbench.simulator.run import run_kernels
+
+
+def needs_screening(module: Module) -> bool:
+    """Whether only the data can tell if one of its kernels has a race."""
+    kernels = [stmt for stmt in module.entry.body if isinstance(stmt, Kernel)]
+    ranges = ranges_of(module.entry) if kernels else {}
+    return any(
+        any(between_threads(kernel, ranges))
+        or any(any(between_iterations(loop, ranges)) for loop in find(kernel, Parallel))
+        or (kernel.level == "tile" and any(between_blocks(kernel, ranges)))
+        for kernel in kernels
+    )
+
+
+def screen(module: Module, arguments: Sequence[Any], observer: Observer | None = None) -> None:
+    """Raises the race that the module has on these arguments, if it has one. It changes none of them."""
+    call = bind_arguments(module.entry, arguments)
+    on_scratch = [
+        call.arrays[param].read().copy() if param in call.outputs else given
+        for param, given in zip(module.entry.params, arguments, strict=True)
+    ]
+    try:
+        run_kernels(module, on_scratch, observer, on_scratch=True)
+    except Error as error:
+        if isinstance(error, Fault) and error.kind == "race":  # anything else is for the real run to find
+            raise
