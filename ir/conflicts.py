@@ -28,6 +28,8 @@ from workbench.ir.stmt import For, Kernel, Parallel
 from workbench.ir.updates import updates_in
 from workbench.ir.warps import takers, threads_under
 
+_MAX_COMPARED = 32  # accesses, beyond which comparing every pair for every block would slow compiling
+
 
 @dataclass(frozen=True)
 class Conflict:
@@ -67,18 +69,18 @@ def between_threads(kernel: Kernel, ranges: Ranges) -> Iterator[Conflict]:
 
 
 def between_blocks(kernel: Kernel, ranges: Ranges, arrays: Collection[Buffer] | None = None) -> Iterator[Conflict]:
-    """The conflicts that cannot be ruled out, on the given `arrays` or on all."""
+    """The conflicts that cannot be ruled out, on the given `arrays` or on all. If untried, one stands for all."""
     if arrays is None:
         arrays = {buffer for buffer in written_buffers(kernel.body) if buffer.scope == "global"}
-    pairs = list(_pairs(list(accesses(kernel.body, buffers=arrays)))) if arrays else []
-    if not pairs or _blocks_are_apart(kernel, ranges):
+    uses = list(accesses(kernel.body, buffers=arrays)) if arrays else []
+    if not any(_pairs(uses)) or _blocks_are_apart(kernel, ranges):
         return
     grid = [int(extent.value) for extent in kernel.grid if isinstance(extent, Const)]
-    if len(grid) < len(kernel.grid) or math.prod(grid) > MAX_POINTS:
-        yield from (Conflict(write, other, POSSIBLE) for write, other in pairs)
+    if len(grid) < len(kernel.grid) or math.prod(grid) > MAX_POINTS or len(uses) > _MAX_COMPARED:
+        yield Conflict(*next(_pairs(uses)), POSSIBLE)
         return
     overlaps = Overlaps(kernel, row_major(kernel.blocks[::-1], grid[::-1]), ranges)
-    for write, other in pairs:
+    for write, other in _pairs(uses):
         if collision := overlaps.between(_by_any_thread(write, kernel), _by_any_thread(other, kernel)):
             # Two tiles may meet only past the edge of the array, where nothing is read or written.
             are_inside = all(_is_inside(overlaps.expand(use.region), ranges) for use in (write, other))

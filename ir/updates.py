@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from workbench.ir.effects import Access, own_accesses
 from workbench.ir.expr import Binary, Buffer, Const, Expr, Load, Node, Region, Unary, Var, conjuncts
 from workbench.ir.instructions import SyncThreads
-from workbench.ir.rewrite import find, mentions_buffer, names, substitute, variables
+from workbench.ir.rewrite import Tree, find, mentions_buffer, names, substitute, variables
 from workbench.ir.stmt import Body, For, If, Kernel, Let, Pragma, Stmt, Store
 from workbench.ir.uniformity import Divergence
 from workbench.ir.warps import takers
@@ -76,7 +76,7 @@ class _Sources:
             match stmt:
                 case Let(var, value):
                     self.read_into[var] = self.elements(value)
-                    if len(find(expanded := substitute(value, self.definitions), Expr)) < _MAX_DEFINITION:
+                    if len(find(expanded := self.expand(value), Expr)) < _MAX_DEFINITION:
                         self.definitions[var] = expanded
                 case Store(buffer, _, value) if buffer.scope == "local":
                     kept = self.read_into.get(buffer, set()) if math.prod(buffer.static_shape) > 1 else set()
@@ -94,11 +94,14 @@ class _Sources:
                 case Pragma(_, inside):
                     yield from self.updates(inside, loops, conditions)
 
+    def expand(self, tree: Tree) -> Tree:
+        return substitute(tree, {var: self.definitions[var] for var in variables(tree) if var in self.definitions})
+
     def mentions(self, stmt: Stmt, indices: tuple[Var, ...]) -> bool:
-        return not variables(substitute(stmt, self.definitions)).isdisjoint(indices)
+        return not variables(self.expand(stmt)).isdisjoint(indices)
 
     def element(self, buffer: Buffer, indices: tuple[Expr, ...]) -> Region:
-        return Region.run(buffer, substitute(indices, self.definitions), 1)
+        return Region.run(buffer, self.expand(indices), 1)
 
     def elements(self, tree: Node | tuple[Node, ...]) -> set[Region]:
         """Those in the block's or in global memory that a value is computed from."""
@@ -106,9 +109,9 @@ class _Sources:
         return loaded.union(*(self.read_into.get(name, ()) for name in names(tree)))
 
     def is_counter(self, store: Store, loops: tuple[For, ...], conditions: tuple[Expr, ...]) -> bool:
-        match substitute(store.value, self.definitions):
+        match self.expand(store.value):
             case Binary("+" | "-", Load(), Const()) | Binary("+", Const(), Load()):
-                indices, tests = substitute(store.indices, self.definitions), substitute(conditions, self.definitions)
+                indices = self.expand(store.indices)
                 stays = variables(indices).isdisjoint(loop.var for loop in loops)
-                return stays and not mentions_buffer((*indices, *tests))
+                return stays and not mentions_buffer((*indices, *self.expand(conditions)))
         return False

@@ -20,7 +20,7 @@ def as_loops(operation: Operation, site: Site) -> Body | None:
     """Simpler statements that do the same, which may hold other operators. None if there are none."""
     if named := with_scalars_first(operation):
         return named
-    if isinstance(operation, Elementwise) and (apart := through_a_copy(operation, site)):
+    if isinstance(operation, Elementwise) and (apart := through_a_copy(operation, site.ranges)):
         return apart
     if (meaning := operation.meaning()) is not None:
         return meaning

@@ -12,7 +12,7 @@ does not, so nothing may be overwritten while that loop still needs it:
 
 from __future__ import annotations
 
-from workbench.ir.arith.bounds import ranges_of
+from workbench.ir.arith.bounds import Ranges, ranges_of
 from workbench.ir.conflicts import between_iterations
 from workbench.ir.effects import written_buffers
 from workbench.ir.expr import Node
@@ -20,7 +20,7 @@ from workbench.ir.operation import Mask
 from workbench.ir.stmt import Body
 from workbench.passes.loops.named_reads import with_named_reads
 from workbench.passes.notes import remark
-from workbench.passes.tile.operator import Operator, Site
+from workbench.passes.tile.operator import Operator
 from workbench.passes.tile.ops.elementwise import Elementwise
 from workbench.passes.tile.staging import staged
 
@@ -43,7 +43,7 @@ def aliased_operands(operator: Operator) -> tuple[str, str] | None:
     return None
 
 
-def through_a_copy(operator: Operator, site: Site) -> Body | None:
+def through_a_copy(operator: Operator, ranges: Ranges) -> Body | None:
     """The operator with one of two overlapping operands in a buffer of its own. None if it can work in place."""
     if not (fields := aliased_operands(operator)):
         return None
@@ -51,7 +51,7 @@ def through_a_copy(operator: Operator, site: Site) -> Body | None:
     (written, mask), (read, _) = (operator.named_operands()[field] for field in fields)
     if isinstance(operator, Elementwise):
         loop = operator.as_loop()
-        if not any(between_iterations(loop, ranges_of(loop, site.ranges))):
+        if not any(between_iterations(loop, ranges_of(loop, ranges))):
             return None
     elif written == read:  # an operator that takes one tile for both, as T.cumsum does, knows how to work in place
         return None
@@ -60,6 +60,8 @@ def through_a_copy(operator: Operator, site: Site) -> Body | None:
         f"T.{operator.name} may overwrite elements of `{read.buffer.name}` that it has yet to read, "
         "so it works through a copy.",
     )
-    keeps_scope = written.buffer.scope == "shared" and not isinstance(operator, Elementwise)
+    scope = written.buffer.scope
+    if scope == "global" or (scope == "shared" and isinstance(operator, Elementwise)):
+        scope = "fragment"
     # An update stays where it is, because it may be atomic.
-    return staged(operator, source if Mask.READ in mask else output, "shared" if keeps_scope else "fragment")
+    return staged(operator, source if Mask.READ in mask else output, scope)

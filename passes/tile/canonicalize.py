@@ -54,7 +54,7 @@ def _standard_operator(stmt: Stmt, site: Site) -> Body | None:
     if not isinstance(stmt, Operator):
         return None
     if (simpler := stmt.canonicalize(site)) is None:
-        simpler = through_a_copy(stmt, site)
+        simpler = through_a_copy(stmt, site.ranges)
     return None if simpler is None else rewrite_at(adopt(simpler, stmt.origin), site, _standard_operator)
 
 

@@ -18,8 +18,10 @@ LAB = "01-reading-ir"
 EXERCISES = {each.name: each for each in exercises_of(LAB)}
 RIGHT = {name: each.solution for name, each in EXERCISES.items()}
 ENDLESS_KERNEL = """
+total = X[0]
 for r in range(2_000_000_000):
-    Y[0] = Y[0] + X[0]
+    total = total + X[0]
+Y[0] = total
 """
 SUBMISSIONS = {
     "right": RIGHT

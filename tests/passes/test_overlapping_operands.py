@@ -4,11 +4,12 @@ import numpy as np
 import pytest
 
 import workbench as wb
-from tests.support import assert_close, check_every_snapshot, kernel
+from tests.support import assert_close, check_every_snapshot, check_launch, kernel
 from workbench import tile as T
 
 X = np.random.default_rng(0).integers(0, 4, (16, 16)).astype(np.float32)
 SHIFT = np.int32([3])
+ARRAYS = {"x": "(16, 16)", "shift": "1, 'int32'", "y": "(16, 16)"}
 
 
 @T.register("doubled")
@@ -61,8 +62,7 @@ CASES = [(line, place) for line in OPERATORS for place in PLACES if not ("atomic
 def compiled(line, place):
     opening, closing, target = PLACES[place]
     body = f"{opening}\nn = shift[0]\nT.copy(x, s)\n{line}\n{closing}"
-    arrays = {"x": "(16, 16)", "shift": "1, 'int32'", "y": "(16, 16)"}
-    return wb.compile(kernel(arrays, body, "1, threads=32"), target=target)
+    return wb.compile(kernel(ARRAYS, body, "1, threads=32"), target=target)
 
 
 @pytest.mark.parametrize(("line", "place"), CASES)
@@ -75,6 +75,12 @@ def test_the_first_snapshot_and_the_last_give_what_numpy_does(line, place):
         assert_close(y, OPERATORS[line], context=snapshot.name)
 
 
+@pytest.mark.parametrize("line", [line for line in OPERATORS if line.startswith(("T.copy", "T.fill", "T.doubled"))])
+def test_a_threads_own_array_is_read_before_it_is_written_too(line):
+    body = f's = T.alloc_local((16, 16), "float32")\nn = shift[0]\nT.copy(x, s)\n{line}\nT.copy(s, y)'
+    check_every_snapshot(wb.compile(kernel(ARRAYS, body, "1, threads=4")), [X, SHIFT], OPERATORS[line])
+
+
 def test_only_operands_that_may_overlap_go_through_a_copy():
     shift = "T.copy(s[0:12, :], s[n:n + 12, :])"
     trace = compiled(shift, "shared")
@@ -82,6 +88,12 @@ def test_only_operands_that_may_overlap_go_through_a_copy():
     check_every_snapshot(trace, [X, SHIFT], OPERATORS[shift])
     for line in ("T.copy(s[0:8, :], s[8:16, :])", "T.doubled(s, s)"):
         assert "fragment" not in compiled(line, "shared")["canonicalize"].text
+
+
+@pytest.mark.parametrize("line", ["T.copy(s[0:12, :], s[n:n + 12, :])", "T.gemm(s, s, s)"])
+def test_the_c_and_the_cuda_agree(line, emulated_gpu):
+    for place in ("on a CPU", "global"):
+        check_launch(compiled(line, place), [X, SHIFT], OPERATORS[line])
 
 
 def test_a_reduction_into_its_own_tile_is_refused():

@@ -36,12 +36,11 @@ def needs_screening(module: Module) -> bool:
 def screen(module: Module, arguments: Sequence[Any], observer: Observer | None = None) -> None:
     """Raises the race that the module has on these arguments, if it has one. It changes none of them."""
     call = bind_arguments(module.entry, arguments)
-    on_scratch = [
-        call.arrays[param].read().copy() if param in call.outputs else given
-        for param, given in zip(module.entry.params, arguments, strict=True)
-    ]
+    arrays = {buffer: argument.read() for buffer, argument in call.arrays.items()}
+    arrays |= {buffer: arrays[buffer].copy() for buffer in call.outputs}
+    by_parameter = dict(zip(module.entry.params, arguments, strict=True)) | arrays
     try:
-        run_kernels(module, on_scratch, observer, on_scratch=True)
+        run_kernels(module, list(by_parameter.values()), observer, on_scratch=True)
     except Error as error:
         if isinstance(error, Fault) and error.kind == "race":  # anything else is for the real run to find
             raise

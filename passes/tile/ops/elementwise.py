@@ -40,6 +40,10 @@ class Elementwise(Operator):
         if all(region.buffer.scope != "local" for region, _ in self.operands()):
             return self
         self.check()
+        from workbench.passes.tile import aliasing  # it is built on T.copy, which is built on this class
+
+        if parts := aliasing.with_scalars_first(self) or aliasing.through_a_copy(self, {}):
+            return tuple(stmt for part in parts for stmt in _written_out(part))
         nest = self.as_loop()
         extents = list(zip(nest.vars, nest.extents, strict=True))
         return loop_nest(extents[:-1], loop_nest(extents[-1:], nest.body, "vectorized"), "unroll")
@@ -53,6 +57,11 @@ class Elementwise(Operator):
     def lower(self, site: Site) -> Body:
         names = (region.buffer.name for region, _ in self.operands())
         return parallel.lower(self.as_loop(site), site, f"T.{self.name}({', '.join(names)})")
+
+
+def _written_out(stmt: Stmt) -> Body:
+    written = stmt.as_written() if isinstance(stmt, Operator) else stmt
+    return written if isinstance(written, tuple) else (written,)
 
 
 def exists(region: Region, offsets: tuple[Var, ...]) -> Expr:
