@@ -156,3 +156,40 @@ print(wb.tune(blur, {"tile": [(8, 32)]}, target="c", repeats=1))
 assert not {"anywidget", "ipywidgets", "IPython", "traitlets", "rich"} & sys.modules.keys()
 """
     assert b"1 right" in subprocess.check_output([sys.executable, "-c", program])
+
+
+def masked(size, factor, dtype="float32", stop=None):
+    @T.prim_func
+    def mask(x: T.Tensor(size, dtype), y: T.Tensor(size, dtype)):
+        with T.Kernel(stop or size // 64, threads=32) as b:
+            for i in T.Parallel(64):
+                y[b * 64 + i] = x[b * 64 + i] * factor if i < 8 else -1_000_000_000
+
+    return mask
+
+
+@pytest.mark.parametrize("size", [128, 1 << 22])
+def test_a_mask_hides_no_wrong_configuration(size):
+    found = wb.tune(masked, {"size": size, "factor": [0.3, 0.3000001, 0.31]}, target="c", repeats=1)
+    assert outcomes(found) == {(size, 0.3): "right", (size, 0.3000001): "right", (size, 0.31): "wrong"}
+
+
+def test_integers_that_are_left_unwritten_lose_the_vote():
+    space = [{"size": 256, "factor": 3, "dtype": "int32", "stop": stop} for stop in (1, 1, 4)]
+    assert wb.tune(masked, space, target="c", repeats=1).best["stop"] == 4
+
+
+def test_old_results_in_an_accumulator_hide_no_missing_block():
+    def sums(blocks):
+        @T.prim_func
+        def total(x: T.Tensor((4, 24)), y: T.Tensor(4)):
+            with T.Kernel(blocks, threads=1) as b:
+                y[b] = 0
+                for k in range(24):
+                    y[b] += x[b, k]
+
+        return total
+
+    x = X.reshape(4, 24)
+    found = wb.tune(sums, {"blocks": [3, 4]}, x, x.sum(1), reference=lambda x: x.sum(1), target="c", repeats=1)
+    assert outcomes(found) == {(3,): "wrong", (4,): "right"}

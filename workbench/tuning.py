@@ -15,9 +15,9 @@ from workbench import compiler, te
 from workbench.backends.nvrtc import Build
 from workbench.debugger import inputs
 from workbench.debugger.agreement import Jury
+from workbench.debugger.launchable import why_no_launch
 from workbench.debugger.progress import progress_bar
 from workbench.debugger.sweep import Attempt, Sweep, duration
-from workbench.debugger.traced import why_no_launch
 from workbench.ir.arguments import bind_arguments
 from workbench.ir.errors import Error
 from workbench.ir.expr import Buffer
@@ -68,7 +68,7 @@ def tune(
     _check_names(kernel, configurations)
     tuner = _Tuner(kernel, arrays, reference, repeats, options if target is None else options | {"target": target})
     sweep = Sweep(len(configurations))
-    with contextlib.suppress(KeyboardInterrupt), progress_bar(quiet=0) as progress:
+    with inputs.within_memory(), contextlib.suppress(KeyboardInterrupt), progress_bar(quiet=0) as progress:
         for done, parameters in enumerate(configurations):
             best = f", best {duration(sweep.milliseconds)}" if done and sweep[0].outcome == "right" else ""
             progress.begin(f"Trying {done + 1} of {sweep.planned}{best}", done, sweep.planned)
@@ -141,7 +141,7 @@ class _Tuner:
             return attempt
         if obstacle := why_no_launch(trace):
             raise Error(f"Nothing can be timed: {obstacle}.", 'target="c", which needs only a C compiler.')
-        jury = self._jury(module, arguments)
+        jury = self._jury(trace, arguments)
         written = jury.fresh_arguments()
         try:
             attempt.resources = _resources(trace)
@@ -176,11 +176,11 @@ class _Tuner:
         options: dict[str, Any] = {"target": trace.target, **self._options}
         return compiler.compile(trace.records[0].ir, **options)
 
-    def _jury(self, module: Module, given: Sequence[Any]) -> Jury:
-        entry = module.entry
+    def _jury(self, trace: Trace, given: Sequence[Any]) -> Jury:
+        entry = trace.records[0].ir.entry
         if (signature := _signature(entry)) not in self._juries:
             arguments = inputs.on_host(entry, given) if given else inputs.made_up_arguments(entry)
-            self._juries[signature] = Jury(module, inputs.with_marked_outputs(entry, arguments), self._reference)
+            self._juries[signature] = Jury(trace, arguments, self._reference)
         return self._juries[signature]
 
 

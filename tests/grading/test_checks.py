@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 import workbench as wb
+from tests.support import kernel
 from workbench import grading
 from workbench import tile as T
 from workbench.assets.samples.transpose import transpose
@@ -115,3 +116,28 @@ def test_a_students_text_stays_text(lab, shown):
     with lab.exercise("Name") as check:
         check.equal("<img src=x>", "y", "It")
     assert "<img" not in shown[0]._repr_html_()
+
+
+def elementwise(formula, dtype, count=64):
+    return kernel({"X": f'(64,), "{dtype}"', "Y": f'(64,), "{dtype}"'}, f"Y[t] = {formula}", f"1, threads={count}")
+
+
+@pytest.mark.parametrize("tolerance", [None, 1e-4])
+@pytest.mark.parametrize(("factor", "status"), [(0.3, "passed"), (0.31, "failed")])
+def test_a_mask_hides_no_wrong_element(lab, shown, factor, status, tolerance):
+    with lab.exercise("Mask") as check:
+        x = check.array(64)
+        trace = check.compile(elementwise(f"X[t] * {factor} if t < 3 else -1e9", "float32"), "sm_80")
+        check.run(trace, [x], np.where(np.arange(64) < 3, x.astype(float) * 0.3, -1e9), tolerance=tolerance)
+    assert shown[0].status == status
+
+
+@pytest.mark.parametrize(
+    ("program", "expected"),
+    [(elementwise("111", "int64", count=32), 111), (elementwise("T.int64(1) << 60", "int64"), 2**60 + 1)],
+    ids=["unwritten", "off by one"],
+)
+def test_every_integer_must_be_written_and_exact(lab, shown, program, expected):
+    with lab.exercise("Integers") as check:
+        check.run(check.compile(program, "sm_80"), [np.zeros(64, "int64")], np.full(64, expected))
+    assert shown[0].status == "failed"

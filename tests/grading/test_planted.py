@@ -1,5 +1,6 @@
 """Wherever a term's seed puts the bugs of lab 9, they can be found, and not by the first thing that one tries."""
 
+import numpy as np
 import pytest
 
 import workbench as wb
@@ -23,7 +24,9 @@ def test_every_seed_gives_three_hunts(shown):
     for seed in SEEDS:
         names = hunted(seed)
         assert list(names["lab"].results.values()) == ["passed"] * 3, seed
-        assert names["third"].verify(launch=False).ok and names["second"](69).verify(launch=False).ok
+        assert names["third"].verify(np.arange(34, dtype="f4"), np.zeros(32, "f4"), launch=False).ok
+        assert names["third"].verify(launch=False).first_bad == names["third_finding"]()[1]
+        assert names["second"](69).verify(launch=False).ok
         blamed.add((names["first"].verify(launch=False).first_bad, names["third_finding"]()[1]))
     assert len(blamed) >= 5
 

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from workbench.debugger.inputs import scratch_arguments
+from workbench.debugger.inputs import scratch_arguments, within_memory
 from workbench.debugger.progress import progress_bar
 from workbench.debugger.traced import Traced, as_on_hardware, final_lines
 from workbench.debugger.windows import FULL_WORK, work_of
@@ -117,10 +117,10 @@ def _counters(trace: Traced, arrays: Sequence[Any]) -> dict[str, int] | str:
     """Or why there are none."""
     module = as_on_hardware(trace.records[-1].ir) if trace.is_complete else trace.records[-1].ir
     try:
-        copies = scratch_arguments(module.entry, arrays)
-        if not arrays and work_of(module, bind_arguments(module.entry, copies)) > FULL_WORK:
-            raise TooLarge("It would take long to simulate. Passing arrays to compare runs it all the same.")
-        with progress_bar() as progress:
+        with within_memory(), progress_bar() as progress:
+            copies = scratch_arguments(module.entry, arrays)
+            if not arrays and work_of(module, bind_arguments(module.entry, copies)) > FULL_WORK:
+                raise TooLarge("It would take long to simulate. Passing arrays to compare runs it all the same.")
             return simulate(module, copies, progress).counters
     except Error as error:
         return error.message

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from workbench.debugger.inputs import scratch_arguments
+from workbench.debugger.inputs import scratch_arguments, within_memory
 from workbench.debugger.recording import NOBODY, WHOLE_BLOCK, Moment, Recording, Tile, record
 from workbench.ir import dtypes
 from workbench.ir.dtypes import Array
@@ -47,6 +47,7 @@ class Execution(Shown):
     As a cell's last line, it shows the execution view.
     """
 
+    @within_memory()
     def __init__(self, module: Module, arrays: Sequence[Any] = (), block: Any = 0, kernel: int = 0) -> None:
         self._module, self._arguments = module, scratch_arguments(module.entry, arrays)
         self.recording: Recording = record(module, self._arguments, block, kernel)

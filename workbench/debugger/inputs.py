@@ -2,83 +2,178 @@
 
 from __future__ import annotations
 
+import contextlib
 import copy
 import math
-from collections.abc import Callable, Sequence
-from typing import Any
+import os
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Literal
 
 import numpy as np
 
+from workbench.debugger.data_flow import DataFlow
+from workbench.debugger.data_kinds import REALS, SMALL_INTEGERS, Kind, Order
+from workbench.debugger.sizes import SizeChooser, Sizes
 from workbench.ir import dtypes
 from workbench.ir.arguments import Argument, bind_arguments
 from workbench.ir.arith.tables import tabulate
 from workbench.ir.dtypes import Array
 from workbench.ir.effects import accesses
-from workbench.ir.errors import Error
+from workbench.ir.errors import TooLarge
 from workbench.ir.expr import Buffer, Var
 from workbench.ir.module import Function
 from workbench.simulator.memory import MAX_ELEMENTS
 
-_SIZE = 67  # a prime, so that no tile divides a run-time size
+MARK = 111
+"""What an output of integers holds until it is written."""
 _PERIOD = 1_000_003  # larger arrays repeat after so many values, and a prime is no multiple of a stride
-Draw = Callable[["np.random.Generator", tuple[int, ...]], Array]  # quoted, since np.random is slow to import
+_COPIES = 2  # of the arguments, that every use of them needs at least
+_CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
+Indices = Literal["free", "repeated", "distinct", "tame"]
+"""How the integers that say where or how often are drawn, from the boldest way to the safest.
+
+free      like any other data, for a program that checks them
+repeated  in range, and some of them equal
+distinct  in range and as different as they can be, as a scatter needs
+tame      every integer is 1, 2 or 3, and a float that steers a loop is below 1
+"""
 
 
-def reals(random: np.random.Generator, shape: tuple[int, ...]) -> Array:
-    return random.standard_normal(shape, np.float32)
+@dataclass(frozen=True)
+class Recipe:
+    kind: Kind
+    sizes: Sizes
+    indices: Indices = "distinct"
+    seed: int = 0
+    is_positive: bool = False
+    thresholds: Collection[float] = ()
+    kept: Mapping[Buffer | Var, Any] = field(default_factory=dict)
+    """The arguments that are not to be made up."""
 
 
-def small_integers(random: np.random.Generator, shape: tuple[int, ...]) -> Array:
-    """Sums of these are exact in any order. None is 0, so a term that goes missing always shows."""
-    return np.asarray(np.array([-2, -1, 1, 2], np.float32)[random.integers(0, 4, shape, np.uint8)])
+def made_up_arguments(function: Function) -> list[Any]:
+    """Ordinary data, for a run whose results are only looked at."""
+    sizes = next(SizeChooser([function]).choices("ragged"))
+    flow = DataFlow(function, sizes)
+    scalars = _distinct_scalars(function, flow)
+    return with_marked_outputs(function, arguments_from(function, Recipe(REALS, sizes, kept=scalars), flow))
 
 
-def _indices(random: np.random.Generator, shape: tuple[int, ...]) -> Array:
-    return random.integers(0, 4, shape, np.uint8)
-
-
-def _drawn(draw: Draw, random: np.random.Generator, shape: tuple[int, ...], dtype: str) -> Array:
-    is_long = math.prod(shape) > _PERIOD
-    values = np.asarray(draw(random, (_PERIOD,) if is_long else shape)).astype(dtypes.to_numpy(dtype), copy=False)
-    return np.resize(values, shape) if is_long else values
-
-
-def made_up_arguments(function: Function, seed: int = 0, draw: Draw = reals) -> list[Any]:
-    """Floats come from `draw`. Integers are small, since they may be used as indices."""
-    random = np.random.default_rng(seed)
-    scalars: dict[Var, Any] = dict.fromkeys(function.sizes, _SIZE)
-    for param in function.params:
-        if isinstance(param, Var):
-            scalars[param] = True if param.dtype == "bool" else 3
+def arguments_from(function: Function, recipe: Recipe, flow: DataFlow) -> list[Any]:
+    sizes = {size: np.int32(value) for size, value in recipe.sizes.items()}
+    shapes = {
+        param: tuple(int(tabulate(extent, sizes)) for extent in param.shape)
+        for param in function.params
+        if isinstance(param, Buffer)
+    }
+    _check_room(shapes)
+    random = np.random.default_rng(recipe.seed)
+    known: dict[Any, Any] = _distinct_scalars(function, flow) if recipe.kind is SMALL_INTEGERS else {}
+    known |= recipe.sizes
+    known |= recipe.kept
     arguments = []
-    for param in function.params:
-        if isinstance(param, Var):
-            arguments.append(scalars[param])
-            continue
-        shape = tuple(int(tabulate(extent, scalars)) for extent in param.shape)
+    for position, param in enumerate(function.params):
+        if param in known:
+            arguments.append(known[param])
+        elif isinstance(param, Buffer):
+            count = min(math.prod(shapes[param]), _PERIOD)
+            values = _drawn(param, Order(random, count, param.dtype, recipe.thresholds), recipe, flow)
+            arguments.append(np.resize(values, shapes[param]))
+        elif param.dtype == "bool":  # each counts at a pace of its own, so that they come in every combination
+            pace = sum(each.dtype == "bool" and isinstance(each, Var) for each in function.params[:position])
+            arguments.append(not recipe.seed >> pace % 4 & 1)
+        else:
+            values = _drawn(param, Order(random, 16, param.dtype, recipe.thresholds), recipe, flow)
+            arguments.append(random.choice(values).item())
+    return arguments
+
+
+def _distinct_scalars(function: Function, flow: DataFlow) -> dict[Buffer | Var, Any]:
+    """3, 5, 7 and so on. Those that are sizes or indices have other needs."""
+    in_shapes = {extent for param in function.params if isinstance(param, Buffer) for extent in param.shape}
+    scalars = [param for param in function.params if isinstance(param, Var) and param.dtype != "bool"]
+    free = [each for each in scalars if each not in flow.limits and each not in in_shapes]
+    return {param: 3 + 2 * at % 124 for at, param in enumerate(free)}
+
+
+def _drawn(param: Buffer | Var, order: Order, recipe: Recipe, flow: DataFlow) -> Array:
+    limit = flow.limits.get(param)
+    is_bound = param in flow.loop_bounds
+    if param.dtype == "bool":
+        return order.random.random(order.count) < 0.5
+    if order.is_float and (recipe.indices == "tame" and is_bound):
+        values = order.random.random(order.count)
+    elif order.is_float:
+        values = (SMALL_INTEGERS if is_bound else recipe.kind).draw(order)
+    elif recipe.indices == "tame":
+        values = np.minimum(order.between(1, 3), min(limit or 4, 4) - 1)
+    elif limit is None or (recipe.indices == "free" and not is_bound):
+        values = recipe.kind.draw(order)
+    else:
+        values = _in_range(order, min(limit, dtypes.LIMITS[param.dtype][1] + 1), recipe.indices == "distinct")
+        values = np.sort(values) if param in flow.offsets else values
+    with np.errstate(over="ignore"):
+        values = (np.abs(values) if recipe.is_positive else values).astype(dtypes.to_numpy(param.dtype))
+    if param in flow.divisors and not order.is_float:
+        values[values == 0] = 1
+    return values
+
+
+def _in_range(order: Order, limit: int, is_distinct: bool) -> Array:
+    """Distinct ones are whole permutations, end to end. Repeated ones favour both ends of the range."""
+    if not is_distinct:
+        return order.mostly(order.between(0, limit - 1), 0.3, order.among([0, limit - 1, limit - 1]))
+    if order.count <= limit:
+        return order.random.choice(limit, order.count, replace=False)
+    rows = np.tile(np.arange(limit), (-(-order.count // limit), 1))
+    return order.random.permuted(rows, axis=1).ravel()[: order.count]
+
+
+def _check_room(shapes: Mapping[Buffer, tuple[int, ...]]) -> None:
+    """A container does not refuse memory. It ends the process, and the user's notebook with it."""
+    hint = "a smaller size, or your own arrays."
+    for param, shape in shapes.items():
         if math.prod(shape) > MAX_ELEMENTS:
-            raise Error(f"`{param.name}` is too large to make up data for.", "a smaller size, or your own arrays.")
-        arguments.append(_drawn(draw if param.dtype in dtypes.FLOATS else _indices, random, shape, param.dtype))
-    return with_marked_outputs(function, arguments)
+            raise TooLarge(f"`{param.name}` is too large to make up data for.", hint)
+    needed = _COPIES * sum(math.prod(shape) * dtypes.size_of(param.dtype) for param, shape in shapes.items())
+    if needed > (room := memory_limit()):
+        raise TooLarge(
+            f"Made-up data would take {needed / 1e9:.1f} GB of memory, and there are {room / 1e9:.1f}.", hint
+        )
 
 
-def with_other_floats(function: Function, arguments: Sequence[Any], draw: Draw) -> list[Any]:
-    """Shapes, scalars and integer arrays stay as they are, since they may have to fit each other."""
-    random = np.random.default_rng(0)
-    redrawn = [
-        _drawn(draw, random, value.shape, param.dtype) if _is_float_array(param) else value
-        for param, value in zip(function.params, arguments, strict=True)
-    ]
-    return with_marked_outputs(function, redrawn)
+def memory_limit() -> int:
+    physical = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    try:
+        return min(physical, int(_CONTAINER_LIMIT.read_text()))
+    except (OSError, ValueError):  # there is no container, or its limit is "max"
+        return physical
 
 
-def with_marked_outputs(function: Function, arguments: Sequence[Any]) -> list[Any]:
-    """An output that is never read starts full of a value that shows, should an element be left unwritten."""
+@contextlib.contextmanager
+def within_memory() -> Iterator[None]:
+    """For work that makes arrays of its own, or copies of the user's."""
+    try:
+        yield
+    except MemoryError as error:
+        detail = f" {error}." if str(error) else ""
+        raise TooLarge(f"The arrays for this run do not fit in memory.{detail}", "a smaller size.") from None
+
+
+def with_marked_outputs(function: Function, arguments: Sequence[Any], also: Collection[int] = ()) -> list[Any]:
+    """An output that is never read starts full of a value that shows, should an element be left unwritten.
+
+    So do the parameters whose numbers are in `also`.
+    """
     every = list(accesses(function.body))
     unread = {each.buffer for each in every if each.writes} - {each.buffer for each in every if each.reads}
     return [
-        np.full_like(value, np.nan if _is_float_array(param) else 111) if param in unread else value
-        for param, value in zip(function.params, arguments, strict=True)
+        np.full_like(value, np.nan if param.dtype in dtypes.FLOATS else MARK)
+        if param in unread or at in also
+        else value
+        for at, (param, value) in enumerate(zip(function.params, arguments, strict=True))
     ]
 
 
@@ -96,7 +191,3 @@ def scratch_arguments(function: Function, arrays: Sequence[Any]) -> list[Any]:
         return made_up_arguments(function)
     bind_arguments(function, arrays)
     return copy.deepcopy(on_host(function, arrays))
-
-
-def _is_float_array(param: Buffer | Var) -> bool:
-    return isinstance(param, Buffer) and param.dtype in dtypes.FLOATS

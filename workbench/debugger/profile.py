@@ -11,7 +11,7 @@ from typing import Any
 
 from workbench.backends.machine_code import resources
 from workbench.debugger.costs import CostCounter
-from workbench.debugger.inputs import scratch_arguments
+from workbench.debugger.inputs import scratch_arguments, within_memory
 from workbench.ir.arguments import bind_arguments
 from workbench.ir.arith.bounds import Interval, ranges_of
 from workbench.ir.arith.work import statements_run
@@ -141,6 +141,7 @@ class Profile(Shown):
         return "\n".join([heading, *(f"  {line}" for line in self.lines if line.summary())])
 
 
+@within_memory()
 def profile(module: Module, arrays: Sequence[Any] = (), exact: bool = False) -> Profile:
     if not can_profile(module):
         raise Error(

@@ -107,12 +107,11 @@ class _Test:
         suspects = [records[0], *records[1:][-2:]]
         try:
             work = Verification(suspects, arrays, self._progress, is_final=self._is_final)
-            failure = work.first_failure()
-            if failure is None and self._failure.stage == LAUNCH:
-                return work.launch_failure(type(self._trace)(records, self._passes))  # type: ignore[call-arg]
+            trace = type(self._trace)(records, self._passes)  # type: ignore[call-arg]
+            launch = trace.launch if self._failure.stage == LAUNCH else None
+            return work.first_failure(launch=launch, trials=self._failure.trial + 1)
         except Error:
             return None
-        return failure
 
 
 def _signature(failure: Failure) -> tuple[object, ...]:

@@ -6,11 +6,9 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, Protocol
 
-from workbench.backends.c_build import find_compiler
-from workbench.backends.device import require_device
 from workbench.ir.errors import Error
 from workbench.ir.module import Module
-from workbench.ir.rewrite import find, rewrite
+from workbench.ir.rewrite import rewrite
 from workbench.ir.stmt import Kernel
 from workbench.ir.text.printer import Line
 from workbench.passes.manager import Pass, Record, passes_after
@@ -21,6 +19,8 @@ class Traced(Protocol):
     passes: list[Pass]
     failure: Exception | None
 
+    @staticmethod
+    def of(module: Module, passes: Sequence[Pass]) -> Traced: ...
     @property
     def is_complete(self) -> bool: ...
     @property
@@ -64,20 +64,3 @@ def final_lines(trace: Traced) -> Sequence[Line]:
     except Error as error:
         return [Line(f"// {line}") for line in error.message.splitlines()]
     return lines
-
-
-def why_no_launch(trace: Traced) -> str:
-    """Nothing, if this machine can run the final code."""
-    module = trace.records[-1].ir
-    if module.target.kind == "vector":
-        return "the vector unit is only simulated"
-    levels = {kernel.level for kernel in find(module, Kernel)}
-    try:
-        if "thread" in levels:
-            require_device()
-        if "cpu" in levels:
-            find_compiler()
-        trace.program  # noqa: B018 (a pipeline that stops short leaves nothing to emit)
-    except Error as error:
-        return error.message[0].lower() + error.message[1:].removesuffix(".")
-    return ""

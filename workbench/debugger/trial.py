@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -11,17 +10,13 @@ from typing import Any
 import numpy as np
 
 from workbench.debugger import rounding
-from workbench.debugger.slicing import Slice, sliced
-from workbench.debugger.windows import Output
-from workbench.ir.arguments import bind_arguments
+from workbench.debugger.data_kinds import Kind
+from workbench.debugger.poison import FirstUses, unlike
+from workbench.debugger.reference import run_reference
+from workbench.debugger.runner import PRINTED, Results, Runner
+from workbench.debugger.tolerance import SNAPSHOT, Rival, Tolerance
 from workbench.ir.dtypes import Array
 from workbench.ir.module import Module
-from workbench.simulator import Observer, Run, simulate
-
-PRINTED = "the printed numbers"
-_NUMBER = re.compile(r"(?<![\w.])[-+]?(?:\d+\.?\d*(?:e[-+]?\d+)?|nan|inf)(?![\w.])")
-Results = dict[str | int, Array]
-"""The checked elements of each output, under its parameter's number, and perhaps the numbers that were `PRINTED`."""
 
 
 @dataclass(frozen=True)
@@ -47,73 +42,76 @@ class Mismatch:
         return f"`{self.output}[{', '.join(map(str, self.index))}]`" if self.index else f"`{self.output}`"
 
 
-class Runner:
-    """Runs modules for the sake of some outputs, leaving out the work that no window of them needs."""
-
-    def __init__(self, outputs: Sequence[Output], observer: Observer) -> None:
-        self.outputs, self.observer = outputs, observer
-        self.is_partial = any(output.windows is not None for output in outputs)
-        self._slices: dict[int, tuple[Module, Slice]] = {}
-        self.last_run: Run | None = None
-
-    def simulate(self, module: Module, arguments: Sequence[Any], observer: Observer | None = None) -> Results:
-        part = self._slice(module, arguments) if self.is_partial else Slice(module, {})
-
-        def run(*copies: Any) -> Run:
-            self.last_run = simulate(part.module, copies, observer or self.observer, part.blocks, on_scratch=True)
-            return self.last_run
-
-        return self.call(run, arguments)
-
-    def call(self, run: Callable[..., Any], arguments: Sequence[Any]) -> Results:
-        """`run` writes its outputs in place, so it gets copies of them."""
-        numbers = {output.number for output in self.outputs}
-        copies = [value.copy() if number in numbers else value for number, value in enumerate(arguments)]
-        printed = _NUMBER.findall(getattr(run(*copies), "stdout", ""))
-        results: Results = {output.number: output.checked_part(copies[output.number]) for output in self.outputs}
-        if printed and not self.is_partial:
-            results[PRINTED] = np.array(printed, np.float64).astype(np.float32)
-        return results
-
-    def _slice(self, module: Module, arguments: Sequence[Any]) -> Slice:
-        if id(module) not in self._slices:
-            wanted = {output.number: output.positions() for output in self.outputs}
-            self._slices[id(module)] = module, sliced(module, bind_arguments(module.entry, arguments).scalars, wanted)
-        return self._slices[id(module)][1]
-
-
 class Trial:
-    """Building one runs the input program, `first`."""
+    """Building one runs the input program, `first`. Its `number` chooses the poison for the outputs."""
 
-    def __init__(self, label: str, arguments: Sequence[Any], first: Module, runner: Runner) -> None:
-        self.label, self.arguments, self.first, self.runner = label, arguments, first, runner
-        self.expected = runner.simulate(first, arguments)
-        self._precision = rounding.working_precision(first)
+    def __init__(
+        self,
+        label: str,
+        arguments: Sequence[Any],
+        first: Module,
+        runner: Runner,
+        number: int = 0,
+        kind: Kind | None = None,
+    ) -> None:
+        self.label = label
+        self.setting = ""
+        """The sizes and scalars, if they were made up."""
+        self.kind = kind
+        self.runner = runner
+        self._first = first
+        self._uses = FirstUses(first.entry, runner.observer)
+        self.expected = runner.simulate(first, arguments, self._uses)
+        self.arguments = list(arguments)
+        self._unpoisoned = {each.number: each.checked_part(arguments[each.number]).copy() for each in runner.outputs}
+        for output in runner.outputs:
+            if kind is None:  # the array is the caller's
+                self.arguments[output.number] = arguments[output.number].copy()
+            self._uses.poison(self.arguments[output.number], output, self.expected[output.number], number)
+        self.tolerance = Tolerance(first, self.arguments, runner, bool(kind and kind.is_continuous))
         self.largest_gap = 0.0
         """Of the last results compared."""
 
+    def __str__(self) -> str:
+        return f"{self.label} ({self.setting})" if self.setting else self.label
+
     @property
     def is_mostly_finite(self) -> bool:
-        return all(np.isfinite(each.astype(np.float64)).sum() >= 0.99 * each.size for each in self.expected.values())
+        return all(np.isfinite(each).sum() >= 0.99 * each.size for each in self.expected.values())
 
-    def mismatch(self, results: Results, precision: float = 0) -> Mismatch | None:
-        """`precision` is an epsilon that whatever gave these results is entitled to, besides the program's own."""
+    def mismatch(self, results: Results, rival: Rival = SNAPSHOT) -> Mismatch | None:
+        return self._mismatch(results, self.expected, rival)
+
+    def against(self, reference: Callable[..., Any]) -> Mismatch | None:
+        """Where the input program differs from the user's function.
+
+        What the program leaves alone may be a fill, such as zeros, that the reference counts on. If those elements
+        are not all the same, they are left over from an earlier run, and must not pass for results.
+        """
+        arguments = list(self.arguments)
+        own = dict(self.expected)
+        for output in self.runner.outputs:
+            start = self._unpoisoned[output.number].copy()
+            untouched = self._uses.untouched(output)
+            if len(np.unique(start[untouched])) > 1:
+                start[untouched] = unlike(start[untouched])
+                own[output.number] = np.where(untouched, start, own[output.number])
+            arguments[output.number] = arguments[output.number].copy()
+            arguments[output.number].put(output.positions(), start)
+        results = self.runner.call(functools.partial(run_reference, reference, self.runner.outputs), arguments)
+        mismatch = self._mismatch(own | results, own, Rival.reference_for(self._first))
+        return mismatch and mismatch.swapped()
+
+    def _mismatch(self, results: Results, own: Results, rival: Rival) -> Mismatch | None:
         self.largest_gap = 0.0
-        for key in dict.fromkeys([*self.expected, *results]):
-            got, expected = _same_length(results.get(key), self.expected.get(key))
+        for key in dict.fromkeys([*own, *results]):
+            got, expected = _same_length(results.get(key), own.get(key))
+            if got.tobytes() == expected.tobytes():
+                continue
             gaps = rounding.gaps(got, expected)
             self.largest_gap = max(self.largest_gap, float(gaps.max(initial=0)))
-            if not gaps.any():
-                continue
-            is_exact = self._has_whole_inputs and rounding.is_whole(expected)
-            allowed = functools.partial(
-                rounding.tolerance,
-                expected,
-                self._precision if is_exact else max(self._precision, precision),
-                whole_inputs=self._has_whole_inputs and key != PRINTED,
-            )
-            if (gaps > allowed()).any() and (wrong := gaps > allowed(own_error=self._own_error(key))).any():
-                return self._first_of(key, np.flatnonzero(wrong), got, expected)
+            if len(wrong := np.flatnonzero(self.tolerance.exceeded(key, expected, gaps, rival))):
+                return self._first_of(key, wrong, got, expected)
         return None
 
     def _first_of(self, key: str | int, wrong: Array, got: Array, expected: Array) -> Mismatch:
@@ -125,30 +123,10 @@ class Trial:
         index = tuple(map(int, np.unravel_index(position, output.shape)))
         return Mismatch(output.name, index, *values, output.number, position)
 
-    @functools.cached_property
-    def _has_whole_inputs(self) -> bool:
-        return all(rounding.is_whole(each) for each in map(np.asarray, self.arguments) if rounding.is_float(each))
-
-    def _own_error(self, key: str | int) -> float:
-        """How far the input program's own rounding moves one output, at most."""
-        expected = self.expected.get(key)
-        if expected is None or not rounding.is_float(expected):
-            return 0
-        if self._in_float64 is None or len(self._in_float64.get(key, ())) != len(expected):
-            return rounding.coarsest_float(self.first) * rounding.largest(expected) / 2
-        with np.errstate(over="ignore"):
-            return rounding.largest(rounding.gaps(self._in_float64[key].astype(expected.dtype), expected))
-
-    @functools.cached_property
-    def _in_float64(self) -> Results | None:
-        wide = rounding.in_float64(self.first)
-        arguments = [each.astype(np.float64) if rounding.is_float(each) else each for each in self.arguments]
-        return self.runner.simulate(wide, arguments) if wide else None
-
 
 def _same_length(got: Array | None, expected: Array | None) -> tuple[Array, Array]:
     """Only printed numbers can be missing. They count as NaN."""
-    a, b = (np.zeros(0, np.float32) if each is None else each for each in (got, expected))
+    a, b = (np.zeros(0) if each is None else each for each in (got, expected))
     if len(a) == len(b):
         return a, b
     a, b = (np.pad(each, (0, max(len(a), len(b)) - len(each)), constant_values=np.nan) for each in (a, b))

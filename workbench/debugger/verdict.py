@@ -60,6 +60,8 @@ class Failure:
     remark: str = ""
     crash: Exception | None = None
     """What a pass raised, in place of leaving a snapshot."""
+    trial: int = 0
+    """How many sets of inputs were tried before these."""
 
     @property
     def statements(self) -> list[Stmt]:

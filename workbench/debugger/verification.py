@@ -1,30 +1,30 @@
 """Finds the first snapshot that is wrong.
 
-Every snapshot that differs from the one before it runs on the first set of inputs. Small integers hide a loss of
-precision, and real numbers hide one term of a long sum, so the last good snapshot then runs on the other kind too.
-Only if that fails does every snapshot run again.
+Every snapshot that differs from the one before it runs on the first set of inputs. No one set shows every bug, so
+there are more. But a bug stays in the program once a pass has put it there, so these run only on the last good
+snapshot, and on those that the user made. Only if one of them fails does every snapshot run again.
 """
 
 from __future__ import annotations
 
-import functools
-from collections.abc import Callable, Iterator, Sequence
+import itertools
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any
 
-import numpy as np
-
-from workbench.debugger import inputs, rounding
 from workbench.debugger.culprit import guilty_step, writer_of
+from workbench.debugger.inputs import within_memory
+from workbench.debugger.launchable import why_no_launch, why_nothing_launches
 from workbench.debugger.progress import Progress, progress_bar
-from workbench.debugger.reference import run_reference
-from workbench.debugger.traced import Traced, as_on_hardware, failed_pass, why_no_launch
-from workbench.debugger.trial import Runner, Trial
+from workbench.debugger.tolerance import Rival
+from workbench.debugger.traced import Traced, as_on_hardware, failed_pass
+from workbench.debugger.trial import Trial
+from workbench.debugger.trials import InputFault, Trials
 from workbench.debugger.verdict import LAUNCH, Check, Failure, Verdict
-from workbench.debugger.windows import choose_outputs
-from workbench.ir.arguments import bind_arguments
 from workbench.ir.effects import accesses
 from workbench.ir.errors import Error, TooLarge
 from workbench.ir.module import Module
+from workbench.ir.phrases import counted
 from workbench.passes.manager import Record
 
 _ROUNDED_ALIKE = "The same result, up to rounding."
@@ -32,7 +32,7 @@ _NO_BARRIERS = "That is so only on hardware: no pass inserted barriers, and a GP
 
 
 class Verification:
-    """The inputs and windows for one list of snapshots. If it `is_final`, the last one is what hardware would run."""
+    """Checks one list of snapshots. If it `is_final`, the last one is what hardware would run."""
 
     def __init__(
         self,
@@ -43,77 +43,55 @@ class Verification:
         is_final: bool,
         windows: object = None,
     ) -> None:
-        self.records, self.progress, self._is_given = records, progress, bool(arrays)
-        self.first, last = records[0].ir, records[-1].ir
-        self.on_hardware = as_on_hardware(last) if is_final else last
-        given = arrays or inputs.made_up_arguments(self.first.entry, draw=inputs.small_integers)
-        call = bind_arguments(self.first.entry, given)
-        self.arguments = inputs.on_host(self.first.entry, given)
-        self.runner = Runner(choose_outputs([self.first, last], call, windows), progress)
-        self.trials: list[Trial] = []
+        self.records = records
+        self.progress = progress
+        self._is_given = bool(arrays)
+        self.first = records[0].ir
+        self.on_hardware = as_on_hardware(records[-1].ir) if is_final else records[-1].ir
+        self.trials = Trials(self.first, records[-1].ir, arrays, windows, progress)
         self.checks: dict[str, Check] = {}
+        self.coverage = Coverage()
+        self._failed_on: Trial | None = None
 
-    # ---- Inputs
-
-    def _trials(self) -> Iterator[Trial]:
-        if self._is_given:
-            yield Trial("your arrays", self.arguments, self.first, self.runner)
-        else:
-            yield self.made_up("small integers", inputs.small_integers, self.arguments)
-        other = ("small integers", inputs.small_integers) if self._is_given else ("random reals", inputs.reals)
-        if any(map(rounding.is_float, self.arguments)):
-            try:
-                yield self.made_up(*other)
-            except Error:
-                if not self._is_given:  # the user's program may be meant only for arrays like the user's
-                    raise
-
-    def made_up(self, label: str, draw: inputs.Draw, arguments: Sequence[Any] | None = None) -> Trial:
-        """A root or a logarithm of negative numbers is NaN whatever a pass does, so then they are made positive."""
-        arguments = arguments or inputs.with_other_floats(self.first.entry, self.arguments, draw)
-        signed = Trial(label, arguments, self.first, self.runner)
-        if signed.is_mostly_finite:
-            return signed
-        magnitudes = [np.asarray(abs(each)) if rounding.is_float(each) else each for each in arguments]
-        positive = Trial(f"positive {label}", magnitudes, self.first, self.runner)
-        return positive if positive.is_mostly_finite else signed
-
-    # ---- Stages
-
-    def first_failure(self, reference: Callable[..., Any] | None = None) -> Failure | None:
-        failure, good = None, list(self.records)
+    def first_failure(
+        self,
+        reference: Callable[..., Any] | None = None,
+        launch: Callable[..., Any] | None = None,
+        trials: int | None = None,
+    ) -> Failure | None:
+        """On all sets of inputs, or the first few `trials`. A wrong snapshot comes before a wrong `launch`."""
+        failure = launch_failure = None
+        good = list(self.records)
         self.progress.begin("Checking `input`")
         try:
-            for trial in self._trials():
-                self.trials.append(trial)
-                if reference and not (self._is_given and len(self.trials) > 1):
-                    if against := self._against(reference, trial):
-                        return against
-                is_first = len(self.trials) == 1
-                if is_first or (len(good) > 1 and self._check(good[-1], trial, len(good) - 1)):
-                    failure = self._sweep(good, trial) or failure
-                    good = good[: good.index(failure.record)] if failure and failure.record in good else good
-        except _NotAFault as caught:
-            raise caught.error from None
-        except TooLarge:
-            raise
-        except Error as error:
+            for number, trial in enumerate(itertools.islice(self.trials, trials)):
+                self.coverage.add(trial)
+                is_ordinary = number == 0 or (number == 1 and not self._is_given)
+                if reference and is_ordinary and (mismatch := trial.against(reference)):
+                    self._failed_on = trial
+                    return Failure(good[0].name, str(trial), mismatch, rival="the reference", record=good[0])
+                if (number == 0 or self._has_a_bad_one(good, trial)) and (found := self._sweep(good, trial)):
+                    failure = replace(found, trial=number)
+                    self._failed_on = trial
+                    good = good[: [record.name for record in good].index(found.stage)]
+                if launch and not (failure or launch_failure) and (found := self._launch_failure(launch, trial)):
+                    launch_failure = replace(found, trial=number)
+                self.coverage.undecided = max(self.coverage.undecided, trial.tolerance.undecided)
+                if failure and len(good) == 1 and not reference:
+                    break
+        except InputFault as fault:
             hint = "" if self._is_given else "If it needs inputs of a certain kind, pass arrays to verify."
-            return Failure(self.records[0].name, "its inputs", fault=error, record=self.records[0], remark=hint)
-        return failure
+            return Failure(good[0].name, "its inputs", fault=fault.error, record=good[0], remark=hint)
+        return failure or launch_failure
 
-    def _against(self, reference: Callable[..., Any], trial: Trial) -> Failure | None:
-        try:
-            results = self.runner.call(
-                functools.partial(run_reference, reference, self.runner.outputs), trial.arguments
-            )
-        except Error as error:
-            raise _NotAFault(error) from None
-        mismatch = trial.mismatch(trial.expected | results, rounding.coarsest_float(self.first))
-        if mismatch is None:
-            return None
-        first = self.records[0]
-        return Failure(first.name, trial.label, mismatch.swapped(), rival="the reference", record=first)
+    def _has_a_bad_one(self, records: Sequence[Record], trial: Trial) -> bool:
+        """A later pass may happen to undo a bug, so the user's own work is looked at where it stands."""
+        suspects = [
+            (position, record)
+            for position, record in enumerate(records[1:], 1)
+            if record is records[-1] or record.is_edited or record.group == "yours"
+        ]
+        return any(self._check(record, trial, position) for position, record in suspects)
 
     def _sweep(self, records: Sequence[Record], trial: Trial) -> Failure | None:
         self.checks[records[0].name] = Check("good", "It runs without a fault.")
@@ -140,13 +118,13 @@ class Verification:
     def failure_of(self, module: Module, trial: Trial, record: Record) -> Failure | None:
         try:
             self._check_inputs_are_kept(module)
-            results = self.runner.simulate(module, trial.arguments)
+            results = trial.runner.simulate(module, trial.arguments)
         except TooLarge:
             raise
         except Error as error:
-            return Failure(record.name, trial.label, fault=error, record=record)
-        mismatch = trial.mismatch(results, rounding.tensor_core_precision(module))
-        return Failure(record.name, trial.label, mismatch, record=record) if mismatch else None
+            return Failure(record.name, str(trial), fault=error, record=record)
+        mismatch = trial.mismatch(results)
+        return Failure(record.name, str(trial), mismatch, record=record) if mismatch else None
 
     def _check_inputs_are_kept(self, module: Module) -> None:
         """Only outputs are copied and compared. A store to an input would go unseen, and into the user's array."""
@@ -155,21 +133,20 @@ class Verification:
                 store = next(each.stmt for each in accesses(module.entry.body) if each.writes and each.buffer is now)
                 raise Error(f"It writes `{now.name}`, which the input program does not.", span=store.span)
 
-    def launch_failure(self, trace: Traced) -> Failure | None:
+    def _launch_failure(self, launch: Callable[..., Any], trial: Trial) -> Failure | None:
         self.progress.begin("Checking the real launch", len(self.records) - 1, len(self.records))
-        for trial in self.trials:
-            try:
-                with self.progress.stopping_launches():
-                    results = self.runner.call(trace.launch, trial.arguments)
-            except Error as error:
-                return Failure(LAUNCH, trial.label, fault=error)
-            if mismatch := trial.mismatch(trial.expected | results, rounding.tensor_core_precision(self.on_hardware)):
-                remark = "Every snapshot is right, so the fault lies in the emitted code, its compiler or the hardware."
-                return Failure(LAUNCH, trial.label, mismatch, remark=remark)
+        try:
+            with self.progress.stopping_launches():
+                results = trial.runner.call(launch, trial.arguments)
+        except Error as error:
+            return Failure(LAUNCH, str(trial), fault=error)
+        if mismatch := trial.mismatch(trial.expected | results, Rival.launch_of(self.on_hardware)):
+            remark = "Every snapshot is right, so the fault lies in the emitted code, its compiler or the hardware."
+            return Failure(LAUNCH, str(trial), mismatch, remark=remark)
         return None
 
     def narrow(self, failure: Failure) -> None:
-        record, trial = failure.record, next((each for each in self.trials if each.label == failure.inputs), None)
+        record, trial = failure.record, self._failed_on
         if record is None or trial is None:
             return
         self.progress.begin(f"Looking closer at `{record.name}`")
@@ -178,21 +155,35 @@ class Verification:
         if not failure.remark:
             failure.step = guilty_step(record, lambda module: bool(self.failure_of(module, trial, record)))
 
-    @property
-    def coverage(self) -> str:
-        text = ", ".join(map(str, self.runner.outputs)) or "what it prints"
-        if self.arguments and self.trials:
-            text += f", on {self.trials[0].label}"
-        if len(self.trials) > 1:
-            text += f" (the last good snapshot also on {self.trials[1].label})"
+
+class Coverage:
+    """What has been compared, for the verdict to say."""
+
+    def __init__(self) -> None:
+        self._elements = "nothing"
+        self._inputs: list[str] = []
+        self._outputs: object = None
+        self._has_moved = False
+        self.is_partial = False
+        self.undecided = 0
+
+    def add(self, trial: Trial) -> None:
+        if not self._inputs:
+            self._elements = ", ".join(map(str, trial.runner.outputs)) or "what it prints"
+            self._outputs = trial.runner.outputs
+        self._has_moved |= trial.runner.is_partial and trial.runner.outputs != self._outputs
+        self.is_partial |= trial.runner.is_partial
+        if trial.arguments:
+            self._inputs.append(trial.label if self._inputs else str(trial))
+
+    def __str__(self) -> str:
+        if not self._inputs:
+            return self._elements
+        text = f"{self._elements}, on {self._inputs[0]}"
+        if others := [label for label in dict.fromkeys(self._inputs[1:]) if not self._inputs[0].startswith(label)]:
+            where = ", in one window each," if self._has_moved else ""
+            text += f" (the last good snapshot also{where} on {', '.join(others)})"
         return text
-
-
-class _NotAFault(Exception):
-    """Carries an error in the call to `verify` itself past the code that blames programs."""
-
-    def __init__(self, error: Error) -> None:
-        self.error = error
 
 
 def verify_trace(
@@ -206,15 +197,18 @@ def verify_trace(
 ) -> Verdict:
     if reference is not None and not callable(reference):
         raise Error(f"The reference must be a function, not a {type(reference).__name__}.", "lambda a, b: a @ b.")
-    with progress_bar(progress) as watcher:
+    with within_memory(), progress_bar(progress) as watcher:
         work = Verification(trace.records, arrays, watcher, is_final=trace.is_complete, windows=windows)
-        failure = work.first_failure(reference)
-        if failure:
+        no_launch = why_no_launch(trace) if launch else "launch=False"
+        failure = work.first_failure(reference, None if no_launch else trace.launch)
+        if failure and failure.record:
             work.narrow(failure)
         elif not trace.is_complete:
             failure = Failure(failed_pass(trace), "", crash=trace.failure)
-        no_launch = "an earlier stage is wrong" if failure else why_no_launch(trace) if launch else "launch=False"
-        failure = failure if no_launch else work.launch_failure(trace)
+        elif failure and failure.fault and (no_launch := why_nothing_launches(trace)):
+            failure = None
+        if failure and failure.stage != LAUNCH:
+            no_launch = "an earlier stage is wrong"
     return _verdict(trace, work, failure, no_launch, has_reference=reference is not None)
 
 
@@ -231,10 +225,17 @@ def _verdict(
     else:
         launch = Check("bad", failure.headline()) if failure else Check("good", _ROUNDED_ALIKE)
     not_checked = []
-    if work.runner.is_partial:
-        not_checked.append("the other elements, and faults in the blocks and loop trips that only they need")
+    if work.coverage.is_partial:
+        not_checked.append("the other elements, and faults in the blocks and loop iterations that only they need")
+    if work.coverage.undecided:
+        count = counted(work.coverage.undecided, "element")
+        not_checked.append(f"{count} where the results differ, but rounding or the order of atomics may decide them")
+    for data, error in work.trials.unsuitable.items():
+        not_checked.append(f"{data}, which the input program cannot take ({error.message.removesuffix('.')})")
+    if work.trials.too_slow and not failure:
+        not_checked.append(f"{', '.join(dict.fromkeys(work.trials.too_slow))}, which would take long at this size")
     if not has_reference and not failure:
         not_checked.append("the input program itself (no `reference=`)")
     if no_launch and not failure:
         not_checked.append(f"the real launch ({no_launch})")
-    return Verdict(trace, {name: checks[name] for name in names}, launch, work.coverage, not_checked, failure)
+    return Verdict(trace, {name: checks[name] for name in names}, launch, str(work.coverage), not_checked, failure)

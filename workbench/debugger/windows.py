@@ -14,6 +14,7 @@ from workbench.debugger.sites import Survey
 from workbench.ir.arguments import Call
 from workbench.ir.dtypes import Array
 from workbench.ir.errors import Error, one_of
+from workbench.ir.expr import Buffer, Var
 from workbench.ir.module import Module
 
 FULL_WORK = 100_000_000
@@ -43,6 +44,24 @@ class Output:
     def _in_windows(self) -> Array:
         boxes = [np.ravel_multi_index(np.ix_(*window), self.shape).ravel() for window in self.windows or ()]
         return np.unique(np.concatenate([np.zeros(0, np.intp), *boxes]))
+
+    def elsewhere(self, turn: int) -> Output:
+        """With one window of the size of its first. It is at the far corner, or on even turns at a random place."""
+        if not self.windows:
+            return self
+        random = np.random.default_rng(turn)
+        window = []
+        for extent, side in zip(self.shape, map(len, self.windows[0]), strict=True):
+            last = (extent - 1) // side
+            at = last if turn % 2 else int(random.integers(0, last + 1))
+            window.append(range(extent)[at * side : (at + 1) * side])
+        return _with_windows(self, (tuple(window),))
+
+    def at(self, positions: Array) -> Output:
+        """With a window on each of these elements."""
+        corners = zip(*np.unravel_index(positions, self.shape), strict=True) if self.shape else ()
+        windows = tuple(tuple(range(index, index + 1) for index in corner) for corner in corners)
+        return _with_windows(self, windows)
 
     def checked_part(self, array: Array) -> Array:
         return array.ravel() if self.windows is None else array.take(self.positions())
@@ -75,7 +94,16 @@ def choose_outputs(modules: Sequence[Module], call: Call, wish: object) -> list[
 
 
 def work_of(module: Module, call: Call) -> float:
-    return sum(nest.work for nest in Survey(module.entry, call.scalars).nests)
+    """`call` may be of another snapshot, which has variables of its own if it was parsed from an edit."""
+    params = module.entry.params
+    scalars = dict(zip([each for each in params if isinstance(each, Var)], call.scalars.values(), strict=False))
+    for buffer, argument in zip(
+        [each for each in params if isinstance(each, Buffer)], call.arrays.values(), strict=False
+    ):
+        for extent, length in zip(buffer.shape, argument.given.shape, strict=False):
+            if isinstance(extent, Var):
+                scalars[extent] = np.int32(length)
+    return sum(nest.work for nest in Survey(module.entry, scalars).nests)
 
 
 def _edges_and_interior(output: Output, elements: int) -> Output:

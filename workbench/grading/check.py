@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import copy
+import functools
 import sys
 from collections.abc import Iterable, Iterator, Sequence
 from types import FrameType
@@ -13,12 +14,16 @@ import islpy as isl
 import numpy as np
 
 from workbench.compiler import compile
+from workbench.debugger.runner import Runner
+from workbench.debugger.tolerance import Rival, Tolerance
+from workbench.debugger.windows import choose_outputs
 from workbench.grading.faults import shortfall_of
 from workbench.grading.findings import Shortfall
 from workbench.grading.integer_sets import compare_points, image_of, with_sizes
 from workbench.grading.measuring import Measured, measure
 from workbench.grading.wrong_elements import unwritten_array, wrong_elements
 from workbench.ir import dtypes
+from workbench.ir.arguments import bind_arguments
 from workbench.ir.dtypes import Array
 from workbench.ir.errors import Error, Fault, TooLarge
 from workbench.ir.expr import Buffer
@@ -26,6 +31,7 @@ from workbench.ir.module import Module
 from workbench.ir.operation import Operation
 from workbench.ir.rewrite import find
 from workbench.ir.stmt import For, Parallel, Pragma
+from workbench.simulator import Observer
 from workbench.trace import Snapshot, Trace
 
 
@@ -85,15 +91,16 @@ class Check:
         module = _as_run(program)
         arguments = self._arguments(module, inputs, expected)
         before = copy.deepcopy(arguments)
+        as_written = program[0].ir if isinstance(program, Trace) else module
         try:
             measured = measure(module, arguments, in_order)
         except TooLarge as error:
             raise Shortfall(f"It does too much work. {error.message}", "checking the bounds of its loops.") from None
         except Fault as fault:
-            as_written = program[0].ir if isinstance(program, Trace) else module
             raise shortfall_of(fault, module, as_written, before, hint) from None
         for at, wanted in enumerate(expected, len(arguments) - len(expected)):
-            if wrong := wrong_elements(module.entry.params[at].name, arguments[at], wanted, tolerance):
+            judge = functools.partial(_beyond_rounding, as_written, before, at, arguments[at])
+            if wrong := wrong_elements(module.entry.params[at].name, arguments[at], wanted, tolerance, judge):
                 raise Shortfall(repr(wrong), hint, wrong)
         return measured
 
@@ -106,7 +113,7 @@ class Check:
             "the parameters that the exercise gave.",
         )
         outputs = [
-            unwritten_array(np.shape(wanted), param.dtype)
+            unwritten_array(wanted, param.dtype)
             for param, wanted in zip(params[len(inputs) :], expected[len(expected) - missing :], strict=True)
         ]
         return [*copy.deepcopy(inputs), *outputs]
@@ -189,6 +196,12 @@ def _as_run(program: Trace | Snapshot | Module) -> Module:
         case Trace():
             return program[-1]._as_run
     raise Shortfall(f"This is a {type(program).__name__}, and not a program.", "returning what the exercise asks for.")
+
+
+def _beyond_rounding(module: Module, arguments: Sequence[Any], number: int, got: Array, gaps: Array) -> Array:
+    """Which of the gaps in the parameter `number` the program's own rounding does not explain."""
+    runner = Runner(choose_outputs([module], bind_arguments(module.entry, arguments), "all"), Observer())
+    return Tolerance(module, arguments, runner).exceeded(number, got.ravel(), gaps, Rival.reference_for(module))
 
 
 def _short(value: Any) -> str:

@@ -4,33 +4,45 @@ from __future__ import annotations
 
 import html
 import itertools
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 
+from workbench.debugger import rounding
+from workbench.debugger.poison import unlike
 from workbench.ir import dtypes
 from workbench.ir.dtypes import Array
 
 _KINDS = (("right", "#8490a366"), ("wrong", "#e8790c"), ("never written", "#2f86dd"))
 _ROWS, _COLUMNS = 96, 128
 _TOLERANCE = {"float16": 2e-3, "bfloat16": 2e-2, "float32": 1e-5, "float64": 1e-12}
-_UNWRITTEN_INTEGER = 111
 
 
-def unwritten_array(shape: tuple[int, ...], dtype: str) -> Array:
-    """An output, full of a value that shows if nothing replaces it."""
-    return np.full(shape, np.nan if dtype in dtypes.FLOATS else _UNWRITTEN_INTEGER, dtypes.to_numpy(dtype))
+def unwritten_array(expected: Array, dtype: str) -> Array:
+    """An output in which every element is wrong until something replaces it."""
+    with np.errstate(all="ignore"):
+        return unlike(np.asarray(expected).astype(dtypes.to_numpy(dtype)))
 
 
-def wrong_elements(name: str, got: Array, expected: Array, tolerance: float | None) -> WrongElements | None:
-    """`tolerance` is a share of the largest expected value."""
+def wrong_elements(
+    name: str, got: Array, expected: Array, tolerance: float | None, beyond_rounding: Callable[[Array], Array]
+) -> WrongElements | None:
+    """`tolerance` is a share of the largest expected value, leaving out those that dwarf the element in question.
+
+    Without one, an element must also be within its own error bound. `beyond_rounding` says which gaps are not.
+    """
+    got = np.atleast_1d(got)
+    expected = np.broadcast_to(expected, got.shape)
+    gaps = rounding.gaps(got, expected)
     share = _TOLERANCE.get(got.dtype.name, 0) if tolerance is None else tolerance
-    is_float = got.dtype.name in dtypes.FLOATS
-    got, expected = np.atleast_1d(got).astype(np.float64), np.atleast_1d(expected).astype(np.float64)
-    allowed = share * np.abs(expected[np.isfinite(expected)]).max(initial=0)
-    wrong = ~np.isclose(got, expected, rtol=0, atol=allowed, equal_nan=True)
-    unwritten = np.isnan(got) if is_float else got == _UNWRITTEN_INTEGER
-    return WrongElements(name, got, expected, wrong, unwritten) if wrong.any() else None
+    wrong = gaps > share * rounding.largest_comparable(expected)
+    if tolerance is None and gaps.any() and not wrong.any():
+        wrong = beyond_rounding(gaps.ravel()).reshape(got.shape)
+    if not wrong.any():
+        return None
+    unwritten = rounding.gaps(got, unwritten_array(expected, got.dtype.name)) == 0
+    return WrongElements(name, got, expected, wrong, unwritten)
 
 
 @dataclass(frozen=True)
@@ -47,9 +59,9 @@ class WrongElements:
 
     def __repr__(self) -> str:
         at = self.first
-        found = "is never written" if self.unwritten[at] else f"is {float(self.got[at]):g}"
+        found = "is never written" if self.unwritten[at] else f"is {_spelled(self.got[at])}"
         return (
-            f"`{self.name}[{', '.join(map(str, at))}]` {found}, but should be {float(self.expected[at]):g}. "
+            f"`{self.name}[{', '.join(map(str, at))}]` {found}, but should be {_spelled(self.expected[at])}. "
             f"Wrong elements: {int(self.wrong.sum()):,} of {self.wrong.size:,}."
         )
 
@@ -81,6 +93,10 @@ class WrongElements:
         if window.size < table.size:
             caption += f", the part from row {top}, column {left}"
         return window, caption
+
+
+def _spelled(number: np.generic) -> str:
+    return str(number) if isinstance(number, np.integer) else f"{float(number.item()):g}"
 
 
 def _bars(row: Array, y: int, side: int) -> str:

@@ -6,14 +6,19 @@ from collections.abc import Sequence
 from dataclasses import asdict
 from typing import Any
 
-from workbench.debugger import inputs, rounding
+from workbench.debugger import rounding
+from workbench.debugger.data_kinds import REALS
+from workbench.debugger.inputs import made_up_arguments, within_memory
+from workbench.debugger.launchable import why_no_launch
 from workbench.debugger.progress import Progress
-from workbench.debugger.traced import Traced, failed_pass, failure_text, language_of, why_no_launch
-from workbench.debugger.trial import Results, Runner, Trial
+from workbench.debugger.runner import Results, Runner
+from workbench.debugger.tolerance import SNAPSHOT, Rival
+from workbench.debugger.traced import Traced, failed_pass, failure_text, language_of
+from workbench.debugger.trial import Trial
+from workbench.debugger.trials import InputFault
 from workbench.debugger.verdict import Failure, Verdict
 from workbench.debugger.verification import Verification, verify_trace
 from workbench.ir.errors import Error, Fault
-from workbench.ir.module import Module
 from workbench.ir.stmt import Stmt
 
 Report = dict[str, Any]
@@ -51,43 +56,54 @@ def stop_report(trace: Traced) -> Report | None:
     return {"tone": "bad", "text": text, "details": failure_text(trace.failure)}
 
 
+@within_memory()
 def simulate(trace: Traced, name: str, progress: Progress) -> Report:
     work, record = _verification(trace, progress), next(each for each in trace.records if each.name == name)
     module = work.on_hardware if record is trace.records[-1] else record.ir
     progress.begin("Simulating `input`", 0, 2)
     running = trace.records[0].name
     try:
-        trial, running = work.made_up("random inputs", inputs.reals), name
+        trial, running = _random_trial(work), name
         progress.begin(f"Simulating `{name}`", 1, 2)
-        results = trial.expected if module is work.first else work.runner.simulate(module, trial.arguments)
+        results = trial.expected if module is work.first else trial.runner.simulate(module, trial.arguments)
     except Fault as fault:
         report = {"tone": "bad", "text": f"A fault in `{running}`: {fault.kind}.", "details": str(fault)}
         return report | _blame(running, fault.statements)
-    assert work.runner.last_run
-    run = work.runner.last_run
+    assert trial.runner.last_run
+    run = trial.runner.last_run
     text = f"Simulated `{name}` on random inputs in {run.seconds * 1000:.0f} ms, with no race or bad access."
     if module is work.first:
-        return {"tone": "good", "text": text, "details": _coverage(work.runner) + run.stdout}
-    return _compared(text, results, module, trial, "the input program", run.stdout)
+        return {"tone": "good", "text": text, "details": _coverage(trial.runner) + run.stdout}
+    return _compared(text, results, SNAPSHOT, trial, "the input program", run.stdout)
 
 
+@within_memory()
 def launch(trace: Traced, progress: Progress) -> Report:
     if reason := why_no_launch(trace):
         figures = _build_figures(trace) if language_of(trace) == "CUDA" else ""
         return {"tone": "plain", "text": f"{reason[0].upper()}{reason[1:]}. {figures}", "offer": "simulate"}
     work, launches = _verification(trace, progress), list[object]()
-    arguments = inputs.made_up_arguments(work.first.entry)
 
     def run(*arrays: Any) -> object:
         launches.append(trace.launch(*arrays))
         return launches[0]
 
+    arguments = made_up_arguments(work.first.entry)
+    runner = work.trials.runner_for(arguments)
     progress.begin("Building and launching")
     with progress.stopping_launches():
-        results = work.runner.call(run, arguments)
+        results = runner.call(run, arguments)
     progress.begin(f"{launches[0]} Comparing with the simulator")
-    trial = Trial("random inputs", arguments, work.first, work.runner)
-    return _compared(repr(launches[0]), trial.expected | results, work.on_hardware, trial, "the simulator")
+    trial = Trial(REALS.label, arguments, work.first, runner)
+    results = trial.expected | results
+    return _compared(repr(launches[0]), results, Rival.launch_of(work.on_hardware), trial, "the simulator")
+
+
+def _random_trial(work: Verification) -> Trial:
+    try:
+        return work.trials.of_kind(REALS)
+    except InputFault as fault:
+        raise fault.error from None
 
 
 def _verification(trace: Traced, progress: Progress) -> Verification:
@@ -105,11 +121,11 @@ def _build_figures(trace: Traced) -> str:
     )
 
 
-def _compared(text: str, results: Results, module: Module, trial: Trial, rival: str, printed: str = "") -> Report:
-    mismatch = trial.mismatch(results, rounding.tensor_core_precision(module))
+def _compared(text: str, results: Results, source: Rival, trial: Trial, rival: str, printed: str = "") -> Report:
+    mismatch = trial.mismatch(results, source)
     scale = max(map(rounding.largest, trial.expected.values()), default=0)
     text += f" Largest error against {rival}: {trial.largest_gap:.3g}, on values up to {scale:.3g}."
-    wrong = [*Failure("", trial.label, mismatch, rival=rival).details(), "Verify finds the pass."] if mismatch else []
+    wrong = [*Failure("", str(trial), mismatch, rival=rival).details(), "Verify finds the pass."] if mismatch else []
     details = "\n".join(filter(None, [*wrong, _coverage(trial.runner), printed]))
     return {"tone": "bad" if mismatch else "good", "text": text, "details": details}
 

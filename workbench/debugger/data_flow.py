@@ -1,0 +1,189 @@
+"""What a program does with its arguments, as far as that matters for making them up.
+
+In `x[table[b] * 16 + i]`, with 16 values of `i` and 256 elements in `x`, the elements of `table` must stay below 16.
+This follows each parameter through variables and buffers to the indices, loop bounds and comparisons that it reaches.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from workbench.ir import dtypes
+from workbench.ir.arith.tables import tabulate
+from workbench.ir.effects import own_accesses
+from workbench.ir.expr import Binary, Buffer, Cast, Const, Expr, Load, Node, Region, Select, Unary, Var
+from workbench.ir.functions import COMPARISONS, DIVISIONS
+from workbench.ir.module import Function
+from workbench.ir.operation import Mask, Operation
+from workbench.ir.rewrite import children, statements, variables, walk
+from workbench.ir.stmt import Alloc, For, Kernel, Let, Parallel, Stmt, Store
+
+Reach = dict[Buffer | Var | None, float]
+"""A value is at most a sum of parameters, each times its factor here, and of the number under None."""
+_ROUNDS = 3  # a value that a loop carries reaches the statements above it in the next round
+_LOOP_LENGTH = 9  # for a bound that nothing else limits
+_UNKNOWN_FACTOR = 16
+
+
+class DataFlow:
+    def __init__(self, function: Function, sizes: Mapping[Var, int]) -> None:
+        self.loop_bounds: set[Buffer | Var] = set()
+        """A huge value of one of these parameters would make the run endless."""
+        self.offsets: set[Buffer | Var] = set()
+        """Loops run from one of their elements to another, as over the rows of a sparse matrix."""
+        self.divisors: set[Buffer | Var] = set()
+        self.thresholds: set[float] = set()
+        """The constants that data is compared with."""
+        self.is_sum_of_products = True
+        """Then nothing special happens at any particular value."""
+        self._sizes = {size: np.int32(value) for size, value in sizes.items()}
+        self._indices: dict[Buffer | Var, int] = {}
+        self._positions: dict[Buffer | Var, int] = {}
+        self._reach: dict[Node, Reach] = {param: {param: 1} for param in function.params}
+        self._reach |= {size: {None: value} for size, value in sizes.items()}
+        every = list(statements(function.body))
+        for stmt in every * _ROUNDS:
+            self._follow(stmt)
+        for stmt in every:
+            self._note_uses(stmt)
+
+    @property
+    def limits(self) -> dict[Buffer | Var, int]:
+        """The integer parameters that say where or how often, and what each must stay below."""
+        limits = dict.fromkeys(self.loop_bounds, _LOOP_LENGTH) | self._positions | self._indices
+        return {param: limit for param, limit in limits.items() if param.dtype in dtypes.INTEGERS}
+
+    # ---- Where values go
+
+    def _follow(self, stmt: Stmt) -> None:
+        match stmt:
+            case Let(var, value):
+                self._flows(var, self._of(value))
+            case Store(buffer, _, value):
+                self._flows(buffer, self._of(value))
+            case For(var, start, stop):
+                self._flows(var, self._of(start) | {None: -1}, _below(self._of(stop)))
+            case Parallel(indices, extents):
+                for index, extent in zip(indices, extents, strict=True):
+                    self._flows(index, {None: extent - 1})
+            case Kernel():
+                counts = (*stmt.grid, *map(Const, stmt.block_shape))
+                for index, count in zip(stmt.blocks + stmt.threads, counts, strict=True):
+                    self._flows(index, _below(self._of(count)))
+            case Operation():
+                sources = [self._of(part) for part in children(stmt) if isinstance(part, Expr | Region)]
+                for region, mask in stmt.operands():
+                    if Mask.WRITE in mask:
+                        self._flows(region.buffer, *sources)
+
+    def _flows(self, name: Node, *sources: Reach) -> None:
+        self._reach[name] = _either(self._reach.get(name, {}), *sources)
+
+    def _of(self, value: Node) -> Reach:
+        match value:
+            case Const(number):
+                return {None: number} if math.isfinite(number) else {}
+            case Load(buffer) | Region(buffer):
+                return self._reach.get(buffer, {})
+            case Cast(operand) | Unary(_, operand):
+                return self._of(operand)
+            case Select(_, then, otherwise):
+                return _either(self._of(then), self._of(otherwise))
+            case Binary(op, left, right):
+                return _combined(op, self._of(left), self._of(right))
+        return self._reach.get(value, {})
+
+    # ---- What they are used for
+
+    def _note_uses(self, stmt: Stmt) -> None:
+        for access in own_accesses(stmt):
+            region = access.region
+            extents = [self._extent(extent) for extent in region.buffer.shape]
+            extents = extents if len(extents) == len(region.starts) else [math.prod(extents)]
+            for start, length, extent in zip(region.starts, region.extents, extents, strict=True):
+                _limit(self._indices, self._of(start), extent - length)
+        match stmt:
+            case For(_, start, stop):
+                starts, stops = ({*_parameters(self._of(each))} for each in (start, stop))
+                self.loop_bounds |= starts | stops
+                self.offsets |= starts & stops
+            case Kernel(grid=counts) | Alloc(Buffer(shape=counts)):
+                self.loop_bounds.update(*(_parameters(self._of(each)) for each in counts))
+        for node in walk(tuple(part for part in children(stmt) if not isinstance(part, Stmt))):
+            if isinstance(node, Binary):
+                self._note_operator(node)
+            elif isinstance(node, Unary) and _parameters(self._of(node)):
+                self.is_sum_of_products = False
+
+    def _extent(self, extent: Expr) -> int:
+        return int(tabulate(extent, self._sizes)) if variables(extent) <= self._sizes.keys() else 1
+
+    def _note_operator(self, node: Binary) -> None:
+        left, right = self._of(node.left), self._of(node.right)
+        if not _parameters(left | right):
+            return
+        if node.op not in ("+", "*") or isinstance(node.left, Const) or isinstance(node.right, Const):
+            self.is_sum_of_products = False
+        if node.op in DIVISIONS:
+            self.divisors.update(_parameters(right))
+        elif node.op in ("<<", ">>"):
+            _limit(self._indices, right, 8 * dtypes.size_of(node.dtype) - 1)
+        elif node.op in (*COMPARISONS, "min", "max"):
+            for data, other, reach in ((left, node.right, right), (right, node.left, left)):
+                if isinstance(other, Const):
+                    self.thresholds.add(other.value)
+                elif not _parameters(reach) and other.dtype in dtypes.INTEGERS:  # a length, or a label
+                    _limit(self._positions, data, reach.get(None, 0))
+
+
+def _parameters(reach: Reach) -> list[Any]:
+    return [name for name in reach if name is not None]
+
+
+def _limit(limits: dict[Buffer | Var, int], reach: Reach, greatest: float) -> None:
+    """Notes that the value must not pass `greatest`, even with all its parameters at their largest."""
+    params = [param for param in _parameters(reach) if reach[param]]
+    for param in params:
+        most = (greatest - reach.get(None, 0)) / sum(reach[each] for each in params)
+        limit = int(min(max(0, most), 2**31 - 2)) + 1
+        limits[param] = min(limits.get(param, limit), limit)
+
+
+def _either(*reaches: Reach) -> Reach:
+    """A choice that has no parameter in it puts no limit on those of the others."""
+    choices = [each for each in reaches if _parameters(each)] or reaches
+    return {name: max(each[name] for each in choices if name in each) for choice in choices for name in choice}
+
+
+def _below(reach: Reach) -> Reach:
+    return reach | {None: reach.get(None, 0) - 1}
+
+
+def _scaled(reach: Reach, factor: float) -> Reach:
+    return {name: min(weight * abs(factor), 2.0**62) for name, weight in reach.items()}
+
+
+def _combined(op: str, left: Reach, right: Reach) -> Reach:
+    number = None if _parameters(right) else right.get(None, 0)
+    match op:
+        case "+":
+            return {name: left.get(name, 0) + right.get(name, 0) for name in left | right}
+        case "-":
+            return _either(left, right) | {None: left.get(None, 0)}
+        case "*" if number is not None:
+            return _scaled(left, number)
+        case "*" if not _parameters(left):
+            return _scaled(right, left.get(None, 0))
+        case "*":
+            return _scaled(_either(left, right), _UNKNOWN_FACTOR)
+        case "<<" | ">>" if number is not None:
+            return _scaled(left, 2.0 ** min(abs(number), 64) if op == "<<" else 0.5 ** abs(number))
+        case "//" | "/" | "ceildiv" if number:
+            return _scaled(left, 1 / number)
+        case "%" | "&" if number:  # in range whatever the data is, but still data
+            return dict.fromkeys(_parameters(left), 0.0) | {None: number - (op == "%")}
+    return {} if op in COMPARISONS else _either(left, right)

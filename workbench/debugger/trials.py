@@ -1,0 +1,230 @@
+"""The sets of inputs that a program is checked on: the user's, and one of each kind of made-up data.
+
+Made-up data must suit the program, which may need distinct indices, or sizes in a certain order. The input program
+is the judge of that. Whatever it runs on without a fault, every later snapshot must get right.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import Any
+
+from workbench.debugger import inputs
+from workbench.debugger.data_flow import DataFlow
+from workbench.debugger.data_kinds import KINDS, NOT_FINITE, SMALL_INTEGERS, TINY_SIZES, Kind
+from workbench.debugger.inputs import Indices, Recipe
+from workbench.debugger.runner import Runner
+from workbench.debugger.sizes import SizeChooser, Sizes
+from workbench.debugger.trial import Trial
+from workbench.debugger.windows import choose_outputs
+from workbench.ir import dtypes
+from workbench.ir.arguments import bind_arguments
+from workbench.ir.errors import Error, TooLarge
+from workbench.ir.expr import Buffer, Var
+from workbench.ir.module import Module
+from workbench.ir.reduction import Accumulate, Combiner
+from workbench.ir.rewrite import find
+from workbench.ir.stmt import Kernel, Stmt
+from workbench.simulator import Observer, Touch
+from workbench.simulator.lanes import Lanes
+from workbench.simulator.machine import Machine
+from workbench.simulator.steps import LANES_PER_STEP
+
+GIVEN = "your arrays"
+_LEAST_KINDS = 3
+# The others are tried while the steps that they take stay within a budget, where 30,000 steps are about a second.
+_BUDGET = 150_000
+_BUDGET_FOR_SUMS = 3_000  # which no particular value can trouble
+_SHARE_OF_FIRST = 0.5  # of the steps that every snapshot took on the first inputs, if that is more
+_ROUNDS = 4
+_BUDGET_FOR_STEERED = 40_000
+_BUDGET_FOR_SMALL = 1_500
+_FEW_ELEMENTS = 256
+_BYTES_PER_STEP = 30_000
+
+
+class _Meter(Observer):
+    """Counts steps and not seconds, so that a program is checked alike on every machine."""
+
+    def __init__(self, progress: Observer) -> None:
+        self._progress = progress
+        self.steps = 0.0
+
+    def statement(self, stmt: Stmt, lanes: Lanes, machine: Machine) -> None:
+        self._progress.statement(stmt, lanes, machine)
+
+    def access(self, touch: Touch) -> None:
+        self.steps += 1 + math.prod(touch.lanes.shape) / LANES_PER_STEP
+
+    def progress(self, kernel: Kernel, done: int, total: int) -> None:
+        self._progress.progress(kernel, done, total)
+
+
+class InputFault(Exception):
+    """The input program fails on the user's arrays, or on every form of the first made-up data."""
+
+    def __init__(self, error: Error) -> None:
+        self.error = error
+
+
+class Trials:
+    """For a program whose first and last snapshots these are. `windows` is the user's wish."""
+
+    def __init__(self, first: Module, last: Module, arrays: Sequence[Any], windows: object, observer: Observer) -> None:
+        self._first = first
+        self._last = last
+        self._windows = windows
+        self._meter = _Meter(observer)
+        self._sizes = SizeChooser([first.entry, last.entry])
+        self._flows: dict[object, DataFlow] = {}
+        self._runners: dict[object, Runner] = {}
+        self._first_shapes: list[tuple[int, ...]] = []
+        self._given = list(arrays) and self._checked(arrays)
+        self._last_flow = DataFlow(last.entry, {})
+        self.unsuitable: dict[str, Error] = {}
+        """What had to be left out or changed, and the input program's fault on it."""
+        self.too_slow: list[str] = []
+        """The kinds of data that were left out to save time."""
+
+    def _checked(self, arrays: Sequence[Any]) -> list[Any]:
+        bind_arguments(self._first.entry, arrays)
+        return inputs.on_host(self._first.entry, arrays)
+
+    def __iter__(self) -> Iterator[Trial]:
+        if self._given:
+            yield from self._like_the_users()
+        else:
+            yield self.of_kind(SMALL_INTEGERS)
+        for number, kind in enumerate(self._later_kinds(), 1):
+            try:
+                yield self.of_kind(kind, number)
+            except InputFault as fault:
+                self.unsuitable.setdefault(kind.label, fault.error)
+            except TooLarge as error:
+                self.unsuitable.setdefault(kind.label, error)
+
+    def _like_the_users(self) -> Iterator[Trial]:
+        """The second keeps what may have to fit together: the sizes, the scalars and the indices."""
+        entry = self._first.entry
+        scalars = bind_arguments(entry, self._given).scalars
+        sizes = {size: int(scalars[size]) for size in self._sizes.names}
+        yield self._trial(GIVEN, self._given, 0)
+        steering = self._flow(sizes).limits.keys() | self._flow(sizes).loop_bounds
+        pairs = zip(entry.params, self._given, strict=True)
+        kept = {param: value for param, value in pairs if isinstance(param, Var) or param in steering}
+        try:
+            yield self._from_recipe(Recipe(SMALL_INTEGERS, sizes, kept=kept))
+        except InputFault as fault:
+            self.unsuitable[SMALL_INTEGERS.label] = fault.error
+
+    def _later_kinds(self) -> Iterator[Kind]:
+        entry = self._first.entry
+        if not entry.params:
+            return
+        kinds = list(KINDS)
+        # The user's arrays say whether NaN is expected. A combiner of the user's may depend on the order of NaNs.
+        if self._given or any(isinstance(each.combine, Combiner) for each in find(entry, Accumulate)):
+            kinds.remove(NOT_FINITE)
+        kinds += [TINY_SIZES] * min(len(self._sizes.names), 3)
+        start = self._meter.steps
+        is_plain = self._last_flow.is_sum_of_products and not (self._last_flow.limits or self._sizes.names)
+        budget = _BUDGET_FOR_SUMS if is_plain else max(_BUDGET, _SHARE_OF_FIRST * start)
+        for number, kind in enumerate(kinds[1:], 1):
+            if number < _LEAST_KINDS or self._meter.steps - start < budget:
+                yield kind
+            elif not is_plain:
+                self.too_slow.append(kind.label)
+        budget = self._budget_for_repeats()
+        for kind in kinds * (_ROUNDS - 1):
+            if self._meter.steps - start < budget:
+                yield kind
+
+    def _budget_for_repeats(self) -> float:
+        """One draw of each kind leaves much to chance, if a few numbers decide what the program does."""
+        entry = self._first.entry
+        if self._last_flow.limits or any(isinstance(param, Var) for param in entry.params):
+            return _BUDGET_FOR_STEERED
+        arrays = [param for param in entry.params if isinstance(param, Buffer) and param.is_static]
+        is_small = all(math.prod(array.static_shape) < _FEW_ELEMENTS for array in arrays)
+        return _BUDGET_FOR_SMALL if is_small else 0
+
+    # ---- Data that suits the program
+
+    def of_kind(self, kind: Kind, number: int = 0) -> Trial:
+        """On the boldest data of this kind that the input program can take."""
+        first_fault, first_sizes = None, None
+        for sizes in self._sizes.choices(kind.sizes, number):
+            for indices in self._ways_to_index(kind, number, self._flow(sizes)):
+                recipe = Recipe(kind, sizes, indices, number, thresholds=self._thresholds(sizes))
+                try:
+                    trial = self._from_recipe(recipe)
+                except InputFault as fault:
+                    first_fault, first_sizes = first_fault or fault, first_sizes or sizes
+                    continue
+                if first_fault and first_sizes and sizes != first_sizes and kind.sizes == "ragged":
+                    self.unsuitable.setdefault(f"the sizes {_spelled(first_sizes)}", first_fault.error)
+                return trial
+        assert first_fault
+        raise first_fault
+
+    def _ways_to_index(self, kind: Kind, number: int, flow: DataFlow) -> list[Indices]:
+        ways: list[Indices] = ["distinct"]
+        if flow.limits and number:
+            ways = ["repeated", "distinct"] if kind.stays_in_range else ["free", "repeated", "distinct"]
+        has_integers = any(param.dtype in dtypes.INTEGERS for param in self._first.entry.params)
+        return [*ways, "tame"] if has_integers or flow.loop_bounds else ways
+
+    def _from_recipe(self, recipe: Recipe) -> Trial:
+        """A root or a logarithm of negative numbers is NaN whatever a pass does, so then they are made positive."""
+        signed = self._made_up(recipe.kind.label, recipe)
+        if not recipe.kind.avoids_nan or signed.is_mostly_finite:
+            return signed
+        positive = self._made_up(f"positive {recipe.kind.label}", replace(recipe, is_positive=True))
+        return positive if positive.is_mostly_finite else signed
+
+    def _made_up(self, label: str, recipe: Recipe) -> Trial:
+        arguments = inputs.arguments_from(self._first.entry, recipe, self._flow(recipe.sizes))
+        trial = self._trial(label, arguments, recipe.seed, recipe.kind)
+        pairs = zip(self._first.entry.params, arguments, strict=True)
+        trial.setting = _spelled(recipe.sizes | {param: value for param, value in pairs if isinstance(param, Var)})
+        return trial
+
+    def _trial(self, label: str, arguments: list[Any], number: int, kind: Kind | None = None) -> Trial:
+        runner = self.runner_for(arguments, number)
+        self._meter.steps += sum(getattr(each, "nbytes", 0) for each in arguments) / _BYTES_PER_STEP
+        try:
+            return Trial(label, arguments, self._first, runner, number, kind)
+        except TooLarge:
+            raise
+        except Error as error:
+            raise InputFault(error) from None
+
+    def runner_for(self, arguments: Sequence[Any], number: int = 0) -> Runner:
+        """The user's windows are for the first sizes. Without any, each later trial gets one of its own."""
+        call = bind_arguments(self._first.entry, arguments)
+        shapes = list(map(call.shape_of, call.arrays))
+        self._first_shapes = self._first_shapes or shapes
+        wish = self._windows if shapes == self._first_shapes or isinstance(self._windows, str) else None
+        key = tuple(value.tobytes() for value in call.scalars.values())
+        if key not in self._runners:
+            self._runners[key] = Runner(choose_outputs([self._first, self._last], call, wish), self._meter)
+        runner = self._runners[key]
+        if number and wish is None and runner.is_partial:
+            return runner.for_other_windows([output.elsewhere(number) for output in runner.outputs])
+        return runner
+
+    def _flow(self, sizes: Sizes) -> DataFlow:
+        key = tuple(sizes.values())
+        if key not in self._flows:
+            self._flows[key] = DataFlow(self._first.entry, sizes)
+        return self._flows[key]
+
+    def _thresholds(self, sizes: Sizes) -> set[float]:
+        """A pass may bring in a comparison of its own."""
+        return self._flow(sizes).thresholds | self._last_flow.thresholds
+
+
+def _spelled(values: dict[Var, Any]) -> str:
+    return ", ".join(f"{var.name} = {value:{'.6g' if type(value) is float else ''}}" for var, value in values.items())
