@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import workbench as wb
-from tests.support import check_every_snapshot, kernel
+from tests.support import check_every_snapshot, check_launch, kernel, needs_gpu
 
 TARGETS = ("sm_75", "sm_80", "sm_90")
 X = np.arange(8 * 32, dtype=np.int32).reshape(8, 32) ** 2 % 1009
@@ -59,6 +59,13 @@ def remarks(trace):
 def test_a_load_waits_for_its_row(source, target):
     lines, rows = GATHERS[source]
     check_every_snapshot(wb.compile(gather(lines), target=target), [X, TABLE], X[rows].sum(0, np.int32)[::-1])
+
+
+@needs_gpu
+@pytest.mark.parametrize("source", GATHERS)
+def test_a_load_waits_for_its_row_on_a_gpu(source):
+    lines, rows = GATHERS[source]
+    check_launch(wb.compile(gather(lines)), [X, TABLE], X[rows].sum(0, np.int32)[::-1])
 
 
 @pytest.mark.parametrize("plan", ["num_stages=3", "order=[0, 1, 2], stage=[0, 1, 2]"])

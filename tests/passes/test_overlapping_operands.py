@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import workbench as wb
-from tests.support import assert_close, check_every_snapshot, check_launch, kernel
+from tests.support import assert_close, check_every_snapshot, check_launch, kernel, needs_gpu
 from workbench import tile as T
 
 X = np.random.default_rng(0).integers(0, 4, (16, 16)).astype(np.float32)
@@ -94,6 +94,12 @@ def test_only_operands_that_may_overlap_go_through_a_copy():
 def test_the_c_and_the_cuda_agree(line, emulated_gpu):
     for place in ("on a CPU", "global"):
         check_launch(compiled(line, place), [X, SHIFT], OPERATORS[line])
+
+
+@needs_gpu
+@pytest.mark.parametrize("line", OPERATORS)
+def test_a_gpu_gives_what_numpy_does(line):
+    check_launch(compiled(line, "global"), [X, SHIFT], OPERATORS[line])
 
 
 def test_a_reduction_into_its_own_tile_is_refused():
