@@ -23,18 +23,23 @@ class Gather(Writer):
     def __init__(self, dice):
         super().__init__(dice)
         self.target = dice.pick("sm_75", "sm_80", "sm_90", "sm_90", "sm_90")
-        self.multiplies = dice.chance(0.3)
         self.as_if_large = self.target == "sm_90" and dice.chance(0.5)
+        # Blocks persist, and GEMMs overlap or run late, only where TMA can take every load.
+        self.suits_tma = self.as_if_large and dice.chance(0.5)
+        self.multiplies = dice.chance(0.7 if self.suits_tma else 0.3)
         self.m, self.n = (64, 16) if self.multiplies else dice.pick((2, 16), (4, 8), (8, 32))
         self.threads = 128 if self.multiplies else dice.pick(32, 64, 128)
         self.dtype = "float16" if self.multiplies else "int32"
-        self.grid, self.is_dynamic = (1, dice.pick(1, 2, 3)), False
+        self.grid, self.is_dynamic = (1, 3 if self.suits_tma else dice.pick(1, 2, 3)), False
         self.iterations = dice.randint(1, 5)
-        self.total = self.allocate((self.m, self.n), "float32" if self.multiplies else "int32", "fragment")
-        self.say(f"T.clear({self.total.name})")
         kinds = [self.loaded_tile] * 3 + [self.chain, self.stale_tile, self.tile_from_before, self.variable]
         kinds += [self.rewritten_array, self.constant_array, self.computed_tile]
+        kinds = [self.constant_array] if self.suits_tma else kinds
         self.sources = [dice.choice(kinds)() for _ in range(dice.pick(1, 1, 2))]
+        wide = "float32" if self.multiplies else "int32"
+        self.totals = [self.allocate((self.m, self.n), wide, "fragment") for _ in self.sources]
+        for total in self.totals:
+            self.say(f"T.clear({total.name})")
         self.loop()
         self.store()
 
@@ -45,7 +50,8 @@ class Gather(Writer):
         return f"{tile.name}[{self.dice.randrange(ENTRIES)}]"
 
     def load(self, window, tile):
-        self.say(f"T.copy({window}, {tile.name}{self.dice.pick('', '', ', disable_tma=True')})")
+        option = ", disable_tma=True" if not self.suits_tma and self.dice.chance(0.3) else ""
+        self.say(f"T.copy({window}, {tile.name}{option})")
 
     # ---- Where a row comes from. Each sets up before the loop, and gives a function that writes its part of the body.
 
@@ -131,7 +137,8 @@ class Gather(Writer):
         with self.under("for again in range(2):") if dice.chance(0.1) else contextlib.nullcontext():
             header = len(self.lines)
             with self.under(f"for k in T.Pipelined({stop}, num_stages={dice.pick(1, 2, 2, 3, 4)}):"):
-                for source in self.sources:
+                for source, total in zip(self.sources, self.totals, strict=True):
+                    self.total = total
                     self.use(source())
                 if dice.chance(0.25):
                     self.plan(header)
@@ -184,5 +191,6 @@ class Gather(Writer):
             self.say(f"T.copy({tile.name}, {copies}[bx, ({row}) * {self.m}:({row}) * {self.m} + {self.m}, :])")
 
     def store(self):
-        y = self.parameter(blank(np.zeros((self.grid[1], self.m, self.n), self.dtype)))
-        self.say(f"T.copy({self.total.name}, {y}[bx, :, :])")
+        for total in self.totals:
+            y = self.parameter(blank(np.zeros((self.grid[1], self.m, self.n), self.dtype)))
+            self.say(f"T.copy({total.name}, {y}[bx, :, :])")

@@ -68,10 +68,13 @@ class Monitor:
 
     def before_store(self, stmt: Stmt, memory: Memory, address: Any, lanes: Lanes, value: Any) -> None:
         """Checks a store while memory still holds what it will overwrite. `access` follows."""
-        self._check(memory, self._use(stmt, memory, "writes", address, lanes, value))
+        if not self._is_private(memory):
+            self._check(memory, self._use(stmt, memory, "writes", address, lanes, value))
 
     def access(self, stmt: Stmt, memory: Memory, verb: str, address: Any, lanes: Lanes, value: Any = None) -> None:
         """Checks and records one. A store of `value` must be in memory already."""
+        if self._is_private(memory):
+            return
         is_store = verb == "writes"
         use = self._use(stmt, memory, verb, address, lanes, value if is_store else None)
         if not is_store:
@@ -86,6 +89,10 @@ class Monitor:
             check_store_in_lockstep(memory, use)
         if memory.buffer in self.watch.fenced:
             self._check_fence(memory, use)
+
+    def _is_private(self, memory: Memory) -> bool:
+        """Most accesses are to a thread's own registers, which need no check unless `wgmma` uses them too."""
+        return memory.buffer.scope == "local" and memory.marks is None and memory.buffer not in self.watch.fenced
 
     def _use(self, stmt: Stmt, memory: Memory, verb: str, address: Any, lanes: Lanes, value: Any) -> Use:
         is_stamped = memory.buffer in self.shadows or memory.buffer.scope == "shared"
