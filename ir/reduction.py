@@ -98,7 +98,7 @@ class Accumulate(Operation):
     identity: Expr | tuple[Expr, ...] | None = None
     """Only a `Combiner` needs one."""
     dtype: str | None = None
-    """Of the value and the running sum, where those are wider than the total, which then gets the sum rounded."""
+    """For totals that are 16-bit floats: that of the values and the running sums. Each total gets its sum rounded."""
 
     @classmethod
     def build(
@@ -106,7 +106,7 @@ class Accumulate(Operation):
     ) -> Accumulate:
         totals = tuple(map(build.as_region, as_tuple(total)))
         dtype = dtype and dtypes.checked(dtype)
-        types = tuple(dtype or region.buffer.dtype for region in totals)
+        types = tuple(dtype if dtype and each.buffer.dtype in dtypes.HALVES else each.buffer.dtype for each in totals)
 
         def typed(given: Any) -> Any:
             if len(as_tuple(given)) != len(types):
@@ -139,8 +139,8 @@ class Accumulate(Operation):
             raise Error(f"T.accumulate cannot combine by {self.combine!r}.", one_of(self.combine, BUILT_IN))
         if isinstance(self.combine, Combiner) == (self.identity is None):
             raise Error("T.accumulate takes an identity exactly when it combines by a lambda.")
-        if self.dtype and (self.combine != "+" or isinstance(self.total, tuple)):
-            raise Error("Only a sum of one value can be taken in a dtype of its own.")
+        if self.dtype and self.combine != "+":
+            raise Error("Only a sum can be taken in a dtype of its own.")
         if any(region.shape or region.starts != self.totals[0].indices for region in as_tuple(self.total)):
             raise Error("T.accumulate works on one element, which is the same for all its totals.")
 
@@ -170,21 +170,25 @@ def stores(places: Sequence[Load], values: Sequence[Expr]) -> Body:
 
 def wider_dtype(totals: Sequence[Load], values: Sequence[Expr]) -> str | None:
     """The `dtype` of an `Accumulate` that adds these values to these totals."""
-    return None if values[0].dtype == totals[0].dtype else values[0].dtype
+    return next((value.dtype for total, value in zip(totals, values, strict=True) if value.dtype != total.dtype), None)
 
 
 def with_running_sum(schedule: Schedule, update: Accumulate) -> Schedule:
     """Keeps a wide sum in an array of its own, beside the total, and rounds it into the total after every term."""
-    assert update.dtype
-    (total,) = update.totals
-    running = replace(total.buffer, name=f"{total.buffer.name}_sum", dtype=update.dtype)
-    element = Load(running, total.indices)
-    steps = (replace(update, total=build.as_region(element), dtype=None), *stores([total], [element]))
-    schedule = exchange(schedule, update, steps)
-    for alloc in find(schedule, Alloc):
-        if alloc.buffer is total.buffer:
-            return exchange(schedule, alloc, (alloc, Alloc(running)))
-    return replace(schedule, body=(Alloc(running, origin=descend(update.origin)), *schedule.body))
+    sums = [
+        Load(replace(total.buffer, name=f"{total.buffer.name}_sum", dtype=value.dtype), total.indices)
+        for total, value in zip(update.totals, update.values, strict=True)
+    ]
+    summing = replace(update, total=_bare([build.as_region(each) for each in sums]), dtype=None)
+    schedule = exchange(schedule, update, (summing, *stores(update.totals, sums)))
+    for total, running in zip(update.totals, sums, strict=True):
+        alloc = Alloc(running.buffer, origin=descend(update.origin))
+        beside = next((each for each in find(schedule, Alloc) if each.buffer is total.buffer), None)
+        if beside:
+            schedule = exchange(schedule, beside, (beside, alloc))
+        else:
+            schedule = replace(schedule, body=(alloc, *schedule.body))
+    return schedule
 
 
 def with_running_sums(function: Function) -> Function:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
+from workbench.ir import dtypes
 from workbench.ir.arith.bounds import Interval, Ranges, bounds
 from workbench.ir.expr import Binary, Const, Expr, Unary
 
@@ -81,6 +82,8 @@ class Linear:
     def expr(self, dtype: str | None = None) -> Expr:
         """The sum as a person writes it: big strides first, then what is subtracted, then the constant."""
         dtype = dtype or ("int32" if abs(self.constant) < 2**31 else "int64")
+        if not all(dtypes.fits(abs(each), dtype) for each in (self.constant, *self.terms.values())):
+            return self._wrapped(dtype)
         ordered = sorted(self.terms.items(), key=lambda term: (term[1] < 0, -abs(term[1])))
         starts_negative = bool(ordered) and ordered[0][1] < 0
         constant_first = starts_negative and self.constant > 0
@@ -95,3 +98,15 @@ class Linear:
         if constant_first or not ordered or not self.constant:
             return total
         return total + self.constant if self.constant > 0 else total - -self.constant
+
+    def _wrapped(self, dtype: str) -> Expr:
+        """Where a coefficient has outgrown the dtype, only its low bits count, as they would in the program."""
+        least, greatest = dtypes.LIMITS[dtype]
+
+        def low_bits(number: int) -> Const:
+            return Const((number - least) % (greatest - least + 1) + least, dtype)
+
+        total: Expr = low_bits(self.constant)
+        for atom, coefficient in self.terms.items():
+            total += atom * low_bits(coefficient)
+        return total

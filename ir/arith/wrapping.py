@@ -8,36 +8,65 @@ while they leave unsigned arithmetic alone. What comes from memory needs no such
 
 from __future__ import annotations
 
-from workbench.ir.arith.bounds import Ranges, may_overflow, ranges_of
-from workbench.ir.expr import Binary, Cast, Const, Expr, Node, Var
+from workbench.ir.arith.bounds import Interval, Ranges, may_overflow, ranges_of
+from workbench.ir.expr import Binary, Cast, Const, Expr, Node, Select, Unary, Var
 from workbench.ir.module import Function
-from workbench.ir.rewrite import Tree, children, names, rewrite, statements
-from workbench.ir.stmt import Kernel
+from workbench.ir.rewrite import Tree, children, map_children, names, rewrite, statements
+from workbench.ir.stmt import For, Kernel, Let, Parallel
+
+LARGE_SIZE = Interval(1, 2**29)
+"""For a run-time size. It leaves `i + j < n` an ordinary inequality, which wraps only past half a billion elements."""
+_MODULAR = ("+", "-", "*")
 
 
-def with_wrapping_unsigned(tree: Tree, ranges: Ranges) -> Tree:
-    """Only arithmetic on the variables that have a range is looked at."""
+def with_wrapping_unsigned(tree: Tree, fixed: Ranges, sized: Ranges) -> Tree:
+    """`fixed` has the indices whose ranges are known, and `sized` also those that depend on run-time sizes.
 
-    def rule(node: Node) -> Expr | None:
+    An address such as `i * 256 + j` overflows for some size, but then lies outside its array. So a sum of `sized`
+    indices is changed only where something looks at more than its low bits, as a division or a comparison does.
+    """
+
+    def unsigned_if_it_wraps(node: Node, ranges: Ranges) -> Node:
         match node:
-            case Binary("+" | "-" | "*" as op, left, right) if node.dtype == "int32":
+            case Binary(op, left, right) if op in _MODULAR and node.dtype == "int32":
                 if names(node) <= ranges.keys() and may_overflow(node, ranges):
                     return Cast(Binary(op, _unsigned(left), _unsigned(right)), "int32")
-        return None
+        return node
+
+    def looked_at(node: Node) -> Node:
+        if not _is_modular(node):
+            return node
+        return unsigned_if_it_wraps(map_children(node, looked_at), sized)
+
+    def rule(node: Node) -> Node:
+        if len(sized) > len(fixed) and isinstance(node, Binary | Unary | Cast) and not _is_modular(node):
+            return map_children(node, looked_at)
+        return unsigned_if_it_wraps(node, fixed)
 
     return rewrite(tree, rule)
 
 
-def fixed_ranges(function: Function) -> Ranges:
-    """Of the variables that owe nothing to memory or to the arguments."""
-    fixed: set[Var] = set()
+def with_wrapping_marked(function: Function) -> Function:
+    sizes = dict.fromkeys(function.sizes, LARGE_SIZE)
+    ranges = ranges_of(function.body, sizes)
+    fixed, sized = ({var: ranges[var] for var in _indices(function, given)} for given in (set(), set(sizes)))
+    return with_wrapping_unsigned(function, fixed, sized)
+
+
+def _is_modular(node: Node) -> bool:
+    return isinstance(node, Select) or (isinstance(node, Binary | Unary) and node.op in _MODULAR)
+
+
+def _indices(function: Function, given: set[Var]) -> set[Var]:
+    """The variables that owe nothing to memory, nor to any argument but the `given` ones."""
+    found = set(given)
     for stmt in statements(function.body):
         limits = tuple(child for child in children(stmt) if isinstance(child, Expr) and child not in stmt.binds())
         if isinstance(stmt, Kernel):
-            fixed.update(stmt.threads)
-        if names(limits) <= fixed:
-            fixed.update(each for each in stmt.binds() if isinstance(each, Var))
-    return {var: interval for var, interval in ranges_of(function).items() if var in fixed}
+            found.update(stmt.threads)
+        if isinstance(stmt, Kernel | For | Parallel | Let) and names(limits) <= found:
+            found.update(stmt.binds())
+    return found
 
 
 def _unsigned(value: Expr) -> Expr:

@@ -68,10 +68,13 @@ def assign_name(reader: Reader, name: str, value: Any, site: Hashable) -> None:
             place = Load(Buffer(name, (), dtype, "local"), ())
             reader.emit(Alloc(place.buffer))
             store(reader, place, initial)
-            reader.scope.bind(name, place, site, is_variable=True)
+            is_widened = site in reader.variables and isinstance(initial, Expr) and initial.dtype != dtype
+            first_value = build.cast(place, initial.dtype) if is_widened else None  # type: ignore[attr-defined]
+            reader.scope.bindings[name] = Binding(place, reader.scope.depth, site, True, first_value)
             return
         case Reducer(alloc, op):
-            assign_name(reader, name, alloc, site)
+            dtype = promotion.for_sums(alloc.buffer.dtype) if op == "sum" else alloc.buffer.dtype
+            assign_name(reader, name, replace(alloc, buffer=replace(alloc.buffer, dtype=dtype)), site)
             reader.reducers[reader.scope[name]] = op
             return
         case vocabulary.Constants() | vocabulary.Output():
@@ -101,7 +104,8 @@ def reassign(reader: Reader, name: str, known: Binding, value: Any) -> None:
     if not known.is_variable or known.value.dtype != dtype:  # this reading is void now, but may find other variables
         reader.variables[known.site] = dtype
         place = Load(Buffer(name, (), dtype, "local"), ())
-        known = reader.scope.bindings[name] = replace(known, value=place, is_variable=True)
+        known = replace(known, value=place, is_variable=True)
+    reader.scope.bindings[name] = replace(known, first_value=None)
     store(reader, known.value, value)
 
 

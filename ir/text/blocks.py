@@ -4,9 +4,8 @@ from __future__ import annotations
 
 import ast
 import contextlib
-import itertools
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sized
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
@@ -18,6 +17,7 @@ from workbench.ir.origin import Origin
 from workbench.ir.stmt import For, Kernel, Parallel, Pragma, Schedule
 from workbench.ir.text import block_words as words
 from workbench.ir.text.assignments import declare, held
+from workbench.ir.text.definitions import assigned_names
 from workbench.ir.text.python_calls import from_python
 
 if TYPE_CHECKING:
@@ -32,14 +32,14 @@ def check_statement_count(count: int) -> None:
 
 
 def unroll(reader: Reader, target: ast.expr, trips: Iterable[Any], nodes: list[ast.stmt]) -> None:
-    items, outer_copies = list(itertools.islice(trips, MAX_STATEMENTS + 1)), reader.copies
-    outer_positions = reader.unrolled
-    reader.copies *= len(items)
-    check_statement_count(reader.copies * len(nodes))
+    outer_copies, outer_positions = reader.copies, reader.unrolled
+    if isinstance(trips, Sized):  # an iterator is not run ahead: what it gives may depend on the loop's body
+        reader.copies *= len(trips)
+        check_statement_count(reader.copies * len(nodes))
     try:
-        for position, item in enumerate(held(reader, from_python(items))):
+        for position, item in enumerate(held(reader, from_python(tuple(trips))) if isinstance(trips, Sized) else trips):
             reader.unrolled = (*outer_positions, position)
-            reader.assign(target, item)
+            reader.assign(target, from_python(item))
             reader.inline(nodes)
     finally:  # a macro may return from inside
         reader.copies = outer_copies
@@ -50,6 +50,8 @@ def read_loop(reader: Reader, target: ast.expr, trips: Any, nodes: list[ast.stmt
     if isinstance(trips, Iterable) and not isinstance(trips, str):
         unroll(reader, target, trips, nodes)
         return
+    if any(each.first_value is not None for each in reader.scope.bindings.values()):
+        reader.scope.start_loop(assigned_names(nodes))
     with contextlib.nullcontext() if reader.in_schedule else reader.scope.block():
         match trips:
             case words.Parallel(extents=extents, layout=layout, width=width):

@@ -4,13 +4,12 @@ from __future__ import annotations
 
 import ast
 import inspect
-from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from workbench.ir import build
 from workbench.ir.effects import written_buffers
 from workbench.ir.errors import Error
-from workbench.ir.expr import ZERO, Buffer, Const, Expr, Load, Node, Region
+from workbench.ir.expr import ZERO, Buffer, Const, Expr, Load, Region
 from workbench.ir.instructions.atomic import Atomic, AtomicFetch
 from workbench.ir.operation import Operation, TileOperation
 from workbench.ir.origin import Origin
@@ -20,8 +19,10 @@ from workbench.ir.text.assignments import assign_name, held
 from workbench.ir.text.definitions import Definition, Macro
 from workbench.ir.text.layout_words import Pins
 from workbench.ir.text.mistakes import built, check_signature
-from workbench.ir.text.runtime_values import bounded, map_expressions, map_leaves
+from workbench.ir.text.python_calls import for_a_word
+from workbench.ir.text.runtime_values import bounded, map_expressions
 from workbench.ir.text.scope import Scope
+from workbench.ir.text.subscripts import with_32_bit_indices
 
 if TYPE_CHECKING:
     from workbench.ir.text.statements import Reader
@@ -38,18 +39,6 @@ class Return(Exception):
 
     def __init__(self, value: Any) -> None:
         self.value = value
-
-
-def _with_32_bit_corner(node: Node) -> Node:
-    """Layouts and TMA count in int32. A corner that is far outside its array only has to stay outside."""
-    if not isinstance(node, Region) or all(start.dtype == "int32" for start in node.starts):
-        return node
-    starts = []
-    for start, extent, length in zip(map(build.in_int32, node.starts), node.extents, node.buffer.shape, strict=True):
-        if start.dtype == "int64":
-            start = build.cast(build.binary("min", build.binary("max", start, -extent), length), "int32")
-        starts.append(start)
-    return replace(node, starts=tuple(starts))
 
 
 def _buffers_read(value: Any) -> set[Buffer]:
@@ -96,9 +85,9 @@ class Calls:
             result = self.expand(call, callee, args, keywords)
             result = _Expanded() if is_whole_line else result
         else:
-            result = built(callee.operation, list(map_leaves(args, build.plain)), map_leaves(keywords, build.plain))
+            result = built(callee.operation, *for_a_word(args, keywords, build.plain))
             if isinstance(result, TileOperation):
-                result = map_children(result, _with_32_bit_corner)
+                result = map_children(result, lambda each: with_32_bit_indices(each) if type(each) is Region else each)
             if type(result) is Atomic and not is_whole_line:
                 previous = Buffer("previous", (Const(1),), result.value.dtype, "local")
                 reader.emit(Alloc(previous))

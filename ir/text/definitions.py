@@ -59,6 +59,10 @@ class Definition:
             raise _changed(code)
         if isinstance(node, ast.AsyncFunctionDef):
             raise NoSource("A kernel must be written with def.")
+        for arg in (*node.args.posonlyargs, *node.args.args, *node.args.kwonlyargs):
+            loaded = function.__annotations__.get(arg.arg)  # as text, it is not in the bytecode
+            if code.co_flags & _FUTURE_FLAGS and type(loaded) is str and not _spells(arg.annotation, loaded):
+                raise _changed(code)
         return Definition(function, node, source, _names_at_definition(code))
 
     @property
@@ -92,8 +96,13 @@ class Definition:
 @functools.lru_cache(maxsize=256)
 def local_names(function: ast.FunctionDef) -> frozenset[str]:
     """The parameters, and every name that the body assigns."""
-    found = {node.arg for node in ast.walk(function.args) if isinstance(node, ast.arg)}
-    pending: list[ast.AST] = [*function.body]
+    parameters = (node.arg for node in ast.walk(function.args) if isinstance(node, ast.arg))
+    return assigned_names(function.body).union(parameters)
+
+
+def assigned_names(body: list[ast.stmt]) -> frozenset[str]:
+    found = set()
+    pending: list[ast.AST] = [*body]
     while pending:
         match pending.pop():
             case ast.Name(name, ast.Store()):
@@ -103,6 +112,10 @@ def local_names(function: ast.FunctionDef) -> frozenset[str]:
             case node:
                 pending += ast.iter_child_nodes(node)
     return frozenset(found)
+
+
+def _spells(annotation: ast.expr | None, text: str) -> bool:
+    return annotation is not None and ast.dump(annotation) == ast.dump(ast.parse(text, mode="eval").body)
 
 
 def _is_empty(cell: CellType) -> bool:

@@ -144,8 +144,9 @@ class _EagerReader(Reader):
 def _positions(result: Any, params: tuple[Buffer | Var, ...]) -> int | tuple[int, ...] | None:
     if result is None:
         return None
-    items = result if isinstance(result, tuple) else (result,)
+    is_several = isinstance(result, tuple | list)
+    items = result if is_several else (result,)
     if not all(isinstance(item, Buffer) and item in params for item in items):
         raise Error("A kernel can only return its arguments and the arrays that it made with T.empty.")
     positions = tuple(map(params.index, items))
-    return positions if isinstance(result, tuple) else positions[0]
+    return positions if is_several else positions[0]

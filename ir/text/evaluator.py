@@ -29,9 +29,10 @@ from workbench.ir.text.block_words import Range, ThreadIndex
 from workbench.ir.text.definitions import Macro
 from workbench.ir.text.known_values import BINARY, SYMBOLS, UNARY, check_result_size, within_limit
 from workbench.ir.text.mistakes import unsupported
-from workbench.ir.text.python_calls import from_python
+from workbench.ir.text.python_calls import from_python, to_python
 from workbench.ir.text.runtime_values import (
     bounded,
+    holds_runtime,
     holds_scalar,
     is_runtime,
     leaves,
@@ -54,6 +55,8 @@ class Evaluator:
         self.thread_index = thread_index
         self.perform: Callable[[ast.Call, Any, list[Any], dict[str, Any], set[Buffer]], Any] = _without_statements
         """Calls a macro or an operation, which may add statements before the current one."""
+        self.hold: Callable[[Any], Any] = _without_statements
+        """Names what a value reads from memory now, so that it can be used later."""
         self.read: set[Buffer] = set()
         """The buffers whose elements the current statement has named so far."""
         self.is_in_lambda = False
@@ -79,8 +82,10 @@ class Evaluator:
                 return value
             case ast.Name(name):
                 return build.unwrap(self.scope[name])
-            case ast.Tuple(items) | ast.List(items):
+            case ast.Tuple(items):
                 return within_limit(tuple(self.spread(items)))
+            case ast.List(items):
+                return within_limit(self.spread(items))
             case ast.Dict(keys, values) if None not in keys:
                 pairs = [(self(key), self(value)) for key, value in zip(keys, values, strict=True) if key]
                 if any(holds_scalar(key) for key, _ in pairs):
@@ -154,7 +159,7 @@ class Evaluator:
     def spread(self, nodes: list[ast.expr]) -> list[Any]:
         items: list[Any] = []
         for node in nodes:
-            items += self(node.value) if isinstance(node, ast.Starred) else [self(node)]
+            items += map(from_python, self(node.value)) if isinstance(node, ast.Starred) else [self(node)]
         return items
 
     def binary(self, op: ast.AST, left: Any, right: Any) -> Any:
@@ -177,7 +182,9 @@ class Evaluator:
         if isinstance(op, ast.operator) and not self.trusted and not are_numbers:
             raise Error(f"In IR text `{symbol}` takes numbers.")
         check_result_size(symbol, left, right)
-        return build.unwrap(BINARY[symbol](left, right))
+        if symbol in ("+", "*") and holds_scalar((left, right)):  # a subclass of tuple may have its own
+            return from_python(build.run_on_symbols(BINARY[symbol], *to_python((left, right))))
+        return from_python(BINARY[symbol](left, right))
 
     def operate(self, symbol: str, left: Any, right: Any) -> Any:
         return build.operate(symbol, left, right)
@@ -204,10 +211,7 @@ class Evaluator:
         if is_runtime(owner) or not self.trusted:
             hint = "a T.* operator: a buffer has only .shape and .dtype." if is_runtime(owner) else ""
             raise Error(f"The tile language has no attribute `.{name}` on this value.", hint)
-        found = getattr(owner, name)
-        if callable(found) and holds_scalar(owner) and name not in ("items", "keys", "values"):
-            raise Error(f"`.{name}` is Python's, and cannot work on values that exist only at run time.")
-        return found
+        return from_python(build.run_on_symbols(getattr, to_python(owner), name))
 
     def key(self, owner: Any, node: ast.expr) -> Any:
         key = self.index(node)
@@ -233,16 +237,28 @@ class Evaluator:
             return self.perform(node, function, args, keywords, read_before)
         if not self.trusted:
             self.check_lambdas(function, [*args, *keywords.values()])
+        if not self.trusted or python_calls.is_ours(function):
+            return self.noting_reads(self.called(node, function, args, keywords))
+        return self.noting_reads(bounded(self.call_python(node, function, args, keywords)))
+
+    def call_python(self, node: ast.Call, function: Any, args: list[Any], keywords: dict[str, Any]) -> Any:
+        """Python would call it in every iteration of every thread. Here one call stands for all, so it must be pure."""
+        given = (args, keywords, getattr(function, "__self__", None))
+        before = list(leaves(given))
         result = self.called(node, function, args, keywords)
-        if self.trusted and self.scope.depth and not python_calls.is_ours(function):
+        if python_calls.has_changed(before, given) and (self.scope.depth or holds_runtime(before)):
+            raise python_calls.changes_a_container(ast.unparse(node.func))
+        if holds_runtime(before):
+            if python_calls.could_hide_values(result) and not (self.conditional or self.is_in_lambda):
+                return self.called(node, function, *self.hold((args, keywords)))
+        elif self.scope.depth and not python_calls.could_hide_values((args, keywords)):
             self.check_repeatable(node, result, self.called(node, function, args, keywords))
-        return self.noting_reads(bounded(result)) if self.trusted else result
+        return result
 
     def called(self, node: ast.Call, function: Any, args: list[Any], keywords: dict[str, Any]) -> Any:
         return python_calls.call(ast.unparse(node.func), function, args, keywords)
 
     def check_repeatable(self, node: ast.Call, first: Any, second: Any) -> None:
-        """Python would call the function in every iteration of every thread, but a kernel keeps one answer for all."""
         for one, other in itertools.zip_longest(leaves(first), leaves(second)):
             if isinstance(one, int | float | np.generic | Expr) and str(one) != str(other):
                 raise Error(

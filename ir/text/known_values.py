@@ -45,7 +45,7 @@ def check_result_size(symbol: str, left: Any, right: Any) -> None:
             _check_items(len(items) * times)
 
 
-def within_limit(value: tuple[Any, ...] | dict[Any, Any]) -> Any:
+def within_limit(value: tuple[Any, ...] | list[Any] | dict[Any, Any]) -> Any:
     """Tuples and dicts share their parts, so thirty lines could otherwise spell a billion items."""
     pending, count = [value], 0
     while pending:
@@ -53,7 +53,7 @@ def within_limit(value: tuple[Any, ...] | dict[Any, Any]) -> Any:
         items = [*inner, *inner.values()] if isinstance(inner, dict) else inner
         count += len(items)
         _check_items(count)
-        pending += [item for item in items if type(item) in (tuple, dict)]
+        pending += [item for item in items if type(item) in (tuple, list, dict)]
     return value
 
 

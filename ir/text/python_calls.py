@@ -7,32 +7,35 @@ only moves its arguments about, or a function of the user's own, which gets a `V
 
 from __future__ import annotations
 
+import contextlib
 import dis
 import functools
+import inspect
 import itertools
 import math
 import operator
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, MappingView
 from types import CodeType
 from typing import Any
+
+import numpy as np
 
 from workbench.ir import build, dtypes, promotion
 from workbench.ir.build import Choice, Value
 from workbench.ir.errors import Error
 from workbench.ir.expr import Buffer, Const, Expr, Region
+from workbench.ir.layout import Fragment, Layout
 from workbench.ir.text import scalar_words, vocabulary
-from workbench.ir.text.known_values import MAX_ITEMS, within_limit
+from workbench.ir.text.block_words import Range
 from workbench.ir.text.mistakes import check_signature
 from workbench.ir.text.runtime_values import bounded, holds_runtime, is_runtime, leaves, logical, map_leaves
 from workbench.ir.text.subscripts import check_not_from_end, subscript
 
-_ARITHMETIC = "add sub mul truediv floordiv mod pow neg pos abs and_ or_ xor invert lshift rshift lt le gt ge"
-_PASS_ITEMS_ON = (
-    *(tuple, list, zip, enumerate, reversed, len, slice, sum, math.prod, functools.reduce, map),
-    *(itertools.product, itertools.chain, *(getattr(operator, name) for name in _ARITHMETIC.split())),
-)
-"""These never look at an item, except through the operators that a `Value` has."""
+_PASS_ITEMS_ON = (tuple, list, dict, zip, enumerate, reversed, len, slice, sum, math.prod)
+"""These never look at an item, except through the operators that a `Value` has. Nor do itertools and operator."""
+_CALL_THEIR_FIRST = (map, functools.reduce, functools.partial)
+_SEEN_THROUGH = (int, float, str, type(None), np.generic, Layout, Fragment, Range)
 _LIBRARIES = {*sys.stdlib_module_names, "numpy", "scipy", "torch", "cupy", "jax"}
 _WORDS_HINT = "the language's own words, such as T.exp, T.max, T.cast, T.reduce_sum or x.shape[0]."
 
@@ -65,8 +68,19 @@ class _Array(Value):
 
 def from_python(value: Any) -> Any:
     """What Python code gives back, with nodes in place of their proxies."""
-    value = map_leaves(value, build.unwrap)
-    return tuple(value) if type(value) is list else value
+    if isinstance(value, MappingView) and holds_runtime(tuple(value)):  # type: ignore[arg-type]
+        value = tuple(value)  # type: ignore[arg-type]
+    return map_leaves(value, build.unwrap)
+
+
+def to_python(value: Any) -> Any:
+    """The reverse. Python code never sees a bare node, whose `==` and truth would be those of an object."""
+    return map_leaves(value, lambda leaf: _Array(leaf) if isinstance(leaf, Buffer) else build.wrap(leaf))
+
+
+def could_hide_values(result: Any) -> bool:
+    """Whether some of it is an object that the compiler cannot see into, such as a closure or an iterator."""
+    return not all(is_runtime(leaf) or isinstance(leaf, _SEEN_THROUGH) for leaf in leaves(result))
 
 
 def call(name: str, function: Any, args: list[Any], keywords: dict[str, Any]) -> Any:
@@ -75,12 +89,17 @@ def call(name: str, function: Any, args: list[Any], keywords: dict[str, Any]) ->
         raise Error("`print` would run once, at compile time.", "T.print.")
     if function is range:
         function = vocabulary.WORDS["serial"]
+    counterpart = next((ours for builtin, ours in _COUNTERPARTS if function is builtin and not keywords), None)
+    if counterpart or function is functools.reduce:  # which use an iterator up anyway
+        args = [from_python(tuple(each)) if isinstance(each, Iterator) else each for each in args]
     try:
         if is_ours(function):
             return _call_word(function, args, keywords)
-        if holds_runtime((args, keywords)):
-            return _call_with_symbols(name, function, args, keywords)
-        return from_python(function(*args, **keywords))
+        if not holds_runtime((args, keywords)):
+            return from_python(build.run_on_symbols(function, *args, **keywords))
+        if counterpart:
+            return from_python(counterpart(*map_leaves(args, build.wrap)))
+        return _call_with_symbols(name, function, args, keywords)
     except TypeError:
         check_signature(name, function, args, keywords)
         raise
@@ -101,67 +120,104 @@ def _call_word(function: Any, args: list[Any], keywords: dict[str, Any]) -> Any:
     def given(leaf: Any) -> Any:
         return build.wrap(leaf if is_scalar else build.plain(leaf))
 
-    return from_python(function(*map_leaves(args, given), **map_leaves(keywords, given)))
+    args, keywords = for_a_word(args, keywords, given)
+    return from_python(function(*args, **keywords))
+
+
+def for_a_word(args: list[Any], keywords: dict[str, Any], given: Callable[[Any], Any]) -> tuple[list[Any], Any]:
+    """With `given` applied to every leaf, and tuples for lists, since what a word keeps must not change."""
+
+    def frozen(value: Any) -> Any:
+        return tuple(map(frozen, value)) if type(value) in (tuple, list) else map_leaves(value, given)
+
+    return list(map(frozen, args)), {key: frozen(each) for key, each in keywords.items()}
 
 
 def _call_with_symbols(name: str, function: Any, args: list[Any], keywords: dict[str, Any]) -> Any:
-    for builtin, counterpart in _COUNTERPARTS:
-        if function is builtin and not keywords:
-            return from_python(counterpart(*map_leaves(args, build.wrap)))
-    if function is map or function is functools.reduce:
-        inner = args[0]
-        args = [lambda *items: map_leaves(call(name, inner, list(from_python(items)), {}), _proxy), *args[1:]]
-    elif not any(function is each for each in _PASS_ITEMS_ON):
+    if any(function is each for each in _CALL_THEIR_FIRST):
+        args = [functools.partial(_call_from_python, name, args[0]), *args[1:]]
+    elif hasattr(function, "cache_info"):  # a cache would look its arguments up
+        return call(name, function.__wrapped__, args, keywords)
+    else:
         _check_callee(name, function)
+    given = to_python((args, keywords))
+    before = list(leaves(given))
     try:
-        result = build.run_on_symbols(function, *map_leaves(args, _proxy), **map_leaves(keywords, _proxy))
-        if isinstance(result, Iterator):
-            result = within_limit(build.run_on_symbols(tuple, itertools.islice(result, MAX_ITEMS + 1)))
+        result = build.run_on_symbols(function, *given[0], **given[1])
     except TypeError as error:
         check_signature(name, function, args, keywords)
         message = f"`{name}` is Python's, and fails on a value that exists only at run time: {error}."
         raise Error(message, _WORDS_HINT) from error
-    result = from_python(result)
-    for leaf in leaves(result):
-        if not (is_runtime(leaf) or _package_of(type(leaf)) in ("builtins", "numpy", "workbench")) or callable(leaf):
-            raise Error(
-                f"`{name}` gives a {type(leaf).__name__}, which could hide a value that exists only at run time.",
-                "returning numbers, or a tuple of them.",
-            )
-    return result
+    if has_changed(before, given):
+        raise changes_a_container(name)
+    return from_python(result)
 
 
-def _proxy(leaf: Any) -> Any:
-    return _Array(leaf) if isinstance(leaf, Buffer) else build.wrap(leaf)
+def _call_from_python(name: str, function: Any, /, *args: Any, **keywords: Any) -> Any:
+    return to_python(call(name, function, list(from_python(args)), from_python(keywords)))
+
+
+def has_changed(before: list[Any], containers: Any) -> bool:
+    return any(old is not new for old, new in itertools.zip_longest(before, leaves(containers), fillvalue=before))
+
+
+def changes_a_container(name: str) -> Error:
+    return Error(
+        f"`{name}` changes a list or a dict. That would happen once, at compile time, and not as the kernel runs.",
+        "returning the new values, or T.alloc_local for an array that changes.",
+    )
 
 
 def _check_callee(name: str, function: Any) -> None:
     while isinstance(function, functools.partial):
         function = function.func
-    if isinstance(function, type) and issubclass(function, tuple) and hasattr(function, "_fields"):
-        return
-    if _package_of(function) in _LIBRARIES or isinstance(function, type):
+    is_harmless = any(function is each for each in _PASS_ITEMS_ON) or _package_of(function) in ("itertools", "operator")
+    if _package_of(function) == "_operator":
+        is_harmless = function not in (operator.is_, operator.is_not)
+    if isinstance(getattr(function, "__self__", None), tuple | dict):  # its keys and items are symbols, which refuse
+        is_harmless = True
+    if not is_harmless and _package_of(function) in _LIBRARIES and not hasattr(function, "_fields"):
         raise Error(f"`{name}` is Python's, and cannot take a value that exists only at run time.", _WORDS_HINT)
     check_identity_tests(name, function)
 
 
 def check_identity_tests(name: str, function: Any) -> None:
-    """`is` is the one operator that a `Value` cannot see being used on it, so the function's code is searched."""
-    code = getattr(function, "__code__", None)
-    if code and (line := _compares_identity_with_truth(code)):
-        raise Error(
-            f"`{name}` uses `is True` or `is False` on line {line}, which cannot test a value at run time.",
-            "the condition itself, or `== True`.",
-        )
+    """`is` is the one operator that a `Value` cannot see being used on it.
+
+    So the function's code is searched for it, and that of the user's other functions that it names.
+    """
+    pending: list[Any] = [function if inspect.isroutine(function) else type(function).__call__]
+    seen = set()
+    while pending:
+        current = pending.pop()
+        current = current.__func__ if inspect.ismethod(current) else current
+        if not inspect.isfunction(current) or current in seen or _package_of(current) in (*_LIBRARIES, "workbench"):
+            continue
+        seen.add(current)
+        for code in _with_nested(current.__code__):
+            if line := _identity_test_in(code):
+                raise Error(
+                    f"`{name}` meets `is True` or `is False` on line {line}, which cannot test a value at run time.",
+                    "the condition itself, or `== True`.",
+                )
+            pending += map(current.__globals__.get, code.co_names)
+        with contextlib.suppress(ValueError):  # a name that is not assigned yet
+            pending += [cell.cell_contents for cell in current.__closure__ or ()]
+
+
+def _with_nested(code: CodeType) -> list[CodeType]:
+    return [code, *(inner for each in code.co_consts if isinstance(each, CodeType) for inner in _with_nested(each))]
 
 
 @functools.lru_cache(maxsize=256)
-def _compares_identity_with_truth(code: CodeType) -> int | None:
-    for first, second in itertools.pairwise(dis.get_instructions(code)):
-        if second.opname == "IS_OP" and first.opname == "LOAD_CONST" and isinstance(first.argval, bool):
-            return second.positions and second.positions.lineno
-    inner = (_compares_identity_with_truth(each) for each in code.co_consts if isinstance(each, CodeType))
-    return next(filter(None, inner), None)
+def _identity_test_in(code: CodeType) -> int | None:
+    """Its line. A global, an attribute or a name from an outer function is taken for a setting, and may be tested."""
+    steps = list(dis.get_instructions(code))
+    for operand, truth, test in zip(steps, steps[1:], steps[2:], strict=False):
+        is_setting = operand.opname in ("LOAD_GLOBAL", "LOAD_ATTR", "LOAD_DEREF")
+        if test.opname == "IS_OP" and isinstance(truth.argval, bool) and not is_setting:
+            return test.positions and test.positions.lineno
+    return None
 
 
 # ---- Python's builtins, for run-time values
@@ -202,6 +258,15 @@ def _items(values: Any) -> tuple[Any, ...]:
     return tuple(values)
 
 
+def _isinstance(value: Any, kinds: Any) -> bool:
+    """A run-time number is certainly no tuple. Whether it counts as an `int` is a question with no good answer."""
+    if isinstance(value, Value) and any(
+        isinstance(number, kinds) for number in (True, 1.0, np.int32(1), np.float32(1))
+    ):
+        raise Error(f"`isinstance` is Python's, and cannot say what `{value}` is at run time.", "its .dtype.")
+    return isinstance(value, kinds)
+
+
 _COUNTERPARTS: tuple[tuple[Callable[..., Any], Callable[..., Any]], ...] = (
     (int, _int),
     (float, _float),
@@ -211,6 +276,7 @@ _COUNTERPARTS: tuple[tuple[Callable[..., Any], Callable[..., Any]], ...] = (
     (max, _extremum(scalar_words.max_)),
     (all, _connective("and")),
     (any, _connective("or")),
+    (isinstance, _isinstance),
     (pow, operator.pow),
     (divmod, lambda a, b: (a // b, a % b)),
 )

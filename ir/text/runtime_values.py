@@ -55,7 +55,7 @@ def map_leaves(value: Any, change: Callable[[Any], Any]) -> Any:
             items = [map_leaves(item, change) for item in value]
             if all(new is old for new, old in zip(items, value, strict=True)):
                 return value
-            return value._make(items) if hasattr(value, "_make") else tuple(items)
+            return value._make(items) if hasattr(value, "_make") else type(value)(items)
         case dict():
             pairs = tuple(value.items())
             changed = map_leaves(pairs, change)
@@ -118,7 +118,8 @@ def on_containers(symbol: str, left: Any, right: Any, equal: Callable[[Any, Any]
     if symbol == "in" and isinstance(right, Range):
         return _in_range(bounded(left), right)
     if symbol == "==" and isinstance(left, tuple | list) and isinstance(right, tuple | list):
-        return len(left) == len(right) and _joined("and", list(map(equal, left, right)))
+        is_alike = isinstance(left, list) == isinstance(right, list) and len(left) == len(right)
+        return is_alike and _joined("and", list(map(equal, left, right)))
     raise Error(
         f"`{symbol}` cannot work on these, because they hold values that exist only at run time.",
         "comparing the items one at a time.",

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Collection, Hashable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from workbench.ir.errors import Error, one_of
@@ -18,6 +18,8 @@ class Binding:
     site: Hashable = None
     is_variable: bool = False
     """If so, `value` loads from a buffer of one element, and assignments store to it."""
+    first_value: Any = None
+    """A variable may be wider than the value that it starts with. Until it is assigned again, it reads as this."""
 
 
 class Scope:
@@ -31,12 +33,13 @@ class Scope:
         self.ended: set[str] = set()
         self.base = self.depth = depth
 
-    def bind(self, name: str, value: Any, site: Hashable = None, is_variable: bool = False) -> None:
-        self.bindings[name] = Binding(value, self.depth, site, is_variable)
+    def bind(self, name: str, value: Any, site: Hashable = None) -> None:
+        self.bindings[name] = Binding(value, self.depth, site)
 
     def __getitem__(self, name: str) -> Any:
         if name in self.bindings:
-            return self.bindings[name].value
+            binding = self.bindings[name]
+            return binding.value if binding.first_value is None else binding.first_value
         if name in self.ended:
             raise Error(
                 f"`{name}` was set inside a loop or branch that has ended.", f"setting `{name}` before it, too."
@@ -51,6 +54,11 @@ class Scope:
                 raise Error(f"`{name}` is an iterator, which can be read only once.", "tuple(...) where it is made.")
             return self.outside[name]
         raise Error(f"`{name}` is not defined.", one_of(name, self.bindings) if self.bindings else "")
+
+    def start_loop(self, assigned: Collection[str]) -> None:
+        """A later iteration sees what an earlier one has assigned."""
+        for name in self.bindings.keys() & assigned:
+            self.bindings[name] = replace(self.bindings[name], first_value=None)
 
     @contextlib.contextmanager
     def block(self) -> Iterator[None]:

@@ -8,12 +8,13 @@ from __future__ import annotations
 import ast
 import contextlib
 import copy
+import functools
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from typing import Any, Self, TypeVar
 
 from workbench.ir import build
-from workbench.ir.arith.wrapping import fixed_ranges, with_wrapping_unsigned
+from workbench.ir.arith.wrapping import with_wrapping_marked
 from workbench.ir.errors import Error
 from workbench.ir.expr import Buffer, Var
 from workbench.ir.module import Function
@@ -80,6 +81,7 @@ class Reader:
         self.value = self.evaluator(scope, trusted, printed, self.thread_index)
         self.calls = Calls(self)
         self.value.perform = self.calls.perform
+        self.value.hold = functools.partial(held, self)
         self.pins: dict[Buffer, Any] = {}
         self.reducers: dict[Buffer, str] = {}
         self.thread_count = 0
@@ -136,7 +138,7 @@ class Reader:
         function = rewrite(function, pin, expressions=False) if self.pins else function
         if self.printed:
             return function
-        return guard_edges(with_wrapping_unsigned(function, fixed_ranges(function)))
+        return guard_edges(with_wrapping_marked(function))
 
     def parameter(self, arg: ast.arg, annotations: Mapping[str, Any]) -> Buffer | Var:
         with self.at(arg):

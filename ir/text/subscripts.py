@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import operator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from workbench.ir import build
@@ -33,6 +33,19 @@ def check_not_from_end(owner: Buffer | Flat, key: Any) -> None:
         )
 
 
+def with_32_bit_indices(region: Region) -> Region:
+    """Layouts and TMA count in int32. An index that is far outside its array only has to stay outside."""
+    if all(start.dtype == "int32" for start in region.starts) or len(region.starts) != len(region.buffer.shape):
+        return region
+    starts = []
+    for start, extent, length in zip(region.starts, region.extents, region.buffer.shape, strict=True):
+        narrow = build.in_int32(start)
+        if narrow.dtype == "int64":
+            narrow = build.cast(build.binary("min", build.binary("max", start, -extent), length), "int32")
+        starts.append(narrow)
+    return replace(region, starts=tuple(starts))
+
+
 def first_elements(owner: Any, key: Any, length: Any) -> Any:
     """`A[i, j:][:8]`, which as in NumPy is `A[i, j:j + 8]`."""
     *outer, last = key if isinstance(key, tuple) else (key,)
@@ -57,7 +70,9 @@ def subscript(owner: Any, key: Any) -> Any:
         build.check_rank(owner, len(parts))
         buffer, shape = owner, owner.shape
     if not any(isinstance(part, slice) for part in parts):
-        return Load(buffer, tuple(map(build.as_index, parts)))
+        element = Load(buffer, tuple(map(build.as_index, parts)))
+        has_layout = buffer.scope in ("shared", "fragment") and not isinstance(owner, Flat)
+        return Load(buffer, with_32_bit_indices(build.as_region(element)).starts) if has_layout else element
     starts, extents = zip(*map(_start_and_extent, parts, shape), strict=True)
     return Region(buffer, starts, extents)
 

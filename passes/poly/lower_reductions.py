@@ -70,7 +70,7 @@ def _lowered(schedule: Schedule, update: Accumulate, ranges: Ranges) -> Schedule
         new += (exchange(outermost, update, update.update(totals, update.values)),)
         if update.dtype:
             rounding = loops_around(elements, guard, stores(update.totals, totals), "_round")
-            new = (Alloc(totals[0].buffer), *new, *rounding)
+            new = (*(Alloc(each.buffer) for each in totals), *new, *rounding)
         new = adopt(new, descend(update.origin))
         is_root = any(stmt is outermost for stmt in schedule.body)  # then the pragma keeps both in one kernel
         schedule = exchange(schedule, outermost, Pragma("reduce", new) if is_root else new)
@@ -87,11 +87,13 @@ def _fit_in_registers(elements: list[For]) -> bool:
     return math.prod(constant(loop.stop, "") for loop in elements) <= _MOST_RUNNING_SUMS
 
 
-def _running_sums(update: Accumulate, elements: list[For]) -> tuple[Load]:
-    assert update.dtype
+def _running_sums(update: Accumulate, elements: list[For]) -> tuple[Load, ...]:
     shape = tuple(loop.stop for loop in elements)
-    sums = Buffer(f"{update.totals[0].buffer.name}_sum", shape, update.dtype, "local")
-    return (Load(sums, tuple(loop.var for loop in elements)),)
+    indices = tuple(loop.var for loop in elements)
+    return tuple(
+        Load(Buffer(f"{total.buffer.name}_sum", shape, value.dtype, "local"), indices)
+        for total, value in zip(update.totals, update.values, strict=True)
+    )
 
 
 def _write_of(update: Accumulate, tree: Stmt) -> Access:

@@ -34,7 +34,7 @@ from workbench.backends.cuda import CudaProgram
 
 GENERATORS = {
     "schedule": {schedules.draw: 46, tensorized.draw: 2, windows.draw: 2},
-    "tile": {tiles.draw: 15, dependent_loads.draw: 2, collisions.draw: 2, vector_programs.draw: 1},
+    "tile": {tiles.draw: 13, idioms.draw: 5, dependent_loads.draw: 2, collisions.draw: 2, vector_programs.draw: 1},
     "graph": {graphs.draw: 9, graph_texts.draw: 1},
 }
 """For each language its forms of program, and their shares."""

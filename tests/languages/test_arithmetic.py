@@ -270,6 +270,37 @@ def test_a_variable_holds_all_that_it_is_given():
         kernel({"x": "4, 'int64'"}, "m = x[t]\nif t > 1:\n    m = T.float16(0.5)\nx[t] = m")
 
 
+def test_a_later_assignment_does_not_widen_an_earlier_line():
+    body = "h = x[i]\ny[i] = h + h\nif i > 9:\n    h = 0"
+    assert_right(tile(for_each(4, body.splitlines()), 4, x=BYTES, y=np.int32(BYTES + BYTES)))
+
+
+def test_indices_that_wrap_under_a_run_time_size():
+    n = te.var("n")
+    x = te.placeholder((n,), "int32")
+    p = te.compute((n,), lambda i: x[i] * 2)
+    y = te.compute((n,), lambda i: te.if_then_else(i * 738560930 + 1 > 0, p[i], x[(i * 1103515245 + 12345) % n]))
+    s = te.create_schedule(y.op)
+    s[p].compute_at(s[y], s[y].split(y.op.axis[0], 4)[0])
+    i = np.arange(11, dtype="int32")
+    expected = np.where(i * 738560930 + 1 > 0, i * 2, (i * 1103515245 + 12345) % 11)
+    check_every_snapshot(wb.compile(s, [x, y], target="c"), [i], expected)
+
+
+def test_a_reducer_and_a_tuple_of_sums_add_halves_in_float32():
+    x = np.ones((1, 2560), "float16")
+    body = """total = T.alloc_reducer((1,), "float16")
+T.clear(total)
+for i, j in T.Parallel(1, 2560):
+    total[i] += x[i, j]
+T.finalize_reducer(total)
+T.copy(total, y)"""
+    text = """k = te.reduce_axis((0, 2560))
+both = te.compute((1,), lambda i: te.sum((k, x[i, k]), axis=k))
+lambda i: both[1][i]"""
+    assert_right(tile(body, 1, x=x, y=np.float16([2560])), formula(text, x, np.float16([2560])))
+
+
 def test_an_index_that_wraps_reads_the_same_point_under_compute_at():
     x = np.arange(1000, dtype="int32")
     text = "p = te.compute((1000,), lambda i: x[i] + 1, 'p')\nlambda i: p[(i * 1103515245 + 12345) % 1000]"
@@ -285,8 +316,9 @@ def test_a_numpy_scalar_keeps_its_dtype_and_still_serves_as_a_size():
         with T.Kernel(T.ceildiv(n, block), threads=block) as bx:
             s = T.alloc_shared((block,), "uint8")
             T.copy(x[bx * block : (bx + 1) * block], s)
+            T.annotate_layout({s: T.Layout((32,), lambda i: i ^ 1)})
             for i in T.Parallel(block):
-                y[bx * block + i] = s[i] * gain + s[i] * np.uint8(2)
+                y[bx * block + i] = s[i + block - 32] * gain + s[i] * np.uint8(2)
 
     x = np.arange(100, 170, dtype="uint8")
     check_every_snapshot(wb.compile(scaled), [x], x * gain + x * np.uint8(2))

@@ -53,6 +53,20 @@ def forgiving(value):
     except Exception:
         return 0
 
+def set_deeper(flag):
+    return is_set(flag)
+
+def bumped(table):
+    table["a"] += 1
+    return 0
+
+AXES = [0, 1]
+
+class Both(Pair):
+    @property
+    def are_equal(self):
+        return self.low == self.high
+
 class Box:
     def __init__(self, value):
         self.value = value
@@ -95,6 +109,13 @@ def names():
         "scale = 3; y[0] = applied(lambda v: v * scale, 100)",
         "k = 1; g = lambda v, k=k: v + k; k = 5; y[0] = g(x[0])",
         "k = 1; g = lambda v: v + k; k = 5; y[0] = g(x[0])",
+        "y[0] = AXES == [0, 1]; y[1] = AXES == (0, 1); y[2] = [x[0], 1] == (x[0], 1)",
+        "d = dict(a=x[1], b=x[0]); y[0] = max(d.values()); y[1] = d.get('a'); y[2] = 2 in d.values()",
+        "y[0] = Both(x[0], x[0] + 0).are_equal; y[1] = Pair(1, x[0])._replace(low=x[1]).low",
+        "box = Box(y[0]); later = functools.partial(max, y[0]); y[0] = 0; y[1] = box.value; y[2] = later(1)",
+        "y[0] = sum(map(lambda j: x[j] * x[0], (0, 1))); y[1] = isinstance(x, int) or isinstance(x[0], tuple)",
+        "z = zip((x[0], 1), (2, 3)); for a, b in z:;     y[0] += a * b; for a, b in z:;     y[0] += a * b",
+        "for v in map(lambda j: y[j], (0, 1, 2)):;     y[2] = y[1] + v",
         "v = 0; for k in range(2):;     v += x[k]; v = v / 2; y[0] = v * 2",
     ],
 )
@@ -117,15 +138,18 @@ def test_it_means_what_cpython_means(body):
         ("y[0] = (x[0], 1) < (x[1], 2)", "`<` cannot work"),
         ("y[0] = {x[0]: 1}[x[0]]", "key of a dict"),
         ("y[0] = {(0, 1): 1}[x[0], 1]", "cannot be indexed at run time"),
-        ("y[0] = TABLE.get(x[1], 0)", "`TABLE.get` is Python's"),
-        ("y[0] = (x[0], x[1]).count(2)", "`.count` is Python's"),
+        ("y[0] = TABLE.get(x[1], 0)", "cannot look up"),
+        ("y[0] = (x[0], x[1]).count(2)", "cannot branch on"),
         ("y[0] = isinstance(x[0], int)", "`isinstance` is Python's"),
         ("y[0] = len(str(x[0]))", "`str` is Python's"),
         ("y[0] = hash(x[0])", "`hash` is Python's"),
         ("y[0] = np.isscalar(x[0])", "`np.isscalar` is Python's"),
         ("y[0] = math.sqrt(x[0])", "`math.sqrt` is Python's"),
         ("y[0] = max(x[0], x[2], key=abs)", "`max` is Python's"),
-        ("y[0] = Box(x[0]).value", "`Box` is Python's"),
+        ("y[0] = set_deeper(x[0] > 0)", "`is True`"),
+        ("y[0] = bumped({'a': x[0]})", "changes a list or a dict"),
+        ("y[0] = bumped({'a': 1})", "changes a list or a dict"),
+        ("y[0] = [1, 2].pop()", "changes a list or a dict"),
         ("y[0] = is_set(x[0] > 0)", "`is True`"),
         ("y[0] = looked_up(x[1])", "cannot look up"),
         ("y[0] = forgiving(x[1])", "cannot branch on"),

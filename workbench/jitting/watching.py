@@ -65,6 +65,9 @@ class Watch:
         else:
             self.follow(function.__globals__, name)
         if isinstance(value, Macro):
+            macro = value.definition.function
+            defaults = (*(macro.__defaults__ or ()), *(macro.__kwdefaults__ or {}).values())
+            self.is_enough = self.is_enough and is_plain(defaults)
             return self._macros.setdefault(value.definition, Macro(self.over(value.definition)))
         self.is_enough = self.is_enough and is_plain(value)
         return value

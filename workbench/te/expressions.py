@@ -83,10 +83,10 @@ def truncmod(a: Any, b: Any) -> Value:
     return Value(build.binary("-", a, truncdiv(a, b) * b))
 
 
-def div(a: Any, b: Any) -> Value:
+def div(a: Any, b: Any) -> Any:
     """C's `/`: `truncdiv` for integers, and plain division for floats."""
     is_float = build.common_dtype(a, b) in dtypes.FLOATS
-    return Value(build.binary("/", a, b)) if is_float else truncdiv(a, b)
+    return build.wrap(build.operate("/", a, b)) if is_float else truncdiv(a, b)
 
 
 def trunc(x: Any) -> Any:

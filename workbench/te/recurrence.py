@@ -122,7 +122,8 @@ def _check_state(init: Tensor, update: Tensor, state: Tensor) -> None:
     if not state.op.is_input or not init.op.body or not update.op.body:
         raise Error("A scan's state is a te.placeholder, and its init and update come from te.compute.")
     if not init.dtype == update.dtype == state.dtype:
-        raise Error(f"A scan's init, update and state need one dtype, not {init.dtype}, {update.dtype}, {state.dtype}.")
+        message = f"A scan's init, update and state need one dtype, not {init.dtype}, {update.dtype}, {state.dtype}."
+        raise Error(message, f'ending the formulas with .astype("{state.dtype}").')
     shape, start = state.buffer.shape, init.buffer.shape
     if not shape or update.buffer.shape != shape or len(start) != len(shape) or start[1:] != shape[1:]:
         raise Error(

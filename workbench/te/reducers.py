@@ -17,7 +17,7 @@ from workbench.ir.reduction import Combiner, as_tuple, combined, identity_of
 from workbench.ir.rewrite import find, substitute, variables
 from workbench.te.axes import ReduceAxis
 from workbench.te.expressions import is_size
-from workbench.te.ties import counts_with, in_written_order
+from workbench.te.ties import counts, in_written_order
 
 _GREATEST = {
     "float16": (2 - 2**-10) * 2**15,
@@ -76,17 +76,17 @@ class Reducer:
         if self.name == "te.sum":
             values = tuple(build.cast(value, "int32") if value.dtype == "bool" else value for value in values)
         types = [value.dtype for value in values]
-        if self.name == "te.sum" and len(values) == 1:
-            values = (build.cast(values[0], promotion.for_sums(types[0])),)
+        if self.name == "te.sum":
+            values = tuple(build.cast(value, promotion.for_sums(value.dtype)) for value in values)
         reduction = _reduction(Reduction(values, axes, *self._rules(tuple(v.dtype for v in values))), where, init)
         results = tuple(
             Value(Reduced("reduction", dtype, reduction=reduction, index=at)) for at, dtype in enumerate(types)
         )
         return results if isinstance(expr, tuple | list) else results[0]
 
-    def _pair(self, left: Any, right: Any) -> Value:
+    def _pair(self, left: Any, right: Any) -> Any:
         if self.name in ("te.max", "te.min"):
-            return Value.of(build.operate(self.name.removeprefix("te."), left, right))
+            return build.wrap(build.operate(self.name.removeprefix("te."), left, right))
         both = build.select(True, left, right)
         assert isinstance(both, Select)
         combine, _ = self._rules((both.dtype,))
@@ -117,7 +117,7 @@ def _reduction(given: Reduction, where: Any, init: Any) -> Reduction:
     if isinstance(given.combine, str):
         return replace(shifted, values=values)
     position = row_major(tuple(axis.expr for axis in axes), [axis.extent for axis in axes])
-    counting = [at for at, term in enumerate(terms) if init is None and counts_with(term, position)]
+    counting = [at for at, term in enumerate(terms) if init is None and counts(term, position, given.identities[at])]
     combiner = in_written_order(given.combine, counting)
     hidden = len(combiner.formulas) - len(values)
     identities = given.identities + (Const(-1),) * hidden

@@ -8,8 +8,8 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from workbench.ir import build, dtypes
-from workbench.ir.arith.bounds import upto
-from workbench.ir.arith.wrapping import with_wrapping_unsigned
+from workbench.ir.arith.bounds import bounds, upto
+from workbench.ir.arith.wrapping import LARGE_SIZE, with_wrapping_unsigned
 from workbench.ir.build import Value
 from workbench.ir.errors import Error
 from workbench.ir.expr import TRUE, Buffer, Const, Expr, Load, Node, Var, all_of
@@ -21,6 +21,7 @@ from workbench.ir.text.python_calls import check_identity_tests
 from workbench.ir.verify import check_size
 from workbench.passes.poly.nest import Nest
 from workbench.te.axes import Axis, ReduceAxis, ReduceName, as_python, whole
+from workbench.te.expressions import is_size
 from workbench.te.reducers import Reduced
 
 
@@ -269,10 +270,18 @@ def compute(
             hint = f"te.sum(..., axis={stray.name})."
             raise Error(f"`{stray.name}` is a reduction axis, but this formula does not reduce over it.", hint)
     inputs = tuple(dict.fromkeys(read.op for read in find(body, _Read)))
-    fixed = {each.expr: upto(each.extent.value) for each in (*axis, *op.reduce_axis) if isinstance(each.extent, Const)}
-    body = with_wrapping_unsigned(rewrite(body, _plain), fixed)
+    body = _with_wrapping_marked(rewrite(body, _plain), (*axis, *op.reduce_axis))
     op = replace(op, buffers=op.buffers_like(str(name), extents, types), body=body, inputs=inputs)
     return tuple(op.outputs) if op.num_outputs > 1 else op.output()
+
+
+def _with_wrapping_marked(body: tuple[Expr, ...], axes: Sequence[Axis]) -> tuple[Expr, ...]:
+    extents = {axis.expr: axis.extent for axis in axes if axis.extent}
+    sized = dict.fromkeys(filter(is_size, variables((*body, *extents.values()))), LARGE_SIZE)
+    for var, extent in extents.items():
+        sized[var] = upto(bounds(extent, sized, within_dtype=True).high)
+    fixed = {var: sized[var] for var, extent in extents.items() if isinstance(extent, Const)}
+    return with_wrapping_unsigned(body, fixed, sized)
 
 
 def _plain(node: Node) -> Node | None:

@@ -18,19 +18,19 @@ from workbench.ir.arith.linear import Linear
 from workbench.ir.arith.simplify import simplify
 from workbench.ir.arith.tables import tabulate
 from workbench.ir.build import Value
-from workbench.ir.expr import Binary, Expr, Select, Var
+from workbench.ir.expr import Binary, Const, Expr, Select, Var
 from workbench.ir.reduction import Combiner
-from workbench.ir.rewrite import substitute, variables
+from workbench.ir.rewrite import substitute
 
 _SAMPLES = 1024
 
 
-def counts_with(term: Expr, position: Expr) -> bool:
-    """Whether a term is its own position, give or take a constant, as the index of an argmax usually is."""
-    if term.dtype != "int32":
+def counts(term: Expr, position: Expr, identity: Expr) -> bool:
+    """Whether a term can serve as its own position, as the index of an argmax usually can. The identity comes first."""
+    if term.dtype != "int32" or not isinstance(identity, Const):
         return False
-    difference = Linear.of(simplify(term)) - Linear.of(simplify(position))
-    return variables(tuple(difference.terms)).isdisjoint(variables(position))
+    offset = Linear.of(simplify(term)) - Linear.of(simplify(position))
+    return not offset.terms and identity.value <= offset.constant
 
 
 def in_written_order(combiner: Combiner, counting: Sequence[int]) -> Combiner:
@@ -46,6 +46,7 @@ def in_written_order(combiner: Combiner, counting: Sequence[int]) -> Combiner:
         is_in_order = Binary("<=", mine, theirs)
         if at not in counting:
             picked = _picking(formula, {left[at]: mine, right[at]: theirs})
+            picked = picked or _picking_by_arithmetic(combiner, at, mine, theirs)
             if picked is None:
                 continue
             positions.append((mine, theirs))
@@ -60,15 +61,31 @@ def in_written_order(combiner: Combiner, counting: Sequence[int]) -> Combiner:
 
 
 def _not_commutative(combiner: Combiner, swap: dict[Var, Var]) -> list[int]:
-    """The results that change when the operands change places. A few small numbers make every kind of tie."""
-    random = np.random.default_rng(0)
-    values = {var: dtypes.convert(random.integers(-1, 3, _SAMPLES), var.dtype) for var in combiner.operands}
+    """The results that change when the operands change places."""
+    values = _samples(combiner)
     with np.errstate(all="ignore"):
         return [
             at
             for at, formula in enumerate(combiner.formulas)
             if not _agree(tabulate(formula, values), tabulate(substitute(formula, swap), values))
         ]
+
+
+def _samples(combiner: Combiner) -> dict[Var, dtypes.Array]:
+    """A few small numbers make every kind of tie."""
+    random = np.random.default_rng(0)
+    return {var: dtypes.convert(random.integers(-1, 3, _SAMPLES), var.dtype) for var in combiner.operands}
+
+
+def _picking_by_arithmetic(combiner: Combiner, at: int, mine: Var, theirs: Var) -> Expr | None:
+    """`a0 * (a1 >= b1) + b0 * (a1 < b1)` picks too. Given 1 and 0 for `a0` and `b0`, it says which."""
+    formula = combiner.formulas[at]
+    left, right = combiner.operands[at], combiner.operands[at + len(combiner.formulas)]
+    picks_left = substitute(formula, {left: Const(1, left.dtype), right: Const(0, left.dtype)}).equals(1)
+    values = _samples(combiner)
+    with np.errstate(all="ignore"):
+        does_pick = _agree(tabulate(formula, values), tabulate(Select(picks_left, left, right), values))
+    return Select(picks_left, mine, theirs) if does_pick else None
 
 
 def _agree(one: dtypes.Array, other: dtypes.Array) -> bool:

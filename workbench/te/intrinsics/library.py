@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from workbench.ir import promotion
 from workbench.ir.errors import Error
 from workbench.ir.instructions import dp4a as _dp4a  # noqa: F401 (registers T.dp4a)
 from workbench.ir.instructions.warp_tiles import TILE
@@ -137,7 +138,7 @@ def gemv(
 
         def product(carries_on: bool) -> Any:
             def statement() -> None:
-                partial = T.alloc_local((rows, lanes), dtype)
+                partial = T.alloc_local((rows, lanes), promotion.for_sums(dtype))
                 for row in T.unroll(rows):
                     for lane in T.vectorized(lanes):
                         partial[row, lane] = 0
