@@ -18,6 +18,7 @@ from tests.fuzz import (
     dependent_loads,
     graph_texts,
     graphs,
+    idioms,
     schedules,
     tensorized,
     tiles,
