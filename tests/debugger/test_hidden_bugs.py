@@ -160,6 +160,12 @@ def test_the_reference_is_not_fooled_by_a_mask_or_by_old_results():
     assert half.verify(x, np.zeros_like(x), reference=lambda x: x * (np.arange(64) < 32)).ok
 
 
+def test_a_reference_may_use_a_formula_that_cancels():
+    sigmoid = wb.compile(parsed(elementwise("1 / (1 + T.exp(-8 * x[i]))")), passes=[])
+    assert sigmoid.verify(reference=lambda x: 0.5 + 0.5 * np.tanh(4 * x)).ok
+    assert not sigmoid.verify(reference=lambda x: 0.5 + 0.5 * np.tanh(4.01 * x)).ok
+
+
 def test_a_bug_that_a_later_pass_undoes_is_found_on_any_data():
     text = elementwise("T.max(x[i], -50)", "int32")
 

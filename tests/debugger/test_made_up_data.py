@@ -30,7 +30,8 @@ def everyday(name):
 def test_an_everyday_program_takes_every_kind_of_data_and_a_mutant_of_it_is_caught(name):
     trace = everyday(name)
     verdict = trace.verify()
-    assert verdict.ok and not any("cannot take" in each or "differ" in each for each in verdict.not_checked), verdict
+    left_out = [each.partition(",")[0] for each in verdict.not_checked if "cannot take" in each or "differ" in each]
+    assert verdict.ok and left_out == (["repeated indices"] if name == "scatter" else []), verdict
     report = next(each for seed in range(20) if (each := try_mutant(trace, seed, INDICES)) and each.change)
     assert report.is_caught, report
 
@@ -78,6 +79,26 @@ def prefix(x: T.Tensor((n,), "float32"), y: T.Tensor((m,), "float32")):
 """
     verdict = wb.compile(wb.parse(text)).verify()
     assert verdict.ok and "which the input program cannot take" in str(verdict)
+
+
+def test_a_missing_guard_and_a_racing_histogram_are_still_the_inputs_fault():
+    text = """n = T.dynamic("n")
+@T.prim_func
+def unguarded(y: T.Tensor((n,), "float32")):
+    with T.Kernel(T.ceildiv(n, 32), threads=32) as b:
+        y[b * 32 + T.get_thread_binding()] = 1
+"""
+    counting = kernel({"x": '(64,), "int32"', "counts": '(256,), "int32"'}, "counts[x[t]] += 1")
+    for program, kind in ((wb.parse(text), "bounds"), (counting, "race")):
+        verdict = wb.compile(program).verify()
+        assert (verdict.first_bad, verdict.fault.kind) == ("input", kind)
+
+
+def test_the_users_indices_are_kept_even_where_the_program_writes_them():
+    arrays = {"at": '(64,), "int32"', "x": '(64,), "float32"', "y": '(64,), "float32"'}
+    at, x, y = np.arange(64, dtype="int32"), np.ones(64, "float32"), np.zeros(64, "float32")
+    assert wb.compile(kernel(arrays, "at[t] = 63 - t\ny[t] = x[at[t]]")).verify(at, x, y).ok
+    assert (at == np.arange(64)).all() and not y.any()
 
 
 def product(a, b):

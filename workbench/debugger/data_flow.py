@@ -19,7 +19,7 @@ from workbench.ir.expr import Binary, Buffer, Cast, Const, Expr, Load, Node, Reg
 from workbench.ir.functions import COMPARISONS, DIVISIONS
 from workbench.ir.module import Function
 from workbench.ir.operation import Mask, Operation
-from workbench.ir.rewrite import children, statements, variables, walk
+from workbench.ir.rewrite import children, find, statements, variables, walk
 from workbench.ir.stmt import Alloc, For, Kernel, Let, Parallel, Stmt, Store
 
 Reach = dict[Buffer | Var | None, float]
@@ -38,6 +38,8 @@ class DataFlow:
         self.divisors: set[Buffer | Var] = set()
         self.thresholds: set[float] = set()
         """The constants that data is compared with."""
+        self.is_histogram = False
+        """It updates elements that data picks, so it is meant for indices that repeat."""
         self.is_sum_of_products = True
         """Then nothing special happens at any particular value."""
         self._sizes = {size: np.int32(value) for size, value in sizes.items()}
@@ -107,6 +109,9 @@ class DataFlow:
             for start, length, extent in zip(region.starts, region.extents, extents, strict=True):
                 _limit(self._indices, self._of(start), extent - length)
         match stmt:
+            case Store(buffer, indices, value) if Load(buffer, indices) in find(value, Load):
+                picked_by = {param for index in indices for param in _parameters(self._of(index))}
+                self.is_histogram |= any(isinstance(param, Buffer) for param in picked_by)
             case For(_, start, stop):
                 starts, stops = ({*_parameters(self._of(each))} for each in (start, stop))
                 self.loop_bounds |= starts | stops

@@ -23,6 +23,7 @@ SMALLEST_NORMAL = {"float16": 2.0**-14, "bfloat16": 2.0**-126, "float32": 2.0**-
 LARGEST = {dtype: (2 - EPSILON[dtype]) * (2 / tiny) for dtype, tiny in SMALLEST_NORMAL.items()}
 _TENSOR_FLOAT = 2.0**-10  # tensor cores keep only so much of a float32 factor
 _DWARFS = 1000
+_NO_MASK = 16  # the ones of a sigmoid are far larger than its other results, but they are no mask
 
 
 def tensor_core_precision(module: Module) -> float:
@@ -77,14 +78,15 @@ def largest(values: Array) -> float:
     return float(magnitude(values).max(initial=0))
 
 
-def largest_comparable(values: Array) -> Array:
+def largest_comparable(values: Array, never_dwarfs: float = _NO_MASK) -> Array:
     """For each element, the largest magnitude among those that do not dwarf it, as a mask of -1e9 would."""
     sizes = magnitude(values)
     distinct = np.unique(sizes[sizes > 0])
     if not len(distinct):
         return np.asarray(sizes)
     small = distinct[len(distinct) // 10]  # anything below this may be what is left when terms cancel
-    return np.asarray(distinct[np.searchsorted(distinct, _DWARFS * np.maximum(sizes, small), "right") - 1])
+    limits = np.maximum(_DWARFS * np.maximum(sizes, small), never_dwarfs)
+    return np.asarray(distinct[np.searchsorted(distinct, limits, "right") - 1])
 
 
 def gaps(got: Any, expected: Any) -> Array:

@@ -43,7 +43,9 @@ class SizeChooser:
         Each `turn` makes another size the smallest.
         """
         seen = []
-        others: list[tuple[Style, int]] = [("ragged", turn), ("ragged", turn + 1), ("whole", turn), ("equal", 0)]
+        others: list[tuple[Style, int]] = [("ragged", turn), ("ragged", turn + 1), ("equal", 0)]
+        if not self._is_allowed(self._affordable("ragged", turn)):  # otherwise a fault at the edge is a bug
+            others.append(("whole", turn))
         for each in [(style, turn), *others]:
             values = self._affordable(*each)
             if values not in seen and self._is_allowed(values):

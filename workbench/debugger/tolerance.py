@@ -22,9 +22,8 @@ from workbench.ir.rewrite import find
 _CORRELATION, _CORRELATION_IN_16_BITS = 4, 32
 """How many times the likely bound an error may reach, if the worst case allows it."""
 _OTHER_FORMULA = 4
-_OTHER_FORMULAS_TERMS = (
-    1024  # epsilons of the comparable elements: 1 + tanh(x) cancels where 1 / (1 + exp(-x)) does not
-)
+_OTHER_FORMULAS_TERMS = 1024
+"""In epsilons of the comparable elements. `1 + tanh(x)` cancels where `1 / (1 + exp(-x))` does not."""
 _VAGUE = 1 / 16  # of the largest output
 _RARE = 1 / 4  # on random reals, rounding decides the comparisons behind far fewer of the elements
 _MOST_AGAINST_A_FORMULA = 1 / 8  # of the largest output
@@ -96,7 +95,8 @@ class Tolerance:
         if not (rival.has_own_formula and rounding.is_float(expected)):
             return bounds
         epsilon = min(max(self._coarsest, EPSILON[expected.dtype.name]), EPSILON["float32"])
-        cancelled = _OTHER_FORMULAS_TERMS * epsilon * rounding.largest_comparable(expected)
+        cancelled = _OTHER_FORMULAS_TERMS * epsilon * rounding.largest_comparable(expected, never_dwarfs=0)
+        cancelled += _OTHER_FORMULA * epsilon * rounding.largest_comparable(expected)
         is_whole = (bounds == 0) & (expected == np.trunc(expected))
         return np.asarray(_OTHER_FORMULA * bounds + np.where(is_whole, np.minimum(cancelled, 0.25), cancelled))
 

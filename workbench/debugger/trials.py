@@ -6,6 +6,7 @@ is the judge of that. Whatever it runs on without a fault, every later snapshot 
 
 from __future__ import annotations
 
+import copy
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -113,7 +114,7 @@ class Trials:
         yield self._trial(GIVEN, self._given, 0)
         steering = self._flow(sizes).limits.keys() | self._flow(sizes).loop_bounds
         pairs = zip(entry.params, self._given, strict=True)
-        kept = {param: value for param, value in pairs if isinstance(param, Var) or param in steering}
+        kept = {param: copy.copy(value) for param, value in pairs if isinstance(param, Var) or param in steering}
         try:
             yield self._from_recipe(Recipe(SMALL_INTEGERS, sizes, kept=kept))
         except InputFault as fault:
@@ -154,27 +155,40 @@ class Trials:
 
     def of_kind(self, kind: Kind, number: int = 0) -> Trial:
         """On the boldest data of this kind that the input program can take."""
-        first_fault, first_sizes = None, None
+        faults: list[tuple[Recipe, InputFault]] = []
         for sizes in self._sizes.choices(kind.sizes, number):
             for indices in self._ways_to_index(kind, number, self._flow(sizes)):
                 recipe = Recipe(kind, sizes, indices, number, thresholds=self._thresholds(sizes))
                 try:
                     trial = self._from_recipe(recipe)
                 except InputFault as fault:
-                    first_fault, first_sizes = first_fault or fault, first_sizes or sizes
-                    continue
-                if first_fault and first_sizes and sizes != first_sizes and kind.sizes == "ragged":
-                    self.unsuitable.setdefault(f"the sizes {_spelled(first_sizes)}", first_fault.error)
-                return trial
-        assert first_fault
-        raise first_fault
+                    faults.append((recipe, fault))
+                else:
+                    self._note_retreat(faults, recipe)
+                    return trial
+        raise faults[0][1]
+
+    def _note_retreat(self, faults: Sequence[tuple[Recipe, InputFault]], taken: Recipe) -> None:
+        """The fault may be a bug in the input program, so the user hears of it, unless an index was out of range."""
+        for recipe, fault in faults:
+            if recipe.sizes != taken.sizes:
+                if not any(data.startswith("sizes") for data in self.unsuitable):
+                    self.unsuitable[f"sizes such as {_spelled(recipe.sizes)}"] = fault.error
+            elif recipe.indices != "free":
+                data = "some integers" if taken.indices == "tame" else "repeated indices"
+                self.unsuitable.setdefault(data, fault.error)
 
     def _ways_to_index(self, kind: Kind, number: int, flow: DataFlow) -> list[Indices]:
-        ways: list[Indices] = ["distinct"]
-        if flow.limits and number:
-            ways = ["repeated", "distinct"] if kind.stays_in_range else ["free", "repeated", "distinct"]
-        has_integers = any(param.dtype in dtypes.INTEGERS for param in self._first.entry.params)
-        return [*ways, "tame"] if has_integers or flow.loop_bounds else ways
+        ways: list[Indices] = []
+        if flow.limits and not kind.stays_in_range:
+            ways.append("free")
+        if flow.is_histogram or (flow.limits and number):
+            ways.append("repeated")
+        if not flow.is_histogram:
+            ways.append("distinct")
+        if flow.loop_bounds or any(param.dtype in dtypes.INTEGERS for param in self._first.entry.params):
+            ways.append("tame")
+        return ways
 
     def _from_recipe(self, recipe: Recipe) -> Trial:
         """A root or a logarithm of negative numbers is NaN whatever a pass does, so then they are made positive."""

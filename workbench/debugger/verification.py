@@ -8,11 +8,12 @@ snapshot, and on those that the user made. Only if one of them fails does every 
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
 from workbench.debugger.culprit import guilty_step, writer_of
+from workbench.debugger.data_kinds import REALS
 from workbench.debugger.inputs import within_memory
 from workbench.debugger.launchable import why_no_launch, why_nothing_launches
 from workbench.debugger.progress import Progress, progress_bar
@@ -66,7 +67,7 @@ class Verification:
         try:
             for number, trial in enumerate(itertools.islice(self.trials, trials)):
                 self.coverage.add(trial)
-                is_ordinary = number == 0 or (number == 1 and not self._is_given)
+                is_ordinary = number == 0 or (number == 1 and trial.kind is REALS)
                 if reference and is_ordinary and (mismatch := trial.against(reference)):
                     self._failed_on = trial
                     return Failure(good[0].name, str(trial), mismatch, rival="the reference", record=good[0])
@@ -227,15 +228,21 @@ def _verdict(
     not_checked = []
     if work.coverage.is_partial:
         not_checked.append("the other elements, and faults in the blocks and loop iterations that only they need")
+    if not failure:
+        not_checked += _left_open(work, no_launch, has_reference)
+    return Verdict(trace, {name: checks[name] for name in names}, launch, str(work.coverage), not_checked, failure)
+
+
+def _left_open(work: Verification, no_launch: str, has_reference: bool) -> Iterator[str]:
+    """What a verdict that blames nothing does not vouch for."""
     if work.coverage.undecided:
         count = counted(work.coverage.undecided, "element")
-        not_checked.append(f"{count} where the results differ, but rounding or the order of atomics may decide them")
+        yield f"{count} where the results differ, but rounding or the order of atomics may decide them"
     for data, error in work.trials.unsuitable.items():
-        not_checked.append(f"{data}, which the input program cannot take ({error.message.removesuffix('.')})")
-    if work.trials.too_slow and not failure:
-        not_checked.append(f"{', '.join(dict.fromkeys(work.trials.too_slow))}, which would take long at this size")
-    if not has_reference and not failure:
-        not_checked.append("the input program itself (no `reference=`)")
-    if no_launch and not failure:
-        not_checked.append(f"the real launch ({no_launch})")
-    return Verdict(trace, {name: checks[name] for name in names}, launch, str(work.coverage), not_checked, failure)
+        yield f"{data}, which the input program cannot take ({error.message.removesuffix('.')})"
+    if work.trials.too_slow:
+        yield f"{', '.join(dict.fromkeys(work.trials.too_slow))}, which would take long at this size"
+    if not has_reference:
+        yield "the input program itself (no `reference=`)"
+    if no_launch:
+        yield f"the real launch ({no_launch})"
