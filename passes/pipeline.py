@@ -31,6 +31,7 @@ from workbench.passes.loops.vectorize import vectorize
 from workbench.passes.manager import Pass
 from workbench.passes.poly.form_kernels import form_kernels
 from workbench.passes.poly.pipeline import SCHEDULE_PASSES
+from workbench.passes.safety.check_bounds import check_bounds, check_pointers
 from workbench.passes.tensorize.spread_over_lanes import spread_over_lanes
 from workbench.passes.tile.apply_layouts import apply_layouts
 from workbench.passes.tile.canonicalize import canonicalize
@@ -38,7 +39,9 @@ from workbench.passes.tile.infer_layouts import infer_layouts
 from workbench.passes.tile.lower_ops import lower_ops
 
 CUDA_PIPELINE: tuple[Pass, ...] = (
+    check_bounds,
     *SCHEDULE_PASSES,
+    check_pointers,
     check_marks,
     form_cpu_kernels,
     form_kernels,
@@ -84,7 +87,7 @@ def passes_for(target: Target, graphs: bool = True) -> list[Pass]:
     if target.kind == "vector":
         from workbench.passes.vector.pipeline import VECTOR_PASSES
 
-        return [*SCHEDULE_PASSES, *VECTOR_PASSES]
+        return [check_bounds, *SCHEDULE_PASSES, check_pointers, *VECTOR_PASSES]
     below = C_PIPELINE if target.kind == "cpu" else CUDA_PIPELINE
     if not graphs:
         return list(below)

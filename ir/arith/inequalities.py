@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from workbench.ir.arith.bounds import ANYTHING, Interval, Ranges
+from workbench.ir import dtypes
+from workbench.ir.arith.bounds import ANYTHING, Interval, Ranges, may_overflow
 from workbench.ir.arith.linear import Linear
-from workbench.ir.expr import Binary, Expr, Load, Var, conjuncts
+from workbench.ir.expr import Binary, Const, Expr, Load, Unary, Var, conjuncts
 from workbench.ir.rewrite import find
 
 
@@ -21,6 +22,13 @@ def excess(condition: Expr) -> Linear | None:
     return None
 
 
+def may_wrap(expr: Expr, ranges: Ranges) -> bool:
+    """Whether a sum or a product in it can overflow. Then its terms cannot be moved across a comparison."""
+    steps = [each for each in find(expr, Binary) if each.op in ("+", "-", "*")]
+    steps += [Binary("-", Const(0, each.dtype), each.operand) for each in find(expr, Unary) if each.op == "-"]
+    return any(each.dtype in dtypes.INTEGERS and may_overflow(each, ranges) for each in steps)
+
+
 def negated(total: Linear) -> Linear:
     """The sum that is at most zero exactly when `total` is not."""
     return Linear({}, 1) - total
@@ -33,9 +41,9 @@ def facts_in(conditions: Sequence[Expr]) -> list[Linear]:
 
 def narrowed(ranges: Ranges, condition: Expr) -> Ranges:
     """The ranges inside `if condition:`, as far as it compares single variables with numbers."""
-    for fact in facts_in([condition]):
+    for fact in facts_in([part for part in conjuncts(condition) if not may_wrap(part, ranges)]):
         match list(fact.terms.items()):
-            case [(Var() as var, factor)] if ranges.get(var, ANYTHING) != ANYTHING:  # data may have wrapped
+            case [(Var() as var, factor)] if ranges.get(var, ANYTHING) != ANYTHING:
                 (low, high), limit = ranges[var], -fact.constant // abs(factor)
                 ends = Interval(low, min(high, limit)) if factor > 0 else Interval(max(low, -limit), high)
                 ranges = {**ranges, var: ends} if ends.low <= ends.high else ranges

@@ -32,6 +32,10 @@ class Instruction(Operation):
         """The number of bytes that an operand's address must be a multiple of."""
         return byte_count(region) if region.buffer.scope != "local" else min(byte_count(region), 4)
 
+    def reach(self, region: Region) -> int:
+        """If an operand only names where the instruction starts, how many elements it goes on for. Otherwise 0."""
+        return 0
+
     def cuda(self, *operands: str) -> str:
         """The CUDA statement, given a pointer for each region and the text of each scalar, in field order."""
         raise NotImplementedError

@@ -17,6 +17,17 @@ from workbench.ir.operation import Mask, operand, register, scalar
 BARRIER_DTYPE = "uint64"
 MAX_COUNT = 2**20 - 1
 
+_WAIT_OR_GIVE_UP = """\
+static __device__ __forceinline__ bool mbarrier_wait_or_give_up(void* barrier, int parity, long long* fault) {
+  for (const long long start = clock64();;) {
+    int done;
+    asm volatile("{ .reg .pred p; mbarrier.try_wait.parity.shared::cta.b64 p, [%1], %2; selp.b32 %0, 1, 0, p; }"
+                 : "=r"(done) : "r"((unsigned)__cvta_generic_to_shared(barrier)), "r"(parity) : "memory");
+    if (done) return true;
+    if (clock64() - start > 1000000 && *(volatile long long*)fault) return false;
+  }
+}"""
+
 
 @dataclass(frozen=True, slots=True)
 class BarrierInstruction(Instruction):
@@ -70,15 +81,30 @@ class BarrierExpect(BarrierInstruction):
 
 @register("mbarrier_wait")
 class BarrierWait(BarrierInstruction):
-    """Waits for the end of the phase with this `parity`. On a fresh barrier, parity 1 passes at once."""
+    """Waits for the end of the phase with this `parity`. On a fresh barrier, parity 1 passes at once.
+
+    A failed bounds check may have skipped the arrival that it waits for. If it `gives_up`, then once a check has
+    failed anywhere in the launch, a long wait ends the thread.
+    """
 
     parity: Expr = scalar()
+    gives_up: bool = False
 
     def check(self) -> None:
         BarrierInstruction.check(self)
         if self.parity.dtype != "int32":
             raise Error(f"A parity is the integer 0 or 1, but `{self.parity}` is {self.parity.dtype}.")
+        if not isinstance(self.gives_up, bool):
+            raise Error(f"`gives_up` is True or False, not {self.gives_up!r:.40}.")
+
+    def cuda(self, *operands: str) -> str:
+        """One that gives up takes the launch's fault record as a last operand."""
+        if self.gives_up:
+            return f"if (!mbarrier_wait_or_give_up({', '.join(operands)})) return;"
+        return BarrierInstruction.cuda(self, *operands)
 
     def helper(self) -> str:
+        if self.gives_up:
+            return _WAIT_OR_GIVE_UP
         attempt = "mbarrier.try_wait.parity.shared::cta.b64 done, [%0], %1;"
         return self._helper("parity", f"{{ .reg .pred done; again: {attempt} @!done bra again; }}")

@@ -13,8 +13,8 @@ from workbench.ir.expr import Expr
 from workbench.ir.instructions.base import Instruction
 from workbench.ir.operation import register, scalar
 
-_BLOCK = "(blockIdx.z * gridDim.y + blockIdx.y) * gridDim.x + blockIdx.x"
-_THREAD = "(threadIdx.z * blockDim.y + threadIdx.y) * blockDim.x + threadIdx.x"
+BLOCK_NUMBER = "(blockIdx.z * gridDim.y + blockIdx.y) * gridDim.x + blockIdx.x"
+THREAD_NUMBER = "(threadIdx.z * blockDim.y + threadIdx.y) * blockDim.x + threadIdx.x"
 
 
 @register("printf")
@@ -47,10 +47,10 @@ class Printf(Instruction):
             number, value = "%llu" if self.value.dtype == "uint64" else "%lld", f"(long long)({value})"
         label = "".join(map(_escaped, self.label.encode(errors="replace")))
         if not self.shape:
-            return f'printf("block %u, thread %u: {label} = {number}\\n", {_BLOCK}, {_THREAD}, {value});'
+            return f'printf("block %u, thread %u: {label} = {number}\\n", {BLOCK_NUMBER}, {THREAD_NUMBER}, {value});'
         indices = [f"({position}) / {math.prod(self.shape[axis + 1 :])} % {n}" for axis, n in enumerate(self.shape)]
         element = ", ".join(["%d"] * len(indices))
-        return f'printf("block %u: {label}[{element}] = {number}\\n", {_BLOCK}, {", ".join(indices)}, {value});'
+        return f'printf("block %u: {label}[{element}] = {number}\\n", {BLOCK_NUMBER}, {", ".join(indices)}, {value});'
 
 
 def _escaped(byte: int) -> str:

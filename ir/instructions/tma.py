@@ -103,6 +103,9 @@ class TmaInstruction(Instruction):
             return tile_alignment(self.tensor_map.swizzle)
         return GRAIN if region.buffer is self.array else dtypes.size_of(BARRIER_DTYPE)
 
+    def reach(self, region: Region) -> int:
+        return math.prod(self.box) if region is self.tile else 0
+
     def check(self) -> None:
         is_array = isinstance(self.array, Buffer) and self.array.scope == "global"
         if not is_array or not len(self.corner) == len(self.box) == len(self.array.shape):

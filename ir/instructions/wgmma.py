@@ -92,6 +92,15 @@ class Wgmma(Instruction, Asynchronous):
     def alignment(self, region: Region) -> int:
         return 16 if region.buffer.scope == "shared" else 4
 
+    def reach(self, region: Region) -> int:
+        if region.buffer.scope != "shared":
+            return 0
+        if region is self.b:
+            offsets = operand_bytes(self.b_descriptor, self.transpose_b, self.columns)
+        else:
+            offsets = operand_bytes(self.a_descriptor, self.transpose_a, GROUP_ROWS)
+        return int(offsets.max()) // 2 + 1
+
     def check(self) -> None:
         if not self.c.shape or self.columns not in range(8, MAX_COLUMNS + 1, 8):
             raise Error(f"T.wgmma adds to 8, 16, ... or {MAX_COLUMNS} columns, so to half as many registers.")

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import json
 import math
 
 from workbench.ir import dtypes, promotion
-from workbench.ir.expr import Binary, Buffer, Cast, Const, Expr, Load, Region, Select, Unary, Var
+from workbench.ir.expr import Binary, Buffer, Cast, Const, Expr, InBounds, Load, Region, Select, Unary, Var
 from workbench.ir.functions import BITWISE, COMPARISONS
 from workbench.ir.text.names import Names
 
@@ -104,6 +105,9 @@ class ExpressionPrinter:
                     self._operand(otherwise, second, 0),
                 )
                 return "{} if {} else {}".format(*parts), 0
+            case InBounds(verb, name, element, shape):
+                arguments = (string_text(verb), string_text(name), self.sequence(element), self.sequence(shape))
+                return f"T.in_bounds({', '.join(arguments)})", atom
         raise TypeError(f"Cannot print {expr!r}")
 
     def _binary(self, op: str, left: Expr, right: Expr) -> tuple[str, int]:
@@ -146,3 +150,7 @@ def _numbers(expr: Expr) -> list[int | float]:
 
 def tuple_text(items: list[str]) -> str:
     return f"({items[0]},)" if len(items) == 1 else f"({', '.join(items)})"
+
+
+def string_text(text: str) -> str:
+    return json.dumps(text, ensure_ascii=False) if text.isprintable() else ascii(text)

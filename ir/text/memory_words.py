@@ -1,4 +1,4 @@
-"""The words of the tile language that allocate memory."""
+"""The words of the tile language that allocate memory, and the one that checks an index into it."""
 
 from __future__ import annotations
 
@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from workbench.ir import dtypes
-from workbench.ir.build import as_shape, unwrap
+from workbench.ir.build import Value, as_index, as_shape, unwrap
 from workbench.ir.errors import Error, one_of
-from workbench.ir.expr import Buffer, Scope
+from workbench.ir.expr import Buffer, InBounds, Scope
 from workbench.ir.stmt import Alloc
 from workbench.ir.text.vocabulary import WORDS, word
 
@@ -59,3 +59,9 @@ def alloc_reducer(shape: object, dtype: object, op: str = "sum", replication: st
         if setting not in choices:
             raise Error(f"T.alloc_reducer has no setting {setting!r}.", one_of(setting, choices))
     return Reducer(WORDS["alloc_fragment"](shape, dtype), op)
+
+
+@word
+def in_bounds(verb: str, name: str, element: tuple[object, ...], shape: tuple[object, ...]) -> Value:
+    """A bounds check, as `check_bounds` writes it. It is true if the element exists, and otherwise a fault."""
+    return Value(InBounds(str(verb), str(name), tuple(map(as_index, element)), tuple(map(as_index, shape))))

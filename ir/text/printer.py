@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import json
 from collections.abc import Iterable
 from dataclasses import MISSING, fields
 from typing import Any, NamedTuple
@@ -16,7 +15,7 @@ from workbench.ir.origin import Origin
 from workbench.ir.rewrite import variables
 from workbench.ir.stmt import Alloc, Body, For, If, Kernel, Let, Parallel, Pragma, Schedule, Stmt, Store
 from workbench.ir.text import FORMAT_VERSION
-from workbench.ir.text.expressions import ExpressionPrinter, tuple_text
+from workbench.ir.text.expressions import ExpressionPrinter, string_text, tuple_text
 from workbench.ir.text.names import python_identifier
 
 INDENT = "    "
@@ -154,7 +153,7 @@ class _Printer(ExpressionPrinter):
             case tuple():
                 return tuple_text([self.argument(item) for item in value])
             case str():
-                return json.dumps(value, ensure_ascii=False) if value.isprintable() else ascii(value)
+                return string_text(value)
         return repr(value)
 
     def function(self, function: Function) -> None:

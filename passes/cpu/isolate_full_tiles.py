@@ -4,11 +4,12 @@ import math
 from dataclasses import replace
 from typing import Any
 
-from workbench.ir.arith.bounds import ANYTHING, Ranges, ranges_of, upto
-from workbench.ir.arith.inequalities import at_most_zero, excess, narrowed, negated
+from workbench.ir.arith.bounds import ANYTHING, SIZE, Ranges, ranges_of
+from workbench.ir.arith.inequalities import at_most_zero, excess, may_wrap, narrowed, negated
 from workbench.ir.arith.linear import Linear
 from workbench.ir.arith.simplify import ceildiv, simplify
 from workbench.ir.expr import FALSE, TRUE, Binary, Const, Expr, Load, Node, Var, all_of
+from workbench.ir.functions import DIVISIONS
 from workbench.ir.rewrite import bodies, find, map_children, rewrite, statements, substitute, variables
 from workbench.ir.stmt import Body, For, If, Kernel, guarded, loop
 from workbench.passes.loops.simplify import tidy
@@ -104,7 +105,8 @@ class _Tile:
     def settle(self, node: Node) -> Expr | None:
         if not isinstance(node, Binary) or not _is_edge(node):
             return None
-        if any(self.ranges.get(name) == ANYTHING for name in variables(node)):  # data, whose sums may wrap
+        is_data = any(self.ranges.get(name) == ANYTHING for name in variables(node))
+        if is_data or may_wrap(node, self.ranges):
             return None
         if node.op in ("min", "max"):
             smaller, larger = (node.left, node.right) if node.op == "min" else (node.right, node.left)
@@ -120,8 +122,10 @@ class _Tile:
         value = float(total.constant)
         for atom, factor in total.terms.items():
             low, high = Linear({atom: 1}).bounds(self.ranges)
-            is_size = all(self.ranges.get(var, upto(1)) == (1, math.inf) for var in variables(atom))
-            value += factor * ((low + high) / 2 if math.isfinite(high - low) else 2.0**60 if is_size else 2.0**30)
+            if all(self.ranges.get(var) == SIZE for var in variables(atom)):
+                value += factor * 2.0**60
+            else:
+                value += factor * ((low + high) / 2 if math.isfinite(high - low) else 2.0**30)
         return value
 
     def _assume(self, total: Linear) -> bool:
@@ -132,8 +136,8 @@ class _Tile:
             return False
         outside += Linear({}, int(worst))
         low, high = outside.bounds(self.ranges)
-        divides = any(op.op in ("//", "%") and not isinstance(op.right, Const) for op in find(outside.expr(), Binary))
-        if low > 0 or divides:
+        divides = any(op.op in DIVISIONS and not isinstance(op.right, Const) for op in find(outside.expr(), Binary))
+        if low > 0 or divides or may_wrap(at_most_zero(outside), self.ranges):
             return False
         if high > 0:
             terms = next((each for each in self.limits if dict(each) == outside.terms), tuple(outside.terms.items()))

@@ -3,10 +3,11 @@ from __future__ import annotations
 from dataclasses import replace
 
 from workbench.ir.arith.bounds import Ranges, ranges_of
-from workbench.ir.arith.inequalities import excess
+from workbench.ir.arith.inequalities import excess, may_wrap
 from workbench.ir.arith.linear import Linear
 from workbench.ir.arith.simplify import simplify
-from workbench.ir.expr import Binary, Const, Expr, Load, Node, Select, all_of, conjuncts
+from workbench.ir.expr import Binary, Const, Expr, InBounds, Load, Node, Select, all_of, conjuncts
+from workbench.ir.functions import DIVISIONS
 from workbench.ir.rewrite import find, rewrite, variables
 from workbench.ir.stmt import Body, For, If, Kernel, guarded
 from workbench.passes.manager import Context, block_pass
@@ -14,10 +15,10 @@ from workbench.passes.notes import remark
 
 
 def _is_guarded(node: Node) -> bool:
-    """Is this a loop whose whole body is one `if`, which reads no memory?"""
+    """Is this a loop whose whole body is one `if`, which reads no memory and is no bounds check?"""
     match node:
         case For(var, start, stop, (If(condition),)):
-            return var.dtype == "int32" and not find((start, stop, condition), Load)
+            return var.dtype == "int32" and not find((start, stop, condition), Load) and not find(condition, InBounds)
     return False
 
 
@@ -46,7 +47,7 @@ def _tightened(loop: For, ranges: Ranges) -> Body | None:
     for part in conjuncts(branch.condition):
         if loop.var not in variables(part):
             (kept if _may_fail(part) else fixed).append(part)
-        elif (limit := _limit(part, loop)) is None:
+        elif (limit := _limit(part, loop)) is None or may_wrap(part, ranges) or may_wrap(limit[1], ranges):
             kept.append(part)
         elif limit[0] == "stop":
             stop = simplify(Binary("min", stop, limit[1]), ranges)
@@ -75,7 +76,7 @@ def _tightened(loop: For, ranges: Ranges) -> Body | None:
 
 def _may_fail(condition: Expr) -> bool:
     """Might it divide by zero, unless the tests before it have passed?"""
-    return any(op.op in ("//", "%") and not isinstance(op.right, Const) for op in find(condition, Binary))
+    return any(op.op in DIVISIONS and not isinstance(op.right, Const) for op in find(condition, Binary))
 
 
 def _limit(condition: Expr, loop: For) -> tuple[str, Expr] | None:

@@ -55,7 +55,7 @@ def _is_in_range(read: Access, ranges: Ranges, context: Context, is_evident: Cal
             elif translator.exact:
                 raise _out_of_range(read, translator.example(bad, dims))
     if unproved:
-        remark(read.stmt, f"A read of `{read.buffer.name}` is not affine, so only the simulator can check its range.")
+        remark(read.stmt, f"A read of `{read.buffer.name}` is not affine, so its range is left to `check_bounds`.")
     return not unproved
 
 

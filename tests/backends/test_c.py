@@ -167,7 +167,7 @@ def test_a_missing_compiler_is_explained(variable, value, words, monkeypatch):
 
 def test_a_crash_costs_only_a_worker():
     x, y = np.int64([2**46]), np.int32([7])
-    trace = on_cpu({"x": x, "y": y}, "y[x[0]] = 1")
+    trace = on_cpu({"x": x, "y": y}, "y[x[0]] = 1", check_bounds=False)
     with pytest.raises(wb.Error, match="process died"):
         trace.launch(x, y)
     assert y[0] == 7
@@ -192,7 +192,8 @@ def test_a_crash_costs_only_a_worker():
     ],
 )
 def test_only_a_kernel_that_is_proved_harmless_runs_in_place(body, expected):
-    (kernel,) = find(on_cpu({"y": np.zeros(100, np.int32)}, body)[-1].ir, Kernel)
+    unchecked = [each for each in wb.pipeline("c") if each.name != "check_bounds"]
+    (kernel,) = find(on_cpu({"y": np.zeros(100, np.int32)}, body, passes=unchecked)[-1].ir, Kernel)
     assert is_harmless(kernel, {}) == expected
 
 

@@ -132,7 +132,7 @@ def test_an_element_left_unwritten_is_said_to_be():
 
 
 def test_a_fault_in_the_input_is_the_inputs():
-    verdict = wb.compile(kernel({"y": '(63,), "int32"'}, "y[t] = t")).verify()
+    verdict = wb.compile(kernel({"y": '(63,), "int32"'}, "y[0] = 0\nif y[0] == 0:\n    y[t] = t")).verify()
     assert (verdict.first_bad, verdict.fault.kind) == ("input", "bounds")
 
 

@@ -134,13 +134,16 @@ inline void mbarrier_expect(void* barrier, int bytes) {
   state.bytes += bytes, state.arrived++, state.settle();
 }
 inline void mbarrier_arrive(void* barrier) { mbarrier_expect(barrier, 0); }
-inline void mbarrier_wait(void* barrier, int parity) {
+inline bool mbarrier_wait_or_give_up(void* barrier, int parity, long long* fault) {
   host::Mbarrier& state = host::mbarriers[barrier];
-  while (state.phase % 2 == parity) {
+  for (int attempts = 0; state.phase % 2 == parity; attempts++) {
+    if (attempts > 1000 && fault && *fault) return false;
     for (auto& load : std::exchange(state.loads, {})) load(), state.settle();
     host::yield();
   }
+  return true;
 }
+inline void mbarrier_wait(void* barrier, int parity) { mbarrier_wait_or_give_up(barrier, parity, nullptr); }
 
 #define UNWRAP(...) __VA_ARGS__
 #define TMA(rank, parameters, corner) \

@@ -43,7 +43,7 @@ struct Meeting { int arrived = 0, round = 0; };
 static Fiber fibers[1024];
 static jmp_buf scheduler;
 static void (*kernel)();
-static int self, thread_count;
+static int self, thread_count, running;
 static Meeting block_meeting, warp_meetings[32];
 static const void* offered[1024][2];
 
@@ -58,10 +58,10 @@ inline void resume() {
   makecontext(&start, [] { for (;; yield()) kernel(), fibers[self].done = true; }, 0);
   setcontext(&start);
 }
-inline void meet(Meeting& meeting, int count) {
+inline void meet(Meeting& meeting, const int& count) {
   int round = meeting.round;
-  if (++meeting.arrived == count) meeting = {0, round + 1};
-  while (meeting.round == round) yield();
+  for (meeting.arrived++; meeting.round == round && meeting.arrived < count;) yield();
+  if (meeting.round == round) meeting = {0, round + 1};
 }
 inline void meet_warp() { meet(warp_meetings[self / 32], 32); }
 inline const unsigned short* of_lane(int lane, int which) { return (const unsigned short*)offered[self / 32 * 32 + lane][which]; }
@@ -70,12 +70,12 @@ inline void run_block(dim3 shape) {
   thread_count = shape.x * shape.y * shape.z;
   memset(shared_memory, 0xFF, sizeof shared_memory);
   for (int t = 0; t < thread_count; t++) fibers[t].done = false;
-  for (int left = thread_count; left;)
+  for (running = thread_count; running;)
     for (self = 0; self < thread_count; self++) {
       if (fibers[self].done) continue;
       threadIdx = {self % shape.x, self / shape.x % shape.y, self / shape.x / shape.y};
       resume();
-      left -= fibers[self].done;
+      running -= fibers[self].done;
     }
 }
 
@@ -114,7 +114,7 @@ inline void mma(float* c, const void* a, const void* b, int depth, float (*value
 }
 }  // namespace host
 
-inline void __syncthreads() { host::meet(host::block_meeting, host::thread_count); }
+inline void __syncthreads() { host::meet(host::block_meeting, host::running); }  // as on a GPU, a thread that has ended is not waited for
 #define LDMATRIX(n) \
   inline void ldmatrix_x##n(void* r, const void* row) { host::ldmatrix(r, row, n, false); } \
   inline void ldmatrix_x##n##_trans(void* r, const void* row) { host::ldmatrix(r, row, n, true); }

@@ -17,6 +17,7 @@ import numpy as np
 from workbench.backends.c_build import build, find_compiler
 from workbench.backends.c_safety import is_harmless
 from workbench.backends.c_source import CProgram
+from workbench.backends.fault_record import raise_recorded, with_record
 from workbench.backends.launch import Launch, Repeat
 from workbench.backends.worker import WORKER
 from workbench.ir import dtypes
@@ -42,14 +43,19 @@ class _Job:
 
 
 def launch_c(program: CProgram, call: Call) -> Launch:
+    call = with_record(call, program.checks)
     job = _job(program, call)
     arrays = {buffer: np.require(argument.read(), requirements=["C", "A"]) for buffer, argument in call.arrays.items()}
+    if program.checks:  # a run that ends in a fault leaves the outputs as they were
+        arrays.update({buffer: arrays[buffer].copy() for buffer in call.outputs})
     outputs = {number: buffer for number, buffer in enumerate(arrays) if buffer in call.outputs}
     raw = [array.reshape(-1).view(np.uint8) for array in arrays.values()]
     if _runs_in_place(program, _sizes(call)):
         results, milliseconds = _run(job, raw, list(outputs))
     else:
         results, milliseconds = WORKER.call(_run, job, raw, list(outputs))
+    if program.checks:
+        raise_recorded(results[-1], program.checks, on_gpu=False)
     for buffer, result in zip(outputs.values(), results, strict=True):
         argument = call.arrays[buffer]
         if argument.on_device or not np.may_share_memory(result, argument.given):
@@ -60,7 +66,7 @@ def launch_c(program: CProgram, call: Call) -> Launch:
 def prepare_c(program: CProgram, call: Call) -> Repeat | None:
     """All of a launch but the calls themselves, if it can run in this process and on the arrays where they lie."""
     usable = all(not a.on_device and a.given.flags.c_contiguous and a.given.flags.aligned for a in call.arrays.values())
-    if not usable or not _runs_in_place(program, _sizes(call)):
+    if not usable or program.checks or not _runs_in_place(program, _sizes(call)):
         return None
     job, compiler, target = _job(program, call), find_compiler(), program.module.target.name
     addresses = [argument.given.ctypes.data for argument in call.arrays.values()]

@@ -20,7 +20,7 @@ _RESERVED = frozenset(
     threadIdx blockIdx blockDim gridDim warpSize dim3 uint2 uint4 half bfloat16 shared_memory
     min max abs fmin fminf fmax fmaxf fabs fabsf pow powf
     malloc free abort memcpy memset memmove to_half from_half to_bfloat16 from_bfloat16 typeof_unqual i386
-    printf atomicAdd atomicCAS alloca INFINITY NAN NOMINMAX STD THROWBADALLOC prefetch_map
+    printf clock64 atomicAdd atomicCAS alloca INFINITY NAN NOMINMAX STD THROWBADALLOC prefetch_map
     TensorMap descriptor named_barrier fence_async pin_registers take_registers keep_registers
     copy_commit_group copy_wait_group store_commit_group store_wait_group
     """.split()
@@ -37,6 +37,7 @@ _RESERVED_PREFIXES = (
     "tma_",
     "mbarrier_",
     "cp_async",
+    "in_bounds_",
 )
 _HELPER_SUFFIXES = tuple(f"_{dtype}" for dtype in dtypes.NAMES)
 

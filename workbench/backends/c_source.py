@@ -7,12 +7,14 @@ import math
 import operator
 from dataclasses import dataclass
 
+from workbench.backends.c_checks import CChecks
 from workbench.backends.c_dialect import CDialect
-from workbench.backends.c_statements import CStatements, kernels_of
+from workbench.backends.c_statements import kernels_of
+from workbench.backends.fault_record import RECORD
 from workbench.ir.arith.simplify import simplify
 from workbench.ir.build import cast
 from workbench.ir.effects import written_buffers
-from workbench.ir.expr import Buffer, Const, Load, Var
+from workbench.ir.expr import Buffer, Const, InBounds, Load, Var
 from workbench.ir.module import Module
 from workbench.ir.rewrite import find, names
 from workbench.ir.stmt import Alloc, Body, For, Kernel, Stmt
@@ -37,6 +39,7 @@ class CProgram:
     module: Module
     lines: list[Line]
     functions: list[CFunction]
+    checks: tuple[InBounds, ...] = ()
 
     @functools.cached_property
     def source(self) -> str:
@@ -47,10 +50,12 @@ def emit_c(module: Module) -> CProgram:
     emitter = _Emitter(module)
     kernels = kernels_of(module, "cpu", "a CPU kernel", 'the passes of wb.pipeline("c").')
     functions = [emitter.kernel(kernel, available) for kernel, available in kernels]
-    return CProgram(module, emitter.listing(), functions)
+    return CProgram(module, emitter.listing(), functions, tuple(emitter.checks))
 
 
-class _Emitter(CDialect, CStatements):
+class _Emitter(CDialect, CChecks):
+    on_gpu = False
+
     def __init__(self, module: Module) -> None:
         super().__init__(module)
         self.on_heap: set[Buffer] = set()
@@ -62,6 +67,9 @@ class _Emitter(CDialect, CStatements):
         buffers = [alloc.buffer for alloc in find(kernel, Alloc)]
         used = names(kernel.body).union(*(names(buffer.shape) for buffer in buffers))
         params, written = tuple(each for each in available if each in used), written_buffers(kernel.body)
+        if find(kernel, InBounds):
+            params += (RECORD,)
+            written.add(RECORD)
         self.on_heap = _too_large_for_the_stack(buffers)
         self.has_several_arrays = sum(bool(buffer.shape) for buffer in buffers) > 1
         with self.names.scope():

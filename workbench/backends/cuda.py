@@ -4,14 +4,17 @@ from __future__ import annotations
 
 import functools
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from workbench.backends.c_statements import CStatements, kernels_of
+from workbench.backends.c_checks import CChecks
+from workbench.backends.c_statements import kernels_of
+from workbench.backends.fault_record import RECORD
 from workbench.ir import dtypes
 from workbench.ir.effects import written_buffers
 from workbench.ir.errors import Error
-from workbench.ir.expr import Buffer, Expr, Region, Var
+from workbench.ir.expr import Buffer, Expr, InBounds, Region, Var
 from workbench.ir.instructions import (
+    BarrierWait,
     Instruction,
     PrefetchMap,
     Printf,
@@ -46,6 +49,7 @@ class CudaProgram:
     module: Module
     lines: list[Line]
     signatures: list[Signature]
+    checks: tuple[InBounds, ...] = ()
 
     @functools.cached_property
     def source(self) -> str:
@@ -60,19 +64,26 @@ def emit_cuda(module: Module) -> CudaProgram:
     emitter = _Emitter(module)
     kernels = kernels_of(module, "thread", "the thread level", "keeping the lowering passes in the pipeline.")
     signatures = [emitter.kernel(kernel, available) for kernel, available in kernels]
-    return CudaProgram(module, emitter.listing(), signatures)
+    return CudaProgram(module, emitter.listing(), signatures, tuple(emitter.checks))
 
 
-class _Emitter(CStatements):
+class _Emitter(CChecks):
+    on_gpu = True
+
     def __init__(self, module: Module) -> None:
         super().__init__(module)
         self.alignments: dict[Buffer, int] = {}
         self.tensor_maps: dict[TensorMap, str] = {}
+        self.has_record = False
 
     def kernel(self, kernel: Kernel, available: list[Buffer | Var]) -> Signature:
         name = self.names.fresh(f"{self.module.entry.name}_kernel")
         used = {*find(kernel.body, Buffer), *variables(kernel.body)}
         params, written = tuple(each for each in available if each in used), written_buffers(kernel.body)
+        self.has_record = bool(find(kernel, InBounds))
+        if self.has_record:
+            params += (RECORD,)
+            written.add(RECORD)
         shared = [alloc for alloc in find(kernel, Alloc) if alloc.buffer.scope == "shared"]
         shared_bytes = max(((alloc.offset or 0) + alloc.buffer.nbytes for alloc in shared), default=0)
         self.alignments, maps = _alignments(kernel), _tensor_maps(kernel)
@@ -120,6 +131,8 @@ class _Emitter(CStatements):
 
     def instruction(self, instruction: Instruction) -> str:
         target = self.module.target
+        if isinstance(instruction, BarrierWait) and not self.has_record:
+            instruction = replace(instruction, gives_up=False)  # with no check to fail, the two mean the same
         if instruction.capability > target.capability:
             raise Error(
                 f"This T.{instruction.name} needs sm_{instruction.capability}, but the target is {target.name}."
@@ -136,6 +149,8 @@ class _Emitter(CStatements):
             operands[:0] = map(self.expr, instruction.corner[::-1])
         if isinstance(instruction, TmaInstruction | PrefetchMap):
             operands.insert(0, f"&{self.tensor_maps[instruction.tensor_map]}")
+        if isinstance(instruction, BarrierWait) and instruction.gives_up:
+            operands.append(self.names[RECORD])
         return instruction.cuda(*operands)
 
 

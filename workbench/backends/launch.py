@@ -3,6 +3,9 @@
 all on the host           in a worker process, on copies, so that an illegal access costs only the worker
 all CuPy's or PyTorch's   in place, on that library's current stream, without waiting
 any other mixture         in place where they can be, waiting for the GPU before and after
+
+A program with bounds checks also waits on the second route, for its own stream. The caller's later waits are calls
+of CuPy or PyTorch, which know nothing of a fault, so the launch is the only place where it is certain to be raised.
 """
 
 from __future__ import annotations
@@ -12,7 +15,7 @@ import math
 import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -20,12 +23,13 @@ from workbench.backends import gpu, nvrtc
 from workbench.backends.cuda import CudaProgram, Signature
 from workbench.backends.cuda_errors import explained
 from workbench.backends.device import Device
+from workbench.backends.fault_record import RECORD, raise_recorded, with_record
 from workbench.backends.worker import WORKER
 from workbench.ir import dtypes
 from workbench.ir.arguments import Argument, Call
 from workbench.ir.dtypes import Array
 from workbench.ir.errors import Error
-from workbench.ir.expr import Buffer
+from workbench.ir.expr import Buffer, InBounds
 from workbench.ir.stmt import BLOCK_AXES, Alloc
 from workbench.ir.target import MAX_GRID
 
@@ -73,7 +77,9 @@ def device_index(call: Call) -> int:
 def launch(program: CudaProgram, call: Call, device: Device) -> Launch:
     """The first or the last route."""
     if any(argument.on_device for argument in call.arrays.values()):
-        _run_and_wait(job := _job(program, call), call)
+        call = with_record(call, program.checks)
+        job = _job(program, call)
+        _run_and_wait(job, call, program.checks)
         return Launch(device.name, program.module.target.name, lambda: _time_again(job, list(call.arrays.values())))
     (milliseconds,) = run_in_worker(program, call, repeats=1)
     return Launch(device.name, program.module.target.name, lambda: milliseconds)
@@ -81,9 +87,12 @@ def launch(program: CudaProgram, call: Call, device: Device) -> Launch:
 
 def run_in_worker(program: CudaProgram, call: Call, repeats: int) -> list[float]:
     """The milliseconds of up to `repeats` runs. The outputs end as after one."""
+    call = with_record(call, program.checks)
     outputs = {number: buffer for number, buffer in enumerate(call.arrays) if buffer in call.outputs}
     arrays = [gpu.as_bytes(argument.read()) for argument in call.arrays.values()]
     results, times = WORKER.call(gpu.run_on_copies, _job(program, call), arrays, list(outputs), repeats)
+    if program.checks:
+        raise_recorded(results[-1], program.checks, on_gpu=True)
     for buffer, result in zip(outputs.values(), results, strict=True):
         _write_back(call, buffer, result)
     return list(times)
@@ -96,21 +105,28 @@ def prepare(program: CudaProgram, call: Call, device: Device) -> Repeat | None:
         return None
     import cupy
 
-    job, name, target = _job(program, call), device.name, program.module.target.name
+    job, name, target = _job(program, with_record(call, program.checks)), device.name, program.module.target.name
     addresses = [argument.address for argument in call.arrays.values()]
     positions = [at for at, param in enumerate(program.module.entry.params) if isinstance(param, Buffer)]
-    current_stream, allocate = _torch_services(job.device) if "torch" in libraries else _cupy_services()
+    current_stream, empty, zeros = _torch_services(job.device) if "torch" in libraries else _cupy_services()
     current_context = cupy.cuda.driver.ctxGetCurrent
     with gpu.using(job.device):
-        context, ready = current_context(), None if job.workspaces else gpu.kernels(job, addresses)
+        context, ready = current_context(), None if job.workspaces or program.checks else gpu.kernels(job, addresses)
 
     def time(*arguments: Any) -> float:
-        return _time_again(job, [Argument.of(arguments[at], "") for at in positions])
+        records = [zeros(RECORD.nbytes)] if program.checks else []
+        return _time_again(job, [*(Argument.of(arguments[at], "") for at in positions), *records])
 
-    def with_workspaces() -> list[Callable[[int], None]]:
-        """They return to the library's pool at once, which lends them only to later work on the same stream."""
-        workspaces = [allocate(size) for size in job.workspaces]
-        return gpu.kernels(job, addresses + [workspace.address for workspace in workspaces])
+    def start_with_memory(stream: int) -> None:
+        """It returns to the library's pool at once, which lends it only to later work on the same stream."""
+        records = [zeros(RECORD.nbytes)] if program.checks else []
+        workspaces = [empty(size) for size in job.workspaces]
+        for start in gpu.kernels(job, addresses + [array.address for array in records + workspaces]):
+            start(stream)
+        for record in records:
+            raise_recorded(record.read(), program.checks, on_gpu=True)  # reading it waits for the stream
+
+    starts = [start_with_memory] if ready is None else ready
 
     def repeat(arguments: Sequence[Any], has_context: bool = False) -> Launch:
         if current_context() != context and not has_context:  # another thread, or another device is the current one
@@ -118,7 +134,7 @@ def prepare(program: CudaProgram, call: Call, device: Device) -> Repeat | None:
                 return repeat(arguments, has_context=True)
         try:
             stream = current_stream()
-            for start in ready or with_workspaces():
+            for start in starts:
                 start(stream)
         except Exception:
             with explained():  # entered only now, since that alone takes a microsecond
@@ -128,21 +144,36 @@ def prepare(program: CudaProgram, call: Call, device: Device) -> Repeat | None:
     return repeat
 
 
-def _cupy_services() -> tuple[Callable[[], int], Callable[[int], Argument]]:
-    """The current stream, and memory for use on it."""
+class _Services(NamedTuple):
+    """A library's current stream, and so many bytes of memory for use on it."""
+
+    current_stream: Callable[[], int]
+    empty: Callable[[int], Argument]
+    zeros: Callable[[int], Argument]
+
+
+def _cupy_services() -> _Services:
     cupy = sys.modules["cupy"]
     get_stream = cupy.cuda.get_current_stream
-    return lambda: get_stream().ptr, lambda size: Argument(cupy.empty(size, np.uint8), "cupy")
+    return _Services(
+        lambda: get_stream().ptr,
+        lambda size: Argument(cupy.empty(size, np.uint8), "cupy"),
+        lambda size: Argument(cupy.zeros(size, np.uint8), "cupy"),
+    )
 
 
-def _torch_services(device: int) -> tuple[Callable[[], int], Callable[[int], Argument]]:
+def _torch_services(device: int) -> _Services:
     """The public `current_stream` takes as long as a launch, so this asks as PyTorch's own compiler does."""
     torch = sys.modules["torch"]
-    empty = functools.partial(torch.empty, dtype=torch.uint8, device=f"cuda:{device}")
-    return functools.partial(torch._C._cuda_getCurrentRawStream, device), lambda size: Argument(empty(size), "torch")
+    place = {"dtype": torch.uint8, "device": f"cuda:{device}"}
+    return _Services(
+        functools.partial(torch._C._cuda_getCurrentRawStream, device),
+        lambda size: Argument(torch.empty(size, **place), "torch"),
+        lambda size: Argument(torch.zeros(size, **place), "torch"),
+    )
 
 
-def _run_and_wait(job: gpu.Job, call: Call) -> None:
+def _run_and_wait(job: gpu.Job, call: Call, checks: Sequence[InBounds]) -> None:
     import cupy
 
     with gpu.using(job.device):
@@ -153,6 +184,8 @@ def _run_and_wait(job: gpu.Job, call: Call) -> None:
         for start in gpu.kernels(job, addresses + [workspace.data.ptr for workspace in workspaces]):
             start(cupy.cuda.get_current_stream().ptr)
         cupy.cuda.runtime.deviceSynchronize()
+        if checks:
+            raise_recorded(copies[RECORD].get(), checks, on_gpu=True)
         for buffer in call.outputs & copies.keys():
             _write_back(call, buffer, copies[buffer].get())
 

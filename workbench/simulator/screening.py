@@ -1,8 +1,10 @@
-"""Finds the races that lowering hides.
+"""Finds the faults that lowering hides.
 
 Two iterations that update one element are a race. Once they have been given to threads, they may run one after the
 other on the same thread, or have a barrier between them. The lowered program then has no race left, only a result that
 depends on the layout. So where the compiler could not rule such a race out, the program first runs as it was written.
+
+The same goes for a column past its row, which is just another element once the array is flat, unless it has a check.
 """
 
 from __future__ import annotations
@@ -16,13 +18,16 @@ from workbench.ir.conflicts import between_blocks, between_iterations, between_t
 from workbench.ir.errors import Error, Fault
 from workbench.ir.module import Module
 from workbench.ir.rewrite import find
+from workbench.ir.safety.doubts import doubts
 from workbench.ir.stmt import Kernel, Parallel
 from workbench.simulator.observer import Observer
 from workbench.simulator.run import run_kernels
 
 
-def needs_screening(module: Module) -> bool:
-    """Whether only the data can tell if one of its kernels has a race."""
+def needs_screening(module: Module, gets_checks: bool) -> bool:
+    """Whether only the data can tell if it has a race, or an access outside an array that no later pass checks."""
+    if not gets_checks and any(doubts(module.entry)):
+        return True
     kernels = [stmt for stmt in module.entry.body if isinstance(stmt, Kernel)]
     ranges = ranges_of(module.entry) if kernels else {}
     return any(
@@ -34,7 +39,7 @@ def needs_screening(module: Module) -> bool:
 
 
 def screen(module: Module, arguments: Sequence[Any], observer: Observer | None = None) -> None:
-    """Raises the race that the module has on these arguments, if it has one. It changes none of them."""
+    """Raises the race or the bounds fault that the module has on these arguments, if any. It changes none of them."""
     call = bind_arguments(module.entry, arguments)
     arrays = {buffer: argument.read() for buffer, argument in call.arrays.items()}
     arrays |= {buffer: arrays[buffer].copy() for buffer in call.outputs}
@@ -42,5 +47,5 @@ def screen(module: Module, arguments: Sequence[Any], observer: Observer | None =
     try:
         run_kernels(module, list(by_parameter.values()), observer, on_scratch=True)
     except Error as error:
-        if isinstance(error, Fault) and error.kind == "race":  # anything else is for the real run to find
+        if isinstance(error, Fault) and error.kind in ("race", "bounds"):  # the real run finds the other kinds
             raise

@@ -193,13 +193,24 @@ class Trace(Sequence[Snapshot]):
         """What `launch` has prepared so far, so that a repeat on the same arrays costs a few microseconds."""
         from workbench.backends.launcher import Launcher
 
-        program, variants = self.program, self._variants
+        program, variants = self._safe_program, self._variants
 
         def program_for(device: Device) -> Program:
             variant = variants.for_device(device)
-            return variant.program if variant else program
+            return variant._safe_program if variant else program
 
         return Launcher(self.records[-1].ir.entry, program, program_for)
+
+    @functools.cached_property
+    def _safe_program(self) -> Program:
+        """`check_bounds` trusts the built-in passes after it. If anything else has had a say, it runs again, last."""
+        from workbench.passes.safety.check_bounds import check_bounds
+
+        program, last = self.program, self.records[-1].ir
+        is_altered = any(record.is_edited or record.group == "yours" for record in self.records)
+        if not last.options.check_bounds or (check_bounds in self.passes and not is_altered):
+            return program
+        return Trace.of(last, [check_bounds]).program
 
     def stepper(self, at: int | str | None = None) -> Any:
         """The stepper as a widget, opened at one snapshot. Its `selected` trait is that snapshot's name."""

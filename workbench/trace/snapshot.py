@@ -21,11 +21,13 @@ if TYPE_CHECKING:
 _SCREENED: weakref.WeakKeyDictionary[Record, bool] = weakref.WeakKeyDictionary()
 
 
-def _needs_screening(record: Record) -> bool:
+def _needs_screening(record: Record, trace: Trace) -> bool:
     from workbench.simulator.screening import needs_screening
 
     if record not in _SCREENED:
-        _SCREENED[record] = needs_screening(record.ir)
+        later = trace.records[trace.records.index(record) + 1 :]
+        gets_checks = record.ir.options.check_bounds and any(each.name == "check_bounds" for each in later)
+        _SCREENED[record] = needs_screening(record.ir, gets_checks)
     return _SCREENED[record]
 
 
@@ -75,7 +77,7 @@ class Snapshot:
         from workbench.simulator.screening import screen
 
         with progress_bar() as progress:
-            if (written := self._as_written) is not self._record and _needs_screening(written):
+            if (written := self._as_written) is not self._record and _needs_screening(written, self._trace):
                 screen(written.ir, arrays, progress)
             return simulate(self._as_run, arrays, progress)
 

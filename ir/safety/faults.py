@@ -10,11 +10,15 @@ from workbench.ir.origin import Span
 KEEP_INSIDE = "an `if` that keeps the index in range."
 
 
+def subscripted(name: str, element: Sequence[object], shape: Sequence[object]) -> str:
+    flat = ".flat" if len(element) < len(shape) else ""
+    return f"{name}{flat}[{', '.join(map(str, element))}]"
+
+
 def overrun(verb: str, name: str, element: Sequence[object], shape: Sequence[object], when: str = "") -> str:
     """The rest of a sentence that starts with a thread: "reads x[8], but its shape is (8,)"."""
-    flat = ".flat" if len(element) < len(shape) else ""
     extents = ", ".join(map(str, shape)) + ("," if len(shape) == 1 else "")
-    return f"{verb} {name}{flat}[{', '.join(map(str, element))}]{when}, but its shape is ({extents})"
+    return f"{verb} {subscripted(name, element, shape)}{when}, but its shape is ({extents})"
 
 
 def bounds_fault(

@@ -1,0 +1,1 @@
+"""The pass that keeps every access inside its array."""

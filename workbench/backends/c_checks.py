@@ -1,0 +1,74 @@
+"""Prints bounds checks, in C and in CUDA. Each is a call of a small function that fills in the fault record."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import ClassVar
+
+from workbench.backends.c_expressions import Ranked, call
+from workbench.backends.c_statements import CStatements
+from workbench.backends.fault_record import RECORD
+from workbench.ir.expr import Const, Expr, InBounds
+from workbench.ir.instructions.printf import BLOCK_NUMBER, THREAD_NUMBER
+from workbench.ir.module import Module
+from workbench.ir.origin import Span
+from workbench.ir.stmt import Stmt
+
+_IN_CUDA = """\
+static __device__ __forceinline__ bool {name}(long long* fault, int check, {parameters}) {{
+  if ({inside}) return true;
+  if (!*(volatile long long*)fault && !atomicCAS((unsigned long long*)fault, 0ULL, (unsigned long long)check)) {{
+    fault[1] = {block};
+    fault[2] = {thread};
+    {notes}
+  }}
+  return false;
+}}"""
+_IN_C = """\
+static inline bool {name}(long long* fault, int check, {parameters}) {{
+  if ({inside}) return true;
+  if (__sync_bool_compare_and_swap(fault, 0, check)) {{
+    {notes}
+  }}
+  return false;
+}}"""
+
+
+class CChecks(CStatements):
+    on_gpu: ClassVar[bool]
+
+    def __init__(self, module: Module) -> None:
+        super().__init__(module)
+        self.checks: list[InBounds] = []
+        """The code numbers them from 1."""
+        self._span: Span | None = None
+
+    def stmt(self, stmt: Stmt, depth: int) -> None:
+        self._span = stmt.span
+        super().stmt(stmt, depth)
+
+    def _ranked(self, expr: Expr) -> Ranked:
+        if not isinstance(expr, InBounds):
+            return super()._ranked(expr)
+        self.checks.append(replace(expr, span=expr.span or self._span))
+        numbers = (Const(len(self.checks)), *expr.element, *expr.shape)
+        return call(self._check_function(expr), (self.names[RECORD], 0), *map(self._ranked, numbers))
+
+    def _check_function(self, check: InBounds) -> str:
+        indices = [f"i{axis}" for axis in range(len(check.element))]
+        extents = [f"n{axis}" for axis in range(len(check.shape))]
+        is_flat = len(indices) < len(extents)
+        limits = [" * ".join(extents)] if is_flat else extents
+        name = f"in_bounds_{'flat_' * is_flat}{len(extents)}d"
+        self.c_type("bool")  # which C must include
+        tests = (f"0 <= {index} && {index} < {limit}" for index, limit in zip(indices, limits, strict=True))
+        definition = (_IN_CUDA if self.on_gpu else _IN_C).format(
+            name=name,
+            parameters=", ".join(f"long long {each}" for each in indices + extents),
+            inside=" && ".join(tests),
+            block=BLOCK_NUMBER,
+            thread=THREAD_NUMBER,
+            notes=" ".join(f"fault[{at}] = {each};" for at, each in enumerate(indices + extents, 3)),
+        )
+        self.helpers[definition] = None
+        return name
