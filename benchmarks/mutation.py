@@ -21,12 +21,12 @@ def everyday(name):
 
 
 def random_traces(seed):
-    """Its kind, and a trace for each target that does not refuse it."""
+    """The program, and a trace for each target that does not refuse it."""
     kinds = list(GENERATORS)
     program = draw(kinds[seed % len(kinds)], seed)
     for target in program.targets:
         with contextlib.suppress(wb.Error):
-            yield program.kind, program.compile(target)
+            yield program, program.compile(target)
 
 
 def mutants(seeds):
@@ -36,7 +36,7 @@ def mutants(seeds):
             name = list(EVERYDAY)[seed // 2 % len(EVERYDAY)]
             kind, trace = "everyday", everyday(name)
         elif traces := list(random_traces(seed // 2)):
-            name = kind = traces[0][0]
+            name = kind = traces[0][0].kind
             trace = traces[seed // 6 % len(traces)][1]
         else:
             continue
@@ -57,11 +57,14 @@ def mutants(seeds):
 def false_alarms(seeds):
     counts = Counter()
     for seed in seeds:
-        for kind, trace in random_traces(seed):
-            verdict = trace.verify()
-            counts[f"random {kind}", "passed" if verdict.ok else "blamed"] += 1
+        for program, trace in random_traces(seed):
+            verdict, outcome = trace.verify(), "passed"
+            if verdict.first_bad == "input" and getattr(verdict.fault, "kind", "") == "race":
+                # Some are written to race unless their indices are special, so they get their own.
+                verdict, outcome = trace.verify(*program.fresh_arguments()), "own arrays"
+            counts[f"random {program.kind}", outcome if verdict.ok else "blamed"] += 1
             if not verdict.ok:
-                print(f"Blamed {seed}, {kind}, {trace.target}: {verdict}", flush=True)
+                print(f"Blamed {seed}, {program.kind}, {trace.target}: {verdict}", flush=True)
     return counts
 
 

@@ -80,6 +80,7 @@ BUGS = {
         "T.float32(T.float16(x[i, j]))",
     ),
     "a rounding that is dropped": (elementwise("T.float32(T.float16(x[i]))"), "T.float16(x[i])", "x[i]"),
+    "one unit of a half": (elementwise("T.exp(x[i] / 1024)", "float16"), "x[i]", "T.float16(T.bfloat16(x[i]))"),
     "a small constant": (NORM, "1e-6", "1e-5"),
     # Sizes and scalars
     "rows for columns": (ROW_SUM, "range(n)", "range(m)"),

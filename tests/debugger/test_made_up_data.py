@@ -88,7 +88,7 @@ def unguarded(y: T.Tensor((n,), "float32")):
     with T.Kernel(T.ceildiv(n, 32), threads=32) as b:
         y[b * 32 + T.get_thread_binding()] = 1
 """
-    counting = kernel({"x": '(64,), "int32"', "counts": '(256,), "int32"'}, "counts[x[t]] += 1")
+    counting = kernel({"x": '(64,), "int32"', "counts": '(16,), "int32"'}, "counts[x[t]] += 1")
     for program, kind in ((wb.parse(text), "bounds"), (counting, "race")):
         verdict = wb.compile(program).verify()
         assert (verdict.first_bad, verdict.fault.kind) == ("input", kind)

@@ -88,6 +88,8 @@ class Arithmetic:
     """With 2, the errors of a sum's terms are independent and add as squares. With 1, they all push the same way."""
     ties_are_copies: bool = False
     """On random reals, two results are equal only if they were computed alike, and then they stay equal."""
+    halves_via_float32: bool = False
+    """The other program is known to compute a function of 16-bit floats in float32, and to round that once."""
 
     def unary(self, op: str, x: Bounded) -> Bounded:
         value = UNARY[op](x.value)
@@ -97,6 +99,8 @@ class Arithmetic:
             return Bounded(value, x.bound)
         if op in ("floor", "ceil"):
             return Bounded(value, _doubt_where(_spread(UNARY[op], x) > 0))
+        if self.halves_via_float32 and x.dtype in dtypes.HALVES and op != "rsqrt":
+            return self.cast(self.unary(op, self.cast(x, "float32")), x.dtype)._replace(value=value)
         error = _spread(UNARY[op], x)
         if op in ("sin", "cos", "tan"):  # the ends of a long interval say nothing about its middle
             error = error + _doubt_where(x.bound > 1)

@@ -19,7 +19,7 @@ from workbench.ir.expr import Binary, Buffer, Cast, Const, Expr, Load, Node, Reg
 from workbench.ir.functions import COMPARISONS, DIVISIONS
 from workbench.ir.module import Function
 from workbench.ir.operation import Mask, Operation
-from workbench.ir.rewrite import children, find, statements, variables, walk
+from workbench.ir.rewrite import children, statements, variables, walk
 from workbench.ir.stmt import Alloc, For, Kernel, Let, Parallel, Stmt, Store
 
 Reach = dict[Buffer | Var | None, float]
@@ -38,8 +38,6 @@ class DataFlow:
         self.divisors: set[Buffer | Var] = set()
         self.thresholds: set[float] = set()
         """The constants that data is compared with."""
-        self.is_histogram = False
-        """It updates elements that data picks, so it is meant for indices that repeat."""
         self.is_sum_of_products = True
         """Then nothing special happens at any particular value."""
         self._sizes = {size: np.int32(value) for size, value in sizes.items()}
@@ -109,15 +107,12 @@ class DataFlow:
             for start, length, extent in zip(region.starts, region.extents, extents, strict=True):
                 _limit(self._indices, self._of(start), extent - length)
         match stmt:
-            case Store(buffer, indices, value) if Load(buffer, indices) in find(value, Load):
-                picked_by = {param for index in indices for param in _parameters(self._of(index))}
-                self.is_histogram |= any(isinstance(param, Buffer) for param in picked_by)
             case For(_, start, stop):
-                starts, stops = ({*_parameters(self._of(each))} for each in (start, stop))
+                starts, stops = ({*_growing(self._of(each))} for each in (start, stop))
                 self.loop_bounds |= starts | stops
                 self.offsets |= starts & stops
             case Kernel(grid=counts) | Alloc(Buffer(shape=counts)):
-                self.loop_bounds.update(*(_parameters(self._of(each)) for each in counts))
+                self.loop_bounds.update(*(_growing(self._of(each)) for each in counts))
         for node in walk(tuple(part for part in children(stmt) if not isinstance(part, Stmt))):
             if isinstance(node, Binary):
                 self._note_operator(node)
@@ -149,9 +144,14 @@ def _parameters(reach: Reach) -> list[Any]:
     return [name for name in reach if name is not None]
 
 
+def _growing(reach: Reach) -> list[Any]:
+    """The parameters with which the value grows. With `x`, `x % 3` does not."""
+    return [param for param in _parameters(reach) if reach[param]]
+
+
 def _limit(limits: dict[Buffer | Var, int], reach: Reach, greatest: float) -> None:
     """Notes that the value must not pass `greatest`, even with all its parameters at their largest."""
-    params = [param for param in _parameters(reach) if reach[param]]
+    params = _growing(reach)
     for param in params:
         most = (greatest - reach.get(None, 0)) / sum(reach[each] for each in params)
         limit = int(min(max(0, most), 2**31 - 2)) + 1

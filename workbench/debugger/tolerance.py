@@ -37,6 +37,7 @@ class Rival:
     coarsest: float = 0
     """An epsilon that it may round to, whatever the dtypes say."""
     has_own_formula: bool = False
+    is_simulated: bool = False
 
     @staticmethod
     def launch_of(module: Module) -> Rival:
@@ -48,7 +49,7 @@ class Rival:
         return Rival(max(rounding.coarsest_float(module), rounding.tensor_core_precision(module)), True)
 
 
-SNAPSHOT = Rival()
+SNAPSHOT = Rival(is_simulated=True)
 
 
 class Tolerance:
@@ -87,7 +88,8 @@ class Tolerance:
         return wrong
 
     def _allowed(self, key: str | int, expected: Array, rival: Rival, power: int) -> Array:
-        arithmetic = Arithmetic(rival.coarsest, power, self._is_continuous)
+        has_halves = self._coarsest > EPSILON["float32"]
+        arithmetic = Arithmetic(rival.coarsest, power, self._is_continuous, rival.is_simulated and has_halves)
         if arithmetic not in self._bounds:
             self._bounds[arithmetic] = error_bounds(self._module, self._arguments, self._runner, arithmetic)
         bounds = self._bounds[arithmetic].get(key, np.zeros(0))

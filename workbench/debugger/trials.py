@@ -182,10 +182,9 @@ class Trials:
         ways: list[Indices] = []
         if flow.limits and not kind.stays_in_range:
             ways.append("free")
-        if flow.is_histogram or (flow.limits and number):
+        if flow.limits and number:
             ways.append("repeated")
-        if not flow.is_histogram:
-            ways.append("distinct")
+        ways.append("distinct")
         if flow.loop_bounds or any(param.dtype in dtypes.INTEGERS for param in self._first.entry.params):
             ways.append("tame")
         return ways
