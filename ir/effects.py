@@ -76,17 +76,22 @@ def _element(buffer: Buffer, indices: tuple[Expr, ...]) -> Region:
     return Region(buffer, indices, (1,) * len(indices))
 
 
-def guarded_loads(
-    node: Node, guards: tuple[Expr, ...] = (), buffers: Collection[Buffer] | None = None
-) -> Iterator[tuple[Load, tuple[Expr, ...]]]:
-    """Each load in a node's own expressions, in the order of evaluation, with the conditions under which it happens."""
+def guarded_children(node: Node, guards: tuple[Expr, ...]) -> list[tuple[Node, tuple[Expr, ...]]]:
+    """A node's own operands, each with the conditions under which it is evaluated."""
     parts = [(child, guards) for child in children(node) if not isinstance(child, Stmt)]
     match node:
         case Select(condition, then, otherwise):
             parts[1:] = (then, (*guards, condition)), (otherwise, (*guards, Unary("not", condition)))
         case Binary("and" | "or" as op, left, right):
             parts[1] = right, (*guards, left if op == "and" else Unary("not", left))
-    for part, its_guards in parts:
+    return parts
+
+
+def guarded_loads(
+    node: Node, guards: tuple[Expr, ...] = (), buffers: Collection[Buffer] | None = None
+) -> Iterator[tuple[Load, tuple[Expr, ...]]]:
+    """Each load in a node's own expressions, in the order of evaluation, with the conditions under which it happens."""
+    for part, its_guards in guarded_children(node, guards):
         if isinstance(part, Region | Expr) and (
             mentions_buffer(part) if buffers is None else not names(part).isdisjoint(buffers)
         ):

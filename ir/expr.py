@@ -206,18 +206,14 @@ class Select(Expr):
 
 
 @dataclass(frozen=True, slots=True)
-class InBounds(Expr):
-    """A bounds check: true if an array of `shape` has this `element`. Otherwise it is false, and the run has a fault.
+class Check(Expr):
+    """A test at run time: true if its `condition` holds. Otherwise it is false, and the run ends in an error.
 
-    It keeps the name, the shape and the line that the user wrote, whatever later passes do to the array itself.
+    It keeps the names and the line that the user wrote, whatever later passes do to the code around it.
     Like a load, it must not be evaluated anywhere that the program would not have reached it.
     """
 
-    verb: str
-    name: str
-    element: tuple[Expr, ...]
-    shape: tuple[Expr, ...]
-    span: Span | None = field(default=None, compare=False, repr=False)
+    span: Span | None = field(default=None, compare=False, repr=False, kw_only=True)
 
     @property
     def dtype(self) -> str:
@@ -225,8 +221,34 @@ class InBounds(Expr):
 
     @property
     def condition(self) -> Expr:
-        """The same test, without the fault."""
+        """The same test, without the error."""
+        raise NotImplementedError
+
+
+@dataclass(frozen=True, slots=True)
+class InBounds(Check):
+    """A bounds check: does an array of `shape` have this `element`?"""
+
+    verb: str
+    name: str
+    element: tuple[Expr, ...]
+    shape: tuple[Expr, ...]
+
+    @property
+    def condition(self) -> Expr:
         return all_of(inside(tuple(map(_wide, self.element)), limits_of(self.element, self.shape)))
+
+
+@dataclass(frozen=True, slots=True)
+class NonZero(Check):
+    """A check of an integer divisor. `division` is the text of the expression that divides by it."""
+
+    divisor: Expr
+    division: str
+
+    @property
+    def condition(self) -> Expr:
+        return Binary("!=", self.divisor, Const(0, self.divisor.dtype))
 
 
 @dataclass(frozen=True, slots=True)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from workbench.ir import dtypes
 from workbench.ir.build import check_rank
 from workbench.ir.errors import Error
-from workbench.ir.expr import Binary, Buffer, Cast, Expr, InBounds, Load, Region, Select, Unary
+from workbench.ir.expr import Binary, Buffer, Cast, Expr, InBounds, Load, NonZero, Region, Select, Unary
 from workbench.ir.functions import BINARY, INTEGER_ONLY, LOGICAL, MATHS, UNARY
 
 _OPERANDS: dict[str, tuple[str, ...]] = {
@@ -50,6 +50,8 @@ def check_types(node: Expr | Region) -> None:
                 raise Error("T.in_bounds takes a shape of one axis or more, and an index for each axis.")
             for index in element + shape:
                 expect_dtype(index, ("int32", "int64"), "An index")
+        case NonZero(divisor):
+            expect_dtype(divisor, ("bool", *dtypes.INTEGERS), "A divisor")
         case Cast(value, dtype) if value.dtype == dtype:
             raise Error(f"`{value}` is converted to {dtype}, which it already is.")
         case Binary(op) | Unary(op):

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from workbench.ir.directives import Directive
 from workbench.ir.errors import Error
-from workbench.ir.expr import Binary, Buffer, Cast, Const, Expr, InBounds, Load, Node, Region, Select, Unary, Var
+from workbench.ir.expr import Binary, Buffer, Cast, Check, Const, Expr, Load, Node, Region, Select, Unary, Var
 from workbench.ir.graph.node import GraphNode, is_graph
 from workbench.ir.instructions import Atomic, Instruction, Printf
 from workbench.ir.intrinsics import Demands, Require
@@ -170,7 +170,7 @@ def _check_depth(depth: int) -> None:
         raise Error(f"This statement is nested more than {MAX_DEPTH} deep.", "naming some of its parts, or a loop.")
 
 
-_COMPOUND = (Binary, Load, Region, Unary, Cast, Select, InBounds)
+_COMPOUND = (Binary, Load, Region, Unary, Cast, Select, Check)
 _DESCRIPTIONS = {Store: "A store", For: "A loop", If: "An `if`", Let: "A run-time value", Parallel: "T.Parallel"}
 
 

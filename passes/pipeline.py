@@ -32,6 +32,7 @@ from workbench.passes.manager import Pass
 from workbench.passes.poly.form_kernels import form_kernels
 from workbench.passes.poly.pipeline import SCHEDULE_PASSES
 from workbench.passes.safety.check_bounds import check_bounds, check_pointers
+from workbench.passes.safety.check_divisors import check_divisors
 from workbench.passes.tensorize.spread_over_lanes import spread_over_lanes
 from workbench.passes.tile.apply_layouts import apply_layouts
 from workbench.passes.tile.canonicalize import canonicalize
@@ -42,6 +43,7 @@ CUDA_PIPELINE: tuple[Pass, ...] = (
     check_bounds,
     *SCHEDULE_PASSES,
     check_pointers,
+    check_divisors,
     check_marks,
     form_cpu_kernels,
     form_kernels,

@@ -1,10 +1,10 @@
-"""How an access outside an array is reported. The compiler, the simulator and a launch all say it in these words."""
+"""The words in which the compiler, the simulator and a launch all report an overrun or a division by zero."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 
-from workbench.ir.errors import Fault
+from workbench.ir.errors import Error, Fault
 from workbench.ir.origin import Span
 
 KEEP_INSIDE = "an `if` that keeps the index in range."
@@ -21,12 +21,19 @@ def overrun(verb: str, name: str, element: Sequence[object], shape: Sequence[obj
     return f"{verb} {subscripted(name, element, shape)}{when}, but its shape is ({extents})"
 
 
+def subject(thread: tuple[int, int] | None) -> str:
+    return f"Thread {thread[1]} of block {thread[0]}" if thread else "The program"
+
+
+def division_by_zero(who: str, division: str, span: Span | None = None) -> Error:
+    return Error(f"{who} divides an integer by zero in `{division}`.", "an `if` that tests the divisor first.", span)
+
+
 def bounds_fault(
     what: str, name: str, element: tuple[int, ...] | None, thread: tuple[int, int] | None, span: Span | None
 ) -> Fault:
     """`what` is an `overrun`, and `thread` is (block, thread) where there are threads."""
-    who = f"Thread {thread[1]} of block {thread[0]}" if thread else "The program"
-    fault = Fault("bounds", f"{who} {what}.", KEEP_INSIDE, span)
+    fault = Fault("bounds", f"{subject(thread)} {what}.", KEEP_INSIDE, span)
     fault.buffer = name
     fault.element = element
     fault.threads = (thread,) if thread else ()

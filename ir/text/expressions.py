@@ -6,7 +6,7 @@ import json
 import math
 
 from workbench.ir import dtypes, promotion
-from workbench.ir.expr import Binary, Buffer, Cast, Const, Expr, InBounds, Load, Region, Select, Unary, Var
+from workbench.ir.expr import Binary, Buffer, Cast, Const, Expr, InBounds, Load, NonZero, Region, Select, Unary, Var
 from workbench.ir.functions import BITWISE, COMPARISONS
 from workbench.ir.text.names import Names
 
@@ -108,6 +108,8 @@ class ExpressionPrinter:
             case InBounds(verb, name, element, shape):
                 arguments = (string_text(verb), string_text(name), self.sequence(element), self.sequence(shape))
                 return f"T.in_bounds({', '.join(arguments)})", atom
+            case NonZero(divisor, division):
+                return f"T.nonzero({self._operand(divisor, None, 0)}, {string_text(division)})", atom
         raise TypeError(f"Cannot print {expr!r}")
 
     def _binary(self, op: str, left: Expr, right: Expr) -> tuple[str, int]:

@@ -1,4 +1,4 @@
-"""The words of the tile language that allocate memory, and the one that checks an index into it."""
+"""The words of the tile language that allocate memory, and those that check an index or a divisor."""
 
 from __future__ import annotations
 
@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from workbench.ir import dtypes
-from workbench.ir.build import Value, as_index, as_shape, unwrap
+from workbench.ir.build import Value, as_expr, as_index, as_shape, unwrap
 from workbench.ir.errors import Error, one_of
-from workbench.ir.expr import Buffer, InBounds, Scope
+from workbench.ir.expr import Buffer, InBounds, NonZero, Scope
 from workbench.ir.stmt import Alloc
 from workbench.ir.text.vocabulary import WORDS, word
 
@@ -65,3 +65,9 @@ def alloc_reducer(shape: object, dtype: object, op: str = "sum", replication: st
 def in_bounds(verb: str, name: str, element: tuple[object, ...], shape: tuple[object, ...]) -> Value:
     """A bounds check, as `check_bounds` writes it. It is true if the element exists, and otherwise a fault."""
     return Value(InBounds(str(verb), str(name), tuple(map(as_index, element)), tuple(map(as_index, shape))))
+
+
+@word
+def nonzero(divisor: object, division: str) -> Value:
+    """A check of a divisor, as `check_divisors` writes it. It is true unless that is 0, which is an error."""
+    return Value(NonZero(as_expr(divisor), str(division)))

@@ -6,7 +6,7 @@ from workbench.ir.arith.bounds import Ranges, ranges_of
 from workbench.ir.arith.inequalities import excess, may_wrap
 from workbench.ir.arith.linear import Linear
 from workbench.ir.arith.simplify import simplify
-from workbench.ir.expr import Binary, Const, Expr, InBounds, Load, Node, Select, all_of, conjuncts
+from workbench.ir.expr import Binary, Check, Const, Expr, Load, Node, Select, all_of, conjuncts
 from workbench.ir.functions import DIVISIONS
 from workbench.ir.rewrite import find, rewrite, variables
 from workbench.ir.stmt import Body, For, If, Kernel, guarded
@@ -18,7 +18,7 @@ def _is_guarded(node: Node) -> bool:
     """Is this a loop whose whole body is one `if`, which reads no memory and is no bounds check?"""
     match node:
         case For(var, start, stop, (If(condition),)):
-            return var.dtype == "int32" and not find((start, stop, condition), Load) and not find(condition, InBounds)
+            return var.dtype == "int32" and not find((start, stop, condition), Load) and not find(condition, Check)
     return False
 
 

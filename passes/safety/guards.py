@@ -95,7 +95,7 @@ class _Guard:
 
     def check(self, access: Load | Store | Region) -> Expr:
         checks = (
-            InBounds(reach.verb, access.buffer.name, tuple(map(self.part, reach.element)), reach.shape, self.span)
+            InBounds(reach.verb, access.buffer.name, tuple(map(self.part, reach.element)), reach.shape, span=self.span)
             for reach in self.needed[id(access)]
         )
         return all_of(list(dict.fromkeys(checks)))

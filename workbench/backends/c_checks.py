@@ -1,4 +1,4 @@
-"""Prints bounds checks, in C and in CUDA. Each is a call of a small function that fills in the fault record."""
+"""Prints run-time checks, in C and in CUDA. Each is a call of a small function that fills in the fault record."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from typing import ClassVar
 from workbench.backends.c_expressions import Ranked, call
 from workbench.backends.c_statements import CStatements
 from workbench.backends.fault_record import RECORD
-from workbench.ir.expr import Const, Expr, InBounds
+from workbench.ir.expr import Check, Const, Expr, InBounds, NonZero
 from workbench.ir.instructions.printf import BLOCK_NUMBER, THREAD_NUMBER
 from workbench.ir.module import Module
 from workbench.ir.origin import Span
@@ -39,7 +39,7 @@ class CChecks(CStatements):
 
     def __init__(self, module: Module) -> None:
         super().__init__(module)
-        self.checks: list[InBounds] = []
+        self.checks: list[Check] = []
         """The code numbers them from 1."""
         self._span: Span | None = None
 
@@ -48,27 +48,37 @@ class CChecks(CStatements):
         super().stmt(stmt, depth)
 
     def _ranked(self, expr: Expr) -> Ranked:
-        if not isinstance(expr, InBounds):
-            return super()._ranked(expr)
-        self.checks.append(replace(expr, span=expr.span or self._span))
-        numbers = (Const(len(self.checks)), *expr.element, *expr.shape)
-        return call(self._check_function(expr), (self.names[RECORD], 0), *map(self._ranked, numbers))
+        match expr:
+            case InBounds(_, _, element, shape):
+                return self._checked(expr, self._bounds_function(expr), element + shape)
+            case NonZero(divisor):
+                return self._checked(expr, self._check_function("nonzero", ["divisor"], "divisor != 0"), (divisor,))
+        return super()._ranked(expr)
 
-    def _check_function(self, check: InBounds) -> str:
+    def _checked(self, check: Check, function: str, arguments: tuple[Expr, ...]) -> Ranked:
+        self.checks.append(replace(check, span=check.span or self._span))
+        numbers = (Const(len(self.checks)), *arguments)
+        return call(function, (self.names[RECORD], 0), *map(self._ranked, numbers))
+
+    def _bounds_function(self, check: InBounds) -> str:
         indices = [f"i{axis}" for axis in range(len(check.element))]
         extents = [f"n{axis}" for axis in range(len(check.shape))]
         is_flat = len(indices) < len(extents)
         limits = [" * ".join(extents)] if is_flat else extents
-        name = f"in_bounds_{'flat_' * is_flat}{len(extents)}d"
-        self.c_type("bool")  # which C must include
         tests = (f"0 <= {index} && {index} < {limit}" for index, limit in zip(indices, limits, strict=True))
+        name = f"in_bounds_{'flat_' * is_flat}{len(extents)}d"
+        return self._check_function(name, indices + extents, " && ".join(tests))
+
+    def _check_function(self, name: str, parameters: list[str], test: str) -> str:
+        """Defines a function that returns the test's result, and records its parameters if that is false."""
+        self.c_type("bool")  # which C must include
         definition = (_IN_CUDA if self.on_gpu else _IN_C).format(
             name=name,
-            parameters=", ".join(f"long long {each}" for each in indices + extents),
-            inside=" && ".join(tests),
+            parameters=", ".join(f"long long {each}" for each in parameters),
+            inside=test,
             block=BLOCK_NUMBER,
             thread=THREAD_NUMBER,
-            notes=" ".join(f"fault[{at}] = {each};" for at, each in enumerate(indices + extents, 3)),
+            notes=" ".join(f"fault[{at}] = {each};" for at, each in enumerate(parameters, 3)),
         )
         self.helpers[definition] = None
         return name

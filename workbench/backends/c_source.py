@@ -14,7 +14,7 @@ from workbench.backends.fault_record import RECORD
 from workbench.ir.arith.simplify import simplify
 from workbench.ir.build import cast
 from workbench.ir.effects import written_buffers
-from workbench.ir.expr import Buffer, Const, InBounds, Load, Var
+from workbench.ir.expr import Buffer, Check, Const, Load, Var
 from workbench.ir.module import Module
 from workbench.ir.rewrite import find, names
 from workbench.ir.stmt import Alloc, Body, For, Kernel, Stmt
@@ -39,7 +39,7 @@ class CProgram:
     module: Module
     lines: list[Line]
     functions: list[CFunction]
-    checks: tuple[InBounds, ...] = ()
+    checks: tuple[Check, ...] = ()
 
     @functools.cached_property
     def source(self) -> str:
@@ -67,7 +67,7 @@ class _Emitter(CDialect, CChecks):
         buffers = [alloc.buffer for alloc in find(kernel, Alloc)]
         used = names(kernel.body).union(*(names(buffer.shape) for buffer in buffers))
         params, written = tuple(each for each in available if each in used), written_buffers(kernel.body)
-        if find(kernel, InBounds):
+        if find(kernel, Check):
             params += (RECORD,)
             written.add(RECORD)
         self.on_heap = _too_large_for_the_stack(buffers)
@@ -127,9 +127,6 @@ class _Emitter(CDialect, CChecks):
         # Cores take work as they become free, since a laptop's are not all equally fast or idle.
         sharing = f"dynamic, {-(-count // _CHUNKS)}" if count > 0 else "guided"
         return f"#pragma omp parallel for schedule({sharing})" if loop.kind == "parallel" else None
-
-    def adds_in_place(self, dtype: str) -> bool:
-        return super().adds_in_place(dtype) and not dtype.startswith("int")
 
 
 def _too_large_for_the_stack(buffers: list[Buffer]) -> set[Buffer]:

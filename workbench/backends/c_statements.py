@@ -88,13 +88,10 @@ class CStatements(CExpressions, ABC):
             self.emit(f"for ({self.c_type(var.dtype)} {index} = {first}; {end}; {index}++) {{", loop, depth)
             self.block(loop.body, loop, depth)
 
-    def adds_in_place(self, dtype: str) -> bool:
-        return dtypes.size_of(dtype) >= 4
-
     def is_plain_update(self, total: Binary, store: Store) -> bool:
         """Does `+=` mean what this store does?"""
         is_update = total.left == Load(store.buffer, store.indices)
-        return is_update and self.adds_in_place(total.dtype) and not self._helper_for(total)
+        return is_update and dtypes.size_of(total.dtype) >= 4 and not self._helper_for(total)
 
     def simple(self, stmt: Stmt) -> str:
         match stmt:

@@ -12,7 +12,7 @@ from workbench.backends.fault_record import RECORD
 from workbench.ir import dtypes
 from workbench.ir.effects import written_buffers
 from workbench.ir.errors import Error
-from workbench.ir.expr import Buffer, Expr, InBounds, Region, Var
+from workbench.ir.expr import Buffer, Check, Expr, Region, Var
 from workbench.ir.instructions import (
     BarrierWait,
     Instruction,
@@ -49,7 +49,7 @@ class CudaProgram:
     module: Module
     lines: list[Line]
     signatures: list[Signature]
-    checks: tuple[InBounds, ...] = ()
+    checks: tuple[Check, ...] = ()
 
     @functools.cached_property
     def source(self) -> str:
@@ -80,7 +80,7 @@ class _Emitter(CChecks):
         name = self.names.fresh(f"{self.module.entry.name}_kernel")
         used = {*find(kernel.body, Buffer), *variables(kernel.body)}
         params, written = tuple(each for each in available if each in used), written_buffers(kernel.body)
-        self.has_record = bool(find(kernel, InBounds))
+        self.has_record = bool(find(kernel, Check))
         if self.has_record:
             params += (RECORD,)
             written.add(RECORD)

@@ -29,7 +29,7 @@ from workbench.ir import dtypes
 from workbench.ir.arguments import Argument, Call
 from workbench.ir.dtypes import Array
 from workbench.ir.errors import Error
-from workbench.ir.expr import Buffer, InBounds
+from workbench.ir.expr import Buffer, Check
 from workbench.ir.stmt import BLOCK_AXES, Alloc
 from workbench.ir.target import MAX_GRID
 
@@ -173,7 +173,7 @@ def _torch_services(device: int) -> _Services:
     )
 
 
-def _run_and_wait(job: gpu.Job, call: Call, checks: Sequence[InBounds]) -> None:
+def _run_and_wait(job: gpu.Job, call: Call, checks: Sequence[Check]) -> None:
     import cupy
 
     with gpu.using(job.device):

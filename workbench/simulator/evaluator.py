@@ -10,10 +10,11 @@ from typing import Any
 import numpy as np
 
 from workbench.ir import dtypes
-from workbench.ir.errors import Error, located
-from workbench.ir.expr import Binary, Buffer, Cast, Const, Expr, InBounds, Load, Select, Unary, Var
+from workbench.ir.errors import located
+from workbench.ir.expr import Binary, Buffer, Cast, Const, Expr, InBounds, Load, NonZero, Select, Unary, Var
 from workbench.ir.functions import BINARY, DIVISIONS, UNARY
 from workbench.ir.layout import Layout
+from workbench.ir.safety.faults import division_by_zero
 from workbench.ir.stmt import Alloc, Stmt
 from workbench.simulator.lanes import BLOCK_AXIS, Lanes
 from workbench.simulator.memory import Memory, check_inside
@@ -26,6 +27,11 @@ _ALWAYS_DEFINED = {op: function for op, function in BINARY.items() if op not in 
 _ALWAYS_DEFINED |= {"+": operator.add, "-": operator.sub, "*": operator.mul, "<": operator.lt, "<=": operator.le}
 _ALWAYS_DEFINED |= {">": operator.gt, ">=": operator.ge, "==": operator.eq}
 _ON_ONE_NUMBER = BINARY | {"//": operator.floordiv, "%": operator.mod}
+
+
+def _check_divisor(divisor: Any, division: Expr | str, lanes: Lanes) -> None:
+    if (lane := lanes.first(divisor == 0)) is not None:
+        raise division_by_zero(who(lanes, lane), str(division))
 
 
 class Evaluator:
@@ -59,8 +65,8 @@ class Evaluator:
                 return first if undecided is None else BINARY[op](first, self.evaluate(right, undecided))
             case Binary(op, left, right):
                 a, b = self.evaluate(left, lanes), self.evaluate(right, lanes)
-                if not (isinstance(right, Const) and b) and (lane := lanes.first(b == 0)) is not None:
-                    raise Error(f"{who(lanes, lane)} divides an integer by zero in `{expr}`.")
+                if not (isinstance(right, Const) and b):
+                    _check_divisor(b, expr, lanes)
                 return (BINARY if a.ndim else _ON_ONE_NUMBER)[op](a, b)
             case Unary(op, operand):
                 return UNARY[op](self.evaluate(operand, lanes))
@@ -71,11 +77,15 @@ class Evaluator:
                 sides = [(then, lanes.where(chosen)), (otherwise, lanes.where(~chosen))]
                 values = [self.evaluate(branch, taking) for branch, taking in sides if taking]
                 return values[0] if len(values) == 1 else np.where(chosen, *values)
-            case InBounds(verb, name, element, shape, span):
+            case InBounds(verb, name, element, shape, span=span):
                 at = [self.evaluate(index, lanes) for index in element]
                 extents = tuple(int(np.max(self.evaluate(extent, lanes))) for extent in shape)  # alike in all lanes
                 with located(span):
                     check_inside(verb, name, at, extents, lanes)
+                return np.True_
+            case NonZero(divisor, division, span=span):
+                with located(span):
+                    _check_divisor(self.evaluate(divisor, lanes), division, lanes)
                 return np.True_
         raise TypeError(f"Cannot evaluate {expr!r}")
 

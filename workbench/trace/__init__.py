@@ -205,12 +205,13 @@ class Trace(Sequence[Snapshot]):
     def _safe_program(self) -> Program:
         """`check_bounds` trusts the built-in passes after it. If anything else has had a say, it runs again, last."""
         from workbench.passes.safety.check_bounds import check_bounds
+        from workbench.passes.safety.check_divisors import check_divisors
 
         program, last = self.program, self.records[-1].ir
         is_altered = any(record.is_edited or record.group == "yours" for record in self.records)
         if not last.options.check_bounds or (check_bounds in self.passes and not is_altered):
             return program
-        return Trace.of(last, [check_bounds]).program
+        return Trace.of(last, [check_bounds, check_divisors]).program
 
     def stepper(self, at: int | str | None = None) -> Any:
         """The stepper as a widget, opened at one snapshot. Its `selected` trait is that snapshot's name."""

@@ -1,0 +1,51 @@
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import Any
+
+from workbench.ir.expr import Binary, Const, Node, NonZero, Select
+from workbench.ir.module import Function, Module
+from workbench.ir.rewrite import map_children
+from workbench.ir.safety.divisors import doubtful_divisions
+from workbench.ir.stmt import Stmt
+from workbench.ir.verify import check_size
+from workbench.passes.manager import module_pass
+from workbench.passes.notes import remark
+
+
+def _has_work(module: Module) -> bool:
+    return module.options.check_bounds and module.target.kind != "vector" and any(doubtful_divisions(module.entry))
+
+
+@module_pass("safety", when=_has_work)
+def check_divisors(module: Module) -> Module:
+    """Test each integer divisor that may be zero, so that a launch reports the mistake as Python would.
+
+    A GPU does not stop when it divides an integer by zero: it carries on with a meaningless number.
+
+        mean[i] = total[i] // count[i]
+
+    becomes
+
+        mean[i] = total[i] // count[i] if T.nonzero(count[i], "total[i] // count[i]") else 0
+
+    A divisor that is proved not to be zero costs nothing. A run-time size never is, and nor is `T.max(count[i], 1)`,
+    or a divisor under an `if` that tests it.
+    """
+    return replace(module, functions=(*module.functions[:-1], _checked(module.entry)))
+
+
+def _checked(function: Function) -> Function:
+    doubtful = {(id(stmt), id(division)) for stmt, division in doubtful_divisions(function)}
+
+    def visit(node: Node, stmt: Stmt) -> Any:
+        owner = node if isinstance(node, Stmt) else stmt
+        new = map_children(node, lambda child: visit(child, owner))
+        if not isinstance(new, Binary) or (id(stmt), id(node)) not in doubtful:
+            return new
+        remark(stmt, f"`{node}` may divide by zero, so its divisor gets a check.")
+        checked = Select(NonZero(new.right, str(node), span=stmt.span), new, Const(0, new.dtype))
+        check_size(checked)  # a check repeats its divisor, so divisions inside divisors double at each level
+        return checked
+
+    return replace(function, body=tuple(visit(block, block) for block in function.body))
