@@ -84,8 +84,15 @@ def located(span: Span | None) -> Iterator[None]:
         raise
 
 
+_MOST_CHOICES = 40
+
+
 def one_of(word: object, choices: Iterable[str]) -> str:
-    """A hint for a name that is not among `choices`: the nearest one, or else all of them."""
+    """A hint for a name that is not among `choices`: the nearest one, or else a list to choose from."""
     names = list(choices)
     nearest = difflib.get_close_matches(str(word), names, n=1, cutoff=0.75)
-    return f"{nearest[0]}, which is the nearest name." if nearest else f"one of {', '.join(names)}."
+    if nearest:
+        return f"{nearest[0]}, which is the nearest name."
+    if len(names) > _MOST_CHOICES:
+        return f"one of {', '.join(difflib.get_close_matches(str(word), names, n=5, cutoff=0))}, which are the nearest."
+    return f"one of {', '.join(names)}."

@@ -57,16 +57,17 @@ def updates_in(kernel: Kernel) -> list[Update]:
 
 
 class _Sources:
-    """Follows values through names and local variables, so that `old = s[0]; s[0] = old + x` is an update too.
+    """Follows values through names, variables and tiles, so that `old = s[0]; s[0] = old + x` is an update too.
 
-    A barrier that is written between the two ends that. All threads have then read the element before any writes it,
-    which is what the program asked for.
+    A barrier between the two loses no fewer updates. It only shows that all threads are meant to read the same old
+    value, so that a count of one for the whole block is no mistake.
     """
 
     def __init__(self, follows_locals: bool) -> None:
         self.follows_locals = follows_locals
         self.definitions: dict[Var, Expr] = {}
-        self.read_into: dict[Var | Buffer, set[Region]] = {}
+        self.read_into: dict[Var | Buffer | Region, set[Region]] = {}
+        self.before_a_barrier: set[Var] = set()
 
     def updates(
         self, body: Body, loops: tuple[For, ...], conditions: tuple[Expr, ...]
@@ -84,8 +85,10 @@ class _Sources:
                 case Store(buffer, indices, value) if self.element(buffer, indices) in self.elements(value):
                     *_, write = own_accesses(stmt, loops, conditions)
                     yield write, self.is_counter(stmt, loops, conditions)
+                case Store(buffer, indices, value) if buffer.scope == "shared" and self.follows_locals:
+                    self.read_into[self.element(buffer, indices)] = self.elements(value)
                 case SyncThreads():
-                    self.read_into.clear()
+                    self.before_a_barrier |= self.definitions.keys()
                 case If(condition, then, otherwise):
                     yield from self.updates(then, loops, (*conditions, condition))
                     yield from self.updates(otherwise, loops, (*conditions, Unary("not", condition)))
@@ -106,9 +109,11 @@ class _Sources:
     def elements(self, tree: Node | tuple[Node, ...]) -> set[Region]:
         """Those in the block's or in global memory that a value is computed from."""
         loaded = {self.element(load.buffer, load.indices) for load in find(tree, Load) if load.buffer.scope != "local"}
-        return loaded.union(*(self.read_into.get(name, ()) for name in names(tree)))
+        return loaded.union(*(self.read_into.get(name, ()) for name in (*names(tree), *loaded)))
 
     def is_counter(self, store: Store, loops: tuple[For, ...], conditions: tuple[Expr, ...]) -> bool:
+        if not variables(store.value).isdisjoint(self.before_a_barrier):
+            return False
         match self.expand(store.value):
             case Binary("+" | "-", Load(), Const()) | Binary("+", Const(), Load()):
                 indices = self.expand(store.indices)

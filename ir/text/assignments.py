@@ -109,6 +109,24 @@ def reassign(reader: Reader, name: str, known: Binding, value: Any) -> None:
     store(reader, known.value, value)
 
 
+def always_assigned(nodes: Sequence[ast.stmt]) -> set[str]:
+    """The names that some statements set, whichever way their branches go."""
+    names = set()
+    for node in nodes:
+        match node:
+            case ast.Assign([target]) | ast.AnnAssign(target):
+                names |= {each.id for each in getattr(target, "elts", [target]) if isinstance(each, ast.Name)}
+            case ast.If(_, body, otherwise):
+                names |= always_assigned(body) & always_assigned(otherwise)
+    return names
+
+
+def make_variable(reader: Reader, name: str, site: Hashable) -> None:
+    value = reader.scope.ended[name]
+    if isinstance(value, _SCALARS):
+        reader.variables.setdefault(site, reader.variable_dtype(name, value, value))
+
+
 def dtype_for_both(name: str, old: Any, new: Any, has_float64: bool) -> str:
     """A Python name has no dtype, but a run-time variable has one for life. It must hold all that it is given."""
     numbers = build.numbers_in(old) + build.numbers_in(new)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Collection, Hashable, Iterator, Mapping
+from collections.abc import Callable, Collection, Hashable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -30,7 +30,10 @@ class Scope:
         self.local_names = local_names
         """The names that the function assigns anywhere. As in Python, none of them is ever looked up outside."""
         self.bindings: dict[str, Binding] = {}
-        self.ended: set[str] = set()
+        self.ended: dict[str, Any] = {}
+        """The names whose loop or branch is over, each with its last value."""
+        self.on_use: dict[str, Callable[[], None]] = {}
+        """What to do if one of those is used after all."""
         self.base = self.depth = depth
 
     def bind(self, name: str, value: Any, site: Hashable = None) -> None:
@@ -41,6 +44,8 @@ class Scope:
             binding = self.bindings[name]
             return binding.value if binding.first_value is None else binding.first_value
         if name in self.ended:
+            if name in self.on_use:
+                self.on_use[name]()
             raise Error(
                 f"`{name}` was set inside a loop or branch that has ended.", f"setting `{name}` before it, too."
             )
@@ -66,5 +71,4 @@ class Scope:
         yield
         self.depth -= 1
         for name in [name for name, binding in self.bindings.items() if binding.depth > self.depth]:
-            del self.bindings[name]
-            self.ended.add(name)
+            self.ended[name] = self.bindings.pop(name).value

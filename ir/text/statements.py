@@ -16,14 +16,22 @@ from typing import Any, Self, TypeVar
 from workbench.ir import build
 from workbench.ir.arith.wrapping import with_wrapping_marked
 from workbench.ir.errors import Error
-from workbench.ir.expr import Buffer, Var
+from workbench.ir.expr import Buffer, Expr, Var
 from workbench.ir.module import Function
 from workbench.ir.operation import Operation
 from workbench.ir.origin import Origin, Source, Span
 from workbench.ir.rewrite import rewrite
 from workbench.ir.stmt import Alloc, Body, If, Stmt
 from workbench.ir.text import vocabulary
-from workbench.ir.text.assignments import assign_name, declare, dtype_for_both, held, store
+from workbench.ir.text.assignments import (
+    always_assigned,
+    assign_name,
+    declare,
+    dtype_for_both,
+    held,
+    make_variable,
+    store,
+)
 from workbench.ir.text.block_words import ThreadIndex
 from workbench.ir.text.blocks import check_statement_count, read_loop, read_region
 from workbench.ir.text.calls import Calls, Return
@@ -201,11 +209,17 @@ class Reader:
                 place = self.value(target)
                 store(self, place, self.value.binary(op, place, self.value(value)))
             case ast.AugAssign(target, op, value):
-                self.assign(target, self.value.binary(op, self.value(target), self.value(value)))
+                old = self.value(target)
+                if isinstance(old, list | dict):
+                    name = ast.unparse(target)
+                    raise Error(
+                        f"A kernel cannot change `{name}` in place.", f"making a new one: `{name} = {name} + ...`."
+                    )
+                self.assign(target, self.value.binary(op, old, self.value(value)))
             case ast.If(test, body, otherwise):
                 condition = self.value(test)
                 if is_runtime(condition):
-                    self.emit(If(build.as_condition(condition), self.block(body), self.block(otherwise)))
+                    self.branch(node, build.as_condition(condition))
                 else:
                     self.inline(body if self.value.truth(condition) else otherwise)
             case ast.For(target, trips, body, otherwise):
@@ -221,6 +235,17 @@ class Reader:
                     raise Error(f"This assertion fails. {self.value(message) if message else ''}".strip())
             case _:
                 raise unsupported(node)
+
+    def branch(self, node: ast.If, condition: Expr) -> None:
+        """A name that both sides set outlives the branch. If it is then used, the next reading makes it a variable."""
+        sites = {name: (self.calls.open, self.unrolled, node, name) for name in sorted(always_assigned([node]))}
+        for name, site in sites.items():
+            if site in self.variables:
+                assign_name(self, name, 0, site)
+        self.emit(If(condition, self.block(node.body), self.block(node.orelse)))
+        for name, site in sites.items():
+            if name not in self.scope.bindings and name in self.scope.ended:
+                self.scope.on_use[name] = functools.partial(make_variable, self, name, site)
 
     def assign(self, target: ast.expr, value: Any) -> None:
         match target:

@@ -117,6 +117,8 @@ def names():
         "z = zip((x[0], 1), (2, 3)); for a, b in z:;     y[0] += a * b; for a, b in z:;     y[0] += a * b",
         "for v in map(lambda j: y[j], (0, 1, 2)):;     y[2] = y[1] + v",
         "v = 0; for k in range(2):;     v += x[k]; v = v / 2; y[0] = v * 2",
+        "for k in range(4):;     if x[k] > 2:;         w = x[k];     else:;         w = 7;     y[k] = w",
+        "if x[0] < 0:;     a, b = 1, 2; elif x[1] == 2:;     a, b = 0.5, x[3]; else:;     a, b = 3, 4; y[0] = a * b",
     ],
 )
 def test_it_means_what_cpython_means(body):
@@ -133,6 +135,8 @@ def test_it_means_what_cpython_means(body):
         ("T.copy(x[-1], y)", "negative index"),
         ("y[0] = x[-1 if x[0] > 0 else 0]", "negative index"),
         ("y[0] = x[np.int64(-1)]", "negative index"),
+        ("terms = [x[0]]; alias = terms; alias += [x[1]]", "cannot change `alias` in place"),
+        ("if x[0] > 0:;     w = 1; y[0] = w", "branch that has ended"),
         ("y[0] = (x[0] > 0) is True", "`is` asks"),
         ("y[0] = x[0] is x[0]", "`is` asks"),
         ("y[0] = (x[0], 1) < (x[1], 2)", "`<` cannot work"),

@@ -83,6 +83,9 @@ def test_a_store_that_agreed_with_another_is_still_remembered():
         "total = y[p[t]]\nfor k in range(2):\n    total += x[k]\ny[p[t]] = total",
         SHARED + "s[p[t]] = T.max(s[p[t]], x[t])",
         FRAGMENT + "s[p[t]] += x[t]",
+        "old = y[p[t]]\nT.sync_threads()\ny[p[t]] = old + 1",
+        "old = y[0]\nT.sync_threads()\nif p[t] == 3:\n    y[0] = old + 1",
+        SHARED + "s[t] = y[p[t]]\ny[p[t]] = s[t] + 1",
         "if p[t] == 3:\n    y[0] += 1",
         FRAGMENT + "if p[t] == 3:\n    s[0] += 1",
     ],
@@ -90,6 +93,21 @@ def test_a_store_that_agreed_with_another_is_still_remembered():
 def test_two_threads_lose_an_update_even_if_their_sums_are_equal(body, threads):
     fault = race_throughout(compiled(body, f"1, threads={threads}"), colliding(3, 20))
     assert fault.threads == ((0, 3), (0, 20)) and "one update is lost" in fault.message
+
+
+@pytest.mark.parametrize(
+    ("reduction", "specials", "expected"),
+    [("max", [0.0, -0.0, -0.0, 0.0], 0), ("sum", [np.nan, np.inf, -np.inf, 1], np.nan)],
+)
+def test_threads_that_store_a_zero_or_a_nan_of_either_sign_agree(reduction, specials, expected):
+    body = f"""
+        a, total = T.alloc_fragment(64, "float32"), T.alloc_fragment(1, "float32")
+        T.copy(x, a)
+        T.reduce_{reduction}(a, total, dim=0)
+        y[0] = total[0]"""
+    trace = wb.compile(kernel({"x": "64, 'float32'", "y": "1, 'float32'"}, body, "1, threads=32"), target="sm_80")
+    x = np.random.default_rng(0).permutation(np.float32(specials + [-1] * 60))
+    check_every_snapshot(trace, [x], np.float32([expected]))
 
 
 def test_an_update_is_lost_in_a_kernel_that_is_written_at_the_thread_level():

@@ -4,7 +4,7 @@ Each element remembers a stamp for its last write, and for two of its latest rea
 reader. If anybody else has read it, one of those two shows it. Atomic updates are remembered like reads,
 since they too race with everything but each other. `clocks.py` says whether two stamps are ordered.
 
-Two stores of the same bits by the same line are no race, since memory ends up the same in either order.
+Two stores of the same number by the same line are no race, since memory ends up the same in either order.
 """
 
 from __future__ import annotations
@@ -205,6 +205,10 @@ class Shadow:
 
 
 def differs(memory: Memory, store: Use) -> Any:
-    """The lanes in which memory holds other bits than those that they store."""
-    bits = f"u{memory.data.itemsize}"
-    return memory.data.take(store.address).view(bits) != np.asarray(store.value).view(bits)
+    """The lanes in which memory holds another number than the one that they store.
+
+    Bits would be too strict: the threads of an all-reduce agree on a zero or a NaN, but not always on its sign.
+    """
+    held = memory.data.take(store.address)
+    are_both_nan = (held != held) & (store.value != store.value)
+    return (held != store.value) & ~are_both_nan
