@@ -61,6 +61,44 @@ ARGMAX = by_rows(
 )
 PAGES = KERNELS["pages"]
 AXPB = elementwise("x[i] * a + b", scalars=", a: T.float32, b: T.float32")
+APPEND = """
+def f(x: T.Tensor((64,), "float32"), count: T.Tensor((1,), "int32"), y: T.Tensor((64,), "float32")):
+    with T.Kernel(1, threads=1):
+        count[0] = 0
+        for i in range(64):
+            if x[i] > 0:
+                slot = T.atomic_add(count[0], 1, return_prev=True)
+                y[slot] = x[i] / 3
+"""
+PARALLEL_APPEND = """
+def f(x: T.Tensor((64,), "float32"), count: T.Tensor((1,), "int32"), y: T.Tensor((64,), "float32")):
+    with T.Kernel(1, threads=32):
+        for i in T.Parallel(64):
+            if x[i] > 0:
+                y[T.atomic_add(count[0], 1)] = x[i]
+"""
+LATE = """
+def f(x: T.Tensor((n,), "float32"), y: T.Tensor((n,), "float32")):
+    with T.Kernel(T.ceildiv(n, 32), threads=32) as b:
+        for i in T.Parallel(32):
+            y[b * 32 + i] = x[b * 32 + i] * (0.5 if b * 32 + i >= 3000 else 1.0)
+"""
+DROPOUT = elementwise(
+    "x[i] if ((seed + T.uint32(i)) * T.uint32(2246822519) >> 8) / 16777216 > p else 0.0",
+    scalars=", seed: T.uint32, p: T.float32",
+)
+LOG_SUM_EXP = by_rows(
+    "top = T.float32(-1e30); for j in range(90): top = T.max(top, x[i, j]); total = T.float32(0);"
+    " for k in range(90): total += T.exp(x[i, k] - top); y[i] = T.log(total) + top",
+    shape="(1, 90)",
+)
+LETTERS = by_rows("y[i] = x[i, x[i, 0] - 97]", "int32")
+LOOKUP = by_rows("y[i] = x[i, T.int32(x[i, 0] * 39)]")
+POOL = """
+def f(x: T.Tensor((n,), "float32"), y: T.Tensor((m,), "float32")):
+    with T.Kernel(m, threads=1) as b:
+        y[b] = x[5 * b] + x[5 * b + 4]
+"""
 
 BUGS = {
     # Beside large values
@@ -93,6 +131,18 @@ BUGS = {
     "a negative scalar": (AXPB, "* a", "* T.abs(a)"),
     "two flags": (elementwise("x[i] if a and not b else 0.0", scalars=", a: T.bool, b: T.bool"), " and not b", ""),
     "a length": (elementwise("x[i] if i < k else 0.0", scalars=", k: T.int32"), "i < k", "i < T.min(k, 40)"),
+    "a late element": (LATE, "0.5", "0.25"),
+    "a late block": (LATE.replace("b * 32 + i >= 3000", "b > 90"), "0.5", "0.25"),
+    "a hash beside a probability": (DROPOUT, "2246822519", "2246822518"),
+    # Programs that take only some data
+    "letters": (LETTERS, "x[i, 0] - 97", "T.min(x[i, 0] - 97, 20)"),
+    "fractions": (LOOKUP, "* 39", "* 38"),
+    "related sizes": (POOL, "+ 4", "+ 3"),
+    # Places that an atomic chooses
+    "an appended value": (APPEND, "x[i] / 3", "-x[i] / 3"),
+    "a value appended in parallel": (PARALLEL_APPEND, "= x[i]", "= -x[i]"),
+    "an appended constant": (APPEND, "x[i] / 3", "777.0"),
+    "a dropped append": (APPEND, "y[slot] = x[i] / 3", "if i != 7: y[slot] = x[i] / 3"),
     # Integers
     "a dropped ReLU": (elementwise("T.max(x[i], 0)", "int32"), "T.max(x[i], 0)", "x[i]"),
     "a division that truncates": (elementwise("x[i] // 4", "int32"), "x[i] // 4", "T.int32(T.float64(x[i]) / 4)"),
@@ -107,6 +157,8 @@ BUGS = {
     "a tie": (elementwise("1.0 if x[i] > 0.37 else 0.0"), ">", ">="),
     "a tie between elements": (ARGMAX, "> best", ">= best"),
     "a maximum that starts from zero": (ROW_MAX, "-1e30", "0.0"),
+    "a maximum without the last": (LOG_SUM_EXP, "range(90)", "range(89)"),
+    "a maximum without the first": (LOG_SUM_EXP, "range(90)", "range(1, 90)"),
     "a NaN": (elementwise("T.max(0.0, x[i])"), "T.max(0.0, x[i])", "0.0 if x[i] < 0.0 else x[i]"),
     "an infinity": (elementwise("x[i] - x[i]"), "x[i] - x[i]", "0.0"),
     "an overflow": (elementwise("T.tanh(x[i])"), "T.tanh(x[i])", "(T.exp(2 * x[i]) - 1) / (T.exp(2 * x[i]) + 1)"),
@@ -230,6 +282,26 @@ def test_nor_is_it_on_awkward_arrays(row):
     trace = with_bug(by_rows(f"{SUM}; y[i] = t", shape=LONG), *BACKWARDS)
     verdict = trace.verify(np.tile(row, (6, 1)).astype("float32"), np.zeros(6, "float32"), launch=False)
     assert verdict.ok, verdict
+
+
+@pytest.mark.parametrize(
+    "store", ["y[slot] = x[i] / 3", "y[slot] = x[i] + slot", "y[slot % 4] = x[i]", "if slot < 4: y[slot] = x[i]"]
+)
+def test_appending_in_another_order_is_not_blamed(store):
+    text = APPEND.replace("y[slot] = x[i] / 3", store)
+    verdict = with_bug(text, text, text.replace("x[i]", "x[63 - i]").replace("/ 3", "* (1 / 3)")).verify(launch=False)
+    assert verdict.ok and "order of atomics" in str(verdict), verdict
+
+
+@pytest.mark.parametrize("text", [LETTERS, LOOKUP, POOL], ids=["letters", "fractions", "related sizes"])
+def test_a_program_that_takes_only_some_data_is_not_blamed(text):
+    verdict = wb.compile(parsed(text), target="sm_80").verify(launch=False)
+    assert verdict.ok and "cannot take" in str(verdict), verdict
+
+
+def test_a_constant_that_no_affordable_size_passes_is_named():
+    verdict = wb.compile(parsed(LATE.replace("3000", "100000000")), passes=[]).verify(launch=False)
+    assert verdict.ok and "past 100,000,000" in str(verdict).partition("Not checked:")[2], verdict
 
 
 def test_the_order_of_atomics_is_free_and_the_verdict_says_what_that_leaves_open():

@@ -36,6 +36,8 @@ class DataFlow:
         self.offsets: set[Buffer | Var] = set()
         """Loops run from one of their elements to another, as over the rows of a sparse matrix."""
         self.divisors: set[Buffer | Var] = set()
+        self.intervals: dict[Buffer | Var, tuple[float, float]] = {}
+        """For the parameters that reach an index, floats too, the least and greatest values that keep it in range."""
         self.thresholds: set[float] = set()
         """The constants that data is compared with."""
         self.is_sum_of_products = True
@@ -93,6 +95,8 @@ class DataFlow:
                 return self._of(operand)
             case Select(_, then, otherwise):
                 return _either(self._of(then), self._of(otherwise))
+            case Binary("-", left, Const() as right):
+                return _combined("+", self._of(left), {None: -self._of(right).get(None, 0)})
             case Binary(op, left, right):
                 return _combined(op, self._of(left), self._of(right))
         return self._reach.get(value, {})
@@ -106,6 +110,7 @@ class DataFlow:
             extents = extents if len(extents) == len(region.starts) else [math.prod(extents)]
             for start, length, extent in zip(region.starts, region.extents, extents, strict=True):
                 _limit(self._indices, self._of(start), extent - length)
+                self._note_interval(self._of(start), extent - length)
         match stmt:
             case For(_, start, stop):
                 starts, stops = ({*_growing(self._of(each))} for each in (start, stop))
@@ -118,6 +123,14 @@ class DataFlow:
                 self._note_operator(node)
             elif isinstance(node, Unary) and _parameters(self._of(node)):
                 self.is_sum_of_products = False
+
+    def _note_interval(self, index: Reach, greatest: int) -> None:
+        params = _growing(index)
+        offset = index.get(None, 0)
+        factor = sum(index[each] for each in params)
+        for param in params:
+            low, high = self.intervals.get(param, (0, math.inf))
+            self.intervals[param] = max(low, -offset / factor), min(high, (greatest - offset) / factor)
 
     def _extent(self, extent: Expr) -> int:
         return int(tabulate(extent, self._sizes)) if variables(extent) <= self._sizes.keys() else 1

@@ -14,6 +14,8 @@ from workbench.debugger.sizes import Style
 from workbench.ir import dtypes
 from workbench.ir.dtypes import Array
 
+_STEEP_STEP = 128.0  # exp(89) is past the largest float32
+
 
 @dataclass(frozen=True)
 class Order:
@@ -134,6 +136,23 @@ def _spikes(order: Order) -> Array:
     return order.mostly(_small_integers(order), 1 / 16, spikes * order.among([-1, 1]))
 
 
+def _fractions(order: Order) -> Array:
+    """A probability means something only between 0 and 1, and the seed beside it only if it uses every bit."""
+    return order.random.random(order.count) if order.is_float else _large(order)
+
+
+def _rising(order: Order) -> Array:
+    """The last of any row or column is so far above the rest that `exp` overflows if a maximum leaves it out."""
+    if not order.is_float:
+        return np.sort(_reals(order))
+    period = int(min(order.count, LARGEST[order.dtype] / _STEEP_STEP))
+    return (np.arange(order.count) % max(period, 1) - period // 2) * _STEEP_STEP
+
+
+def _falling(order: Order) -> Array:
+    return _rising(order)[::-1]
+
+
 SMALL_INTEGERS = Kind("small integers", _small_integers, avoids_nan=True, stays_in_range=True)
 REALS = Kind("random reals", _reals, avoids_nan=True, stays_in_range=True, is_continuous=True)
 NOT_FINITE = Kind("infinities and NaNs", _not_finite)
@@ -148,5 +167,9 @@ KINDS = (
     Kind("tiny numbers", _tiny, is_continuous=True),
     Kind("large numbers", _large, "whole", is_continuous=True),
     Kind("a few large integers", _spikes, stays_in_range=True),
+    Kind("fractions with large integers", _fractions),
+    Kind("rising numbers", _rising, stays_in_range=True),
+    Kind("falling numbers", _falling, stays_in_range=True),
 )
+LARGE_SIZES = Kind("sizes past the program's constants", _reals, "past", avoids_nan=True, stays_in_range=True)
 TINY_SIZES = Kind("tiny sizes", _reals, "tiny", stays_in_range=True, is_continuous=True)

@@ -24,7 +24,7 @@ from workbench.ir.arguments import bind_arguments
 from workbench.ir.arith.tables import tabulate
 from workbench.ir.dtypes import Array
 from workbench.ir.effects import accesses
-from workbench.ir.expr import Binary, Cast, Expr, Load, Node, Region, Select, Unary, Var
+from workbench.ir.expr import Binary, Cast, Const, Expr, Load, Node, Region, Select, Unary, Var, conjuncts
 from workbench.ir.graph.calls import Output
 from workbench.ir.graph.compute import Compute
 from workbench.ir.graph.node import GraphNode, is_graph
@@ -34,7 +34,7 @@ from workbench.ir.instructions import Atomic, AtomicFetch, Printf, WideAtomic
 from workbench.ir.module import Module
 from workbench.ir.operation import HostOperation, Mask, Operation, TileOperation
 from workbench.ir.reduction import Accumulate
-from workbench.ir.rewrite import children, mentions_buffer, names, statements, variables, walk
+from workbench.ir.rewrite import children, find, mentions_buffer, names, statements, variables, walk
 from workbench.ir.stmt import For, If, Let, Stmt, Store
 from workbench.ir.vector import Masked, ScalarStore, Vec
 from workbench.simulator import Observer, Touch
@@ -44,6 +44,11 @@ from workbench.simulator.machine import Machine
 from workbench.simulator.memory import Memory, active_only
 
 _PRINTED_DIGITS = 1e-5  # a graph prints six
+
+
+def movable(key: str | int) -> str:
+    """The key for the bounds of an output's values, where only their places hang on the order of atomics."""
+    return f"{key}, in any place"
 
 
 def error_bounds(module: Module, arguments: Sequence[Any], runner: Runner, arithmetic: Arithmetic) -> Results:
@@ -65,6 +70,10 @@ def error_bounds(module: Module, arguments: Sequence[Any], runner: Runner, arith
                 output.number: analysis.bounds_at(memories[module.entry.params[output.number]], output.positions())
                 for output in runner.outputs
             }
+            for output in runner.outputs:
+                memory = memories[module.entry.params[output.number]]
+                if output.windows is None and analysis.shadow(memory).keeps_moved_values:
+                    bounds[movable(output.number)] = analysis.shadow(memory).moved_bounds(memory, output.positions())
         if PRINTED in results:
             inexact = by_value(results[PRINTED], analysis.printed, _PRINTED_DIGITS)
             bounds[PRINTED] = inexact + (inexact > 0) * _PRINTED_DIGITS * magnitude(results[PRINTED])
@@ -83,9 +92,30 @@ class _Shadow:
         """Those of `Bounded` that have been anything but 0."""
         self.doubted: Array | None = None
         """The elements that another program might have written, or not, because a condition was in doubt."""
+        self.moved: Array | None = None
+        """The elements whose values another order of atomics would have put elsewhere."""
+        self.may_lose_values = False
+        """In another order, one of those might be overwritten, or never stored."""
+
+    @property
+    def keeps_moved_values(self) -> bool:
+        return self.moved is not None and not self.may_lose_values
+
+    def moved_bounds(self, memory: Memory, positions: Array) -> Array:
+        assert self.moved is not None
+        return np.where(self.moved[positions], self._stored(positions, memory.data.take(positions)).bound, DOUBT)
+
+    def note_move(self, address: Array) -> None:
+        if self.moved is None:
+            self.moved = np.zeros(self.length, bool)
+        self.may_lose_values |= bool(self.moved[address].any()) or len(np.unique(address)) < address.size
+        self.moved[address] = True
+
+    def _stored(self, address: Any, values: Any) -> Bounded:
+        return Bounded(values, **{name: each.take(address).astype(np.float64) for name, each in self.fields.items()})
 
     def read(self, address: Any, values: Any) -> Bounded:
-        found = Bounded(values, **{name: each.take(address).astype(np.float64) for name, each in self.fields.items()})
+        found = self._stored(address, values)
         if self.doubted is None:
             return found
         return found._replace(error=np.where(self.doubted.take(address), DOUBT, found.error))
@@ -129,6 +159,10 @@ class _Analysis(Observer):
         """What the running statement has read so far."""
         self._scalar: Bounded | None = None
         """The value of its expression, if it has one."""
+        self._increments: set[Expr] = set()
+        """Of the atomics that have told a thread what came before it."""
+        self._is_moving = False
+        """Whether the running statement stores at a place that hangs on that, or only checks such a place."""
 
     def shadow(self, memory: Memory) -> _Shadow:
         if memory not in self._shadows:
@@ -192,8 +226,14 @@ class _Analysis(Observer):
         if isinstance(stmt, TileOperation):
             lanes = lanes.as_block()
         evaluate = functools.partial(self.evaluate, lanes=lanes, load=functools.partial(self._load, machine))
+        self._is_moving = False
+        if isinstance(stmt, AtomicFetch):
+            self._increments.add(stmt.value)
         for decider in map(evaluate, itertools.filterfalse(self._is_index, _deciders(stmt))):
             if not decider.is_exact and (unsure := lanes.where(decider.error > 0)):
+                self._is_moving = self._hands_out_same_places and (
+                    isinstance(stmt, Store) or (_is_bounds_check(stmt) and not lanes.where(~decider.value))
+                )
                 self._doubt_writes(stmt, unsure, machine)
         value = None if isinstance(stmt, Vec | Accumulate) else getattr(stmt, "value", None)
         self._scalar = evaluate(value) if isinstance(value, Expr) else None
@@ -207,12 +247,21 @@ class _Analysis(Observer):
             case HostOperation():
                 self._on_host(stmt, machine)
 
+    @property
+    def _hands_out_same_places(self) -> bool:
+        """A counter that always grows by one constant gives out the same numbers in any order."""
+        return len(self._increments) == 1 and all(isinstance(each, Const) for each in self._increments)
+
     def access(self, touch: Touch) -> None:
         self._progress.access(touch)
         stmt = touch.stmt
         if not touch.writes and (self._scalar or not isinstance(stmt, Operation)):
             return  # a load in an expression, which has been evaluated
         shadow = self.shadow(touch.memory)
+        if touch.writes and self._is_moving:
+            shadow.note_move(*active_only(touch.lanes, touch.address))
+        elif touch.writes and shadow.moved is not None:
+            shadow.may_lose_values = True
         if not touch.writes:
             self._operands.append(shadow.read(touch.address, touch.values))
         elif isinstance(stmt, AtomicFetch) and touch.memory.buffer is stmt.previous.buffer:
@@ -258,6 +307,7 @@ class _Analysis(Observer):
             if not access.writes or access.buffer in inner_names:
                 continue
             memory, starts = machine.memory[access.buffer], access.region.starts
+            self.shadow(memory).may_lose_values |= not self._is_moving
             is_known = access.stmt is not stmt and not mentions_buffer(starts) and not variables(starts) & inner_names
             if is_known and not access.region.shape:
                 indices = [Bounded(tabulate(start, lanes.values)) for start in starts]
@@ -281,6 +331,21 @@ def _deciders(stmt: Stmt) -> Sequence[Expr]:
         case Store(_, indices):
             return indices
     return [start for part in children(stmt) if isinstance(part, Region) for start in part.starts]
+
+
+def _is_bounds_check(stmt: Stmt) -> bool:
+    """Whether it only compares the indices of the stores inside it with constants or extents."""
+    if not isinstance(stmt, If) or stmt.otherwise:
+        return False
+    stores = find(stmt, Store)
+    indices = {index for store in stores for index in store.indices}
+    extents = {extent for store in stores for extent in store.buffer.shape}
+    return all(
+        isinstance(check, Binary)
+        and check.left in indices
+        and (isinstance(check.right, Const) or check.right in extents)
+        for check in conjuncts(stmt.condition)
+    )
 
 
 def _unchecked_address(memory: Memory, indices: Sequence[Bounded], lanes: Lanes) -> Any:

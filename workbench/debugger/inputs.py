@@ -7,14 +7,14 @@ import copy
 import math
 import os
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
 
 from workbench.debugger.data_flow import DataFlow
-from workbench.debugger.data_kinds import REALS, SMALL_INTEGERS, Kind, Order
+from workbench.debugger.data_kinds import KINDS, NOT_FINITE, REALS, SMALL_INTEGERS, Kind, Order
 from workbench.debugger.sizes import SizeChooser, Sizes
 from workbench.ir import dtypes
 from workbench.ir.arguments import Argument, bind_arguments
@@ -51,6 +51,11 @@ class Recipe:
     thresholds: Collection[float] = ()
     kept: Mapping[Buffer | Var, Any] = field(default_factory=dict)
     """The arguments that are not to be made up."""
+    is_confined: bool = False
+    """Whatever reaches an index stays in its interval: `c` in `y[c - 97]` starts at 97, and `u` in `x[int(u * 63)]`
+    is a fraction."""
+    mixes_scalars: bool = False
+    """Each scalar is of a kind of its own."""
 
 
 def made_up_arguments(function: Function) -> list[Any]:
@@ -85,9 +90,15 @@ def arguments_from(function: Function, recipe: Recipe, flow: DataFlow) -> list[A
             pace = sum(each.dtype == "bool" and isinstance(each, Var) for each in function.params[:position])
             arguments.append(not recipe.seed >> pace % 4 & 1)
         else:
-            values = _drawn(param, Order(random, 16, param.dtype, recipe.thresholds), recipe, flow)
+            own = replace(recipe, kind=_any_finite_kind(random)) if recipe.mixes_scalars else recipe
+            values = _drawn(param, Order(random, 16, param.dtype, recipe.thresholds), own, flow)
             arguments.append(random.choice(values).item())
     return arguments
+
+
+def _any_finite_kind(random: np.random.Generator) -> Kind:
+    kinds = [kind for kind in KINDS if kind is not NOT_FINITE]
+    return kinds[random.integers(len(kinds))]
 
 
 def _distinct_scalars(function: Function, flow: DataFlow) -> dict[Buffer | Var, Any]:
@@ -103,7 +114,10 @@ def _drawn(param: Buffer | Var, order: Order, recipe: Recipe, flow: DataFlow) ->
     is_bound = param in flow.loop_bounds
     if param.dtype == "bool":
         return order.random.random(order.count) < 0.5
-    if order.is_float and (recipe.indices == "tame" and is_bound):
+    if recipe.is_confined and param in flow.intervals:
+        values = _confined(order, *flow.intervals[param], recipe.indices == "distinct")
+        values = np.sort(values) if param in flow.offsets else values
+    elif order.is_float and (recipe.indices == "tame" and is_bound):
         values = order.random.random(order.count)
     elif order.is_float:
         values = (SMALL_INTEGERS if is_bound else recipe.kind).draw(order)
@@ -119,6 +133,14 @@ def _drawn(param: Buffer | Var, order: Order, recipe: Recipe, flow: DataFlow) ->
     if param in flow.divisors and not order.is_float:
         values[values == 0] = 1
     return values
+
+
+def _confined(order: Order, low: float, high: float, is_distinct: bool) -> Array:
+    if order.is_float:
+        return order.random.uniform(low, high if high > low else low + 1, order.count)
+    least = math.ceil(low)
+    greatest = int(min(high, dtypes.LIMITS[order.dtype][1], 2**31 - 2))
+    return least + _in_range(order, max(greatest - least + 1, 1), is_distinct).astype(np.int64)
 
 
 def _in_range(order: Order, limit: int, is_distinct: bool) -> Array:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import math
 from collections.abc import Iterator, Sequence
@@ -10,19 +11,22 @@ from typing import Literal
 import numpy as np
 
 from workbench.debugger.sites import Survey
+from workbench.ir.arith.bounds import Interval, bounds, ranges_of
 from workbench.ir.arith.tables import tabulate
-from workbench.ir.expr import Binary, Buffer, Const, Var
+from workbench.ir.errors import Error, Fault
+from workbench.ir.expr import Binary, Buffer, Const, Expr, Var
 from workbench.ir.functions import COMPARISONS, DIVISIONS
 from workbench.ir.intrinsics import Require
 from workbench.ir.module import Function
 from workbench.ir.rewrite import find, substitute, variables
-from workbench.ir.stmt import Let
+from workbench.ir.stmt import For, Let
 
 Sizes = dict[Var, int]
-Style = Literal["ragged", "whole", "long", "tiny", "equal"]
+Style = Literal["ragged", "whole", "long", "tiny", "equal", "past"]
 _USUAL = 67  # a prime, so that no tile divides it
 _LARGEST_TILE = 1 << 16
 _MOST_WORK = 20_000_000
+_LARGEST_SIZE = 1 << 28
 
 
 class SizeChooser:
@@ -54,7 +58,64 @@ class SizeChooser:
         if not seen:  # binding the arguments will say which requirement they miss
             yield dict.fromkeys(self.names, _USUAL)
 
+    def grown(self, sizes: Sizes, error: Error) -> Sizes | None:
+        """With about twice the size that was too short for an access, if one was. Pooling needs `n >= 2 * m`."""
+        if not (isinstance(error, Fault) and error.kind == "bounds" and error.element):
+            return None
+        entry = self._functions[0]
+        shape = next(
+            (each.shape for each in entry.params if isinstance(each, Buffer) and each.name == error.buffer), ()
+        )
+        known = self._bound(entry, list(sizes.values()))
+        pairs = zip(shape, error.element, strict=False)
+        short = variables(tuple(extent for extent, index in pairs if index >= tabulate(extent, known)))
+        values = [_prime_from(2 * value) if size in short else value for size, value in sizes.items()]
+        if not short or short == sizes.keys() or not self._is_allowed(values) or self._work(values) > _MOST_WORK:
+            return None
+        return dict(zip(self.names, values, strict=True))
+
+    # ---- Constants that an index is compared with
+
+    @property
+    def must_grow(self) -> bool:
+        """Whether the usual sizes stay below a constant that affordable ones pass."""
+        return self._past_constants != self._affordable("ragged", 0)
+
+    @property
+    def unreached(self) -> list[int]:
+        """The constants that only unaffordable sizes pass."""
+        passed_at_most = self._passed([_LARGEST_SIZE] * len(self.names))
+        return sorted({constant for _, constant in passed_at_most - self._passed(self._past_constants)})
+
+    @functools.cached_property
+    def _past_constants(self) -> list[int]:
+        """Each size in turn is doubled, and keeps the last value that took some index past a constant."""
+        values = self._affordable("ragged", 0)
+        for at in range(len(values)):
+            larger = list(values)
+            passed_at_most = self._passed([*values[:at], _LARGEST_SIZE, *values[at + 1 :]])
+            while passed_at_most - self._passed(values) and larger[at] < _LARGEST_SIZE:
+                larger[at] = _prime_from(2 * larger[at])
+                if not self._is_allowed(larger) or self._work(larger) > _MOST_WORK:
+                    break
+                if self._passed(larger) - self._passed(values):
+                    values = list(larger)
+        return values
+
+    def _passed(self, values: Sequence[int]) -> set[tuple[Expr, int]]:
+        """The indices that can exceed the constant that they are compared with, each with that constant."""
+        passed = set()
+        for function in self._functions if values else ():
+            sizes = {size: Interval(int(value), int(value)) for size, value in self._bound(function, values).items()}
+            ranges = ranges_of(function.body, sizes)
+            passed |= {each for each in _comparisons(function) if bounds(each[0], ranges).high > each[1]}
+        return passed
+
+    # ---- Values of each style
+
     def _affordable(self, style: Style, turn: int) -> list[int]:
+        if style == "past":
+            return self._past_constants
         for halvings in range(8):
             values = self._values(style, turn, halvings)
             if not values or not self._is_allowed(values) or self._work(values) <= _MOST_WORK:
@@ -109,6 +170,21 @@ def _tiles(function: Function) -> list[int]:
                     for size in variables(substitute(side, named)) & tiles.keys():
                         tiles[size] = max(tiles[size], int(other.value))
     return list(tiles.values())
+
+
+def _comparisons(function: Function) -> Iterator[tuple[Expr, int]]:
+    """Each integer that is compared with a constant. A loop compares its stop with its start."""
+    body = tuple(stmt for stmt in function.body if not isinstance(stmt, Require))
+    pairs = [(node.left, node.right) for node in find(body, Binary) if node.op in (*COMPARISONS, "min", "max")]
+    pairs += [(loop.start, loop.stop) for loop in find(body, For)]
+    for left, right in pairs:
+        for side, other in ((left, right), (right, left)):
+            if isinstance(other, Const) and side.dtype in ("int32", "int64"):
+                yield side, int(other.value)
+
+
+def _prime_from(least: int) -> int:
+    return next(filter(_is_prime, itertools.count(least)))
 
 
 def _is_prime(number: int) -> bool:

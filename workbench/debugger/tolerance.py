@@ -11,7 +11,7 @@ import numpy as np
 
 from workbench.debugger import rounding
 from workbench.debugger.bounded import DOUBT, Arithmetic
-from workbench.debugger.error_bounds import error_bounds
+from workbench.debugger.error_bounds import error_bounds, movable
 from workbench.debugger.rounding import EPSILON
 from workbench.debugger.runner import Results, Runner
 from workbench.ir.dtypes import Array
@@ -73,8 +73,7 @@ class Tolerance:
         if not gaps.any():
             return gaps > 0
         likely = self._allowed(key, expected, rival, power=2)
-        is_narrow = max(self._coarsest, rival.coarsest) > EPSILON["float32"]
-        wrong = gaps > likely * (_CORRELATION_IN_16_BITS if is_narrow else _CORRELATION)
+        wrong = gaps > likely * self._correlation(rival)
         if ((gaps > likely) & ~wrong).any():
             wrong |= gaps > np.maximum(likely, self._allowed(key, expected, rival, power=1))
         vague = (likely < DOUBT) & (gaps > 0) & (np.maximum(likely, gaps) > _VAGUE * rounding.largest(expected))
@@ -87,12 +86,31 @@ class Tolerance:
         self.undecided = max(self.undecided, int(np.count_nonzero(undecided & ~wrong)))
         return wrong
 
-    def _allowed(self, key: str | int, expected: Array, rival: Rival, power: int) -> Array:
+    def missing(self, key: str | int, expected: Array, got: Array, rival: Rival) -> Array:
+        """Which `expected` values `got` has too few of, among those that the order of atomics may only move."""
+        if not find(self._module, AtomicFetch) or movable(key) not in self._analysed(rival, power=2):
+            return np.zeros(len(expected), bool)
+        slack = self._allowed(movable(key), expected, rival, power=2) * self._correlation(rival)
+        is_sure = slack < DOUBT
+        slack = np.where(is_sure, slack, 0)
+        values = expected.astype(np.float64)
+        found = _count_between(got.astype(np.float64), values - slack, values + slack)
+        exact_copies = _count_between(values[is_sure & (slack == 0)], values, values)
+        return np.asarray(is_sure & (found < np.maximum(exact_copies, 1)))
+
+    def _correlation(self, rival: Rival) -> int:
+        is_narrow = max(self._coarsest, rival.coarsest) > EPSILON["float32"]
+        return _CORRELATION_IN_16_BITS if is_narrow else _CORRELATION
+
+    def _analysed(self, rival: Rival, power: int) -> Results:
         has_halves = self._coarsest > EPSILON["float32"]
         arithmetic = Arithmetic(rival.coarsest, power, self._is_continuous, rival.is_simulated and has_halves)
         if arithmetic not in self._bounds:
             self._bounds[arithmetic] = error_bounds(self._module, self._arguments, self._runner, arithmetic)
-        bounds = self._bounds[arithmetic].get(key, np.zeros(0))
+        return self._bounds[arithmetic]
+
+    def _allowed(self, key: str | int, expected: Array, rival: Rival, power: int) -> Array:
+        bounds = self._analysed(rival, power).get(key, np.zeros(0))
         bounds = np.pad(bounds, (0, len(expected) - len(bounds)))  # for numbers that only the rival prints
         if not (rival.has_own_formula and rounding.is_float(expected)):
             return bounds
@@ -132,3 +150,8 @@ class Tolerance:
         wide = rounding.in_float64(self._module)
         arguments = [each.astype(np.float64) if rounding.is_float(each) else each for each in self._arguments]
         return self._runner.simulate(wide, arguments) if wide else None
+
+
+def _count_between(numbers: Array, lows: Array, highs: Array) -> Array:
+    ordered = np.sort(numbers)
+    return np.asarray(np.searchsorted(ordered, highs, "right") - np.searchsorted(ordered, lows, "left"))

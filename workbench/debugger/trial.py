@@ -110,7 +110,9 @@ class Trial:
                 continue
             gaps = rounding.gaps(got, expected)
             self.largest_gap = max(self.largest_gap, float(gaps.max(initial=0)))
-            if len(wrong := np.flatnonzero(self.tolerance.exceeded(key, expected, gaps, rival))):
+            is_wrong = self.tolerance.exceeded(key, expected, gaps, rival)
+            is_wrong |= (gaps > 0) & self.tolerance.missing(key, expected, got, rival)
+            if len(wrong := np.flatnonzero(is_wrong)):
                 return self._first_of(key, wrong, got, expected)
         return None
 

@@ -14,7 +14,7 @@ from typing import Any
 
 from workbench.debugger import inputs
 from workbench.debugger.data_flow import DataFlow
-from workbench.debugger.data_kinds import KINDS, NOT_FINITE, SMALL_INTEGERS, TINY_SIZES, Kind
+from workbench.debugger.data_kinds import KINDS, LARGE_SIZES, NOT_FINITE, SMALL_INTEGERS, TINY_SIZES, Kind
 from workbench.debugger.inputs import Indices, Recipe
 from workbench.debugger.runner import Runner
 from workbench.debugger.sizes import SizeChooser, Sizes
@@ -31,7 +31,7 @@ from workbench.ir.stmt import Kernel, Stmt
 from workbench.simulator import Observer, Touch
 from workbench.simulator.lanes import Lanes
 from workbench.simulator.machine import Machine
-from workbench.simulator.steps import LANES_PER_STEP
+from workbench.simulator.steps import LANES_PER_STEP, step_limit
 
 GIVEN = "your arrays"
 _LEAST_KINDS = 3
@@ -42,6 +42,8 @@ _SHARE_OF_FIRST = 0.5  # of the steps that every snapshot took on the first inpu
 _ROUNDS = 4
 _BUDGET_FOR_STEERED = 40_000
 _BUDGET_FOR_SMALL = 1_500
+_BUDGET_FOR_LARGE_SIZES = 40_000  # for one run of the input program
+_MOST_DOUBLINGS = 6
 _FEW_ELEMENTS = 256
 _BYTES_PER_STEP = 30_000
 
@@ -105,6 +107,23 @@ class Trials:
                 self.unsuitable.setdefault(kind.label, fault.error)
             except TooLarge as error:
                 self.unsuitable.setdefault(kind.label, error)
+        yield from self._past_constants()
+
+    def _past_constants(self) -> Iterator[Trial]:
+        """A branch such as `if i >= 1024` is dead at the usual sizes."""
+        if unreached := self._sizes.unreached:
+            self.too_slow.append(f"sizes that take an index past {unreached[0]:,}")
+        if not self._sizes.must_grow:
+            return
+        try:
+            with step_limit(_BUDGET_FOR_LARGE_SIZES):
+                trial = self.of_kind(LARGE_SIZES, 1)
+        except InputFault as fault:
+            self.unsuitable[LARGE_SIZES.label] = fault.error
+        except TooLarge:
+            self.too_slow.append(LARGE_SIZES.label)
+        else:
+            yield trial
 
     def _like_the_users(self) -> Iterator[Trial]:
         """The second keeps what may have to fit together: the sizes, the scalars and the indices."""
@@ -156,9 +175,8 @@ class Trials:
     def of_kind(self, kind: Kind, number: int = 0) -> Trial:
         """On the boldest data of this kind that the input program can take."""
         faults: list[tuple[Recipe, InputFault]] = []
-        for sizes in self._sizes.choices(kind.sizes, number):
-            for indices in self._ways_to_index(kind, number, self._flow(sizes)):
-                recipe = Recipe(kind, sizes, indices, number, thresholds=self._thresholds(sizes))
+        for sizes in self._sizes_to_try(kind, number, faults):
+            for recipe in self._recipes(kind, number, sizes):
                 try:
                     trial = self._from_recipe(recipe)
                 except InputFault as fault:
@@ -168,12 +186,33 @@ class Trials:
                     return trial
         raise faults[0][1]
 
+    def _sizes_to_try(self, kind: Kind, number: int, faults: Sequence[tuple[Recipe, InputFault]]) -> Iterator[Sizes]:
+        """The caller adds to `faults` as it goes. When the usual sizes are used up, the latest says which to grow."""
+        yield from self._sizes.choices(kind.sizes, number)
+        for _ in range(_MOST_DOUBLINGS):
+            recipe, fault = faults[-1]
+            if not (grown := self._sizes.grown(recipe.sizes, fault.error)):
+                return
+            yield grown
+
+    def _recipes(self, kind: Kind, number: int, sizes: Sizes) -> Iterator[Recipe]:
+        flow = self._flow(sizes)
+        can_confine = any(low > 0 or param.dtype in dtypes.FLOATS for param, (low, _) in flow.intervals.items())
+        is_repeat = number > len(KINDS)
+        for indices in self._ways_to_index(kind, number, flow):
+            recipe = Recipe(kind, sizes, indices, number, thresholds=self._thresholds(sizes), mixes_scalars=is_repeat)
+            yield recipe
+            if can_confine and indices != "free":
+                yield replace(recipe, is_confined=True)
+
     def _note_retreat(self, faults: Sequence[tuple[Recipe, InputFault]], taken: Recipe) -> None:
         """The fault may be a bug in the input program, so the user hears of it, unless an index was out of range."""
         for recipe, fault in faults:
             if recipe.sizes != taken.sizes:
                 if not any(data.startswith("sizes") for data in self.unsuitable):
                     self.unsuitable[f"sizes such as {_spelled(recipe.sizes)}"] = fault.error
+            elif taken.is_confined and not recipe.is_confined:
+                self.unsuitable.setdefault("numbers that take an index out of range", fault.error)
             elif recipe.indices != "free":
                 data = "some integers" if taken.indices == "tame" else "repeated indices"
                 self.unsuitable.setdefault(data, fault.error)
