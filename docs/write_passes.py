@@ -48,7 +48,8 @@ def _merged(pipelines: list[list[str]]) -> list[str]:
 
 def _link(name: str, files: dict[Path, str]) -> str:
     defining = [path for path, text in files.items() if re.search(rf"^def {name}\(", text, re.MULTILINE)]
-    path = min(defining, key=lambda each: each.stem != name)  # a helper elsewhere may have the same name
+    # A helper elsewhere may have the same name.
+    path = min(defining, key=lambda each: name not in (each.stem, each.parent.name))
     return f"Source: [{path}](../{path})"
 
 

@@ -17,8 +17,8 @@ from workbench.ir.arith.tables import tabulate
 from workbench.ir.dtypes import Array
 from workbench.ir.errors import Error
 from workbench.ir.expr import Buffer, Const, Expr, Var
-from workbench.ir.intrinsics import Require
 from workbench.ir.module import Function
+from workbench.ir.ops.intrinsics import Require
 from workbench.ir.rewrite import variables
 from workbench.ir.stmt import Alloc
 from workbench.ir.target import MAX_RUN_TIME_SIZE

@@ -8,8 +8,8 @@ from collections.abc import Iterable, Iterator
 from typing import Any, Literal
 
 from workbench.ir.origin import Span, caller_span
-from workbench.ir.phrases import printable
-from workbench.ir.shown import show_after_cell
+from workbench.ir.support.phrases import printable
+from workbench.ir.support.shown import show_after_cell
 
 FaultKind = Literal["race", "bounds", "uninitialized", "barrier", "deadlock", "alignment"]
 

@@ -6,7 +6,7 @@ import functools
 from dataclasses import dataclass, field
 from typing import Any
 
-from workbench.ir.effects import written_buffers
+from workbench.ir.analysis.effects import written_buffers
 from workbench.ir.expr import Buffer, Node, Var
 from workbench.ir.rewrite import child_fields, walk
 from workbench.ir.stmt import Body, Stmt

@@ -4,16 +4,16 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from workbench.ir.directives import Directive
 from workbench.ir.errors import Error
 from workbench.ir.expr import Binary, Buffer, Cast, Check, Const, Expr, Load, Node, Region, Select, Unary, Var
 from workbench.ir.graph.node import GraphNode, is_graph
 from workbench.ir.instructions import Atomic, Instruction, Printf
-from workbench.ir.intrinsics import Demands, Require
 from workbench.ir.layout import Fragment, Layout
 from workbench.ir.module import Function, Module
 from workbench.ir.operation import HostOperation, Operation, TileOperation
-from workbench.ir.reduction import Accumulate
+from workbench.ir.ops.directives import Directive
+from workbench.ir.ops.intrinsics import Demands, Require
+from workbench.ir.ops.reduction import Accumulate
 from workbench.ir.rewrite import bodies, children, find, names, variables
 from workbench.ir.stmt import (
     BLOCK_AXES,

@@ -31,10 +31,9 @@ class Pass:
     function: Callable[[Module], Module] = field(repr=False)
     doc: str = field(default="", repr=False)
     group: str = field(default="yours", repr=False)
+    """The folder of `passes/` that it is in, which is also its heading in the stepper and in `pipeline.py`."""
     applies: Callable[[Module], bool] = field(default=lambda module: True, repr=False)
     """If not, the pass is skipped and leaves no snapshot, so that a simple kernel has a short trace."""
-    levels: tuple[str, ...] = field(default=(), repr=False)
-    """The levels of the blocks that it works on, if it works block by block."""
 
     def __call__(self, module: Module) -> Module:
         return self.function(module)
@@ -48,9 +47,14 @@ def compiler_pass(function: Callable[[Module], Module]) -> Pass:
     return Pass(name, stepped(function), inspect.getdoc(function) or "")
 
 
-def module_pass(group: str, when: Callable[[Module], bool]) -> Callable[[Callable[[Module], Module]], Pass]:
+def module_pass(when: Callable[[Module], bool]) -> Callable[[Callable[[Module], Module]], Pass]:
     """Makes a pass of a function that transforms the whole module, `when` it has work for it."""
-    return lambda transform: Pass(transform.__name__, transform, inspect.getdoc(transform) or "", group, when)
+    return lambda transform: _built_in(transform, transform, when)
+
+
+def _built_in(transform: Callable[..., Any], run: Callable[[Module], Module], when: Callable[[Module], bool]) -> Pass:
+    folder = transform.__module__.removeprefix("workbench.passes.").partition(".")[0]
+    return Pass(transform.__name__, run, inspect.getdoc(transform) or "", folder, when)
 
 
 @dataclass(frozen=True)
@@ -67,7 +71,7 @@ def level_of(stmt: Stmt) -> str | None:
 
 
 def block_pass(
-    level: str | tuple[str, ...], group: str, when: Callable[[Any], bool] = lambda block: True
+    level: str | tuple[str, ...], when: Callable[[Any], bool] = lambda block: True
 ) -> Callable[[Callable[[Any, Context], Any]], Pass]:
     """Makes a pass of a function that transforms one kernel or schedule at `level`, `when` it has work for it."""
     levels = (level,) if isinstance(level, str) else level
@@ -89,8 +93,7 @@ def block_pass(
                     module = as_module(transform(function.body[at], context))
             return module
 
-        doc = inspect.getdoc(transform) or ""
-        return Pass(transform.__name__, run, doc, group, lambda module: any(map(blocks, module.functions)), levels)
+        return _built_in(transform, run, lambda module: any(map(blocks, module.functions)))
 
     return decorate
 

@@ -12,12 +12,12 @@ from typing import TYPE_CHECKING, Any
 from workbench import rewriting, te, tile
 from workbench.compiler import compile, pipeline
 from workbench.display import show
+from workbench.ir.analysis.warp_costs import sectors, wavefronts
 from workbench.ir.errors import Error, Fault
 from workbench.ir.text.parser import parse
-from workbench.ir.warp_costs import sectors, wavefronts
 from workbench.jitting import PassConfigKey, cdiv, jit, next_power_of_2
 from workbench.passes.manager import compiler_pass
-from workbench.passes.poly.footprint import ComputeAtTransform
+from workbench.passes.polyhedral.footprint import ComputeAtTransform
 from workbench.trace import Snapshot, Trace
 
 if TYPE_CHECKING:

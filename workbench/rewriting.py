@@ -13,9 +13,9 @@ def double_by_adding(module):
 
 from dataclasses import replace
 
+from workbench.ir.analysis.effects import accesses, written_buffers
 from workbench.ir.arith.bounds import bounds, ranges_of
 from workbench.ir.arith.simplify import simplify
-from workbench.ir.effects import accesses, written_buffers
 from workbench.ir.expr import Binary, Buffer, Cast, Const, Expr, Load, Region, Select, Unary, Var
 from workbench.ir.instructions import SyncThreads
 from workbench.ir.module import Function, Module

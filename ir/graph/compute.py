@@ -11,7 +11,7 @@ from workbench.ir.errors import Error, one_of
 from workbench.ir.expr import ZERO, Buffer, Expr, Load, Var, all_of
 from workbench.ir.graph.node import GraphNode, Shape, expect_shape
 from workbench.ir.graph.types import TensorType, refusal
-from workbench.ir.reduction import Accumulate
+from workbench.ir.ops.reduction import Accumulate
 from workbench.ir.stmt import Stmt, Store, loop_nest
 
 _IMAGE_AXES = {"N": "n", "C": "c", "H": "y", "W": "x"}

@@ -12,7 +12,7 @@ from workbench.ir.graph.compute import Compute, Stage, Tensor, reordered
 from workbench.ir.graph.node import GraphNode, Shape, expect_integers
 from workbench.ir.graph.types import TensorType, refusal
 from workbench.ir.operation import register
-from workbench.ir.reduction import identity_of
+from workbench.ir.ops.reduction import identity_of
 
 Pair = tuple[int, ...]
 """Down, then across."""

@@ -13,9 +13,9 @@ from workbench.ir import build, dtypes, promotion
 from workbench.ir.errors import Error
 from workbench.ir.expr import Binary, Buffer, Expr, Load, Var
 from workbench.ir.instructions.atomic import Contribute
-from workbench.ir.phrases import counted
 from workbench.ir.rewrite import find, mentions_buffer
 from workbench.ir.stmt import Alloc, Let, Store
+from workbench.ir.support.phrases import counted
 from workbench.ir.text import vocabulary
 from workbench.ir.text.block_words import ThreadIndex
 from workbench.ir.text.memory_words import Reducer, Variable

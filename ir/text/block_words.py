@@ -10,8 +10,8 @@ from workbench.ir.build import as_index, as_shape, cast
 from workbench.ir.errors import Error, one_of
 from workbench.ir.expr import ZERO, Const, Expr, constant
 from workbench.ir.operation import Operation
+from workbench.ir.ops.pipeline_plan import TripPlan
 from workbench.ir.text.vocabulary import WORDS, checked_width, counts, word
-from workbench.ir.trip_plan import TripPlan
 
 # ---- Blocks: what may follow `with`
 

@@ -7,7 +7,7 @@ import inspect
 from typing import TYPE_CHECKING, Any
 
 from workbench.ir import build
-from workbench.ir.effects import written_buffers
+from workbench.ir.analysis.effects import written_buffers
 from workbench.ir.errors import Error
 from workbench.ir.expr import ZERO, Buffer, Const, Expr, Load, Region
 from workbench.ir.instructions.atomic import Atomic, AtomicFetch

@@ -13,11 +13,11 @@ from __future__ import annotations
 from dataclasses import replace
 from typing import Any
 
+from workbench.ir.analysis.effects import written_buffers
 from workbench.ir.arith.bounds import ranges_of
 from workbench.ir.arith.linear import Linear
 from workbench.ir.arith.simplify import proves, simplify
 from workbench.ir.build import cast
-from workbench.ir.effects import written_buffers
 from workbench.ir.errors import Error
 from workbench.ir.expr import Binary, Buffer, Const, Expr, Load, Node, Select, Unary, Var, all_of, conjuncts, inside
 from workbench.ir.instructions.atomic import Atomic, AtomicFetch

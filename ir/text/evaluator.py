@@ -22,8 +22,8 @@ from workbench.ir.build import Choice, Value
 from workbench.ir.errors import Error
 from workbench.ir.expr import Buffer, Expr
 from workbench.ir.functions import COMPARISONS
-from workbench.ir.phrases import counted
 from workbench.ir.rewrite import names
+from workbench.ir.support.phrases import counted
 from workbench.ir.text import python_calls, scalar_words, vocabulary
 from workbench.ir.text.block_words import Range, ThreadIndex
 from workbench.ir.text.definitions import Macro

@@ -14,7 +14,7 @@ from workbench.ir.errors import Error, one_of
 from workbench.ir.expr import Buffer, Expr, Region, Var
 from workbench.ir.graph.node import GraphNode
 from workbench.ir.operation import Operation, arguments_of
-from workbench.ir.phrases import counted
+from workbench.ir.support.phrases import counted
 
 _CONSTRUCTS: dict[type[ast.AST], tuple[str, str]] = {
     ast.While: ("`while` loops", "`for` over the most trips that it can take, with an `if` inside."),

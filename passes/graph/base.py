@@ -29,7 +29,7 @@ def graph_pass(*kinds: type[GraphNode]) -> Callable[[Transform], Pass]:
         return is_graph(module.entry) and any(isinstance(node, kinds) for node in module.entry.body)
 
     def decorate(transform: Transform) -> Pass:
-        @functools.wraps(transform, ("__name__", "__doc__"))
+        @functools.wraps(transform, ("__module__", "__name__", "__doc__"))
         def run(module: Module) -> Module:
             check_types(module)
             old = module.entry.body
@@ -38,7 +38,7 @@ def graph_pass(*kinds: type[GraphNode]) -> Callable[[Transform], Pass]:
                 return module
             return replace(module, functions=(replace(module.entry, body=new),))
 
-        return module_pass("graph", when=has_work)(run)
+        return module_pass(when=has_work)(run)
 
     return decorate
 

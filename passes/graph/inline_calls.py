@@ -22,7 +22,7 @@ def _has_calls(module: Module) -> bool:
     return is_graph(entry) and (len(module.functions) > 1 or any(isinstance(node, Call) for node in entry.body))
 
 
-@module_pass("graph", when=_has_calls)
+@module_pass(when=_has_calls)
 def inline_calls(module: Module) -> Module:
     """Replace each call by a copy of the function that it calls, and keep only the entry.
 

@@ -5,12 +5,12 @@ from __future__ import annotations
 import math
 from dataclasses import replace
 
-from workbench.ir import directives
-from workbench.ir.directives import Directive
 from workbench.ir.expr import Buffer, Load, Var
 from workbench.ir.graph.compute import Stage
+from workbench.ir.ops import directives
+from workbench.ir.ops.directives import Directive
+from workbench.ir.ops.stage_directives import CacheRead
 from workbench.ir.rewrite import find, variables
-from workbench.ir.stage_directives import CacheRead
 from workbench.ir.stmt import BLOCK_AXES
 from workbench.ir.target import WARP
 

@@ -6,10 +6,10 @@ Only a run can be served by one wide access. With `lane` from 0 to 3, `x[t * 4 +
 
 from __future__ import annotations
 
+from workbench.ir.analysis.effects import Access, accesses
 from workbench.ir.arith.bounds import Ranges, bounds, upto
 from workbench.ir.arith.linear import Linear
 from workbench.ir.arith.simplify import simplify
-from workbench.ir.effects import Access, accesses
 from workbench.ir.expr import Buffer, Expr, Load, Region, Var, row_major
 from workbench.ir.rewrite import find, substitute, variables
 from workbench.ir.stmt import Body

@@ -8,7 +8,7 @@ from workbench.ir.stmt import Body, For, If, Kernel
 from workbench.passes.manager import Context, block_pass
 
 
-@block_pass(("thread", "cpu"), "loops")
+@block_pass(("thread", "cpu"))
 def simplify(kernel: Kernel, context: Context) -> Kernel:
     """Tidy the index arithmetic, and drop the loops and branches that decide nothing.
 

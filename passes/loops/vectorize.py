@@ -3,9 +3,9 @@ from __future__ import annotations
 from dataclasses import replace
 
 from workbench.ir import dtypes
+from workbench.ir.analysis.effects import Access, accesses
 from workbench.ir.arith.bounds import Ranges, ranges_of, upto
 from workbench.ir.arith.simplify import simplify
-from workbench.ir.effects import Access, accesses
 from workbench.ir.expr import ZERO, Binary, Buffer, Const, Expr, Load, Node, Region, Select, Var, conjuncts
 from workbench.ir.instructions import Atomic, Move
 from workbench.ir.instructions.wide_atomic import WideAtomic, is_one_atomic, widest_atomic
@@ -18,7 +18,7 @@ from workbench.passes.manager import Context, block_pass
 from workbench.passes.notes import remark
 
 
-@block_pass("thread", "loops", when=lambda kernel: any(each.kind == "vectorized" for each in find(kernel, For)))
+@block_pass("thread", when=lambda kernel: any(each.kind == "vectorized" for each in find(kernel, For)))
 def vectorize(kernel: Kernel, context: Context) -> Kernel:
     """Merge a thread's accesses to neighbouring elements into one wide access, of up to 16 bytes.
 

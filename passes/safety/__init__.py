@@ -1,1 +1,1 @@
-"""The pass that keeps every access inside its array."""
+"""The passes that add run-time checks, wherever an index or a divisor cannot be proved to be safe."""

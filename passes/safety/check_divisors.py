@@ -3,10 +3,10 @@ from __future__ import annotations
 from dataclasses import replace
 from typing import Any
 
+from workbench.ir.analysis.safety.divisors import doubtful_divisions
 from workbench.ir.expr import Binary, Const, Node, NonZero, Select
 from workbench.ir.module import Function, Module
 from workbench.ir.rewrite import map_children
-from workbench.ir.safety.divisors import doubtful_divisions
 from workbench.ir.stmt import Stmt
 from workbench.ir.verify import check_size
 from workbench.passes.manager import module_pass
@@ -17,7 +17,7 @@ def _has_work(module: Module) -> bool:
     return module.options.check_bounds and module.target.kind != "vector" and any(doubtful_divisions(module.entry))
 
 
-@module_pass("safety", when=_has_work)
+@module_pass(when=_has_work)
 def check_divisors(module: Module) -> Module:
     """Test each integer divisor that may be zero, so that a launch reports the mistake as Python would.
 

@@ -12,9 +12,9 @@ does not, so nothing may be overwritten while that loop still needs it:
 
 from __future__ import annotations
 
+from workbench.ir.analysis.effects import written_buffers
+from workbench.ir.analysis.races import between_iterations
 from workbench.ir.arith.bounds import Ranges, ranges_of
-from workbench.ir.conflicts import between_iterations
-from workbench.ir.effects import written_buffers
 from workbench.ir.expr import Node
 from workbench.ir.operation import Mask
 from workbench.ir.stmt import Body

@@ -13,7 +13,7 @@ from workbench.passes.manager import Context, block_pass
 from workbench.passes.notes import remark
 
 
-@block_pass("thread", "tile", when=lambda kernel: any(alloc.layout for alloc in find(kernel, Alloc)))
+@block_pass("thread", when=lambda kernel: any(alloc.layout for alloc in find(kernel, Alloc)))
 def apply_layouts(kernel: Kernel, context: Context) -> Kernel:
     """Replace each index into a shared tile by the place that its layout gives the element.
 

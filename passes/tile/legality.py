@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from workbench.ir.effects import accesses
+from workbench.ir.analysis.divergence import Divergence
+from workbench.ir.analysis.effects import accesses
 from workbench.ir.errors import Error, located
 from workbench.ir.rewrite import find
 from workbench.ir.stmt import Alloc, Body, For, If, Kernel, Parallel, Pragma, Stmt
 from workbench.ir.target import MAX_LOCAL_BYTES
-from workbench.ir.uniformity import Divergence
 from workbench.passes.notes import at_line
 from workbench.passes.tile.operator import Collective, Site, word_for
 from workbench.passes.tile.thread_ranges import branch_sites

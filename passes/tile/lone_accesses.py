@@ -10,15 +10,15 @@ import math
 from collections.abc import Iterator
 from dataclasses import replace
 
-from workbench.ir.effects import Access, conditions_around, own_accesses, written_buffers
+from workbench.ir.analysis.divergence import Divergence
+from workbench.ir.analysis.effects import Access, conditions_around, own_accesses, written_buffers
+from workbench.ir.analysis.updates import updates_in
+from workbench.ir.analysis.warps import threads_under
 from workbench.ir.errors import Error
 from workbench.ir.expr import Buffer, Node
 from workbench.ir.instructions import Instruction
 from workbench.ir.rewrite import bodies, exchange, find, rewrite, statements
 from workbench.ir.stmt import Alloc, Body, For, If, Kernel, Parallel, Stmt
-from workbench.ir.uniformity import Divergence
-from workbench.ir.updates import updates_in
-from workbench.ir.warps import threads_under
 from workbench.passes.notes import at_line, remark
 from workbench.passes.tile.operator import Collective, Operator, Site
 from workbench.passes.tile.thread_ranges import users_by_threads

@@ -11,9 +11,9 @@ import math
 from collections.abc import Iterator
 
 from workbench.ir import dtypes
+from workbench.ir.analysis.effects import Access, accesses
 from workbench.ir.arith.bounds import ranges_of
 from workbench.ir.arith.linear import Linear
-from workbench.ir.effects import Access, accesses
 from workbench.ir.expr import TRUE, Const, Expr, Var, all_of, inside, unravel
 from workbench.ir.instructions import Atomic, Instruction
 from workbench.ir.instructions.wide_atomic import is_one_atomic, widest_atomic

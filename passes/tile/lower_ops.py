@@ -15,7 +15,7 @@ from workbench.passes.tile.ops import parallel
 from workbench.passes.tile.thread_ranges import rewrite_at
 
 
-@block_pass("tile", "tile")
+@block_pass("tile")
 def lower_ops(kernel: Kernel, context: Context) -> Kernel:
     """Replace each statement about a whole tile by the share of it that one thread does.
 

@@ -17,9 +17,9 @@ from dataclasses import replace
 
 import numpy as np
 
+from workbench.ir.analysis.effects import Access
 from workbench.ir.arith.tables import fit_digits
 from workbench.ir.dtypes import Array
-from workbench.ir.effects import Access
 from workbench.ir.errors import Error
 from workbench.ir.expr import TRUE, Binary, Buffer, Const, Expr, Load, Node, all_of, conjuncts, inside
 from workbench.ir.layout import NOTHING, REGISTER, THREAD, Fragment, classes

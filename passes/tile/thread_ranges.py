@@ -7,11 +7,11 @@ from dataclasses import replace
 
 import numpy as np
 
+from workbench.ir.analysis.effects import accesses
 from workbench.ir.arith.bounds import Interval
 from workbench.ir.arith.simplify import simplify
 from workbench.ir.arith.tables import grid, tabulate
 from workbench.ir.dtypes import Array
-from workbench.ir.effects import accesses
 from workbench.ir.errors import Error, located
 from workbench.ir.expr import Buffer, Load
 from workbench.ir.rewrite import adopt, bodies, find, map_children, variables

@@ -9,9 +9,9 @@ from dataclasses import dataclass, field
 from workbench.ir.arith.bounds import bounds, ranges_of
 from workbench.ir.arith.simplify import simplify
 from workbench.ir.expr import Const
-from workbench.ir.phrases import counted
 from workbench.ir.rewrite import bodies
 from workbench.ir.stmt import Body, For, If
+from workbench.ir.support.phrases import counted
 from workbench.ir.vector import UnitInstruction
 
 _UNBOUNDED = 2**31

@@ -2,11 +2,11 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from workbench.ir.directives import Directive
 from workbench.ir.errors import Error
 from workbench.ir.expr import ONE, ZERO, Buffer, Const, Load, Node, Var
 from workbench.ir.module import Function, Module
 from workbench.ir.operation import Operation
+from workbench.ir.ops.directives import Directive
 from workbench.ir.origin import descend
 from workbench.ir.rewrite import adopt, exchange, find, rewrite, statements, substitute, variables
 from workbench.ir.stmt import Alloc, Body, For, Kernel, Let, Parallel, Pragma, Schedule, Stmt, loop, loop_nest
@@ -23,7 +23,7 @@ def _is_formed(function: Function) -> bool:
     return blocks == ["vector"] and not function.sizes and not any(names)
 
 
-@module_pass("vector unit", when=lambda module: not _is_formed(module.entry))
+@module_pass(when=lambda module: not _is_formed(module.entry))
 def form_program(module: Module) -> Module:
     """Put all of the function into one program for the vector unit, which has one core and no threads.
 

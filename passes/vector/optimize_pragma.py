@@ -48,7 +48,7 @@ class Checklist:
         return f"becomes `{self.label}`, since every condition holds"
 
 
-@block_pass("vector", "vector unit")
+@block_pass("vector")
 def optimize_pragma(kernel: Kernel, context: Context) -> Kernel:
     """Relabel the fills that a mask can do in place, so that their buffers need no padding.
 

@@ -6,13 +6,13 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from workbench.ir.effects import written_buffers
+from workbench.ir.analysis.effects import written_buffers
 from workbench.ir.errors import Error
 from workbench.ir.expr import Buffer, Const, Load, Node, Region, Var
-from workbench.ir.groups import connected
 from workbench.ir.layout import AXES, Layout
 from workbench.ir.rewrite import adopt, find, rewrite
 from workbench.ir.stmt import Alloc, Kernel, Pragma, Store, loop
+from workbench.ir.support.groups import connected
 from workbench.ir.vector import ARGUMENT, block_elements, ub_buffers, ub_bytes
 from workbench.passes.manager import Context, block_pass
 from workbench.passes.notes import remark
@@ -30,7 +30,7 @@ class _Group:
     causes: list[Pragma] = field(default_factory=list)
 
 
-@block_pass("vector", "vector unit")
+@block_pass("vector")
 def pad_buffers(kernel: Kernel, context: Context) -> Kernel:
     """Pad each buffer in the UB until every run that an instruction works on starts on a 32-byte block.
 

@@ -30,7 +30,7 @@ class Selection:
     layouts: dict[Buffer, Layout]
 
 
-@block_pass("vector", "vector unit")
+@block_pass("vector")
 def select_instructions(kernel: Kernel, context: Context) -> Kernel:
     """Turn each region into instructions, at the addresses that its elements have after padding.
 

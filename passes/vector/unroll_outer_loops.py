@@ -23,7 +23,7 @@ def _has_work(kernel: Kernel) -> bool:
     return is_nested or any(isinstance(stmt, If | Alloc) for stmt in statements(regions))
 
 
-@block_pass("vector", "vector unit", when=_has_work)
+@block_pass("vector", when=_has_work)
 def unroll_outer_loops(kernel: Kernel, context: Context) -> Kernel:
     """Write out the loops around regions, because addresses and masks are constants in the unit's instructions.
 

@@ -9,7 +9,7 @@ from tests.safety.random_indices import outcome, random_kernel
 from tests.support import kernel, needs_gpu
 from workbench import tile as T
 from workbench.backends.device import attached
-from workbench.ir.safety.doubts import doubts
+from workbench.ir.analysis.safety.doubts import doubts
 
 pytestmark = needs_gpu
 

@@ -5,8 +5,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from workbench.ir.analysis.independence import is_independent
 from workbench.ir.arith.bounds import Interval, bounds, ranges_of
-from workbench.ir.arith.independence import is_independent
 from workbench.ir.arith.inequalities import narrowed
 from workbench.ir.arith.simplify import simplify
 from workbench.ir.arith.tables import fit_digits, tabulate

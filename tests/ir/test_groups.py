@@ -1,4 +1,4 @@
-from workbench.ir.groups import connected
+from workbench.ir.support.groups import connected
 
 
 def test_a_later_link_joins_two_earlier_groups():

@@ -7,7 +7,7 @@ import subprocess
 import pytest
 
 from tests.support import needs_nvrtc
-from workbench.ir.occupancy import occupancy
+from workbench.ir.analysis.occupancy import occupancy
 from workbench.ir.target import TARGETS
 
 CALCULATOR = """

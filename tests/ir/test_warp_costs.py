@@ -3,7 +3,7 @@ import pytest
 
 import workbench as wb
 from tests.support import data
-from workbench.ir.warp_costs import IDLE, sectors, sectors_of_warps, wavefronts, wavefronts_of_warps
+from workbench.ir.analysis.warp_costs import IDLE, sectors, sectors_of_warps, wavefronts, wavefronts_of_warps
 
 RECORDS = data("counters")
 

@@ -9,7 +9,7 @@ from tests.support import check_every_snapshot, check_launch, kernel
 from workbench.ir.instructions import SyncThreads
 from workbench.ir.rewrite import find
 from workbench.ir.stmt import For
-from workbench.passes.gpu.hazards import Hazards
+from workbench.passes.memory.insert_barriers.hazards import Hazards
 
 t = np.arange(64, dtype=np.int32)
 SHARED = 's = T.alloc_shared(64, "int32")\n'

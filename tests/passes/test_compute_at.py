@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 import workbench as wb
 from tests.support import check_every_snapshot, check_launch, data
 from workbench import te
-from workbench.passes.poly import isl_bridge
+from workbench.passes.polyhedral import isl_bridge
 
 CASES = data("compute_at")["cases"]
 STENCIL = next(case["inputs"] for case in CASES if case["name"] == "stencil_1d_tile")

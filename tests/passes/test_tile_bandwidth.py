@@ -11,7 +11,7 @@ from workbench.assets.samples.rms_norm import rms_norm
 from workbench.assets.samples.softmax import resident_softmax
 from workbench.assets.samples.transpose import swizzled_transpose
 from workbench.backends.machine_code import sass
-from workbench.ir.occupancy import occupancy
+from workbench.ir.analysis.occupancy import occupancy
 
 KERNELS = {
     # The program, its threads, the bytes that one block reads, and the most instructions for each 16 of them.

@@ -10,7 +10,7 @@ from tests.support import check_every_snapshot, check_launch, kernel, needs_nvrt
 from workbench import te
 from workbench import tile as T
 from workbench.assets.samples.stencils import slide_in_registers
-from workbench.ir.safety.doubts import doubts
+from workbench.ir.analysis.safety.doubts import doubts
 from workbench.rewriting import Binary, rewrite
 
 EVERY = [(name, target) for name, case in CASES.items() for target in case.targets]

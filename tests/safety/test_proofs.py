@@ -20,7 +20,7 @@ from workbench.assets.samples import (
     tensor_cores,
     transpose,
 )
-from workbench.ir.safety.doubts import doubts
+from workbench.ir.analysis.safety.doubts import doubts
 from workbench.simulator import simulate
 
 

@@ -11,7 +11,7 @@ from tests.tensorize.cases import CASES, inputs_and_result, points, schedule
 from workbench.ir.arith.tables import tabulate
 from workbench.ir.rewrite import find
 from workbench.ir.stmt import For
-from workbench.passes.tensorize.timeline import calls_in_order
+from workbench.passes.schedule.tensorize.timeline import calls_in_order
 from workbench.views.pictures import picture_of
 
 ACCEPTED = [name for name, case in CASES.items() if case["expected"]["outcome"] == "accepted"]

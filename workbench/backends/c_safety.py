@@ -8,12 +8,12 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
+from workbench.ir.analysis.safety.doubts import doubts
+from workbench.ir.analysis.work import statements_run
 from workbench.ir.arith.bounds import Interval, ranges_of
-from workbench.ir.arith.work import statements_run
 from workbench.ir.expr import Var
 from workbench.ir.module import Function
 from workbench.ir.rewrite import find
-from workbench.ir.safety.doubts import doubts
 from workbench.ir.stmt import Alloc, Kernel
 
 MOST_STATEMENTS = 2**32

@@ -11,9 +11,9 @@ from workbench.backends.c_checks import CChecks
 from workbench.backends.c_dialect import CDialect
 from workbench.backends.c_statements import kernels_of
 from workbench.backends.fault_record import RECORD
+from workbench.ir.analysis.effects import written_buffers
 from workbench.ir.arith.simplify import simplify
 from workbench.ir.build import cast
-from workbench.ir.effects import written_buffers
 from workbench.ir.expr import Buffer, Check, Const, Load, Var
 from workbench.ir.module import Module
 from workbench.ir.rewrite import find, names

@@ -10,7 +10,7 @@ from workbench.backends.c_checks import CChecks
 from workbench.backends.c_statements import kernels_of
 from workbench.backends.fault_record import RECORD
 from workbench.ir import dtypes
-from workbench.ir.effects import written_buffers
+from workbench.ir.analysis.effects import written_buffers
 from workbench.ir.errors import Error
 from workbench.ir.expr import Buffer, Check, Expr, Region, Var
 from workbench.ir.instructions import (

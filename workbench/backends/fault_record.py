@@ -11,11 +11,11 @@ from dataclasses import replace
 
 import numpy as np
 
+from workbench.ir.analysis.safety.faults import bounds_fault, division_by_zero, overrun, subject
 from workbench.ir.arguments import Argument, Call
 from workbench.ir.build import MAX_AXES
 from workbench.ir.dtypes import Array
 from workbench.ir.expr import Buffer, Check, Const, InBounds, NonZero
-from workbench.ir.safety.faults import bounds_fault, division_by_zero, overrun, subject
 
 RECORD = Buffer("fault", (Const(3 + 2 * MAX_AXES),), "int64")
 

@@ -21,9 +21,9 @@ from workbench.backends.cuda import CudaProgram, emit_cuda
 from workbench.backends.device import Device
 from workbench.backends.launch import Launch, launch
 from workbench.ir import dtypes
+from workbench.ir.analysis.effects import written_buffers
 from workbench.ir.arguments import Argument, Call
 from workbench.ir.dtypes import Array
-from workbench.ir.effects import written_buffers
 from workbench.ir.errors import Error
 from workbench.ir.expr import Buffer
 from workbench.ir.graph.node import is_graph

@@ -10,8 +10,8 @@ from workbench.backends.device import Device
 from workbench.backends.listing import Listing, emit_listing, only_simulated
 from workbench.backends.mixed import MixedProgram
 from workbench.ir.arguments import Call
-from workbench.ir.intrinsics import without_requirements
 from workbench.ir.module import Module
+from workbench.ir.ops.intrinsics import without_requirements
 
 Program = CudaProgram | CProgram | MixedProgram | Listing
 Built = nvrtc.Build | c_build.NativeBuild

@@ -16,7 +16,7 @@ import typer
 from workbench.cli._extras import install_command
 from workbench.ir.errors import Error
 from workbench.ir.files import write_whole
-from workbench.ir.phrases import counted
+from workbench.ir.support.phrases import counted
 
 
 def lab(

@@ -14,7 +14,7 @@ from workbench.cli._programs import ProgramArgument, TargetOption, check_page, l
 from workbench.debugger.traced import final_lines, language_of
 from workbench.ir.diff import Diff, Marks
 from workbench.ir.errors import one_of
-from workbench.ir.phrases import printable
+from workbench.ir.support.phrases import printable
 from workbench.ir.text.printer import Line
 from workbench.passes.manager import Record
 

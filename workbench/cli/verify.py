@@ -10,7 +10,7 @@ import typer
 
 from workbench.cli._programs import ProgramArgument, TargetOption, check_page, load_trace, named, split
 from workbench.ir.errors import Error
-from workbench.ir.phrases import printable
+from workbench.ir.support.phrases import printable
 
 
 def verify(

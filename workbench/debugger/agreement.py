@@ -24,9 +24,9 @@ from workbench.debugger.sweep import Attempt
 from workbench.debugger.tolerance import Rival, Tolerance
 from workbench.debugger.traced import Traced
 from workbench.debugger.windows import Output, choose_outputs, work_of
+from workbench.ir.analysis.effects import accesses
 from workbench.ir.arguments import bind_arguments
 from workbench.ir.dtypes import Array
-from workbench.ir.effects import accesses
 from workbench.ir.errors import Error
 from workbench.ir.graph.node import is_graph
 from workbench.simulator import Observer

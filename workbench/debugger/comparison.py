@@ -15,7 +15,7 @@ from workbench.debugger.windows import FULL_WORK, work_of
 from workbench.ir.arguments import bind_arguments
 from workbench.ir.diff import Diff
 from workbench.ir.errors import Error, TooLarge
-from workbench.ir.shown import Shown
+from workbench.ir.support.shown import Shown
 from workbench.passes.manager import Record
 from workbench.simulator import simulate
 

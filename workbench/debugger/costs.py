@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from workbench.ir import dtypes
+from workbench.ir.analysis.warp_costs import IDLE, WIDTHS, sectors_of_warps, wavefronts_of_warps
 from workbench.ir.dtypes import Array
 from workbench.ir.expr import Binary, Buffer, Expr, Node, Select, Unary
 from workbench.ir.instructions import Instruction
@@ -18,7 +19,6 @@ from workbench.ir.operation import Operation
 from workbench.ir.rewrite import child_fields, find, statements
 from workbench.ir.stmt import Kernel, Stmt
 from workbench.ir.target import WARP
-from workbench.ir.warp_costs import IDLE, WIDTHS, sectors_of_warps, wavefronts_of_warps
 from workbench.simulator import Observer, Touch
 from workbench.simulator.lanes import THREAD_AXIS, Lanes
 from workbench.simulator.machine import Machine

@@ -13,8 +13,8 @@ from typing import Any
 import numpy as np
 
 from workbench.ir import dtypes
+from workbench.ir.analysis.effects import own_accesses
 from workbench.ir.arith.tables import tabulate
-from workbench.ir.effects import own_accesses
 from workbench.ir.expr import Binary, Buffer, Cast, Const, Expr, Load, Node, Region, Select, Unary, Var
 from workbench.ir.functions import COMPARISONS, DIVISIONS
 from workbench.ir.module import Function

@@ -20,10 +20,10 @@ from workbench.debugger.operator_bounds import accumulated, by_value, written_by
 from workbench.debugger.rounding import magnitude
 from workbench.debugger.runner import PRINTED, Results, Runner
 from workbench.ir import dtypes
+from workbench.ir.analysis.effects import accesses
 from workbench.ir.arguments import bind_arguments
 from workbench.ir.arith.tables import tabulate
 from workbench.ir.dtypes import Array
-from workbench.ir.effects import accesses
 from workbench.ir.expr import Binary, Cast, Const, Expr, Load, Node, Region, Select, Unary, Var, conjuncts
 from workbench.ir.graph.calls import Output
 from workbench.ir.graph.compute import Compute
@@ -33,7 +33,7 @@ from workbench.ir.graph.tensors import Alias
 from workbench.ir.instructions import Atomic, AtomicFetch, Printf, WideAtomic
 from workbench.ir.module import Module
 from workbench.ir.operation import HostOperation, Mask, Operation, TileOperation
-from workbench.ir.reduction import Accumulate
+from workbench.ir.ops.reduction import Accumulate
 from workbench.ir.rewrite import children, find, mentions_buffer, names, statements, variables, walk
 from workbench.ir.stmt import For, If, Let, Stmt, Store
 from workbench.ir.vector import Masked, ScalarStore, Vec

@@ -18,7 +18,7 @@ from workbench.ir.errors import Error, one_of
 from workbench.ir.expr import Var
 from workbench.ir.module import Module
 from workbench.ir.origin import Span
-from workbench.ir.shown import Shown
+from workbench.ir.support.shown import Shown
 
 
 @dataclass(frozen=True)

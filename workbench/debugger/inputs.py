@@ -17,10 +17,10 @@ from workbench.debugger.data_flow import DataFlow
 from workbench.debugger.data_kinds import KINDS, NOT_FINITE, REALS, SMALL_INTEGERS, Kind, Order
 from workbench.debugger.sizes import SizeChooser, Sizes
 from workbench.ir import dtypes
+from workbench.ir.analysis.effects import accesses
 from workbench.ir.arguments import Argument, bind_arguments
 from workbench.ir.arith.tables import tabulate
 from workbench.ir.dtypes import Array
-from workbench.ir.effects import accesses
 from workbench.ir.errors import TooLarge
 from workbench.ir.expr import Buffer, Var
 from workbench.ir.module import Function

@@ -12,8 +12,8 @@ import numpy as np
 from workbench.debugger.rounding import LARGEST
 from workbench.debugger.windows import Output
 from workbench.ir import dtypes
+from workbench.ir.analysis.effects import accesses
 from workbench.ir.dtypes import Array
-from workbench.ir.effects import accesses
 from workbench.ir.graph.node import GraphNode
 from workbench.ir.instructions import Atomic, WideAtomic
 from workbench.ir.module import Function

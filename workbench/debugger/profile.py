@@ -12,18 +12,18 @@ from typing import Any
 from workbench.backends.machine_code import resources
 from workbench.debugger.costs import CostCounter
 from workbench.debugger.inputs import scratch_arguments, within_memory
+from workbench.ir.analysis.occupancy import PEAKS, Occupancy, Peaks, occupancy
+from workbench.ir.analysis.warp_costs import SECTOR_BYTES
+from workbench.ir.analysis.work import statements_run
 from workbench.ir.arguments import bind_arguments
 from workbench.ir.arith.bounds import Interval, ranges_of
-from workbench.ir.arith.work import statements_run
 from workbench.ir.errors import Error
 from workbench.ir.expr import Var
 from workbench.ir.module import Module
-from workbench.ir.occupancy import PEAKS, Occupancy, Peaks, occupancy
 from workbench.ir.rewrite import find, statements
-from workbench.ir.shown import Shown
 from workbench.ir.stmt import Alloc, Kernel, Schedule, Stmt
+from workbench.ir.support.shown import Shown
 from workbench.ir.text.printer import headline
-from workbench.ir.warp_costs import SECTOR_BYTES
 from workbench.simulator import simulate
 from workbench.simulator.lanes import Lanes
 from workbench.simulator.machine import Machine

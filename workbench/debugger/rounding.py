@@ -13,7 +13,7 @@ from workbench.ir.expr import Buffer, Cast, Const, Expr, Node, Var
 from workbench.ir.instructions import Atomic, Instruction
 from workbench.ir.module import Module
 from workbench.ir.operation import Mask, Operation, TileOperation
-from workbench.ir.reduction import Accumulate
+from workbench.ir.ops.reduction import Accumulate
 from workbench.ir.rewrite import find, rewrite, walk
 from workbench.ir.stmt import Alloc
 

@@ -9,10 +9,10 @@ from typing import Any
 
 import numpy as np
 
+from workbench.ir.analysis.effects import Access, own_accesses, written_buffers
 from workbench.ir.arith.bounds import ANYTHING, Interval, bounds, upto
 from workbench.ir.arith.tables import tabulate
 from workbench.ir.dtypes import Array
-from workbench.ir.effects import Access, own_accesses, written_buffers
 from workbench.ir.expr import Buffer, Const, Expr, Load, Unary, Var, all_of, conjuncts, inside, row_major, unravel
 from workbench.ir.instructions import Instruction
 from workbench.ir.module import Function

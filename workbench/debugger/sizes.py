@@ -16,8 +16,8 @@ from workbench.ir.arith.tables import tabulate
 from workbench.ir.errors import Error, Fault
 from workbench.ir.expr import Binary, Buffer, Const, Expr, Var
 from workbench.ir.functions import COMPARISONS, DIVISIONS
-from workbench.ir.intrinsics import Require
 from workbench.ir.module import Function
+from workbench.ir.ops.intrinsics import Require
 from workbench.ir.rewrite import find, substitute, variables
 from workbench.ir.stmt import For, Let
 

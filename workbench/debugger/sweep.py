@@ -9,8 +9,8 @@ from dataclasses import dataclass, field
 from typing import Any, Literal, overload
 
 from workbench.ir.errors import Error
-from workbench.ir.phrases import counted
-from workbench.ir.shown import Shown
+from workbench.ir.support.phrases import counted
+from workbench.ir.support.shown import Shown
 
 Outcome = Literal["right", "wrong", "failed", "refused"]
 _BAR_COLUMNS, _REASON_COLUMNS = 24, 110

@@ -25,7 +25,7 @@ from workbench.ir.arguments import bind_arguments
 from workbench.ir.errors import Error, TooLarge
 from workbench.ir.expr import Buffer, Var
 from workbench.ir.module import Module
-from workbench.ir.reduction import Accumulate, Combiner
+from workbench.ir.ops.reduction import Accumulate, Combiner
 from workbench.ir.rewrite import find
 from workbench.ir.stmt import Kernel, Stmt
 from workbench.simulator import Observer, Touch

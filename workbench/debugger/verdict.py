@@ -8,10 +8,10 @@ from typing import Any, Literal
 
 from workbench.debugger.traced import failure_text
 from workbench.debugger.trial import Mismatch
-from workbench.ir.effects import accesses
+from workbench.ir.analysis.effects import accesses
 from workbench.ir.errors import Error, Fault
-from workbench.ir.phrases import counted
 from workbench.ir.stmt import Stmt
+from workbench.ir.support.phrases import counted
 from workbench.ir.text.printer import headline
 from workbench.passes.manager import Record
 

@@ -22,10 +22,10 @@ from workbench.debugger.traced import Traced, as_on_hardware, failed_pass
 from workbench.debugger.trial import Trial
 from workbench.debugger.trials import InputFault, Trials
 from workbench.debugger.verdict import LAUNCH, Check, Failure, Verdict
-from workbench.ir.effects import accesses
+from workbench.ir.analysis.effects import accesses
 from workbench.ir.errors import Error, TooLarge
 from workbench.ir.module import Module
-from workbench.ir.phrases import counted
+from workbench.ir.support.phrases import counted
 from workbench.passes.manager import Record
 
 _ROUNDED_ALIKE = "The same result, up to rounding."

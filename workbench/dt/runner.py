@@ -11,7 +11,7 @@ from workbench.ir.errors import Error
 from workbench.ir.graph.check import function_named, header
 from workbench.ir.module import Module
 from workbench.ir.origin import Source, Span
-from workbench.ir.phrases import printable
+from workbench.ir.support.phrases import printable
 from workbench.simulator.graph import GraphMachine
 
 _CHECK = re.compile(r'(?:[^"/]|/(?!/)|"(?:[^"\\]|\\.)*")*/{2,}\s*CHECK(?!-NOT)[\w-]*:(.*)')

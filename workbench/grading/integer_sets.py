@@ -9,7 +9,7 @@ import islpy as isl
 
 from workbench.display import show
 from workbench.grading.findings import Shortfall
-from workbench.passes.poly.isl_bridge import bounded_effort
+from workbench.passes.polyhedral.isl_bridge import bounded_effort
 
 Point = tuple[int, ...]
 _PARAM, _SET = isl.dim_type.param, isl.dim_type.set

@@ -10,11 +10,11 @@ from typing import Any
 import numpy as np
 
 from workbench.ir import dtypes
+from workbench.ir.analysis.safety.faults import division_by_zero
 from workbench.ir.errors import located
 from workbench.ir.expr import Binary, Buffer, Cast, Const, Expr, InBounds, Load, NonZero, Select, Unary, Var
 from workbench.ir.functions import BINARY, DIVISIONS, UNARY
 from workbench.ir.layout import Layout
-from workbench.ir.safety.faults import division_by_zero
 from workbench.ir.stmt import Alloc, Stmt
 from workbench.simulator.lanes import BLOCK_AXIS, Lanes
 from workbench.simulator.memory import Memory, check_inside

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from workbench.ir.conflicts import iteration_space
+from workbench.ir.analysis.races import iteration_space
 from workbench.ir.errors import Fault, TooLarge
 from workbench.ir.stmt import Parallel, Stmt
 from workbench.simulator.clocks import MAX_BLOCKS, block_of, stamp_of

@@ -10,12 +10,12 @@ from typing import Any
 import numpy as np
 
 from workbench.ir import dtypes
-from workbench.ir.directives import Directive
-from workbench.ir.effects import written_buffers
+from workbench.ir.analysis.effects import written_buffers
 from workbench.ir.errors import Error, TooLarge
 from workbench.ir.expr import Buffer
 from workbench.ir.instructions import SyncThreads
 from workbench.ir.operation import HostOperation, Mask, Operation
+from workbench.ir.ops.directives import Directive
 from workbench.ir.stmt import Alloc, Body, For, If, Kernel, Let, Parallel, Pragma, Schedule, Stmt, Store
 from workbench.ir.vector import UnitInstruction
 from workbench.simulator.clocks import MAX_BLOCKS

@@ -11,11 +11,11 @@ from typing import Any
 import numpy as np
 
 from workbench.ir import dtypes
+from workbench.ir.analysis.safety.faults import KEEP_INSIDE, overrun
 from workbench.ir.dtypes import Array
 from workbench.ir.errors import TooLarge
 from workbench.ir.expr import Buffer
 from workbench.ir.layout import Layout
-from workbench.ir.safety.faults import KEEP_INSIDE, overrun
 from workbench.simulator.lanes import Lanes
 from workbench.simulator.witness import misstep
 

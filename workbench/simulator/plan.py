@@ -9,10 +9,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from workbench.ir.analysis.effects import accesses, written_buffers
+from workbench.ir.analysis.independence import is_independent
+from workbench.ir.analysis.races import between_iterations, between_threads
+from workbench.ir.analysis.warps import takers, threads_under
 from workbench.ir.arith.bounds import Interval, Ranges, bounds, ranges_of
-from workbench.ir.arith.independence import is_independent
-from workbench.ir.conflicts import between_iterations, between_threads
-from workbench.ir.effects import accesses, written_buffers
 from workbench.ir.expr import Buffer, Var
 from workbench.ir.instructions import Asynchronous, BarrierInstruction, BarrierWait, Instruction, Printf, SyncThreads
 from workbench.ir.module import Function
@@ -21,7 +22,6 @@ from workbench.ir.rewrite import bodies, find, statements, variables
 from workbench.ir.stmt import Alloc, Body, For, If, Kernel, Parallel, Stmt
 from workbench.ir.target import WARP
 from workbench.ir.vector import Masked, SetMask
-from workbench.ir.warps import takers, threads_under
 
 LANE_BUDGET = 1 << 19
 

@@ -18,14 +18,14 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from workbench.ir.analysis.effects import own_accesses, written_buffers
+from workbench.ir.analysis.warps import splits_roles, takers
 from workbench.ir.dtypes import Array
-from workbench.ir.effects import own_accesses, written_buffers
 from workbench.ir.errors import Error, Fault
 from workbench.ir.instructions import BarrierWait, SyncThreads
 from workbench.ir.operation import TileOperation
 from workbench.ir.stmt import Body, For, If, Kernel, Parallel, Pragma, Stmt, Store
 from workbench.ir.target import WARP
-from workbench.ir.warps import splits_roles, takers
 from workbench.simulator.lanes import Lanes
 from workbench.simulator.operations import converged
 from workbench.simulator.units import barrier_at

@@ -11,7 +11,7 @@ import numpy as np
 
 from workbench.ir.arguments import bind_arguments
 from workbench.ir.module import Module
-from workbench.ir.reduction import with_running_sums
+from workbench.ir.ops.reduction import with_running_sums
 from workbench.simulator.lanes import Lanes
 from workbench.simulator.machine import BlockChoice, Machine
 from workbench.simulator.memory import Memory

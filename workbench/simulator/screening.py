@@ -12,13 +12,13 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+from workbench.ir.analysis.races import between_blocks, between_iterations, between_threads
+from workbench.ir.analysis.safety.doubts import doubts
 from workbench.ir.arguments import bind_arguments
 from workbench.ir.arith.bounds import ranges_of
-from workbench.ir.conflicts import between_blocks, between_iterations, between_threads
 from workbench.ir.errors import Error, Fault
 from workbench.ir.module import Module
 from workbench.ir.rewrite import find
-from workbench.ir.safety.doubts import doubts
 from workbench.ir.stmt import Kernel, Parallel
 from workbench.simulator.observer import Observer
 from workbench.simulator.run import run_kernels

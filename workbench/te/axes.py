@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 from workbench.ir import build
 from workbench.ir.arith.simplify import simplify
 from workbench.ir.build import Value
-from workbench.ir.directives import BINDABLE, VIRTUAL_THREAD
 from workbench.ir.errors import Error, one_of
 from workbench.ir.expr import ZERO, Const, Expr, Load, Var
+from workbench.ir.ops.directives import BINDABLE, VIRTUAL_THREAD
 from workbench.ir.rewrite import find
 
 

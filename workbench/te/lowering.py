@@ -7,15 +7,15 @@ from dataclasses import replace
 from typing import Any
 
 from workbench.ir.build import Value, unwrap
-from workbench.ir.directives import Bind, Directive, StorePredicate
 from workbench.ir.errors import Error
 from workbench.ir.expr import ONE, ZERO, Buffer, Const, Node, Var
 from workbench.ir.module import Function, Module
+from workbench.ir.ops.directives import Bind, Directive, StorePredicate
+from workbench.ir.ops.stage_directives import CacheRead, CacheWrite, NewStage, Rfactor
 from workbench.ir.origin import Origin, caller_span
 from workbench.ir.rewrite import find, substitute, variables
-from workbench.ir.stage_directives import CacheRead, CacheWrite, NewStage, Rfactor
 from workbench.ir.stmt import Alloc, For, Schedule, Stmt, loop
-from workbench.passes.poly.nest import Nest
+from workbench.passes.polyhedral.nest import Nest
 from workbench.te.axes import ThreadIndex
 from workbench.te.intrinsics.lowering import Declarations
 from workbench.te.recurrence import Scan

@@ -8,15 +8,15 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 
-from workbench.ir.directives import Directive
 from workbench.ir.errors import Error
 from workbench.ir.expr import Load, Var
+from workbench.ir.ops.directives import Directive
+from workbench.ir.ops.stage_directives import CacheRead, CacheWrite, NewStage, Rfactor
 from workbench.ir.origin import Origin, caller_span
 from workbench.ir.rewrite import find, substitute
-from workbench.ir.stage_directives import CacheRead, CacheWrite, NewStage, Rfactor
 from workbench.ir.text.printer import headline
-from workbench.passes.poly.nest import Nest
-from workbench.passes.poly.new_stages import factor, factored_extent, reduction_loops, write_cached
+from workbench.passes.polyhedral.nest import Nest
+from workbench.passes.schedule.add_stages.new_stages import factor, factored_extent, reduction_loops, write_cached
 from workbench.te.axes import Axis, ReduceAxis
 from workbench.te.stage import Stage
 from workbench.te.tensor import Operation, Tensor, new_buffers

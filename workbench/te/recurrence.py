@@ -10,10 +10,10 @@ from workbench.ir.arith.bounds import SIZE, ranges_of
 from workbench.ir.arith.simplify import simplify
 from workbench.ir.errors import Error
 from workbench.ir.expr import Buffer, Const, Load
-from workbench.ir.reduction import as_tuple
+from workbench.ir.ops.reduction import as_tuple
 from workbench.ir.rewrite import find, variables
 from workbench.ir.stmt import For
-from workbench.passes.poly.dependences import early_read, element_at
+from workbench.passes.polyhedral.dependences import early_read, element_at
 from workbench.te.axes import Axis
 from workbench.te.expressions import is_size
 from workbench.te.tensor import Operation, Tensor, new_buffers

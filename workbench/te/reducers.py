@@ -13,7 +13,7 @@ from workbench.ir.arith.simplify import proves, simplify
 from workbench.ir.build import Value
 from workbench.ir.errors import Error
 from workbench.ir.expr import ONE, TRUE, Binary, Const, Expr, Load, Select, Var, all_of, row_major
-from workbench.ir.reduction import Combiner, as_tuple, combined, identity_of
+from workbench.ir.ops.reduction import Combiner, as_tuple, combined, identity_of
 from workbench.ir.rewrite import find, substitute, variables
 from workbench.te.axes import ReduceAxis
 from workbench.te.expressions import is_size

@@ -8,8 +8,8 @@ from typing import Any
 from workbench.ir.build import Value
 from workbench.ir.errors import Error
 from workbench.ir.module import Module
-from workbench.ir.reduction import as_tuple
-from workbench.ir.shown import Shown
+from workbench.ir.ops.reduction import as_tuple
+from workbench.ir.support.shown import Shown
 from workbench.te import new_stages
 from workbench.te.intrinsics.call import CallOperation
 from workbench.te.lowering import lower

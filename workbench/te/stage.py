@@ -1,17 +1,18 @@
-"""The primitives that act on one stage. Each only writes down a directive; `passes/poly/` carries it out."""
+"""The primitives that act on one stage. Each only writes down a directive; `passes/schedule/` carries it out."""
 
 from __future__ import annotations
 
 from dataclasses import replace
 from typing import Any
 
-from workbench.ir import build, directives
+from workbench.ir import build
 from workbench.ir.build import Value, unwrap
-from workbench.ir.directives import Directive
 from workbench.ir.errors import Error
 from workbench.ir.expr import Const, Var
+from workbench.ir.ops import directives
+from workbench.ir.ops.directives import Directive
+from workbench.ir.ops.stage_directives import NewStage
 from workbench.ir.origin import Origin, caller_span
-from workbench.ir.stage_directives import NewStage
 from workbench.te.axes import Axis, ThreadAxis, whole
 from workbench.te.intrinsics.declare import TensorIntrin
 from workbench.te.intrinsics.lowering import request

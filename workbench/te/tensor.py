@@ -13,13 +13,13 @@ from workbench.ir.arith.wrapping import LARGE_SIZE, with_wrapping_unsigned
 from workbench.ir.build import Value
 from workbench.ir.errors import Error
 from workbench.ir.expr import TRUE, Buffer, Const, Expr, Load, Node, Var, all_of
+from workbench.ir.ops.reduction import Accumulate, Combiner, as_tuple, stores, wider_dtype
 from workbench.ir.origin import Origin, Span, caller_span
-from workbench.ir.reduction import Accumulate, Combiner, as_tuple, stores, wider_dtype
 from workbench.ir.rewrite import find, rewrite, variables
 from workbench.ir.stmt import Body, loop
 from workbench.ir.text.python_calls import check_identity_tests
 from workbench.ir.verify import check_size
-from workbench.passes.poly.nest import Nest
+from workbench.passes.polyhedral.nest import Nest
 from workbench.te.axes import Axis, ReduceAxis, ReduceName, as_python, whole
 from workbench.te.expressions import is_size
 from workbench.te.reducers import Reduced

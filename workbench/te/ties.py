@@ -19,7 +19,7 @@ from workbench.ir.arith.simplify import simplify
 from workbench.ir.arith.tables import tabulate
 from workbench.ir.build import Value
 from workbench.ir.expr import Binary, Const, Expr, Select, Var
-from workbench.ir.reduction import Combiner
+from workbench.ir.ops.reduction import Combiner
 from workbench.ir.rewrite import substitute
 
 _SAMPLES = 1024

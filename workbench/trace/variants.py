@@ -64,7 +64,7 @@ class Variants:
 
     def _compiled_for(self, arrays: Sequence[Any]) -> Trace | Error:
         """A refusal is kept too, so that a loop of calls does not compile every time."""
-        from workbench.passes.poly.run_time_sizes import with_sizes
+        from workbench.passes.schedule.run_time_sizes import with_sizes
 
         module, entry = self._records[0].ir, self._records[-1].ir.entry
         scalars = bind_arguments(entry, arrays).scalars

@@ -10,8 +10,9 @@ from typing import Any
 import numpy as np
 
 from workbench.debugger.traced import Traced
+from workbench.ir.analysis.effects import Access, accesses
+from workbench.ir.analysis.warp_costs import BANK_BYTES, IDLE, phase_lanes, wavefronts_of_warps
 from workbench.ir.dtypes import Array
-from workbench.ir.effects import Access, accesses
 from workbench.ir.errors import Error
 from workbench.ir.layout import Layout
 from workbench.ir.operation import Operation
@@ -20,7 +21,6 @@ from workbench.ir.rewrite import find
 from workbench.ir.stmt import Alloc, Kernel
 from workbench.ir.target import BANKS, WARP
 from workbench.ir.text.printer import headline
-from workbench.ir.warp_costs import BANK_BYTES, IDLE, phase_lanes, wavefronts_of_warps
 from workbench.passes.manager import Record
 from workbench.views.offers import PictureOffer, offers
 from workbench.views.registry import PictureData

@@ -9,8 +9,8 @@ from typing import Any
 import islpy as isl
 
 from workbench.ir.errors import Error
-from workbench.passes.poly.isl_bridge import bounded_effort
-from workbench.passes.poly.rehearsal import rehearse
+from workbench.passes.polyhedral.isl_bridge import bounded_effort
+from workbench.passes.polyhedral.time_limit import rehearse
 from workbench.views.registry import PictureData, draws
 from workbench.views.spaces import Parameters, with_parameters_of
 

@@ -1,6 +1,6 @@
 """The size of a set at once, for the table of costs: exact if that is cheap, and else estimated from a sample.
 
-`passes/poly/counting.py` is always exact, but has isl visit every row, which takes minutes for a triangle of 8192.
+`polyhedral/counting.py` is always exact, but has isl visit every row, which takes minutes for a triangle of 8192.
 Here NumPy runs the set's loops, all the trips of one loop at a time.
 """
 
@@ -12,7 +12,7 @@ import islpy as isl
 import numpy as np
 
 from workbench.ir.dtypes import Array
-from workbench.ir.groups import connected
+from workbench.ir.support.groups import connected
 from workbench.views.scans import Row, Scan, scans_of
 
 _MOST_POINTS = 1 << 16

@@ -15,11 +15,11 @@ from workbench.debugger.execution import Execution, element_name, thread_list
 from workbench.debugger.recording import NOBODY, Tile
 from workbench.debugger.traced import Traced
 from workbench.ir import dtypes
+from workbench.ir.analysis.warp_costs import BANK_BYTES
 from workbench.ir.dtypes import Array
 from workbench.ir.stmt import Kernel
 from workbench.ir.target import BANKS
 from workbench.ir.text.printer import Line
-from workbench.ir.warp_costs import BANK_BYTES
 from workbench.passes.manager import Record
 from workbench.views.offers import PictureOffer, offers
 from workbench.views.registry import PictureData, answer, draws

@@ -8,12 +8,12 @@ import graphviz
 
 from workbench import te
 from workbench.ir.build import Value
-from workbench.ir.directives import ComputeAt
 from workbench.ir.errors import Error
 from workbench.ir.expr import Binary, Cast, Expr, Load, Select, Unary
+from workbench.ir.ops.directives import ComputeAt
 from workbench.ir.text.expressions import ExpressionPrinter
 from workbench.ir.text.printer import headline
-from workbench.passes.tensorize.compare import operands
+from workbench.passes.schedule.tensorize.compare import operands
 from workbench.views.registry import PictureData, draws, no_picture
 
 

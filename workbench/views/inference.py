@@ -9,7 +9,7 @@ from typing import Any
 import graphviz
 
 from workbench.debugger.traced import Traced
-from workbench.ir.effects import accesses
+from workbench.ir.analysis.effects import accesses
 from workbench.ir.expr import Buffer
 from workbench.ir.module import Module
 from workbench.ir.operation import TileOperation

@@ -9,13 +9,13 @@ import graphviz
 
 from workbench.ir.arith.tables import tabulate
 from workbench.ir.expr import Expr, Load, Var
-from workbench.ir.phrases import counted
 from workbench.ir.rewrite import find, variables
-from workbench.passes.tensorize.binding import Operand
-from workbench.passes.tensorize.compare import Path, operands
-from workbench.passes.tensorize.figures import HOLDS, Findings, Formula, Trees
-from workbench.passes.tensorize.match import Match
-from workbench.passes.tensorize.timeline import EXAMPLE_SIZE, Call, Calls, calls_in_order
+from workbench.ir.support.phrases import counted
+from workbench.passes.schedule.tensorize.binding import Operand
+from workbench.passes.schedule.tensorize.compare import Path, operands
+from workbench.passes.schedule.tensorize.figures import HOLDS, Findings, Formula, Trees
+from workbench.passes.schedule.tensorize.match import Match
+from workbench.passes.schedule.tensorize.timeline import EXAMPLE_SIZE, Call, Calls, calls_in_order
 from workbench.views.facts import facts_picture
 from workbench.views.graphs import add_node, label_of, new_graph, rendered, role_of, symbol_of
 from workbench.views.registry import PictureData, draws

@@ -7,9 +7,9 @@ from typing import Any
 
 import islpy as isl
 
-from workbench.passes.poly.dependences import Violation
-from workbench.passes.poly.isl_bridge import bounded_effort
-from workbench.passes.poly.transform_loops import LoopOrder
+from workbench.passes.polyhedral.dependences import Violation
+from workbench.passes.polyhedral.isl_bridge import bounded_effort
+from workbench.passes.schedule.transform_loops import LoopOrder
 from workbench.views.domains import domain_picture
 from workbench.views.registry import PictureData, draws
 from workbench.views.scans import scans_of

@@ -11,9 +11,9 @@ import islpy as isl
 
 from workbench.ir.errors import Error
 from workbench.ir.expr import Const, Var
-from workbench.passes.poly.footprint import ComputeAtTransform
-from workbench.passes.poly.isl_bridge import bounded_effort, value_of
-from workbench.passes.poly.placement import Placement
+from workbench.passes.polyhedral.footprint import ComputeAtTransform
+from workbench.passes.polyhedral.isl_bridge import bounded_effort, value_of
+from workbench.passes.schedule.compute_at.placement import Placement
 from workbench.views.estimates import count
 from workbench.views.formulas import formula
 from workbench.views.registry import PictureData, answer, draw, draws

@@ -9,8 +9,8 @@ from typing import Any
 
 from workbench.debugger.profile import KernelProfile, LineCost, Profile, Roofline, can_profile, profile, short
 from workbench.debugger.traced import Traced
-from workbench.ir.effects import written_buffers
-from workbench.ir.occupancy import Occupancy
+from workbench.ir.analysis.effects import written_buffers
+from workbench.ir.analysis.occupancy import Occupancy
 from workbench.ir.rewrite import bodies, statements
 from workbench.ir.text.printer import headline
 from workbench.passes.manager import Record

@@ -7,7 +7,7 @@ from typing import Any
 
 import islpy as isl
 
-from workbench.passes.poly.isl_bridge import isl_identifier
+from workbench.passes.polyhedral.isl_bridge import isl_identifier
 from workbench.views.scans import PARAM, SET, relation_scans, scans_of
 
 IN, OUT = isl.dim_type.in_, isl.dim_type.out

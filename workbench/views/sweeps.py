@@ -7,7 +7,7 @@ import statistics
 from typing import Any
 
 from workbench.debugger.sweep import Attempt, Sweep, duration, shown_value
-from workbench.ir.phrases import counted
+from workbench.ir.support.phrases import counted
 from workbench.views.registry import PictureData, draws
 
 _RATIOS = (1, 1.02, 1.05, 1.1, 1.2, 1.5, 2, 3, 5, 10, 20, 50, 100, 1000)

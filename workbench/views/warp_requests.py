@@ -10,9 +10,10 @@ from typing import Any
 import numpy as np
 
 from workbench.ir import dtypes
+from workbench.ir.analysis.effects import Access
+from workbench.ir.analysis.warp_costs import IDLE, WIDTHS
 from workbench.ir.arith.tables import tabulate
 from workbench.ir.dtypes import Array
-from workbench.ir.effects import Access
 from workbench.ir.errors import Error
 from workbench.ir.expr import Var, row_major
 from workbench.ir.instructions import BarrierInstruction, Instruction, LoadMatrix, StoreMatrix
@@ -20,7 +21,6 @@ from workbench.ir.instructions.base import byte_count
 from workbench.ir.rewrite import find
 from workbench.ir.stmt import Kernel, Let
 from workbench.ir.target import WARP
-from workbench.ir.warp_costs import IDLE, WIDTHS
 
 _MOST_REQUESTS = 1024
 _RUN_TIME_SIZE = 1 << 12

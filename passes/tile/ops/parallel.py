@@ -5,8 +5,8 @@ from __future__ import annotations
 import math
 from dataclasses import replace
 
+from workbench.ir.analysis.effects import written_buffers
 from workbench.ir.arith.bounds import upto
-from workbench.ir.effects import written_buffers
 from workbench.ir.errors import Error
 from workbench.ir.expr import TRUE, Expr, Load, Node, Region, Var
 from workbench.ir.instructions import Instruction

@@ -24,7 +24,7 @@ from workbench.ir.functions import BINARY
 from workbench.ir.instructions.shuffle import Shuffle
 from workbench.ir.layout import REGISTER, THREAD, Fragment
 from workbench.ir.operation import Mask, Operation, operand, register
-from workbench.ir.reduction import identity_of
+from workbench.ir.ops.reduction import identity_of
 from workbench.ir.rewrite import substitute
 from workbench.ir.stmt import Alloc, Body, Stmt, Store, guarded, loop
 from workbench.ir.target import WARP

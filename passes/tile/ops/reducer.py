@@ -12,12 +12,12 @@ from __future__ import annotations
 import math
 from dataclasses import replace
 
-from workbench.ir.effects import own_accesses
+from workbench.ir.analysis.effects import own_accesses
 from workbench.ir.errors import Error, located
 from workbench.ir.expr import Binary, Buffer, Const, Load, Region, row_major
 from workbench.ir.instructions.atomic import Contribute
 from workbench.ir.operation import Mask, operand, register
-from workbench.ir.reduction import identity_of
+from workbench.ir.ops.reduction import identity_of
 from workbench.ir.rewrite import bodies, exchange, find, variables
 from workbench.ir.stmt import Alloc, Body, For, Kernel, Parallel, Stmt, Store
 from workbench.passes.notes import remark

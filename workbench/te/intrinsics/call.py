@@ -9,19 +9,19 @@ from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
 from workbench.ir import build
+from workbench.ir.analysis.effects import accesses
 from workbench.ir.arith.bounds import SIZE, ranges_of
 from workbench.ir.arith.simplify import simplify
-from workbench.ir.effects import accesses
 from workbench.ir.errors import Error
 from workbench.ir.expr import ONE, ZERO, Buffer, Const, Expr, Load, Node, Var, all_of, inside
 from workbench.ir.rewrite import find, rewrite, substitute
 from workbench.ir.stmt import For, loop
-from workbench.passes.poly.isl_bridge import bounded_effort
-from workbench.passes.poly.nest import Nest
-from workbench.passes.tensorize.binding import Binder, Operand
-from workbench.passes.tensorize.figures import refusal
-from workbench.passes.tensorize.match import check_arity
-from workbench.passes.tensorize.scope import Box, Scope
+from workbench.passes.polyhedral.isl_bridge import bounded_effort
+from workbench.passes.polyhedral.nest import Nest
+from workbench.passes.schedule.tensorize.binding import Binder, Operand
+from workbench.passes.schedule.tensorize.figures import refusal
+from workbench.passes.schedule.tensorize.match import check_arity
+from workbench.passes.schedule.tensorize.scope import Box, Scope
 from workbench.te.axes import Axis, ReduceAxis
 from workbench.te.expressions import is_size
 from workbench.te.tensor import Operation, Slice, StageMaker, as_slice, new_buffers

@@ -11,17 +11,17 @@ from workbench.ir import build, dtypes
 from workbench.ir.build import Value, unwrap
 from workbench.ir.errors import Error, located, one_of
 from workbench.ir.expr import ONE, Buffer, Expr, Node, Scope, Var
-from workbench.ir.intrinsics import COMPUTES, STATEMENTS, Demands
 from workbench.ir.module import Function, Module
+from workbench.ir.ops.intrinsics import COMPUTES, STATEMENTS, Demands
+from workbench.ir.ops.reduction import as_tuple
 from workbench.ir.origin import Origin, caller_span
-from workbench.ir.reduction import as_tuple
 from workbench.ir.rewrite import find, rewrite, substitute
 from workbench.ir.stmt import Kernel, Pragma, Stmt
 from workbench.ir.text.parser import parse_function
 from workbench.ir.verify import verify
-from workbench.passes.tensorize.binding import compact_strides
-from workbench.passes.tensorize.computation import Intrinsic
-from workbench.passes.tensorize.figures import refusal
+from workbench.passes.schedule.tensorize.binding import compact_strides
+from workbench.passes.schedule.tensorize.computation import Intrinsic
+from workbench.passes.schedule.tensorize.figures import refusal
 from workbench.te.axes import as_python
 from workbench.te.intrinsics.call import IntrinsicCall
 from workbench.te.tensor import Operation, Tensor

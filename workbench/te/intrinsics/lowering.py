@@ -7,17 +7,17 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from workbench.ir import build
-from workbench.ir.directives import Bind, Directive, LoopTransform, Reorder, Tile
 from workbench.ir.errors import Error, located
 from workbench.ir.expr import ONE, ZERO, Expr, Var
-from workbench.ir.intrinsics import StageAxes, Tensorize
 from workbench.ir.module import Function
+from workbench.ir.ops.directives import Bind, Directive, LoopTransform, Reorder, Tile
+from workbench.ir.ops.intrinsics import StageAxes, Tensorize
 from workbench.ir.origin import Origin, descend
 from workbench.ir.rewrite import substitute, variables
 from workbench.ir.stmt import BLOCK_AXES, THREAD_AXES
 from workbench.ir.text.names import Names
-from workbench.passes.tensorize.figures import refusal
-from workbench.passes.tensorize.match import bound_in_scope
+from workbench.passes.schedule.tensorize.figures import refusal
+from workbench.passes.schedule.tensorize.match import bound_in_scope
 from workbench.te.intrinsics.call import CallOperation
 from workbench.te.intrinsics.declare import TensorIntrin
 

@@ -1,0 +1,176 @@
+"""Can two different owners (threads, or iterations) reach one element? Answered by trying them all.
+
+A tile has a few thousand elements, so brute force in NumPy is quick, copes with any index arithmetic,
+and yields a witness. An axis that cannot be tabulated is ignored, which can only add collisions.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from workbench.ir.analysis.effects import Access
+from workbench.ir.arith.bounds import Interval, Ranges, bounds, upto
+from workbench.ir.arith.linear import Linear
+from workbench.ir.arith.tables import tabulate
+from workbench.ir.dtypes import Array
+from workbench.ir.expr import Binary, Const, Expr, Load, Node, Region, Var, conjuncts
+from workbench.ir.rewrite import Tree, find, rewrite, statements, substitute, variables
+from workbench.ir.stmt import For, Let
+
+MAX_POINTS = 1 << 18
+_MAX_SHARED_TRIPS, _SHORT = 64, 8
+_MAX_DEFINITION = 200  # nodes in a name's value, beyond which it is not written out
+
+
+@dataclass(frozen=True)
+class Collision:
+    """An owner for each of two accesses. If not `certain`, the collision only could not be ruled out."""
+
+    first: int
+    second: int
+    certain: bool
+
+
+POSSIBLE = Collision(0, 0, certain=False)
+"""A collision that could not be ruled out, for which there is no witness."""
+
+
+class Overlaps:
+    """For the accesses inside `scope`. A variable from outside it has one value for both."""
+
+    def __init__(self, scope: Node | tuple[Node, ...], owner: Expr, ranges: Ranges) -> None:
+        self.owner, self.ranges = owner, dict(ranges)
+        bound = {name for stmt in statements(scope) for name in stmt.binds() if isinstance(name, Var)}
+        self.varying = bound | variables(owner)
+        self.definitions: dict[Var, Expr] = {}
+        self.opaque: set[Var] = set()
+        self._reaches: dict[Region, list[Interval]] = {}
+        for let in find(scope, Let):
+            if not find(let.value, Load) and len(find(value := self.expand(let.value), Expr)) < _MAX_DEFINITION:
+                self.definitions[let.var] = value
+            else:
+                self.opaque.add(let.var)
+
+    def between(self, first: Access, second: Access, same_trip: Sequence[Var] = ()) -> Collision | None:
+        """`same_trip` lists the loops in which both accesses are known to be on one trip."""
+        if len(first.region.starts) != len(second.region.starts):
+            return POSSIBLE
+        reaches = zip(self._reach(first.region), self._reach(second.region), strict=True)
+        if any(one.high < other.low or other.high < one.low for one, other in reaches):
+            return None
+        regions = self.expand((first.region, second.region))
+        phases = self._phases(regions)
+        regions, same_trip = substitute(regions, phases), [phases.get(var, var) for var in same_trip]
+        first, second, mentioned = (
+            replace(first, region=regions[0]),
+            replace(second, region=regions[1]),
+            variables(regions),
+        )
+        trips = tuple(var for var in same_trip if var in mentioned)
+        # A short loop is tried trip by trip, as one more axis. A long one can only cancel out.
+        trips = trips if self._points(set(trips)) <= _MAX_SHARED_TRIPS else ()
+        varying = self.varying - set(same_trip) | set(trips)
+        keys: list[tuple[Expr, ...]] = [trips, trips]
+        for axis in range(len(first.region.starts)):
+            (fixed, index), (other_fixed, other_index) = (self._split(use, axis, varying) for use in (first, second))
+            wider = [(*keys[0], index), (*keys[1], other_index)]
+            if fixed == other_fixed and all(self._can_tabulate(key, varying) for key in wider):
+                keys = wider
+        places, owners, exact = self._touched(first, keys[0])
+        other_places, other_owners, other_exact = self._touched(second, keys[1])
+        if not len(owners) or not len(other_owners):
+            return None
+        numbers = _number(np.concatenate([places, other_places], axis=1))
+        for extreme, nobody in ((np.minimum, np.iinfo(np.int64).max), (np.maximum, -1)):
+            holder = np.full(numbers.max() + 1, nobody)
+            extreme.at(holder, numbers[: len(owners)], owners)
+            rival = holder[numbers[len(owners) :]]
+            if (clash := (rival != nobody) & (rival != other_owners)).any():
+                certain = exact and other_exact and len(keys[0]) == len(trips) + len(first.region.starts)
+                return Collision(int(rival[clash.argmax()]), int(other_owners[clash.argmax()]), certain)
+        return None
+
+    def expand(self, tree: Tree) -> Tree:
+        return substitute(tree, self.definitions)
+
+    def _phases(self, regions: tuple[Region, ...]) -> dict[Var, Var]:
+        """A short stand-in for each long loop that shows only as in `(k + 1) % 3`, so that its effect repeats."""
+        long = {
+            var for var in variables(regions) & self.varying - variables(self.owner) if self._points({var}) > _SHORT
+        }
+        periods: dict[Var, int] = {}
+
+        def drop_remainder(node: Node) -> Node | None:
+            match node:
+                case Binary("%", number, Const(int(divisor))) if 0 < divisor <= _SHORT:
+                    atoms = Linear.of(number).terms
+                    periods.update({var: math.lcm(divisor, periods.get(var, 1)) for var in long if var in atoms})
+                    return Linear({atom: atoms[atom] for atom in atoms if atom not in long}).expr(number.dtype)
+            return None
+
+        elsewhere = variables(rewrite(regions, drop_remainder)) if long else set()
+        phases = {var: Var(var.name, var.dtype) for var in periods if var not in elsewhere}
+        self.ranges.update({phase: upto(periods[var]) for var, phase in phases.items()})
+        self.varying.update(phases.values())
+        return phases
+
+    def _reach(self, region: Region) -> list[Interval]:
+        """The indices that a region can cover on each axis. Comparing those spares most tables in long programs."""
+        if region not in self._reaches:
+            starts = (bounds(start, self.ranges) for start in region.starts)
+            self._reaches[region] = [
+                Interval(low, high + extent - 1) for (low, high), extent in zip(starts, region.extents, strict=True)
+            ]
+        return self._reaches[region]
+
+    def _split(self, access: Access, axis: int, varying: set[Var]) -> tuple[Linear, Expr]:
+        """The part of an index that is the same for both accesses, and the rest, which sweeps the region."""
+        start = access.region.starts[axis]
+        fixed, rest = Linear.of(start).partition(lambda atom: not find(atom, Load) and not variables(atom) & varying)
+        within = Var("within", start.dtype)
+        self.ranges[within] = upto(access.region.extents[axis])
+        varying.add(within)
+        return fixed, rest.expr(start.dtype) + within
+
+    def _points(self, used: set[Var]) -> float:
+        return math.prod(high - low + 1 for low, high in (bounds(var, self.ranges) for var in used))
+
+    def _can_tabulate(self, key: tuple[Expr, ...], varying: set[Var]) -> bool:
+        used = variables((*key, self.owner))
+        return used <= varying and not find(key, Load) and self._points(used) <= MAX_POINTS
+
+    def _touched(self, access: Access, key: tuple[Expr, ...]) -> tuple[Array, Array, bool]:
+        """A column of indices and an owner for each touch, and whether all those touches really happen."""
+        used = list(dict.fromkeys(find((self.owner, *key), Var)))
+        axes = np.ix_(*(np.arange(int(self.ranges[var].low), int(self.ranges[var].high) + 1) for var in used))
+        values = dict(zip(used, axes, strict=True))
+        conditions = [part for condition in self.expand(access.conditions) for part in conjuncts(condition)]
+        usable = [part for part in conditions if variables(part) <= values.keys() and not find(part, Load)]
+        happens = np.ones([axis.size for axis in axes], bool)
+        with np.errstate(all="ignore"):
+            for condition in usable:
+                happens &= tabulate(condition, values)
+            owners, *places = (np.broadcast_to(tabulate(e, values), happens.shape)[happens] for e in (self.owner, *key))
+        exact = (
+            len(usable) == len(conditions) and all(map(is_sure_to_run, access.loops)) and self.opaque.isdisjoint(used)
+        )
+        return np.array(places, np.int64).reshape(len(key), len(owners)), owners.astype(np.int64), exact
+
+
+def is_sure_to_run(loop: For) -> bool:
+    """Whether its bounds are constants, with at least one iteration between them."""
+    return isinstance(loop.start, Const) and isinstance(loop.stop, Const) and loop.start.value < loop.stop.value
+
+
+def _number(places: Array) -> Array:
+    """Small integers that are equal exactly where the columns are."""
+    numbers = np.zeros(places.shape[1], np.int64)
+    for row in places:
+        numbers = numbers * (row.max() - row.min() + 1) + (row - row.min())
+        if numbers.max() > 4 * len(numbers):
+            numbers = np.unique(numbers, return_inverse=True)[1]
+    return numbers

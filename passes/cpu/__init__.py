@@ -1,1 +1,0 @@
-"""Passes that make kernels for the CPU, and make them fast."""

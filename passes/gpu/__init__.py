@@ -1,1 +1,0 @@
-"""Passes that make thread-level code safe to run on a GPU."""

@@ -1,0 +1,107 @@
+"""Which tile a persistent block takes in each wave.
+
+Tiles are dealt out like cards. If they differ in length, every other wave goes backwards,
+so that the block which had the longest tile gets the shortest next:
+
+    block      0  1  2  3        lengths
+    wave 0     0  1  2  3        8  7  6  5
+    wave 1     7  6  5  4        1  2  3  4
+"""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from workbench.ir.analysis.effects import Access, accesses
+from workbench.ir.analysis.overlap import Overlaps
+from workbench.ir.arith.bounds import upto
+from workbench.ir.arith.simplify import ceildiv, simplify
+from workbench.ir.arith.tables import tabulate
+from workbench.ir.dtypes import Array
+from workbench.ir.expr import ZERO, Binary, Const, Expr, Load, Select, Var, constant, unravel
+from workbench.ir.rewrite import find, variables
+from workbench.ir.stmt import For, Kernel, Let
+from workbench.passes.pipelining.prefetch import is_load
+from workbench.passes.tile.ops.block_order import in_panels
+
+
+class Dealing:
+    """`problem` says why it is better left to the GPU, if it is."""
+
+    def __init__(self, kernel: Kernel, multiprocessors: int) -> None:
+        self.kernel, self.multiprocessors = kernel, multiprocessors
+        self.grid = tuple(constant(extent, "The grid") for extent in kernel.grid)
+        self.count, self.tile = math.prod(self.grid), Var("tile")
+        self.names = Overlaps(kernel.body, ZERO, {})
+        self.loads = [use for use in accesses(kernel.body) if is_load(use.stmt) and use.reads]
+        self.panel = self._panel_height()
+        self.places = self._places()
+        self.problem: str | None = None
+        self.work = sum(map(self._elements_loaded, self.loads), np.zeros(self.count))
+        fewest = -(-self.count // -(-self.count // multiprocessors))  # that need no more waves
+        self.blocks = min(fewest, multiprocessors, key=self._longest_share)
+        # The GPU hands each tile to whoever is free, and so ends at most one tile after the average.
+        if self._longest_share(self.blocks) > self.work.sum() / multiprocessors + self.work.max():
+            self.problem = "they differ so in length that some blocks would finish much later than others"
+
+    @property
+    def waves(self) -> int:
+        return -(-self.count // self.blocks)
+
+    @property
+    def is_even(self) -> bool:
+        return bool((self.work == self.work[0]).all())
+
+    def loop(self, block: Var) -> For:
+        """Runs the kernel's body for each tile of one block."""
+        wave, mirrored = Var("wave"), Const(self.blocks - 1) - block
+        seat = block if self.is_even else Select((wave % 2).equals(0), block, mirrored)
+        last_seat = block if self.is_even or self.waves % 2 else mirrored
+        ranges = {block: upto(self.blocks), wave: upto(self.waves), self.tile: upto(self.waves * self.blocks)}
+        places = (Let(var, simplify(place, ranges)) for var, place in self.places.items())
+        stop = simplify(ceildiv(Const(self.count) - last_seat, self.blocks), ranges)
+        return For(wave, ZERO, stop, (Let(self.tile, wave * self.blocks + seat), *places, *self.kernel.body))
+
+    def _panel_height(self) -> int | None:
+        """A patch of h x w tiles reads h rows' operands and w columns', which is least when the two amounts are equal.
+
+        There are panels only if some operand is the same along a row of the grid, and another down a column.
+        """
+        axes = self.kernel.blocks[:2]
+        sizes = dict.fromkeys(axes, 0)
+        for load in self.loads:
+            if len(moving := variables(self.names.expand(load.region)).intersection(axes)) == 1:
+                sizes[moving.pop()] += math.prod(load.region.extents)
+        if len(axes) < 2 or not all(sizes.values()):
+            return None
+        best = math.sqrt(self.multiprocessors * sizes[axes[0]] / sizes[axes[1]])
+        return min(self.grid[1], 1 << max(0, round(math.log2(best))))
+
+    def _places(self) -> dict[Var, Expr]:
+        """Each of the old block indices, as a formula in the tile's number. `min` shows later passes its range."""
+        slowest, *faster = unravel(self.tile, self.grid[::-1])
+        places = [*faster[::-1], Binary("min", slowest, Const(self.grid[-1] - 1))]
+        if self.panel:
+            width, height, *planes = self.grid
+            number = self.tile % (width * height) if planes else self.tile
+            places[:2] = in_panels(number, Const(width), Const(height), self.panel, {})
+        return dict(zip(self.kernel.blocks, places, strict=True))
+
+    def _elements_loaded(self, load: Access) -> Array:
+        """For each tile, which stands for the time that it takes. A factor that all tiles share may be left out."""
+        numbers = {self.tile: np.arange(self.count, dtype=np.int32)}
+        where = {var: tabulate(place, numbers) for var, place in self.places.items()}
+        total = np.array(float(math.prod(load.region.extents)))
+        trips = (loop.stop - loop.start for loop in load.loops)
+        for factor in self.names.expand((*trips, *load.conditions)):
+            if variables(factor) <= where.keys() and not find(factor, Load):
+                total = total * np.maximum(tabulate(factor, where), 0)
+            elif variables(factor) & {*where, *self.names.opaque}:
+                self.problem = "how long each takes is not known yet, and only the GPU can then deal them out evenly"
+        return total
+
+    def _longest_share(self, blocks: int) -> float:
+        waves = np.pad(self.work, (0, -self.count % blocks)).reshape(-1, blocks)
+        return float((waves[::2].sum(axis=0) + waves[1::2].sum(axis=0)[::-1]).max())

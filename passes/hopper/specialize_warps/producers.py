@@ -1,0 +1,98 @@
+"""Which loads a producer can take over, and the program that it runs to find them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+from workbench.ir.analysis.effects import written_buffers
+from workbench.ir.expr import Expr, Load, Node, Var
+from workbench.ir.instructions.wgmma import WARPGROUP
+from workbench.ir.layout import Layout
+from workbench.ir.origin import descend
+from workbench.ir.rewrite import bodies, find, variables
+from workbench.ir.stmt import Body, For, If, Kernel, Let, Stmt
+from workbench.ir.target import MAX_THREADS, WARP
+from workbench.passes.hopper.specialize_warps.circular_buffer import Ring
+from workbench.passes.hopper.tma_copies import tma_obstacle
+from workbench.passes.notes import remark
+from workbench.passes.pipelining import prefetch
+from workbench.passes.pipelining.prefetch import Prefetch, in_version
+from workbench.passes.tile.operator import Site
+
+Rings = dict[int, Ring]
+"""By the `id` of their loops."""
+
+
+def plan_rings(kernel: Kernel, site: Site) -> Rings:
+    return {id(ring.loop): ring for ring in _Planner(kernel, site).rings(kernel.body, ())}
+
+
+def producer_program(body: Body, rings: Rings) -> Body:
+    """The loads, and just the loops, branches and names that lead to them."""
+    kept: list[Stmt] = []
+    for stmt in reversed(body):
+        if ring := rings.get(id(stmt)):
+            kept.insert(0, ring.producer(producer_program(ring.loop.body, rings)))
+        elif isinstance(stmt, Let) and stmt.var in variables(tuple(kept)):
+            kept.insert(0, replace(stmt, origin=descend(stmt.origin)))
+        elif any(id(loop) in rings for loop in find(stmt, For)):
+            sides: dict[str, Any] = {"kind": "serial", "stages": 0} if prefetch.is_pipelined(stmt) else {}
+            for name in ("body", "otherwise") if isinstance(stmt, If) else ("body",):
+                sides[name] = producer_program(getattr(stmt, name), rings)
+            kept.insert(0, replace(stmt, origin=descend(stmt.origin), **sides))
+    return tuple(kept)
+
+
+def _controls(stmt: Stmt) -> tuple[Expr, ...]:
+    """What decides whether its body runs, and how often."""
+    match stmt:
+        case For(start=start, stop=stop):
+            return start, stop
+        case If(condition):
+            return (condition,)
+    return ()
+
+
+class _Planner:
+    """A producer runs the kernel's loops and branches by itself, so they may use nothing that consumers compute."""
+
+    def __init__(self, kernel: Kernel, site: Site) -> None:
+        self.kernel, self.site = kernel, site
+        self.written = written_buffers(kernel.body)
+        self.private: set[Var] = set(kernel.threads)
+
+    def is_private(self, *nodes: Node) -> bool:
+        computed = any(load.buffer in self.written or load.buffer.scope != "global" for load in find(nodes, Load))
+        return computed or not self.private.isdisjoint(variables(nodes))
+
+    def rings(self, body: Body, around: Body) -> Iterator[Ring]:
+        for stmt in body:
+            if isinstance(stmt, Let) and self.is_private(stmt.value):
+                self.private.add(stmt.var)
+            if isinstance(stmt, For) and stmt.kind == "pipelined" and stmt.stages > 0:
+                loads = prefetch.prefetches(stmt, self.kernel)
+                if accepted := [load for load in loads if self.accepts(load, stmt, around)]:
+                    yield Ring(stmt, accepted, around, self.site.ranges)
+            for inner in bodies(stmt):
+                yield from self.rings(inner, (*around, stmt))
+
+    def accepts(self, load: Prefetch, loop: For, around: Body) -> bool:
+        if obstacle := prefetch.dependence(load, loop, self.kernel) or self.obstacle(load, loop, around):
+            remark(load.copy, f"`{load.tile.name}` is not loaded by TMA, because {obstacle}.")
+        return not obstacle
+
+    def obstacle(self, load: Prefetch, loop: For, around: Body) -> str | None:
+        source, threads = load.copy.src, self.kernel.thread_count
+        versions = prefetch.versions(load, loop.stages, aligned=True)
+        copy = in_version(load.copy, {load.tile: versions.buffer}, loop.var)
+        if rule := tma_obstacle(copy, versions.layout if isinstance(versions.layout, Layout) else None, self.site):
+            return rule
+        if source.buffer in self.written:
+            return f"this kernel also writes `{source.buffer.name}`, and a producer would not wait for that"
+        if self.is_private(source, *(control for stmt in (*around, loop) for control in _controls(stmt))):
+            return "which tiles are loaded depends on values that only the consumers have"
+        if len(self.kernel.threads) > 1 or threads % WARP or threads + WARPGROUP > MAX_THREADS:
+            return f"producers can join only a row of whole warps, of up to {MAX_THREADS - WARPGROUP} threads"
+        return None

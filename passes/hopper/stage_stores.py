@@ -1,0 +1,136 @@
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+from workbench.ir.analysis.roles import role_split
+from workbench.ir.arith.simplify import simplify
+from workbench.ir.expr import ZERO, Buffer, Const, Expr, Region, Var
+from workbench.ir.instructions import CommitGroup, WaitGroup
+from workbench.ir.instructions.ldmatrix import SIXTEEN_BITS
+from workbench.ir.layout import swizzled
+from workbench.ir.rewrite import adopt, find
+from workbench.ir.stmt import Alloc, Body, If, Kernel, Stmt, loop
+from workbench.passes.hopper.large_kernels import for_large_kernels, spare_bytes
+from workbench.passes.hopper.store_with_tma import store_obstacle
+from workbench.passes.hopper.tma_copies import tma_obstacle
+from workbench.passes.manager import Context
+from workbench.passes.notes import remark
+from workbench.passes.tile.lower_ops import lower_ops
+from workbench.passes.tile.operator import Site
+from workbench.passes.tile.ops import copy_matrix
+from workbench.passes.tile.ops.copy import Copy
+from workbench.passes.tile.ops.copy_tma import BulkStore
+from workbench.passes.tile.thread_ranges import branch_sites, rewrite_at
+
+_PIECE_WIDTHS = (128, 64, 32)
+
+
+def _is_result(stmt: Stmt) -> bool:
+    return isinstance(stmt, Copy) and (stmt.src.buffer.scope, stmt.dst.buffer.scope) == ("fragment", "global")
+
+
+def _consumers_store(kernel: Kernel) -> bool:
+    roles = role_split(kernel)
+    return roles is not None and any(map(_is_result, find(roles.otherwise, Copy)))
+
+
+@for_large_kernels("tile", lambda kernel, options: _consumers_store(kernel))
+def stage_stores(kernel: Kernel, context: Context) -> Kernel:
+    """Send a finished accumulator through shared memory, so that TMA writes it out.
+
+    By itself a warp stores 16 bytes to each of eight rows at a time, which wastes most
+    of each access. With `stmatrix` it only drops its share in a staging tile and goes on.
+
+                                     for piece in range(4):
+                                         (wait until TMA has read stage[piece % 2])
+        T.copy(c, C[y, x])    ->         T.copy(c[:, piece * 64:...], stage[piece % 2])
+                                         T.bulk_store(stage[piece % 2], C[y, x + piece * 64])
+
+    The pipeline's stages leave little room, so a large tile goes in pieces.
+    """
+    *setup, roles = kernel.body
+    assert isinstance(roles, If)
+    consumers = branch_sites(roles, Site.of(kernel, context))[1]
+    spare, stages = spare_bytes(kernel, context, (lower_ops,)), list[Alloc]()
+
+    def stage(copy: Stmt, site: Site) -> Body | None:
+        if not isinstance(copy, Copy) or not _is_result(copy) or site is not consumers:
+            return None
+        plan = _plan(copy, kernel, site, spare - sum(alloc.buffer.nbytes for alloc in stages))
+        if isinstance(plan, str):
+            remark(copy, f"The threads store `{copy.src.buffer.name}` straight from their registers, because {plan}.")
+            return None
+        remark(copy, str(plan))
+        stages.append(adopt(plan.stage, copy.origin))
+        return plan.statements(site.thread.equals(0))
+
+    work = rewrite_at(roles.otherwise, consumers, stage) if consumers else ()
+    if not consumers or not stages:
+        return kernel
+    finish = adopt(If(consumers.thread.equals(0), (WaitGroup("store"),)), stages[-1].origin)
+    return replace(kernel, body=(*stages, *setup, replace(roles, otherwise=(*work, finish))))
+
+
+@dataclass(frozen=True)
+class _Staging:
+    """A copy that goes in pieces of whole columns, through a `stage` of shape (slots, rows, width)."""
+
+    copy: Copy
+    stage: Alloc
+
+    @staticmethod
+    def of(copy: Copy, slots: int, width: int) -> _Staging:
+        shape, dtype = (slots, copy.src.shape[0], width), copy.dst.buffer.dtype
+        tile = Buffer(f"{copy.src.buffer.name}_stage", tuple(map(Const, shape)), dtype, "shared")
+        return _Staging(copy, Alloc(tile, swizzled(shape, dtype)))
+
+    @property
+    def pieces(self) -> int:
+        return self.copy.src.shape[1] // self.stage.buffer.static_shape[2]
+
+    def copies(self, piece: Expr) -> tuple[Copy, Copy]:
+        """Into the stage, and out of it."""
+        slots, rows, width = self.stage.buffer.static_shape
+        slot = Region(self.stage.buffer, (simplify(piece % slots), ZERO, ZERO), (1, rows, width))
+        held, array = (
+            Region(side.buffer, simplify(side.element((ZERO, piece * width))), (*side.extents[:-1], width))
+            for side in (self.copy.src, self.copy.dst)
+        )
+        return Copy(held, slot), Copy(slot, array, self.copy.disable_tma)
+
+    def statements(self, is_leader: Expr) -> Body:
+        """The full wait at the top keeps two tiles' stores in order. It is free, as the last ones ended long ago."""
+        piece, slots = Var("piece"), self.stage.buffer.static_shape[0]
+        fill, drain = self.copies(piece if self.pieces > 1 else ZERO)
+        steps: Body = fill, If(is_leader, (BulkStore(drain.src, drain.dst), CommitGroup("store")))
+        if self.pieces > 1:
+            free_slot = If(is_leader, (WaitGroup("store", slots - 1, only_reads=True),))
+            steps = (loop(piece, self.pieces, (free_slot, *steps), "unroll"),)
+        return If(is_leader, (WaitGroup("store"),)), *steps
+
+    def __str__(self) -> str:
+        slots, rows, width = self.stage.buffer.static_shape
+        sentence = f"`{self.copy.src.buffer.name}` goes out by `stmatrix` and TMA"
+        if self.pieces == 1:
+            return f"{sentence}, all at once."
+        return f"{sentence}, in {self.pieces} pieces of {rows} × {width}. Shared memory has room for {slots} of them."
+
+
+def _plan(copy: Copy, kernel: Kernel, site: Site, spare: int) -> _Staging | str:
+    """The whole tile if it fits, and else the widest pieces of which two do. Or why there is no way."""
+    if copy.dst.buffer.dtype not in SIXTEEN_BITS or len(copy.src.buffer.shape) != 2 or not copy.src.is_whole:
+        return "`stmatrix` takes a whole matrix, to be stored in 16 bits"
+    if len(copy.src.shape) != 2 or copy.dst.extents[-1] == 1:
+        return f"its rows do not lie along those of `{copy.dst.buffer.name}`"
+    columns = copy.src.shape[1]
+    widths = [width for width in _PIECE_WIDTHS if width < columns and columns % width == 0]
+    for slots, width in [(1, columns), *((slots, width) for slots in (2, 1) for width in widths)]:
+        plan = _Staging.of(copy, slots, width)
+        if plan.stage.buffer.nbytes > spare:
+            continue
+        fill, drain = plan.copies(ZERO)
+        if not copy_matrix.fits(fill.src, site):
+            return "its registers do not hold that many columns as 8 × 8 matrices"
+        layout = swizzled(plan.stage.buffer.static_shape, plan.stage.buffer.dtype)
+        return tma_obstacle(drain, layout, site) or store_obstacle(copy, kernel, site) or plan
+    return f"only {max(0, spare):,} bytes of shared memory are free"

@@ -1,0 +1,29 @@
+"""What the passes for sm_90 share."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from workbench.ir.layout import Layout
+from workbench.ir.target import TARGETS
+from workbench.passes.manager import Pass
+from workbench.passes.pipelining.prefetch import needs_threads
+from workbench.passes.tile.operator import Site
+from workbench.passes.tile.ops.copy import Copy
+from workbench.passes.tile.ops.copy_tma import cut_into_boxes
+
+HOPPER = TARGETS["sm_90"]
+
+
+def on_hopper(each: Pass) -> Pass:
+    """The pass, for sm_90 only. Later GPUs take the path of sm_80."""
+    return replace(each, applies=lambda module: module.target == HOPPER and each.applies(module))
+
+
+def tma_obstacle(copy: Copy, layout: Layout | None, site: Site) -> str | None:
+    """Why TMA cannot do a copy between global and shared memory, if it cannot."""
+    if site.options.disable_tma_lower or copy.disable_tma:
+        return f"`{'disable_tma' if copy.disable_tma else 'disable_tma_lower'}` is set"
+    array, tile = (copy.src, copy.dst) if copy.src.buffer.scope == "global" else (copy.dst, copy.src)
+    boxes = needs_threads(copy, site.ranges) or cut_into_boxes(array, tile, layout, site.ranges, array is copy.src)
+    return boxes if isinstance(boxes, str) else None

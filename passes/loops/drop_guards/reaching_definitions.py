@@ -1,0 +1,124 @@
+"""Which store each read of a register gets its value from, in loops that will be unrolled.
+
+Unrolled code is a straight line, and every index into a register array is a constant. So a table of all accesses,
+sorted by element and then by time, has each read just after the store that it sees.
+
+A test such as `row + r < 100` is partly known too. Its `r` is a constant, so what is left is a limit on `row`.
+One access is sure to run with another if none of its limits is tighter.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from workbench.ir.analysis.effects import Access, accesses
+from workbench.ir.arith.bounds import Ranges
+from workbench.ir.arith.inequalities import excess
+from workbench.ir.arith.linear import Linear
+from workbench.ir.arith.tables import tabulate
+from workbench.ir.dtypes import Array
+from workbench.ir.expr import ZERO, Buffer, Expr, Load, Var, all_of, conjuncts, constant, inside, row_major
+from workbench.ir.rewrite import bodies, find, variables
+from workbench.ir.stmt import For, Stmt
+
+Sum = frozenset[tuple[Expr, int]]
+
+
+@dataclass(frozen=True)
+class _Table:
+    """One access, with an entry for each element on each trip that the unrolled code keeps."""
+
+    writes: bool
+    times: Array
+    cells: Array
+    margins: dict[Sum, Array]
+    """It runs only if each of these sums of run-time values, plus its margin, is at most zero."""
+
+
+def obstacle(nest: For, buffers: set[Buffer], ranges: Ranges) -> str | None:
+    """Why the stores to `buffers` must keep their run-time guards. None if no read that runs could tell."""
+    unrolled, times = {each.var for each in find(nest, For)}, dict(_times(nest, ZERO))
+    tables: dict[Buffer, list[_Table]] = {}
+    for use in accesses((nest,)):
+        if use.buffer in buffers:
+            if (table := _table(use, times[id(use.stmt)], unrolled)) is None:
+                return f"which elements of `{use.buffer.name}` are used is not plain from the unrolled code"
+            tables.setdefault(use.buffer, []).append(table)
+    for buffer, own in tables.items():
+        if not _reads_see_their_stores(own, ranges):
+            return f"`{buffer.name}` may hold a value that a store past the edge would spoil"
+    return None
+
+
+def is_settled(expr: Expr, unrolled: set[Var]) -> bool:
+    """Is it a constant once the loops are unrolled?"""
+    return variables(expr) <= unrolled and not find(expr, Load)
+
+
+def length(stmt: Stmt) -> int:
+    """How many statements it unrolls into."""
+    inner = sum(length(each) for body in bodies(stmt) for each in body) or 1
+    return inner * max(1, len(_trips(stmt))) if isinstance(stmt, For) else inner
+
+
+def _trips(loop: For) -> range:
+    return range(constant(loop.start, "The start of a loop"), constant(loop.stop, "The end of a loop"))
+
+
+def _times(stmt: Stmt, start: Expr) -> Iterator[tuple[int, Expr]]:
+    """For each statement, by its `id`, its place in the unrolled code."""
+    yield id(stmt), start
+    inner = [each for body in bodies(stmt) for each in body]
+    if isinstance(stmt, For):
+        start = (stmt.var - stmt.start) * sum(map(length, inner)) + start
+    for each in inner:
+        yield from _times(each, start)
+        start += length(each)
+
+
+def _table(use: Access, time: Expr, unrolled: set[Var]) -> _Table | None:
+    lane, tests = Var("lane"), [part for condition in use.conditions for part in conjuncts(condition)]
+    indices = (*use.region.starts[:-1], *(last + lane for last in use.region.starts[-1:]))
+    if not all(is_settled(index, unrolled) for index in use.region.starts):
+        return None
+    axes = {loop.var: _trips(loop) for loop in use.loops} | {lane: range(math.prod(use.region.extents))}
+    values = dict(zip(axes, (each.ravel() for each in np.meshgrid(*axes.values())), strict=True))
+
+    def column(expr: Expr) -> Array:
+        return np.broadcast_to(tabulate(expr, values), values[lane].shape)
+
+    kept = column(all_of([test for test in tests if is_settled(test, unrolled)]))
+    if not column(all_of(inside(indices, use.buffer.shape)))[kept].all():
+        return None
+    margins: dict[Sum, Array] = {}
+    for test in (test for test in tests if not is_settled(test, unrolled)):
+        unknown, known = (excess(test) or Linear()).partition(lambda atom: not is_settled(atom, unrolled))
+        if unknown.terms and variables(tuple(unknown.terms)).isdisjoint(unrolled):
+            unit = math.gcd(*unknown.terms.values())
+            key, margin = frozenset(unknown.divmod(unit)[0].terms.items()), -(-column(known.expr())[kept] // unit)
+            margins[key] = np.maximum(margins.get(key, margin), margin)
+        elif use.writes:
+            return None
+    times = column(time)[kept] * 2 + use.writes  # a statement reads before it writes
+    return _Table(use.writes, times, column(row_major(indices, use.buffer.shape))[kept], margins)
+
+
+def _reads_see_their_stores(tables: list[_Table], ranges: Ranges) -> bool:
+    """Has each read a store before it, which runs whenever the read does?"""
+    cells, times = np.concatenate([each.cells for each in tables]), np.concatenate([each.times for each in tables])
+    order = np.lexsort((times, cells))
+    is_store = times[order] % 2 == 1
+    latest = np.maximum.accumulate(np.where(is_store, np.arange(len(order)), -1))[~is_store]
+    reads, stores = order[~is_store], order[latest]
+    if (latest < 0).any() or (cells[reads] != cells[stores]).any():
+        return False
+    for key in {key for each in tables if each.writes for key in each.margins}:
+        harmless = -Linear(dict(key)).bounds(ranges).high
+        margins = np.concatenate([each.margins.get(key, np.full(len(each.cells), harmless)) for each in tables])
+        if (margins[stores] > np.maximum(margins[reads], harmless)).any():
+            return False
+    return True

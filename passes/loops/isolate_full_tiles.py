@@ -1,0 +1,145 @@
+from __future__ import annotations
+
+import math
+from dataclasses import replace
+from typing import Any
+
+from workbench.ir.arith.bounds import ANYTHING, SIZE, Ranges, ranges_of
+from workbench.ir.arith.inequalities import at_most_zero, excess, may_wrap, narrowed, negated
+from workbench.ir.arith.linear import Linear
+from workbench.ir.arith.simplify import ceildiv, simplify
+from workbench.ir.expr import FALSE, TRUE, Binary, Const, Expr, Load, Node, Var, all_of
+from workbench.ir.functions import DIVISIONS
+from workbench.ir.rewrite import bodies, find, map_children, rewrite, statements, substitute, variables
+from workbench.ir.stmt import Body, For, If, Kernel, guarded, loop
+from workbench.passes.loops.simplify import tidy
+from workbench.passes.manager import Context, block_pass
+from workbench.passes.notes import remark
+
+WIDEST_VECTOR = 16
+_FIXED = ("vectorized", "unroll")
+
+
+def _is_edge(node: Node) -> bool:
+    """Is this a test, a minimum or a maximum of indices?"""
+    if isinstance(node, Binary) and node.op in ("min", "max"):
+        return node.dtype == "int32" and not find(node, Load)
+    return isinstance(node, Binary) and excess(node) is not None
+
+
+def _has_edges(node: Node) -> bool:
+    return isinstance(node, For) and node.kind in _FIXED and any(map(_is_edge, find(node, Binary)))
+
+
+@block_pass("cpu", when=lambda kernel: any(map(_has_edges, find(kernel, For))))
+def isolate_full_tiles(kernel: Kernel, context: Context) -> Kernel:
+    """Give vectorized and unrolled loops a second copy, free of guards and clamps, for tiles that touch no edge.
+
+    A vector instruction treats all its lanes alike, so one test for the whole tile replaces a test in each lane:
+
+        for xi in T.vectorized(8):      ->      if xo * 8 < 93:
+            if xo * 8 + xi < 100:                   for xi in T.vectorized(8): ...
+                ...                             else:
+                                                    for xi in range(8):
+                                                        if xo * 8 + xi < 100: ...
+    """
+    return replace(kernel, body=_visited(kernel, ranges_of(kernel, context.sizes)).body)
+
+
+def _visited(node: Any, ranges: Ranges) -> Any:
+    if _has_edges(node):
+        return _in_runs(node, ranges) if _is_long(node) else _isolated(node, ranges)
+    if isinstance(node, If) and not node.otherwise:
+        ranges = narrowed(ranges, node.condition)
+    return map_children(node, lambda child: _visited(child, ranges)) if bodies(node) else node
+
+
+def _is_long(nest: For) -> bool:
+    """Is this a whole row, say, of which only the ends are near an edge?"""
+    trips = simplify(nest.stop - nest.start)
+    is_short = isinstance(trips, Const) and trips.value <= 2 * WIDEST_VECTOR
+    edges = [node for node in find(nest.body, Binary) if _is_edge(node) and nest.var in variables(node)]
+    return nest.kind == "vectorized" and nest.var.dtype == "int32" and not is_short and bool(edges)
+
+
+def _in_runs(row: For, ranges: Ranges) -> For:
+    run, lane, trips = Var(f"{row.var.name}_run"), Var(row.var.name), row.stop - row.start
+    offset = run * WIDEST_VECTOR + lane
+    body = guarded(offset < trips, substitute(row.body, {row.var: row.start + offset}))
+    inner = replace(loop(lane, WIDEST_VECTOR, body, "vectorized"), origin=row.origin)
+    outer = replace(loop(run, ceildiv(trips, WIDEST_VECTOR), (inner,)), origin=row.origin)
+    ranges = ranges_of(outer, ranges)
+    remark(row, f"Loop `{row.var.name}` goes in runs of {WIDEST_VECTOR}, so that few of them touch an edge.")
+    return replace(outer, body=_isolated(replace(inner, body=tidy(body, ranges)), ranges))
+
+
+def _isolated(nest: For, ranges: Ranges) -> Body:
+    tile = _Tile(nest, ranges)
+    full = tidy(rewrite((nest,), tile.settle), ranges)
+    if not tile.limits:
+        if _has_edges(nest):
+            remark(nest, f"Loop `{nest.var.name}` keeps its tests, because no tile is clear of them as a whole.")
+        return full
+    condition = all_of([at_most_zero(Linear(dict(terms), most)) for terms, most in tile.limits.items()])
+    remark(nest, f"Where `{condition}`, loop `{nest.var.name}` touches no edge, and runs without those tests.")
+    return (If(condition, full, rewrite((nest,), _for_edges, expressions=False), origin=nest.origin),)
+
+
+def _for_edges(node: Node) -> For | None:
+    """Edges are rare, so their code is kept small."""
+    if isinstance(node, For) and node.kind in _FIXED:
+        is_short = isinstance(node.stop, Const) and node.stop.value <= WIDEST_VECTOR
+        return replace(node, kind="serial") if is_short or node.kind == "unroll" else None
+    return None
+
+
+class _Tile:
+    """Settles each test in a loop nest the way that it usually goes, and collects what that takes for granted."""
+
+    def __init__(self, nest: For, ranges: Ranges) -> None:
+        self.inner = {name for stmt in statements(nest) for name in stmt.binds()}
+        self.ranges = ranges
+        self.limits: dict[tuple[tuple[Expr, int], ...], int] = {}
+        """For each sum of outer indices, the constant that may be added without making it positive."""
+
+    def settle(self, node: Node) -> Expr | None:
+        if not isinstance(node, Binary) or not _is_edge(node):
+            return None
+        is_data = any(self.ranges.get(name) == ANYTHING for name in variables(node))
+        if is_data or may_wrap(node, self.ranges):
+            return None
+        if node.op in ("min", "max"):
+            smaller, larger = (node.left, node.right) if node.op == "min" else (node.right, node.left)
+            total, outcomes = Linear.of(smaller) - Linear.of(larger), (node.left, node.right)
+        else:
+            total, outcomes = excess(node) or Linear(), (TRUE, FALSE)
+        if self._typical(total) <= 0:
+            return outcomes[0] if self._assume(total) else None
+        return outcomes[1] if self._assume(total * -1 if node.op in ("min", "max") else negated(total)) else None
+
+    def _typical(self, total: Linear) -> float:
+        """The value in the middle of every loop. A run-time size is large, and larger than any index."""
+        value = float(total.constant)
+        for atom, factor in total.terms.items():
+            low, high = Linear({atom: 1}).bounds(self.ranges)
+            if all(self.ranges.get(var) == SIZE for var in variables(atom)):
+                value += factor * 2.0**60
+            else:
+                value += factor * ((low + high) / 2 if math.isfinite(high - low) else 2.0**30)
+        return value
+
+    def _assume(self, total: Linear) -> bool:
+        """Require `total <= 0` of every trip in the nest, unless no tile could meet that."""
+        inside, outside = total.partition(lambda atom: bool(variables(atom) & self.inner))
+        worst = inside.bounds(self.ranges).high
+        if not variables(tuple(inside.terms)) <= self.inner or not math.isfinite(worst):
+            return False
+        outside += Linear({}, int(worst))
+        low, high = outside.bounds(self.ranges)
+        divides = any(op.op in DIVISIONS and not isinstance(op.right, Const) for op in find(outside.expr(), Binary))
+        if low > 0 or divides or may_wrap(at_most_zero(outside), self.ranges):
+            return False
+        if high > 0:
+            terms = next((each for each in self.limits if dict(each) == outside.terms), tuple(outside.terms.items()))
+            self.limits[terms] = max(self.limits.get(terms, outside.constant), outside.constant)
+        return True

@@ -1,0 +1,93 @@
+from __future__ import annotations
+
+from dataclasses import replace
+
+from workbench.ir.arith.bounds import Ranges, ranges_of
+from workbench.ir.arith.inequalities import excess, may_wrap
+from workbench.ir.arith.linear import Linear
+from workbench.ir.arith.simplify import simplify
+from workbench.ir.expr import Binary, Check, Const, Expr, Load, Node, Select, all_of, conjuncts
+from workbench.ir.functions import DIVISIONS
+from workbench.ir.rewrite import find, rewrite, variables
+from workbench.ir.stmt import Body, For, If, Kernel, guarded
+from workbench.passes.manager import Context, block_pass
+from workbench.passes.notes import remark
+
+
+def _is_guarded(node: Node) -> bool:
+    """Is this a loop whose whole body is one `if`, which reads no memory and is no bounds check?"""
+    match node:
+        case For(var, start, stop, (If(condition),)):
+            return var.dtype == "int32" and not find((start, stop, condition), Load) and not find(condition, Check)
+    return False
+
+
+@block_pass("cpu", when=lambda kernel: any(map(_is_guarded, find(kernel, For))))
+def tighten_loops(kernel: Kernel, context: Context) -> Kernel:
+    """Turn guards into loop bounds, so that no trip is spent on finding that it has nothing to do.
+
+        for xi in range(8):             ->      for xi in range(T.min(8, 100 - xo * 8)):
+            if xo * 8 + xi < 100: ...               ...
+
+    A test that is the same on every trip moves out of the loop, where it may bound the next one.
+    With an `else`, the loop is cut in two: the trips that pass, and then those that fail.
+    """
+    ranges = ranges_of(kernel, context.sizes)
+
+    def tighten(node: Node) -> Body | None:
+        return _tightened(node, ranges) if isinstance(node, For) and _is_guarded(node) else None
+
+    return rewrite(kernel, tighten, expressions=False)
+
+
+def _tightened(loop: For, ranges: Ranges) -> Body | None:
+    (branch,) = loop.body
+    assert isinstance(branch, If)
+    start, stop, fixed, kept = loop.start, loop.stop, list[Expr](), list[Expr]()
+    for part in conjuncts(branch.condition):
+        if loop.var not in variables(part):
+            (kept if _may_fail(part) else fixed).append(part)
+        elif (limit := _limit(part, loop)) is None or may_wrap(part, ranges) or may_wrap(limit[1], ranges):
+            kept.append(part)
+        elif limit[0] == "stop":
+            stop = simplify(Binary("min", stop, limit[1]), ranges)
+        else:
+            start = simplify(Binary("max", start, limit[1]), ranges)
+    name, is_bounded = loop.var.name, (start, stop) != (loop.start, loop.stop)
+    if not branch.otherwise and len(kept) < len(conjuncts(branch.condition)):
+        if is_bounded:
+            remark(loop, f"Loop `{name}` now runs from `{start}` to `{stop}`, where its guard holds.")
+        return guarded(all_of(fixed), (replace(loop, start=start, stop=stop, body=guarded(all_of(kept), branch.body)),))
+    if not branch.otherwise or kept:
+        remark(loop, f"Loop `{name}` keeps its guard, because `{kept[0]}` is no simple limit on `{name}`.")
+        return None
+    if not is_bounded:
+        sides = (replace(loop, body=branch.body),), (replace(loop, body=branch.otherwise),)
+        return (replace(branch, condition=all_of(fixed), body=sides[0], otherwise=sides[1]),) if fixed else None
+    if start != loop.start or loop.kind != "serial":
+        return None
+    remark(loop, f"Loop `{name}` is cut in two at `{stop}`, where its test starts to fail.")
+    cut: Expr = simplify(Binary("max", start, stop), ranges)
+    if fixed:
+        cut = Select(all_of(fixed), cut, start)
+    pieces = replace(loop, stop=cut, body=branch.body), replace(loop, start=cut, body=branch.otherwise)
+    return tuple(stmt for piece in pieces for stmt in (_is_guarded(piece) and _tightened(piece, ranges)) or (piece,))
+
+
+def _may_fail(condition: Expr) -> bool:
+    """Might it divide by zero, unless the tests before it have passed?"""
+    return any(op.op in DIVISIONS and not isinstance(op.right, Const) for op in find(condition, Binary))
+
+
+def _limit(condition: Expr, loop: For) -> tuple[str, Expr] | None:
+    """The condition solved for the loop's index: the "start" or the "stop" that it amounts to."""
+    total = excess(condition)
+    if total is None or _may_fail(condition):
+        return None
+    factor = total.terms.get(loop.var, 0)
+    rest = Linear({atom: each for atom, each in total.terms.items() if atom is not loop.var}, total.constant)
+    if not factor or loop.var in variables(tuple(rest.terms)):
+        return None
+    if factor > 0:
+        return "stop", (Linear({}, factor) - rest).expr() // factor
+    return "start", (rest + Linear({}, -factor - 1)).expr() // -factor

@@ -1,0 +1,82 @@
+"""Orders the threads' own accesses to shared memory with those of TMA and `wgmma`.
+
+Those units reach shared memory by a path of their own, which a barrier alone does not wait for.
+So a thread that has used one of their tiles needs a fence before it tells anybody:
+
+    a[tx] = x[tx]               a[tx] = x[tx]
+    T.sync_threads()      ->    T.fence_async()
+    T.wgmma(a, ...)             T.sync_threads()
+                                T.wgmma(a, ...)
+"""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from workbench.ir.analysis.effects import own_accesses
+from workbench.ir.instructions import (
+    BarrierArrive,
+    BarrierInit,
+    CpAsync,
+    FenceAsync,
+    Instruction,
+    SyncThreads,
+    TmaLoad,
+    WaitGroup,
+)
+from workbench.ir.origin import descend
+from workbench.ir.rewrite import find, statements
+from workbench.ir.stmt import Body, For, If, Kernel, Pragma, Stmt
+from workbench.passes.notes import at_line, remark
+
+
+def _is_unit(stmt: Stmt) -> bool:
+    return isinstance(stmt, Instruction) and stmt.async_proxy
+
+
+def with_fences(kernel: Kernel) -> Kernel:
+    if not any(map(_is_unit, statements(kernel))):
+        return kernel
+    return replace(kernel, body=_Fencer(kernel).fence(kernel.body, None)[0])
+
+
+class _Fencer:
+    def __init__(self, kernel: Kernel) -> None:
+        units = filter(_is_unit, statements(kernel))
+        self.tiles = {use.buffer for unit in units for use in own_accesses(unit) if use.buffer.scope == "shared"}
+        self.refilled = {load.tile.buffer for load in find(kernel, TmaLoad)}
+        self.copied = any(copy.dst.buffer in self.tiles for copy in find(kernel, CpAsync))
+
+    def is_cause(self, stmt: Stmt) -> bool:
+        if isinstance(stmt, WaitGroup):
+            return stmt.queue == "copy" and self.copied
+        if _is_unit(stmt) or isinstance(stmt, CpAsync):
+            return False
+        touched = (use.buffer in (self.tiles if use.writes else self.refilled) for use in own_accesses(stmt))
+        return isinstance(stmt, BarrierInit) or any(touched)
+
+    def fence(self, body: Body, cause: Stmt | None) -> tuple[Body, Stmt | None]:
+        """`cause` is a statement that no fence has followed yet, before `body` and after it."""
+        result: list[Stmt] = []
+        for stmt in body:
+            tells = any(_is_unit(each) or isinstance(each, SyncThreads | BarrierArrive) for each in statements(stmt))
+            if cause and tells:
+                result.append(FenceAsync(origin=descend(cause.origin)))
+                remark(result[-1], f"A fence, so that TMA and `wgmma` come after what the threads did{at_line(cause)}.")
+            own = next(filter(self.is_cause, statements(stmt)), None)
+            cause = own or (None if tells or isinstance(stmt, FenceAsync) else cause)
+            if own and tells:
+                stmt, cause = self.fence_inside(stmt)
+            result.append(stmt)
+        return tuple(result), cause
+
+    def fence_inside(self, stmt: Stmt) -> tuple[Stmt, Stmt | None]:
+        cause = stmt if self.is_cause(stmt) else None
+        match stmt:
+            case If(_, then, otherwise):
+                (then, first), (otherwise, second) = self.fence(then, cause), self.fence(otherwise, cause)
+                return replace(stmt, body=then, otherwise=otherwise), first or second
+            case For(body=body) | Pragma(body=body):
+                body, cause = self.fence(body, cause)
+                return replace(stmt, body=self.fence(body, cause)[0] if isinstance(stmt, For) else body), cause
+        return stmt, cause

@@ -1,0 +1,140 @@
+"""Which two accesses need a barrier between them, and how to say so."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+
+from workbench.ir.analysis.effects import Access, written_buffers
+from workbench.ir.analysis.overlap import POSSIBLE, Collision, Overlaps
+from workbench.ir.analysis.races import is_atomic
+from workbench.ir.analysis.warps import divergence_within_roles
+from workbench.ir.arith.bounds import ranges_of
+from workbench.ir.expr import Buffer, Expr, Var
+from workbench.ir.instructions import Instruction
+from workbench.ir.rewrite import find, substitute
+from workbench.ir.stmt import Alloc, For, Kernel
+from workbench.passes.manager import Context
+from workbench.passes.memory.insert_barriers.footprints import Footprint, Shelf
+from workbench.passes.notes import at_line
+
+_SHORT_HISTORY = 12
+
+
+@dataclass(frozen=True)
+class Hazard:
+    first: Access
+    second: Access
+    collision: Collision
+
+    def __str__(self) -> str:
+        first, second, collision = self.first, self.second, self.collision
+        did, does = "written" if first.writes else "read", "writes" if second.writes else "reads"
+        if collision.certain:
+            who, other = f"thread {collision.second} {does}", f"thread {collision.first} has {did}"
+        else:
+            who, other = f"a thread {does}", f"another may have {did}"
+        what = "an element" if first.buffer is second.buffer else "bytes"
+        other += "" if first.buffer is second.buffer else f" as `{first.buffer.name}`"
+        return f"{who} {what} of `{second.buffer.name}`{at_line(second.stmt)} that {other}{at_line(first.stmt)}"
+
+
+class Hazards:
+    def __init__(self, kernel: Kernel, context: Context) -> None:
+        self.watched = {buffer for buffer in written_buffers(kernel.body) if buffer.scope != "local"}
+        self.overlaps = Overlaps(kernel.body, kernel.thread_index, ranges_of(kernel, context.sizes))
+        self.divergence = divergence_within_roles(kernel)
+        self.collisions: dict[tuple[object, ...], Collision | None] = {}
+        self.footprints: dict[tuple[object, ...], Footprint | None] = {}
+        self.places = {
+            alloc.buffer: (alloc.offset, alloc.offset + alloc.buffer.nbytes)
+            for alloc in find(kernel, Alloc)
+            if alloc.offset is not None
+        }
+
+    def among(self, uses: Iterable[Access]) -> list[Access]:
+        """Those that can be part of a hazard."""
+        return [use for use in uses if use.buffer in self.watched]
+
+    def between(self, earlier: list[Access], later: list[Access], loops: tuple[For, ...]) -> Hazard | None:
+        """`loops` are those around the place between the two lists."""
+        return History(self, loops, earlier).hazard_for(later)
+
+    def one_trip_back(self, use: Access, loop: For) -> Access:
+        """The access as the previous trip of a loop made it, in terms of the present trip."""
+        region, *conditions = substitute(self.overlaps.expand((use.region, *use.conditions)), {loop.var: loop.var - 1})
+        return replace(use, region=region, conditions=tuple(conditions))  # type: ignore[arg-type]
+
+    def collision(self, first: Access, second: Access, loops: tuple[For, ...]) -> Collision | None:
+        if not self.may_conflict(first, second):
+            return None
+        if first.buffer is not second.buffer or _is_by_a_unit(first) or _is_by_a_unit(second):
+            return POSSIBLE
+        same_trip = self._same_trip(first, loops)
+        key = first.region, first.conditions, second.region, second.conditions, same_trip
+        if key not in self.collisions:
+            found = self.overlaps.between(first, second, same_trip)
+            if found and not found.certain and same_trip and self._are_apart_on_any_trip(first, second, same_trip):
+                found = None
+            self.collisions[key] = found
+        return self.collisions[key]
+
+    def may_conflict(self, first: Access, second: Access) -> bool:
+        """Judging only by their buffers, and by what they do."""
+        if first.buffer is not second.buffer:
+            return second.writes and self._share_bytes(first.buffer, second.buffer)
+        return (first.writes or second.writes) and not (is_atomic(first) and is_atomic(second))
+
+    def footprint(self, use: Access, loops: tuple[For, ...]) -> Footprint | None:
+        if _is_by_a_unit(use):
+            return None
+        if (key := (use.region, self._same_trip(use, loops))) not in self.footprints:
+            self.footprints[key] = Footprint.of(use, self.overlaps, self.overlaps.varying.difference(key[1]))
+        return self.footprints[key]
+
+    def _same_trip(self, use: Access, loops: tuple[For, ...]) -> tuple[Var, ...]:
+        shared = (loop.var for loop, same in zip(loops, use.loops, strict=False) if loop.var is same.var)
+        return tuple(var for var in shared if not self.divergence.varies(var))
+
+    def _are_apart_on_any_trip(self, first: Access, second: Access, loops: tuple[Var, ...]) -> bool:
+        """Each loop's index becomes an unknown, which cancels out even from an index that cannot be tabulated."""
+        unknown = {var: Var(var.name, var.dtype) for var in loops}
+        one, other = substitute(self.overlaps.expand((first.region, second.region)), unknown)
+        anywhere = replace(first, region=one, conditions=()), replace(second, region=other, conditions=())
+        return not self.overlaps.between(*anywhere)
+
+    def _share_bytes(self, one: Buffer, other: Buffer) -> bool:
+        (start, end), (other_start, other_end) = (self.places.get(buffer, (0, 0)) for buffer in (one, other))
+        return start < other_end and other_start < end
+
+
+def _is_by_a_unit(use: Access) -> bool:
+    return isinstance(use.stmt, Instruction) and use.stmt.async_proxy
+
+
+class History:
+    """The accesses since the last barrier, at a place inside `loops`. A long history is indexed by footprint."""
+
+    def __init__(self, hazards: Hazards, loops: tuple[For, ...], uses: Iterable[Access] = ()) -> None:
+        self.hazards, self.loops, self.uses = hazards, loops, list(uses)
+        self._shelves: dict[tuple[Buffer, bool, bool, tuple[Expr, ...] | None], Shelf] = defaultdict(Shelf)
+        self._shelved = 0
+
+    def hazard_for(self, later: Iterable[Access]) -> Hazard | None:
+        for second in later:
+            for first in self.uses if len(self.uses) <= _SHORT_HISTORY else self._suspects(second):
+                if collision := self.hazards.collision(first, second, self.loops):
+                    return Hazard(first, second, collision)
+        return None
+
+    def _suspects(self, use: Access) -> Iterator[Access]:
+        for number, earlier in enumerate(self.uses[self._shelved :], self._shelved):
+            its = self.hazards.footprint(earlier, self.loops)
+            base = its.base if its else None
+            self._shelves[earlier.buffer, earlier.writes, is_atomic(earlier), base].add(number, its)
+        self._shelved, own = len(self.uses), self.hazards.footprint(use, self.loops)
+        for (buffer, _, _, base), shelf in self._shelves.items():
+            if self.hazards.may_conflict(self.uses[shelf.numbers[0]], use):
+                numbers = shelf.meeting(own) if own and (buffer, base) == (use.buffer, own.base) else shelf.numbers
+                yield from (self.uses[number] for number in numbers)

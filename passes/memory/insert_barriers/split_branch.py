@@ -1,0 +1,76 @@
+"""Opens up a branch that only some threads take, so that a barrier for all of them can stand in its middle.
+
+if t < 40:                      if t < 40: s[t] = t
+    s[t] = t            ->      (room for a barrier)
+    y[t] = s[39 - t]            if t < 40: y[t] = s[39 - t]
+"""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from workbench.ir.analysis.divergence import Divergence
+from workbench.ir.expr import Binary, Const, Expr, Load, Select, Unary, Var
+from workbench.ir.instructions import Atomic
+from workbench.ir.rewrite import adopt, find
+from workbench.ir.stmt import Alloc, Body, For, If, Let, Pragma, Stmt, Store
+from workbench.passes.loops.named_reads import with_named_reads
+
+
+def split(branch: If, divergence: Divergence) -> Body | None:
+    """The same statements under smaller branches, or None if it is as small as can be."""
+    parts = _split(branch, divergence)
+    divergence.varying.update(let.var for let in parts or () if isinstance(let, Let))
+    return adopt(parts, branch.origin) if parts else None
+
+
+def _split(branch: If, divergence: Divergence) -> Body | None:
+    condition = branch.condition
+    if find(condition, Load):  # the branch may change what its condition reads
+        outcome = Let(Var("taken", "bool"), condition)
+        return outcome, replace(branch, condition=outcome.var)
+    if branch.otherwise or len(branch.body) > 1:
+        sides = (condition, branch.body), (Unary("not", condition), branch.otherwise)
+        return tuple(_guard(holds, stmt) for holds, side in sides for stmt in side)
+    match branch.body:
+        case (For(var, start, stop, body) as loop,) if not divergence.varies(var) and not find((start, stop), Load):
+            return (replace(loop, body=(If(condition, body),)),)
+        case (Pragma(_, body) as pragma,):
+            return (replace(pragma, body=(If(condition, body),)),)
+        case (If(inner, then, otherwise),):
+            both = Binary("and", condition, inner)
+            named = (Let(Var("taken", "bool"), both),) if otherwise and find(inner, Load) else ()
+            taken = named[0].var if named else both
+            return (
+                *named,
+                If(taken, then),
+                *([If(Binary("and", condition, Unary("not", taken)), otherwise)] if otherwise else []),
+            )
+        case (Store() | Atomic() as store,) if loads := find(store, Load):
+            lets, rest = with_named_reads(store, {load.buffer for load in loads})
+            return *(_guard(condition, let) for let in lets), If(condition, (rest,))
+    return None
+
+
+def _guard(condition: Expr, stmt: Stmt) -> Stmt:
+    """Names must outlive the smaller branches, so they move out. A value is still worked out only where it was."""
+    if isinstance(stmt, Let) and (
+        find(stmt.value, Load)
+        or any(op.op in ("//", "%") and not isinstance(op.right, Const) for op in find(stmt.value, Binary))
+    ):
+        return replace(stmt, value=Select(condition, stmt.value, Const(0, stmt.var.dtype)))
+    return stmt if isinstance(stmt, Let | Alloc) else If(condition, (stmt,))
+
+
+def rejoined(body: Body) -> Body:
+    """Neighbouring parts of a split branch, where no barrier came between them, as one again."""
+    joined: list[Stmt] = []
+    for stmt in body:
+        match joined[-1:], stmt:
+            case [If(condition, first, ()) as branch], If(same, second, ()) if same is condition and not find(
+                same, Load
+            ):
+                joined[-1] = replace(branch, body=first + second)
+            case _:
+                joined.append(stmt)
+    return tuple(joined)

@@ -1,0 +1,120 @@
+from __future__ import annotations
+
+from dataclasses import replace
+
+from workbench.ir.errors import Error
+from workbench.ir.expr import Buffer, Node
+from workbench.ir.instructions import BarrierInstruction, Instruction, SetRegisters
+from workbench.ir.rewrite import find, rewrite
+from workbench.ir.stmt import Alloc, Kernel, Stmt
+from workbench.ir.target import MAX_LOCAL_BYTES
+from workbench.ir.text.printer import headline
+from workbench.passes.figures.memory import MemoryPlan, Tenant
+from workbench.passes.manager import Context, block_pass
+from workbench.passes.memory.plan_memory.live_ranges import Lifetime, Lifetimes
+from workbench.passes.notes import remark, step
+from workbench.passes.pipelining.registers import check_trades
+
+_BANKS_ALIGNMENT = 128  # once round the banks, so that each tile starts in bank 0
+_SWIZZLE_ALIGNMENT = 1024  # where every swizzle of the hardware starts its pattern
+
+
+@block_pass("thread", when=lambda kernel: bool(find(kernel, Alloc) or find(kernel, SetRegisters)))
+def plan_memory(kernel: Kernel, context: Context) -> Kernel:
+    """Give each shared tile its place in the block's shared memory, and check that everything fits.
+
+    Tiles that are never needed at the same time take the same bytes. If `c` is first written after the last use of `a`:
+
+        a = T.alloc_shared(4096, "float16")      ->      a = T.alloc_shared(..., offset=0)
+        b = T.alloc_shared(4096, "float16")              b = T.alloc_shared(..., offset=8192)
+        c = T.alloc_shared(4096, "float16")              c = T.alloc_shared(..., offset=0)
+
+    The less a block needs, the more blocks a multiprocessor can run at once to hide each other's waits.
+    """
+    check_trades(kernel)
+    local = [alloc for alloc in find(kernel, Alloc) if alloc.buffer.scope == "local"]
+    _check_fit(local, sum(alloc.buffer.nbytes for alloc in local), MAX_LOCAL_BYTES, "local memory", "thread")
+    shared = [alloc for alloc in find(kernel, Alloc) if alloc.buffer.scope == "shared"]
+    if not shared:
+        return kernel
+    lifetimes = Lifetimes(kernel)
+    offsets = _offsets(shared, lifetimes, kernel)
+    figure = _figure(offsets, lifetimes, context)
+    end = max(offset + buffer.nbytes for buffer, offset in offsets.items())
+    summary = _check_fit(
+        shared, end, context.target.shared_bytes, f"shared memory on {context.target.name}", "block", figure
+    )
+    for alloc in shared:
+        if lenders := _lenders(alloc.buffer, offsets, lifetimes):
+            remark(alloc, f"`{alloc.buffer.name}` takes bytes of {lenders}, which nothing needs by then.")
+
+    def place(node: Node) -> Node | None:
+        return (
+            replace(node, offset=offsets[node.buffer]) if isinstance(node, Alloc) and node.buffer in offsets else None
+        )
+
+    kernel = rewrite(kernel, place, expressions=False)
+    step(shared[0], "Plan shared memory", summary, result=kernel, figure=figure)
+    return kernel
+
+
+def _offsets(shared: list[Alloc], lifetimes: Lifetimes, kernel: Kernel) -> dict[Buffer, int]:
+    """The lowest place that is free for all a tile's life. Reuse needs new barriers, so is too late once they stand."""
+    may_reuse = kernel.barriers == "implicit"
+    offsets = {alloc.buffer: alloc.offset for alloc in shared if alloc.offset is not None and not may_reuse}
+    alignments = _alignments(kernel, shared)
+    for buffer in sorted(
+        alignments.keys() - offsets.keys(),
+        key=lambda each: (-alignments[each], -each.nbytes, lifetimes.allocated[each]),
+    ):
+        rivals = [other for other in offsets if not may_reuse or lifetimes.of[other].meets(lifetimes.of[buffer])]
+        offset = 0
+        for start, size in sorted((offsets[other], other.nbytes) for other in rivals):
+            if offset + buffer.nbytes > start:
+                offset = max(offset, start + size + -(start + size) % alignments[buffer])
+        offsets[buffer] = offset
+    return {alloc.buffer: offsets[alloc.buffer] for alloc in shared}
+
+
+def _alignments(kernel: Kernel, shared: list[Alloc]) -> dict[Buffer, int]:
+    alignments = {alloc.buffer: _BANKS_ALIGNMENT for alloc in shared}
+    instructions = find(kernel, Instruction)
+    operands = (region.buffer for each in instructions if each.async_proxy for region, _ in each.operands())
+    alignments |= {buffer: _SWIZZLE_ALIGNMENT for buffer in operands if buffer in alignments}
+    return alignments | {each.barrier.buffer: 8 for each in instructions if isinstance(each, BarrierInstruction)}
+
+
+def _lenders(buffer: Buffer, offsets: dict[Buffer, int], lifetimes: Lifetimes) -> str:
+    earlier = (other for other in offsets if lifetimes.of[other].last < lifetimes.of[buffer].first)
+    sharing = (other for other in earlier if -buffer.nbytes < offsets[buffer] - offsets[other] < other.nbytes)
+    return " and ".join(f"`{other.name}`" for other in sharing)
+
+
+def _figure(offsets: dict[Buffer, int], lifetimes: Lifetimes, context: Context) -> MemoryPlan:
+    """Its moments are the statements at which some tile's life starts or ends."""
+    lives: dict[Buffer, Lifetime] = lifetimes.of
+    moments = sorted({at for life in lives.values() for at in (life.first, life.last)})
+    tenants = tuple(
+        Tenant(
+            buffer.name, offset, buffer.nbytes, moments.index(lives[buffer].first), moments.index(lives[buffer].last)
+        )
+        for buffer, offset in offsets.items()
+    )
+    texts = tuple(_as_written(lifetimes.order[at]) for at in moments)
+    return MemoryPlan(f"shared memory on {context.target.name}", tenants, texts, context.target.shared_bytes)
+
+
+def _as_written(stmt: Stmt) -> str:
+    return (stmt.span and stmt.span.text) or headline(stmt)
+
+
+def _check_fit(allocs: list[Alloc], needed: int, limit: int, memory: str, owner: str, figure: object = None) -> str:
+    if not allocs:
+        return ""
+    largest = max(allocs, key=lambda alloc: alloc.buffer.nbytes)
+    parts = ", ".join(f"`{alloc.buffer.name}` {alloc.buffer.nbytes:,}" for alloc in allocs)
+    summary = f"Each {owner} needs {needed:,} bytes of {memory} ({parts}), and the limit is {limit:,}."
+    if needed > limit:
+        raise Error(summary, "smaller tiles, fewer stages, or compute_at an inner loop.", largest.span, figure=figure)
+    remark(largest, summary)
+    return summary

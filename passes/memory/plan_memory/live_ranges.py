@@ -1,0 +1,77 @@
+"""From when to when each shared tile is needed, counted in statements."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from workbench.ir.analysis.effects import own_accesses
+from workbench.ir.analysis.roles import only_loads
+from workbench.ir.analysis.warps import divergence_within_roles, splits_roles
+from workbench.ir.expr import Buffer
+from workbench.ir.instructions import Asynchronous, BarrierInstruction, BarrierWait, TmaLoad, WaitGroup
+from workbench.ir.rewrite import bodies, find, statements
+from workbench.ir.stmt import Alloc, Body, For, If, Kernel, Stmt
+
+
+@dataclass(frozen=True)
+class Lifetime:
+    first: int
+    last: int
+
+    def meets(self, other: Lifetime) -> bool:
+        return self.first <= other.last and other.first <= self.last
+
+
+class Lifetimes:
+    """A tile lives from its first use to its last, and through all of:
+
+    - a loop that it was allocated outside, since the next trip may read what this one wrote;
+    - a branch that only some threads take, where no barrier could part it from another tile;
+    - the time until an asynchronous operation on it has surely been waited for.
+    """
+
+    def __init__(self, kernel: Kernel) -> None:
+        self.order = list(statements(kernel.body))
+        self.divergence = divergence_within_roles(kernel)
+        self.of: dict[Buffer, Lifetime] = {}
+        self.allocated: dict[Buffer, int] = {}
+        self._now, self._loads = -1, find(kernel, TmaLoad)
+        self._visit(kernel.body, [])
+        for buffer, at in self.allocated.items():
+            self.of.setdefault(buffer, Lifetime(at, at))
+
+    def _visit(self, body: Body, around: list[tuple[Lifetime, bool]]) -> None:
+        """`around` has the enclosing statements that prolong a life, and whether each does so for every tile."""
+        for stmt in body:
+            self._now += 1
+            if isinstance(stmt, Alloc) and stmt.buffer.scope == "shared":
+                self.allocated[stmt.buffer] = self._now
+            used = {use.buffer for use in own_accesses(stmt)}
+            if isinstance(stmt, BarrierWait):
+                used |= {load.tile.buffer for load in self._loads if load.barrier.buffer is stmt.barrier.buffer}
+            for buffer in used & self.allocated.keys():
+                spans = [span for span, always in around if always or self.allocated[buffer] < span.first]
+                spans += [self._use(stmt, buffer), *([self.of[buffer]] if buffer in self.of else [])]
+                self.of[buffer] = Lifetime(min(span.first for span in spans), max(span.last for span in spans))
+            if inner := bodies(stmt):
+                span, apart = Lifetime(self._now, self._now + len(list(statements(stmt))) - 1), self._runs_apart(stmt)
+                for each in inner:
+                    self._visit(each, [*around, (span, apart)] if apart or isinstance(stmt, For) else around)
+
+    def _runs_apart(self, stmt: Stmt) -> bool:
+        if isinstance(stmt, If) and splits_roles(stmt):
+            return not only_loads(stmt.body)
+        if isinstance(stmt, If):
+            return self.divergence.varies(stmt.condition)
+        return isinstance(stmt, For) and self.divergence.varies(stmt.var)
+
+    def _use(self, stmt: Stmt, buffer: Buffer) -> Lifetime:
+        end = len(self.order) - 1
+        if isinstance(stmt, BarrierInstruction) and buffer is stmt.barrier.buffer:
+            return Lifetime(0, end)
+        if isinstance(stmt, TmaLoad):  # a producer runs ahead of everything
+            return Lifetime(0, self._now)
+        if not isinstance(stmt, Asynchronous):
+            return Lifetime(self._now, self._now)
+        waits = (at for at in range(self._now, end) if self.order[at] == WaitGroup(stmt.queue))
+        return Lifetime(self._now, next(waits, end))

@@ -1,0 +1,1 @@
+"""Software pipelining: starting the loads of later iterations while this one computes."""

@@ -1,0 +1,237 @@
+"""The polyhedral core of `compute_at`, on bare isl objects.
+
+Freeze the consumer's outer loops by turning each into a parameter. The consumer points that remain
+are one *slice*, and the producer points that they read are its *footprint*:
+
+    consumer    { c[i] : 0 <= i < 16 }, in tiles of 4, reads p[i - 1], p[i] and p[i + 1]
+    slice       [_cp_c_0] -> { c[i] : 4_cp_c_0 <= i <= 4_cp_c_0 + 3 }
+    footprint   [_cp_c_0] -> { p[i] : 4_cp_c_0 - 1 <= i <= 4_cp_c_0 + 4 and 0 <= i < 16 }
+
+The buffer must hold the largest footprint, here 6 elements. The first one has only 5.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import islpy as isl
+
+from workbench.ir.errors import Error
+from workbench.ir.support.shown import Shown
+from workbench.passes.polyhedral.counting import count_points
+from workbench.passes.polyhedral.isl_bridge import bounded_effort
+from workbench.passes.polyhedral.time_limit import rehearse
+
+PARAM, IN, OUT, SET = isl.dim_type.param, isl.dim_type.in_, isl.dim_type.out, isl.dim_type.set
+Relation = TypeVar("Relation", isl.Set, isl.Map)
+Answer = TypeVar("Answer")
+
+
+def _asked_once(question: Callable[[Any], Answer]) -> functools.cached_property[Answer]:
+    """A property that isl works out when it is first read, with a limit on its effort."""
+    return functools.cached_property(bounded_effort()(question))
+
+
+class NeverRead(Error):
+    """Every footprint is empty."""
+
+
+class ComputeAtTransform(Shown):
+    """What a producer must compute, and store, in each iteration of its consumer's loops `0..level`.
+
+    The domains are the stages' points, `access` maps a consumer point to the producer points that it
+    reads, and each transform maps a point to its loop coordinates. All may be isl objects or strings.
+    """
+
+    def __init__(self, pdomain: Any, cdomain: Any, access: Any, ptransform: Any, ctransform: Any, level: int) -> None:
+        if type(level) is int:
+            rehearse(_ask_everything, *map(str, (pdomain, cdomain, access, ptransform, ctransform)), level)
+        with bounded_effort():
+            self.pdomain, self.cdomain = _read(isl.Set, pdomain, "pdomain"), _read(isl.Set, cdomain, "cdomain")
+            self.access, self.level = _read(isl.Map, access, "access"), level
+            self.ptransform = _read(isl.Map, ptransform, "ptransform")
+            self.ctransform = _read(isl.Map, ctransform, "ctransform")
+            self._check()
+            self._find_footprint(self.access.intersect_domain(self.cdomain))
+
+    @classmethod
+    def in_loop_order(cls, pdomain: isl.Set, access: isl.Map, level: int) -> ComputeAtTransform:
+        """For stages whose points are their loop coordinates already, which leaves nothing to check."""
+        cdomain = access.domain()
+        orders = (isl.Map.identity(points.get_space().map_from_set()) for points in (pdomain, cdomain))
+        return cls._unchecked(pdomain, cdomain, access, *orders, level=level, reads=access)
+
+    def at_level(self, level: int) -> ComputeAtTransform:
+        """The same two stages, with the producer in another of the consumer's loops."""
+        with bounded_effort():
+            return self._unchecked(*self.inputs, level=level, reads=self.access.intersect_domain(self.cdomain))
+
+    @classmethod
+    def _unchecked(cls, *inputs: Any, level: int, reads: isl.Map) -> ComputeAtTransform:
+        self = cls.__new__(cls)
+        self.pdomain, self.cdomain, self.access, self.ptransform, self.ctransform = inputs
+        self.level = level
+        self._find_footprint(reads)
+        return self
+
+    @property
+    def inputs(self) -> tuple[isl.Set, isl.Set, isl.Map, isl.Map, isl.Map]:
+        """The five isl objects that it was made from."""
+        return self.pdomain, self.cdomain, self.access, self.ptransform, self.ctransform
+
+    def _find_footprint(self, reads: isl.Map) -> None:
+        self.parameters = [f"_cp_{self.cdomain.get_tuple_name() or ''}_{loop}" for loop in range(self.level + 1)]
+        frozen = self.freeze(self.ctransform).domain()
+        self.adjusted_pdomain: isl.Set = frozen.apply(reads).intersect(self.pdomain).coalesce()
+        if self.adjusted_pdomain.is_empty():
+            raise NeverRead("The consumer never reads the producer.", "checking `access` against both domains.")
+
+    def _check(self) -> None:
+        loops = self.ctransform.dim(OUT)
+        if type(self.level) is not int or not 0 <= self.level < loops:
+            raise Error(
+                f"level must be from 0 to {loops - 1}, since the consumer has {loops} loops, not {self.level!r}."
+            )
+        sides = (
+            ("the domain of access", self.access.domain(), "cdomain", self.cdomain),
+            ("the range of access", self.access.range(), "pdomain", self.pdomain),
+            ("the domain of ptransform", self.ptransform.domain(), "pdomain", self.pdomain),
+            ("the domain of ctransform", self.ctransform.domain(), "cdomain", self.cdomain),
+        )
+        for what, points, name, domain in sides:
+            if (points.get_tuple_name(), points.dim(SET)) != (domain.get_tuple_name(), domain.dim(SET)):
+                raise Error(f"The tuple of {what} is {points.get_space()}, but that of {name} is {domain.get_space()}.")
+        for name, transform, domain in (
+            ("ptransform", self.ptransform, self.pdomain),
+            ("ctransform", self.ctransform, self.cdomain),
+        ):
+            if not (lost := domain.subtract(transform.domain())).is_empty():
+                raise Error(
+                    f"{name} loses points, such as {lost.sample_point()}.", "floor(i/4): isl's i/4 is exact division."
+                )
+            if not transform.intersect_domain(domain).is_bijective():
+                raise Error(f"{name} must give each point loop coordinates of its own, and only one set of them.")
+
+    def freeze(self, schedule: isl.Map) -> isl.Map:
+        """Equate the first outputs with the parameters."""
+        for loop, name in enumerate(self.parameters):
+            if schedule.find_dim_by_name(PARAM, name) < 0:
+                schedule = schedule.add_dims(PARAM, 1).set_dim_name(PARAM, schedule.dim(PARAM), name)
+            schedule = schedule.equate(PARAM, schedule.find_dim_by_name(PARAM, name), OUT, loop)
+        return schedule
+
+    def _without_prefix(self, relation: Relation) -> Relation:
+        for name in self.parameters:
+            relation = relation.project_out(PARAM, relation.find_dim_by_name(PARAM, name), 1)
+        return relation
+
+    @_asked_once
+    def slice(self) -> isl.Set:
+        """The consumer's points in one trip of the frozen loops."""
+        return self.freeze(self.ctransform).domain().intersect(self.cdomain).coalesce()
+
+    @_asked_once
+    def shadows(self) -> list[isl.Set]:
+        """The footprint's indices on each axis alone. They have far fewer pieces, and the same box."""
+        points, rank = self.adjusted_pdomain, self.pdomain.dim(SET)
+        leading = (points.project_out(SET, axis + 1, rank - axis - 1) for axis in range(rank))
+        return [each.project_out(SET, 0, axis).coalesce() for axis, each in enumerate(leading)]
+
+    @_asked_once
+    def _spans(self) -> list[isl.Set]:
+        """On each axis, the distances between two points of one footprint."""
+        pairs = (isl.Map.from_domain_and_range(shadow, shadow) for shadow in self.shadows)
+        return [self._without_prefix(each.deltas()) for each in pairs]
+
+    @_asked_once
+    def access_minima(self) -> list[isl.PwAff]:
+        """For each axis, the element that is stored at index 0."""
+        return [shadow.dim_min(0) for shadow in self.shadows]
+
+    @_asked_once
+    def shape(self) -> list[Any]:
+        """The largest extent of any footprint, on each axis: an integer, or an `isl.PwAff` of the size parameters."""
+        if self.adjusted_pdomain.dim(PARAM) == len(self.parameters):
+            return list(self.largest_shape)
+        return [spans.dim_max(0).add_constant_val(1).coalesce() for spans in self._spans]
+
+    @_asked_once
+    def largest_shape(self) -> list[int | None]:
+        """`shape` over all values of the size parameters. None where it grows without bound."""
+        largest = [spans.dim_max_val(0) for spans in self._spans]
+        return [value.to_python() + 1 if value.is_int() else None for value in largest]
+
+    @_asked_once
+    def needs(self) -> isl.Map:
+        """From the values of the frozen loops to the footprint: `adjusted_pdomain` with inputs for parameters."""
+        reads = self.access.intersect_domain(self.cdomain).intersect_range(self.pdomain)
+        timed, count = reads.apply_domain(self.ctransform), len(self.parameters)
+        return timed.project_out(IN, count, timed.dim(IN) - count).coalesce()
+
+    @_asked_once
+    def producer_evaluations(self) -> int | None:
+        """The sizes of all footprints added up, which is the cost of recomputing. None if a size parameter sets it."""
+        return count_points(self.needs.wrap().flatten())
+
+    @_asked_once
+    def upstream_shape(self) -> list[int] | None:
+        """The box at parameters 0, which textbooks allocate. It can be too small, and is for display only."""
+        first = self.adjusted_pdomain
+        for position in range(first.dim(PARAM)):
+            first = first.fix_val(PARAM, position, 0)
+        if first.is_empty() or not first.is_bounded():
+            return None
+        spans = (first.dim_max_val(axis).sub(first.dim_min_val(axis)) for axis in range(first.dim(SET)))
+        return [span.to_python() + 1 for span in spans]
+
+    @_asked_once
+    def adjusted_ptransform(self) -> isl.Map:
+        """The producer's loops, behind those of the consumer that now enclose it."""
+        count = len(self.parameters)
+        coordinates = self.cdomain.apply(self.ctransform)
+        prefixes = coordinates.project_out(SET, count, coordinates.dim(SET) - count)
+        anywhere = isl.Set.universe(self.pdomain.get_space())
+        combined = isl.Map.from_domain_and_range(anywhere, prefixes).flat_range_product(self.ptransform)
+        name = self.pdomain.get_tuple_name()
+        combined = combined.align_params(self.adjusted_pdomain.get_space())
+        return combined.set_tuple_name(OUT, name) if name else combined
+
+    @_asked_once
+    def c_code(self) -> str:
+        """Both stages as one runnable loop nest."""
+        bound = self._without_prefix(self.freeze(self.adjusted_ptransform).intersect_domain(self.adjusted_pdomain))
+        return self._loops(bound)
+
+    @_asked_once
+    def open_c_code(self) -> str:
+        """The same nest, with the `_cp_` parameters not yet tied to the loops."""
+        return self._loops(self.adjusted_ptransform.intersect_domain(self.adjusted_pdomain))
+
+    def __repr__(self) -> str:
+        return f"<ComputeAtTransform: shape {self.shape}, footprint {self.adjusted_pdomain}>"
+
+    def _loops(self, producer: isl.Map) -> str:
+        """isl interleaves two stages only if both have times in one space: [prefix..., stage, own loops..., 0...]."""
+        stages = producer, self.ctransform.intersect_domain(self.cdomain)
+        width, prefix = max(stage.dim(OUT) for stage in stages), len(self.parameters)
+        times = isl.UnionMap("{ }")
+        for order, stage in enumerate(stages):
+            for _ in range(width - stage.dim(OUT)):
+                stage = stage.add_dims(OUT, 1).fix_val(OUT, stage.dim(OUT), 0)
+            times = times.union(stage.insert_dims(OUT, prefix, 1).fix_val(OUT, prefix, order).to_union_map())
+        return str(isl.AstBuild.from_context(isl.Set("{ : }")).node_from_schedule_map(times).to_C_str())
+
+
+def _ask_everything(*arguments: Any) -> object:
+    transform = ComputeAtTransform(*arguments)
+    shapes = [transform.at_level(level).shape for level in range(transform.ctransform.dim(OUT))]
+    return shapes, transform.access_minima, transform.c_code
+
+
+def _read(kind: type[Relation], given: Any, name: str) -> Relation:
+    try:
+        return given if isinstance(given, kind) else kind(str(given))
+    except isl.Error:
+        raise Error(f"{name} is not one isl {kind.__name__.lower()}: {given}") from None

@@ -1,0 +1,163 @@
+from __future__ import annotations
+
+import itertools
+from collections.abc import Sequence
+from dataclasses import replace
+
+from workbench.ir.analysis.effects import accesses
+from workbench.ir.arith.bounds import ranges_of
+from workbench.ir.arith.simplify import simplify
+from workbench.ir.errors import Error, located
+from workbench.ir.expr import TRUE, Buffer, Load, Node, Var, all_of, conjuncts
+from workbench.ir.ops.directives import Directive, LoopTransform, Reorder
+from workbench.ir.ops.stage_directives import CacheRead, CacheWrite, NewStage, Rfactor
+from workbench.ir.origin import descend
+from workbench.ir.rewrite import adopt, exchange, find, statements, variables
+from workbench.ir.stmt import Alloc, Body, For, Schedule, Stmt, Store, loop
+from workbench.ir.text.printer import headline
+from workbench.passes.manager import Context, block_pass
+from workbench.passes.notes import step
+from workbench.passes.polyhedral.dependences import early_read
+from workbench.passes.polyhedral.nest import Nest
+from workbench.passes.schedule.add_stages.new_stages import factor, reduction_loops, write_cached
+from workbench.passes.schedule.stages import has, pending, stages_of, with_uses, without, written_by
+
+
+@block_pass("stages", when=has(NewStage))
+def add_stages(schedule: Schedule, context: Context) -> Schedule:
+    """Make two stages out of one, so that each can be given its own place and its own loops.
+
+    `cache_read` puts a copy between a tensor and its readers. `cache_write` does the work in a new
+    tensor, and copies that out. `rfactor` keeps a partial result for each trip of a reduction loop:
+
+        for ko, ki in grid(8, 4):        ->      for ki, ko in grid(4, 8): p[ki] += x[ko * 4 + ki]
+            s += x[ko * 4 + ki]                  for ki in range(4): s += p[ki]
+
+    By itself this only adds work. It pays once `compute_at` has moved the new stage into fast
+    memory, or once the trips of `ki`, which no longer share a total, run in parallel.
+    """
+    while directives := pending(schedule, NewStage):
+        directive = directives[0]
+        with located(directive.span):
+            match directive:
+                case CacheRead():
+                    schedule, why = _read_cached(schedule, directive)
+                case CacheWrite():
+                    schedule, why = _write_cached(schedule, directive)
+                case Rfactor():
+                    schedule, why = _factored(schedule, directive)
+            schedule = _settled(without(schedule, directive), directive, context)
+        step(directive, headline(directive), why, result=schedule)
+    return schedule
+
+
+def _read_cached(schedule: Schedule, directive: CacheRead) -> tuple[Schedule, str]:
+    source, (cache,), axes = directive.source, directive.added, directive.results
+    named = [_stage(schedule, each) for each in directive.readers]
+    readers = [stage for stage in stages_of(schedule) if any(stage is each for each in named)]
+    loops = tuple(
+        replace(loop(axis, extent, ()), origin=descend(directive.origin))
+        for axis, extent in zip(axes, source.shape, strict=True)
+    )
+    copy = Nest(loops, TRUE, adopt((Store(cache, axes, Load(source, axes)),), directive.origin))
+    why = f"A new stage copies `{source.name}` to `{cache.name}`, which its readers now read in its place."
+    root = _root(schedule, readers[0])
+    if source in written_by(root):
+        return exchange(schedule, root, _with_row_copied(root, readers, copy, source)), why
+    for reader in readers[::-1]:
+        schedule = exchange(schedule, reader, _reading(reader, source, cache))
+    first = next(at for at, stmt in enumerate(schedule.body) if any(accesses((stmt,), buffers=[cache])))
+    return replace(schedule, body=(*schedule.body[:first], copy.stmt(), *schedule.body[first:])), why
+
+
+def _with_row_copied(steps: Stmt, readers: Sequence[Stmt], copy: Nest, source: Buffer) -> Stmt:
+    """Inside a scan, each step copies the one row that it reads."""
+    rows = {simplify(use.region.starts[0]) for use in accesses(tuple(readers), buffers=[source]) if not use.writes}
+    if not isinstance(steps, For) or len(rows) != 1 or not variables(tuple(rows)) <= {steps.var}:
+        raise Error(f"`{source.name}` is still being computed, so only one row of it can be cached on each step.")
+    time, (row,), axes = steps.var, rows, copy.vars[1:]
+    readers = [stmt for reader in readers for stmt in (steps.body if reader is steps else (reader,))]
+    started = [part for part in conjuncts(Nest.of(readers[0]).guard) if variables(part) == {time}]
+    store = replace(copy.body[0], indices=(time, *axes), value=Load(source, (row, *axes)))  # type: ignore[call-arg]
+    for reader in readers[::-1]:
+        new = _reading(reader, source, copy.buffer, time)
+        before = Nest(copy.loops[1:], all_of(started), (store,)).stmts() if reader is readers[0] else ()
+        steps = exchange(steps, reader, (*before, new))
+    return steps
+
+
+def _reading(reader: Stmt, source: Buffer, cache: Buffer, row: Var | None = None) -> Stmt:
+    def move(node: Node) -> Node:
+        if not isinstance(node, Load):
+            return node
+        return Load(cache, node.indices if row is None else (row, *node.indices[1:]))
+
+    return with_uses(reader, [source], move)
+
+
+def _write_cached(schedule: Schedule, directive: CacheWrite) -> tuple[Schedule, str]:
+    stage = _one_step(_stage(schedule, directive.stage))
+    nest = _checked(Nest.of(stage), directive, len(directive.results))
+    why = f"`{directive.added[0].name}` now does the work, and the stage of `{nest.buffer.name}` only copies it out."
+    return exchange(schedule, stage, _both(*write_cached(nest, directive))), why
+
+
+def _factored(schedule: Schedule, directive: Rfactor) -> tuple[Schedule, str]:
+    stage = _one_step(_stage(schedule, directive.stage))
+    nest = _checked(Nest.of(stage), directive, len(directive.results) - 2)
+    summed, consumed = set(nest.vars) - variables(nest.targets), list[Directive]()
+    for each in itertools.takewhile(lambda stmt: stmt is not directive, schedule.body):
+        if isinstance(each, LoopTransform) and summed.intersection(each.loops):
+            summed.update(each.results)
+            consumed.append(each)
+    both = _both(*factor(nest, reduction_loops(nest, consumed), directive))
+    for each in consumed:  # a reorder still holds among the other loops
+        order = tuple(var for var in each.loops if var not in summed) if isinstance(each, Reorder) else ()
+        schedule = exchange(schedule, each, Reorder(order) if order else ())
+    why = (
+        f"`{directive.added[0].name}` has a partial result for each trip of `{directive.loop.name}`, so those trips no "
+        f"longer depend on each other. The stage of `{nest.buffer.name}` only combines them."
+    )
+    return exchange(schedule, stage, both), why
+
+
+def _stage(schedule: Schedule, named: Buffer | Var) -> Stmt:
+    """The last stage that writes a tensor, or the one that has a loop."""
+    for stage in reversed(list(stages_of(schedule))):
+        if named in written_by(stage) or named in Nest.of(stage).vars:
+            return stage
+    raise Error(f"No stage of this schedule computes `{named.name}`.")
+
+
+def _root(schedule: Schedule, stage: Stmt) -> Stmt:
+    return next(root for root in schedule.body if any(stmt is stage for stmt in statements(root)))
+
+
+def _one_step(stage: Stmt) -> Stmt:
+    """In a recurrence, the two stages must take turns inside the loop over time."""
+    nest = Nest.of(stage)
+    return stage.body[0] if isinstance(stage, For) and nest.inputs.intersection(nest.buffers) else stage
+
+
+def _checked(nest: Nest, directive: NewStage, rank: int) -> Nest:
+    written = nest.values if isinstance(directive, Rfactor) else nest.buffers  # partial sums stay wide
+    if [each.dtype for each in written] != [each.dtype for each in directive.added]:
+        raise Error(f"T.{directive.name} needs a new tensor of the same dtype for each that the stage writes.")
+    if rank != len(nest.buffer.shape) or not all(isinstance(index, Var) for index in nest.targets[0].indices):
+        raise Error(f"T.{directive.name} needs a stage whose loops are its axes, and a name for each new one.")
+    return nest
+
+
+def _both(first: Nest, second: Nest) -> Body:
+    return first.stmt(), second.stmt()
+
+
+def _settled(schedule: Schedule, directive: NewStage, context: Context) -> Schedule:
+    """The new tensors are allocated just before their stage. In a scan, that must not run ahead of what it reads."""
+    allocs = [alloc for alloc in find(schedule, Alloc) if alloc.buffer in directive.added]
+    schedule = without(schedule, *allocs)
+    at, root = next(each for each in enumerate(schedule.body) if directive.added[0] in written_by(each[1]))
+    if len(set(written_by(root))) > len(directive.added):
+        if witness := early_read((root,), ranges_of(root, context.sizes), context.sizes):
+            raise Error(f"This would make a step of the scan use a result too early: {witness}.", "no new stage here.")
+    return replace(schedule, body=(*schedule.body[:at], *allocs, *schedule.body[at:]))

@@ -1,0 +1,107 @@
+"""The formulas behind `cache_write` and `rfactor`, each of which makes two stages out of one."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from workbench.ir.arith.bounds import ranges_of
+from workbench.ir.errors import Error, located
+from workbench.ir.expr import TRUE, Expr, Load, Select, Var, all_of
+from workbench.ir.ops.directives import Directive, LoopTransform, Reorder
+from workbench.ir.ops.reduction import Accumulate, stores, wider_dtype
+from workbench.ir.ops.stage_directives import CacheWrite, Rfactor
+from workbench.ir.origin import descend
+from workbench.ir.rewrite import adopt, variables
+from workbench.ir.stmt import Body, For, loop
+from workbench.ir.text.printer import headline
+from workbench.passes.polyhedral.coordinates import transformed
+from workbench.passes.polyhedral.nest import Nest
+
+
+def write_cached(nest: Nest, directive: CacheWrite) -> tuple[Nest, Nest]:
+    """The stage that does the work, and the one that copies it out."""
+    caches = [Load(buffer, nest.targets[0].indices) for buffer in directive.added]
+    work = _computing(nest, nest.loops, caches, nest.values)
+    copy = _computing(nest, _element_loops(nest), nest.targets, caches)
+    return _renamed(work, _twins(nest, directive.results), directive), copy
+
+
+def reduction_loops(nest: Nest, directives: Sequence[Directive]) -> Nest:
+    """The inside of a reduction, for one element, after the directives that act on its loops."""
+    inner = Nest(nest.loops[len(_element_loops(nest)) :], TRUE, nest.body)
+    for directive in directives:
+        with located(directive.span):
+            if isinstance(directive, Reorder):
+                directive = replace(directive, order=tuple(var for var in directive.order if var in inner.vars))
+            if not isinstance(directive, LoopTransform) or not set(directive.loops) <= set(inner.vars):
+                raise Error(
+                    f"rfactor gives `{nest.buffer.name}` new reduction loops, so `{headline(directive)}` would lose "
+                    "its own.",
+                    "calling rfactor first, and scheduling the two stages afterwards.",
+                )
+            inner, _ = transformed(inner, directive)
+    return inner.simplified(ranges_of(inner.stmt())) if len(inner.loops) > 1 else inner
+
+
+def factored_extent(nest: Nest, inner: Nest, factored: Var) -> Expr:
+    """How many partial results there will be. `inner` is from `reduction_loops`."""
+    if factored not in inner.vars:
+        message = f"`{factored.name}` is not a reduction axis of `{nest.buffer.name}`."
+        raise Error(message, "an axis from te.reduce_axis, or a part.")
+    extent = inner.extent(factored)
+    if not variables(extent).isdisjoint((*inner.vars, *variables(nest.targets))):
+        message = f"The length of `{factored.name}` varies, so it cannot be an axis of a tensor."
+        raise Error(message, "splitting it first.")
+    return extent
+
+
+def factor(nest: Nest, inner: Nest, directive: Rfactor) -> tuple[Nest, Nest]:
+    """The stage with the partial results, and the one that combines them."""
+    extent, update = factored_extent(nest, inner, directive.loop), inner.reduction
+    assert update
+    *new_axes, remaining = directive.results
+    own, axes, at = new_axes.pop(directive.axis), nest.targets[0].indices, directive.axis
+
+    def partials(index: Var) -> list[Load]:
+        return [Load(buffer, (*axes[:at], index, *axes[at:])) for buffer in directive.added]
+
+    terms = list(update.values)
+    if inner.guard != TRUE:  # a trip past the end adds nothing
+        terms = [Select(inner.guard, *pair) for pair in zip(terms, update.identities, strict=True)]
+    elements, others = _element_loops(nest), [each for each in inner.loops if each.var is not directive.loop]
+    before = sum(axis in nest.vars for axis in axes[:at])
+    own_loop, last_loop = (replace(loop(var, extent, ()), origin=descend(directive.origin)) for var in (own, remaining))
+    partial = _computing(nest, (*elements[:before], own_loop, *elements[before:], *others), partials(own), terms)
+    combining = _computing(nest, (*elements, last_loop), nest.targets, partials(remaining))
+    return _renamed(partial, _twins(nest, new_axes), directive).substituted({directive.loop: own}), combining
+
+
+def _element_loops(nest: Nest) -> tuple[For, ...]:
+    return tuple(each for each in nest.loops if each.var in nest.targets[0].indices)
+
+
+def _computing(like: Nest, loops: Sequence[For], targets: Sequence[Load], values: Sequence[Expr]) -> Nest:
+    """A stage with the guard of `like`. Over the loops that select no element, it reduces as `like` does."""
+    summed = [each.var for each in loops if each.var not in targets[0].indices]
+    body: Body = stores(targets, values)
+    if summed and (update := like.reduction):
+        first = all_of([var.equals(0) for var in summed])
+        body = (
+            Accumulate.build(targets, values, first, update.combine, update.identity, wider_dtype(targets, values)),
+        )
+    return Nest(tuple(loops), like.guard, adopt(body, like.body[0].origin))
+
+
+def _twins(nest: Nest, new_axes: Sequence[Var]) -> dict[Var, Var]:
+    """Inside a scan, the axis of time is no loop of the stage's own, and both stages share it."""
+    axes = nest.targets[0].indices
+    return {var: new_axes[axes.index(var)] for var in nest.vars if var in axes}
+
+
+def _renamed(nest: Nest, twins: dict[Var, Var], cause: Directive) -> Nest:
+    loops = tuple(
+        replace(each, var=twins.get(each.var, each.var), origin=descend(cause.origin, each.origin))
+        for each in nest.loops
+    )
+    return replace(nest, loops=loops).substituted(twins)

@@ -1,0 +1,144 @@
+from __future__ import annotations
+
+import math
+from dataclasses import replace
+
+from workbench.ir.arith.bounds import ranges_of
+from workbench.ir.arith.simplify import simplify
+from workbench.ir.errors import Error, located
+from workbench.ir.expr import Buffer, Const, Expr, Load
+from workbench.ir.ops.directives import Directive, DoubleBuffer, OnTensor, SetScope, StorageAlign
+from workbench.ir.origin import descend
+from workbench.ir.rewrite import exchange, find, substitute
+from workbench.ir.stmt import Alloc, For, If, Pragma, Schedule, Stmt
+from workbench.ir.text.printer import headline
+from workbench.passes.manager import Context, block_pass
+from workbench.passes.notes import step
+from workbench.passes.schedule.stages import fresh_names, pending, relocated, written_by
+
+
+def _work(schedule: Schedule) -> list[OnTensor]:
+    """A buffer becomes shared only when there are threads to share it, so `form_kernels` takes those."""
+    return [
+        each
+        for each in pending(schedule, OnTensor)
+        if isinstance(each, StorageAlign | DoubleBuffer)
+        or (isinstance(each, SetScope) and (each.scope, each.producer.scope) != ("shared", "local"))
+    ]
+
+
+@block_pass("stages", when=lambda schedule: bool(_work(schedule)))
+def arrange_storage(schedule: Schedule, context: Context) -> Schedule:
+    """Pad buffers, and give some a second copy to be filled one trip ahead.
+
+    Padding a row moves each column into another bank of shared memory. With two copies, the loads
+    for the next trip are on their way while this trip computes, and one barrier a trip is enough:
+
+        for k in range(8):              fill(s[0], 0)
+            fill(s, k)          ->      for k in range(8):
+            use(s)                          if k < 7: fill(s[(k + 1) % 2], k + 1)
+                                            use(s[k % 2])
+    """
+    while work := _work(schedule):
+        directive = work[0]
+        with located(directive.span):
+            schedule = exchange(schedule, directive, ())
+            match directive:
+                case StorageAlign():
+                    schedule, why = _aligned(schedule, directive)
+                case SetScope():
+                    schedule, why = _scoped(schedule, directive)
+                case _:
+                    schedule, why = _double_buffered(schedule, directive, context)
+        step(directive, headline(directive), why, result=schedule)
+    return schedule
+
+
+def _scoped(schedule: Schedule, directive: SetScope) -> tuple[Schedule, str]:
+    buffer = directive.producer
+    if directive.scope == "ub":
+        _check_own(schedule, buffer)
+        moved = replace(buffer, scope=directive.scope)  # type: ignore[arg-type]
+        return relocated(schedule, {buffer: moved}), f"`{buffer.name}` is kept in the vector unit's buffer."
+    if buffer.scope == "global" and directive.scope != "global":
+        return schedule, (
+            f"`{buffer.name}` stays in global memory: only a stage that compute_at has shrunk to a fixed size can be "
+            f"kept in {directive.scope} memory."
+        )
+    return schedule, f"`{buffer.name}` is kept in {buffer.scope} memory."
+
+
+def _check_own(schedule: Schedule, buffer: Buffer) -> None:
+    if all(alloc.buffer is not buffer for alloc in find(schedule, Alloc)):
+        raise Error(f"`{buffer.name}` is an argument, so the caller decides how it is stored.", "cache_write.")
+
+
+def _aligned(schedule: Schedule, directive: StorageAlign) -> tuple[Schedule, str]:
+    buffer, factor, offset = directive.producer, directive.factor, directive.offset
+    _check_own(schedule, buffer)
+    axis = directive.axis + 1
+    length, *rest = replace(buffer, shape=buffer.shape[axis:]).static_shape
+    # If the axes behind it hold `inner` elements, the stride can only be a multiple of their common divisor.
+    inner = math.prod(rest)
+    step_size = math.gcd(inner, factor)
+    if offset % step_size:
+        raise Error(
+            f"That stride of `{buffer.name}` is a multiple of {inner}, so it cannot be {offset} more than one "
+            f"of {factor}.",
+            "aligning the axis next to the last.",
+        )
+    period = factor // step_size
+    wanted = offset // step_size * pow(inner // step_size, -1, period)
+    padded = length + (wanted - length) % period
+    shape = list(buffer.shape)
+    shape[axis] = Const(padded)
+    why = f"That axis of `{buffer.name}` now has a stride of {padded * inner} elements, in place of {length * inner}."
+    return relocated(schedule, {buffer: replace(buffer, shape=tuple(shape))}), why
+
+
+def _double_buffered(schedule: Schedule, directive: OnTensor, context: Context) -> tuple[Schedule, str]:
+    buffer = directive.producer
+    loop, alloc, fill = _filled_in(schedule, buffer)
+    var, twice = loop.var, replace(buffer, shape=(Const(2), *buffer.shape))
+    ranges = ranges_of(schedule, context.sizes)
+
+    def halved(stmt: Stmt) -> Stmt:
+        return relocated(stmt, {buffer: twice}, lambda indices: (var % 2, *indices))
+
+    def fill_for(trip: Expr) -> Stmt:
+        return simplify(substitute(halved(fill), {var: trip}), ranges)
+
+    twins = fresh_names(fill, "_first")
+    ahead = If(simplify(var < loop.stop - 1), (fill_for(var + 1),), origin=descend(directive.origin))
+    body = tuple(ahead if stmt is fill else halved(stmt) for stmt in loop.body if stmt is not alloc)
+    new = (replace(alloc, buffer=twice), substitute(fill_for(loop.start), twins), replace(loop, body=body))
+    is_root = any(stmt is loop for stmt in schedule.body)  # then the pragma keeps all three in one kernel
+    schedule = exchange(schedule, loop, Pragma(directive.name, new) if is_root else new)
+    copies = [copy for each in pending(schedule, Directive) if (copy := substitute(each, twins)) is not each]
+    settings = tuple(relocated(stmt, {buffer: twice}) if isinstance(stmt, OnTensor) else stmt for stmt in schedule.body)
+    why = f"Trip `{var.name}` uses one half of `{buffer.name}` while the other is filled for the next trip."
+    return replace(schedule, body=(*settings, *copies)), why
+
+
+def _filled_in(schedule: Schedule, buffer: Buffer) -> tuple[For, Alloc, Stmt]:
+    """The serial loop that allocates `buffer` and fills it anew on each trip, with those two statements."""
+    for loop in find(schedule, For):
+        allocs = [stmt for stmt in loop.body if isinstance(stmt, Alloc) and stmt.buffer is buffer]
+        fills = [stmt for stmt in loop.body if buffer in written_by(stmt)] if allocs else []
+        if len(fills) != 1 or written_by(fills[0])[-1] is not buffer:
+            continue
+        if loop.kind not in ("serial", "unroll"):
+            raise Error(f"The trips of `{loop.var.name}` run at once, so none is next.", "compute_at a serial loop.")
+        own = {alloc.buffer for alloc in find(fills[0], Alloc)} | {buffer}
+        used = {*written_by(fills[0]), *(load.buffer for load in find(fills[0], Load))} - own
+        if other := next((each for each in written_by(loop) if each in used), None):
+            raise Error(
+                f"`{buffer.name}` cannot be computed a trip early, because it needs `{other.name}` from the same trip "
+                f"of `{loop.var.name}`.",
+                f"double_buffer on `{other.name}` instead.",
+            )
+        return loop, allocs[0], fills[0]
+    raise Error(
+        f"`{buffer.name}` is not a small buffer that each trip of a loop fills anew, so it cannot be double-buffered.",
+        "compute_at a serial loop, without store_at.",
+    )

@@ -1,0 +1,147 @@
+from __future__ import annotations
+
+from dataclasses import replace
+
+from workbench.ir.arith.bounds import Ranges, bounds, ranges_of, upto
+from workbench.ir.errors import Error, located
+from workbench.ir.expr import Const
+from workbench.ir.ops.directives import ComputeAt, OnTensor, StoreAt
+from workbench.ir.rewrite import exchange, find, names, variables
+from workbench.ir.stmt import Alloc, For, Schedule, Stmt
+from workbench.ir.text.printer import headline
+from workbench.passes.manager import Context, block_pass
+from workbench.passes.notes import remark, step
+from workbench.passes.polyhedral.footprint import NeverRead
+from workbench.passes.polyhedral.isl_bridge import Translator, bounded_effort
+from workbench.passes.polyhedral.nest import Nest
+from workbench.passes.schedule.compute_at.placement import Footprint
+from workbench.passes.schedule.compute_at.plans import Plan, plan_for
+from workbench.passes.schedule.compute_at.shrink import shrunk
+from workbench.passes.schedule.compute_at.site import Site, footprint_figure
+from workbench.passes.schedule.compute_at.site_checks import check_covered, check_finished
+from workbench.passes.schedule.compute_at.warm_up import started_at
+from workbench.passes.schedule.stages import (
+    directives_on,
+    loop_of,
+    pending,
+    settings_of,
+    stage_of,
+    with_uses,
+    without,
+    written_by,
+)
+from workbench.passes.schedule.transform_loops import apply_transforms
+
+
+@block_pass("stages")
+def compute_at(schedule: Schedule, context: Context) -> Schedule:
+    """Move a producer inside its consumer's loop, and compute only what each trip of that loop reads.
+
+    That part is the producer's footprint. It is small enough to stay in registers, so the tensor
+    never travels to memory and back. The price is that points in several footprints are computed again.
+
+        for i in range(17): p[i] = ...           for o in range(4):
+        for o in range(4):                 ->        for i in range(5): p[i] = ...
+            for i in range(4):                       for i in range(4):
+                c[..] = p[o*4+i] + p[o*4+i+1]            c[..] = p[i] + p[i + 1]
+
+    Consumers are placed before their producers, because a footprint depends on where its readers are.
+    """
+    order = {buffer: at for at, buffer in enumerate(written_by(schedule))}
+    for directive in sorted(pending(schedule, ComputeAt), key=lambda each: -order.get(each.producer, 0)):
+        with located(directive.span), bounded_effort():
+            schedule = _attach(schedule, directive, context)
+    if unplaced := pending(schedule, StoreAt):
+        message = f"`{unplaced[0].producer.name}` is computed whole, so there is no window for store_at to keep."
+        raise Error(message, "compute_at a loop inside the one that it is stored at.", unplaced[0].span)
+    return schedule
+
+
+def _attach(schedule: Schedule, directive: ComputeAt, context: Context) -> Schedule:
+    check_finished(schedule, directive)
+    stage = stage_of(schedule, directive.producer)
+    try:
+        site = Site.of(schedule, stage, directive, context.sizes)
+        footprint = site.footprint(len(site.around))
+    except NeverRead:
+        return _dropped(schedule, stage, directive)
+    check_covered(site, footprint)
+    name = directive.producer.name
+    figure, about = footprint_figure(schedule, site, footprint)
+    step(directive, f"{headline(directive)}: find the footprint", _explanation(site, footprint) + about, figure=figure)
+
+    plan = plan_for(site, footprint)
+    schedule = _placed(exchange(without(schedule, directive, site.keep), stage, ()), site, plan)
+    why = _box_text(site, plan)
+    step(directive, f"Move {name} into loop {directive.loop.name}", why, result=schedule, figure=figure)
+
+    if site.is_argument:
+        remark(directive, f"`{name}` is an argument, so it stays whole in the caller's memory.")
+    else:
+        schedule = shrunk(schedule, site, plan.storage, plan.depth)
+        why = plan.storage.explanation(name)
+        step(directive, f"Shrink {name} and rebase its indices", why, result=schedule, figure=figure)
+    own = set(site.stage.vars)
+    moved = (stmt for stmt in loop_of(schedule, directive.loop).body if isinstance(stmt, For) and stmt.var in own)
+    return apply_transforms(schedule, next(moved), context) if own else schedule
+
+
+def _placed(schedule: Schedule, site: Site, plan: Plan) -> Schedule:
+    """The stage goes just before the first statement that reads it."""
+    for var, trip in plan.first_trips.items():
+        schedule = exchange(schedule, old := loop_of(schedule, var), started_at(old, trip, site.directive.loop))
+    host = loop_of(schedule, site.directive.loop)
+    placed = _moved(site.stage, plan, ranges_of(loop_of(schedule, site.around[0].var), site.sizes))
+    first = next(at for at, stmt in enumerate(host.body) if not names(stmt).isdisjoint(site.stage.buffers))
+    return exchange(schedule, host, replace(host, body=(*host.body[:first], placed, *host.body[first:])))
+
+
+def _box_text(site: Site, plan: Plan) -> str:
+    footprint, name = plan.footprint, site.stage.buffer.name
+    text = (
+        f"What a trip computes fits in a box of {' × '.join(map(str, plan.box.shape)) or 1} that starts at "
+        f"`{name}[{', '.join(map(str, footprint.origin(plan.box)))}]`. The stage's loops now cover that box."
+    )
+    first_box = None if site.sizes or site.keep else footprint.transform.upstream_shape
+    if first_box and first_box != footprint.transform.largest_shape:
+        text += f" The box of the first trip, {' × '.join(map(str, first_box))}, would be too small for a later one."
+    return text
+
+
+def _dropped(schedule: Schedule, stage: Stmt, directive: ComputeAt) -> Schedule:
+    """No read of a stage may ever run, as in `p[i - 1] if i > 0 else 0` with one row."""
+    nest = Nest.of(stage)
+    allocs = [alloc for alloc in find(schedule, Alloc) if alloc.buffer in nest.buffers]
+    if len(allocs) < len(nest.buffers):
+        raise Error(f"Nothing inside loop `{directive.loop.name}` ever reads the argument `{directive.producer.name}`.")
+    own = [each for each in directives_on(nest, schedule) if not isinstance(each, OnTensor)]
+    schedule = exchange(without(schedule, *allocs, *own, *settings_of(nest, schedule)), stage, ())
+    schedule = with_uses(schedule, nest.buffers, lambda read: Const(0, read.dtype))
+    why = f"No read of `{directive.producer.name}` ever runs, so none of it is computed."
+    step(directive, headline(directive), why, result=schedule)
+    return schedule
+
+
+def _explanation(site: Site, footprint: Footprint) -> str:
+    frozen = site.frozen(len(site.around))
+    held = ", ".join(f"`{a.var.name}` as `{cp}`" for a, cp in zip(frozen, footprint.transform.parameters, strict=False))
+    text = (
+        f"Hold the enclosing loops still by making them isl parameters: {held or 'here there are none'}. What those "
+        f"iterations read of `{site.stage.buffer.name}` is the footprint."
+    )
+    if len(frozen) < len(site.around):
+        text += " The loops over threads are not held, because one shared buffer serves them all."
+    return text
+
+
+def _moved(nest: Nest, plan: Plan, ranges: Ranges) -> Stmt:
+    """The stage with its loops over the box. Its own guard is already part of the footprint, as far as it is affine."""
+    footprint = plan.footprint
+    extents = dict(zip(footprint.axes, plan.box.shape, strict=True))
+    shifted = {axis: corner + axis for axis, corner in zip(footprint.axes, footprint.origin(plan.box), strict=True)}
+    exact = Translator().is_affine(nest.guard) and variables(nest.guard) <= {*footprint.axes, *footprint.sizes}
+    moved = nest.substituted(shifted)
+    loops = tuple(replace(each, stop=extents.get(each.var, each.stop)) for each in moved.loops)
+    moved = Nest(loops, plan.guard, moved.body).where(*([] if exact else [moved.guard]))
+    ranges = {**ranges, **{axis: upto(bounds(extent, ranges).high) for axis, extent in extents.items()}}
+    return moved.simplified(ranges).stmt()

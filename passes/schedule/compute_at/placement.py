@@ -1,0 +1,204 @@
+"""Puts `compute_at`'s question to isl, and turns the answer into index expressions."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+
+import islpy as isl
+
+from workbench.ir.analysis.effects import Access, accesses
+from workbench.ir.arith.bounds import Ranges
+from workbench.ir.arith.linear import Linear
+from workbench.ir.arith.simplify import simplify
+from workbench.ir.expr import ONE, ZERO, Binary, Const, Expr, Node, Select, Var, inside
+from workbench.ir.rewrite import names, rewrite, substitute, variables, walk
+from workbench.ir.stmt import For, loop
+from workbench.passes.polyhedral.footprint import OUT, SET, ComputeAtTransform
+from workbench.passes.polyhedral.isl_bridge import (
+    Translator,
+    bounded_effort,
+    limits,
+    membership,
+    trips,
+    union,
+    value_of,
+)
+from workbench.passes.polyhedral.nest import Nest
+from workbench.passes.polyhedral.run_time_terms import Terms
+from workbench.passes.schedule.stages import written_by
+
+MAX_BOX_NODES = 150
+"""Each stage's box is written in terms of its consumer's, so along a chain the formulas would grow without limit."""
+_ONCE = Var("once")
+"""Stands in where no loop is frozen."""
+
+
+@dataclass(frozen=True)
+class Placement:
+    """A step's figure. The transform's consumer points are loop coordinates."""
+
+    transform: ComputeAtTransform
+    loops: tuple[str, ...]
+    """The names of all those loops. The first `transform.level + 1` are held still."""
+    find_writes: Callable[[], isl.Map]
+    slides: bool = False
+    """Whether `store_at` keeps results between trips, so that less is computed than the footprints add up to."""
+
+    @functools.cached_property
+    def writes(self) -> isl.Map:
+        """From loop coordinates to the element of the consumer."""
+        with bounded_effort():
+            return self.find_writes()
+
+
+@dataclass(frozen=True)
+class Box:
+    """The elements from `corner` on, `shape` of them along each axis."""
+
+    corner: tuple[Expr, ...]
+    shape: tuple[Expr, ...]
+
+
+class Footprint:
+    """What `reads` need of a stage while the `frozen` loops stand still, and a box around that."""
+
+    def __init__(
+        self, stage: Nest, reads: Sequence[Access], frozen: Sequence[For], ranges: Ranges, sizes: Ranges, solid: bool
+    ) -> None:
+        """If `solid`, each consumer point counts as reading the whole rectangle around its stencil."""
+        self.stage, self.ranges = stage, ranges
+        self.axes = [axis for axis in stage.targets[0].indices if isinstance(axis, Var)]
+        self.frozen = list(frozen) or [loop(_ONCE, 1, ())]
+        terms = Terms(sizes, (each.var for each in frozen), ranges)
+        self._measure(list(map(terms.affine, reads)), sizes, terms, solid)
+        self.has_terms = bool(terms.meanings)
+        """Whether an index multiplies or divides by a run-time size."""
+        if self.has_terms and sum(1 for _ in walk((*self.origin(self.box), *self.box.shape))) > MAX_BOX_NODES:
+            self._measure(list(reads), sizes, Terms(sizes, (), ranges), solid)  # which spans such an index's whole axis
+
+    def _measure(self, reads: list[Access], sizes: Ranges, terms: Terms, solid: bool) -> None:
+        self.sizes = [*sizes, *terms.sizes]
+        self.held = [*(each.var for each in self.frozen), *terms.held]
+        self.facts, self.meanings = terms.facts, {**terms.meanings, _ONCE: ZERO}
+        self.figure = self._analyse(reads, solid)
+        self.transform = self.figure.transform
+        self.points = self.transform.adjusted_pdomain
+        self.translator = Translator([*self.sizes, *self.held], from_isl=True)
+        for var, parameter in zip(self.held, self.transform.parameters, strict=True):
+            self.translator.names.alias(var, parameter)
+        self.values = {self.translator.names[var]: var for var in self.translator.parameters}
+        self.box = Box(self._corner(reads[0]), tuple(map(self._extent, range(len(self.axes)))))
+
+    def _analyse(self, reads: list[Access], solid: bool) -> Placement:
+        """The reads of one statement share their loops, so isl hears of those once."""
+        translator, source = Translator(self.sizes), self.stage.buffer.name
+        *_, written = (use for use in accesses((reads[-1].stmt,), buffers=written_by(reads[-1].stmt)) if use.writes)
+        name, maps = written.buffer.name, []
+        depth = max(len(self._moving(read)) for read in reads)
+        for _, group in itertools.groupby(reads, lambda read: (id(read.stmt), self._moving(read), read.conditions)):
+            first, *others = group
+            padding = [Var("unused") for _ in range(depth - len(self._moving(first)))]  # all must share one space
+            dims = [*self.held, *self._moving(first), *padding]
+            conditions = [*trips(self.frozen[:1]), *trips(first.loops), *first.conditions]
+            conditions += [*(var.equals(0) for var in padding), *limits(self.sizes, self.ranges)]
+            stencil = union(translator.map(name, dims, source, read.region.starts) for read in (first, *others))
+            stencil = stencil.intersect_domain(translator.set(name, dims, conditions))
+            maps.append((id(first.stmt), stencil))
+        readers = [union(each for _, each in group) for _, group in itertools.groupby(maps, lambda pair: pair[0])]
+        if solid:
+            readers = [_rectangle(each).intersect_domain(each.domain().coalesce()) for each in readers]
+        access = union(readers)
+        pdomain = translator.set(source, self.axes, [*inside(self.axes, self.stage.buffer.shape), self.stage.guard])
+        transform = ComputeAtTransform.in_loop_order(pdomain, access, level=len(self.held) - 1)
+        writes = functools.partial(translator.map, name, dims, name, written.region.starts, conditions)
+        return Placement(transform, tuple(var.name for var in dims), writes)
+
+    def _moving(self, read: Access) -> list[Var]:
+        return [each.var for each in read.loops if each.var not in self.held]
+
+    def _corner(self, read: Access) -> tuple[Expr, ...]:
+        """Most often an index on the moving loops' first trip, plus a constant. That reads better than isl's form.
+
+        A footprint may start at `max(4 * o - 1, 0)`, and its box can still start at `4 * o - 1`.
+        """
+        first_trip = dict.fromkeys(self._moving(read), ZERO)
+        on_first_trip = [self._guess(substitute(index, first_trip)) for index in read.region.starts]
+        corner: dict[int, Expr] = {}
+        for guesses in (on_first_trip, [ZERO] * len(self.axes)):
+            if len(corner) < len(self.axes):
+                corner = dict(self._fitting(guesses)) | corner
+        return tuple(corner.get(axis) or value_of(self._unclipped(axis), self.values) for axis in range(len(self.axes)))
+
+    def _guess(self, index: Expr) -> Expr:
+        def unclamped(node: Node) -> Expr | None:
+            if isinstance(node, Binary) and node.op in ("min", "max"):
+                return node.right if variables(node.left) <= set(self.sizes) else node.left
+            return node.then if isinstance(node, Select) else None
+
+        still, terms = set(self.translator.parameters), Linear.of(simplify(rewrite(index, unclamped)))
+        fixed = terms.partition(lambda atom: names(atom) <= still)[0].expr()
+        return fixed if index.dtype == "int32" and Translator().is_affine(fixed >= 0) else ZERO
+
+    def _fitting(self, guesses: Sequence[Expr]) -> Iterator[tuple[int, Expr]]:
+        """The axes on which a box at a fixed distance from the guess holds every footprint, with that corner."""
+        offsets = self._relative(self.points, guesses)
+        for axis, (guess, extent) in enumerate(zip(guesses, self.transform.largest_shape, strict=True)):
+            low, high = offsets.dim_min_val(axis), offsets.dim_max_val(axis)
+            if extent and low.is_int() and high.is_int() and high.sub(low).to_python() < extent:
+                yield axis, (Linear.of(guess) + Linear({}, low.to_python())).expr()
+
+    def named(self, points: isl.Set) -> isl.Set:
+        """`points` with the names of the stage's axes, for a picture."""
+        for at, axis in enumerate(self.axes):
+            points = points.set_dim_name(SET, at, self.translator.names[axis])
+        return points
+
+    def _relative(self, points: isl.Set, corner: Sequence[Expr]) -> isl.Set:
+        """`points`, counted from `corner`."""
+        offsets = [axis - start for axis, start in zip(self.axes, corner, strict=True)]
+        return points.apply(self.translator.map(self.stage.buffer.name, self.axes, "", offsets))
+
+    def _unclipped(self, axis: int) -> isl.PwAff:
+        """The least index, or one of its cases if a box from there on holds every footprint."""
+        least, extent = self.transform.access_minima[axis], self.transform.largest_shape[axis]
+        if least.n_piece() > 1 and extent is not None:
+            most = self.transform.shadows[axis].dim_max(0)
+            for _, piece in least.get_pieces():
+                corner = isl.PwAff.from_aff(piece)
+                if least.lt_set(corner).is_empty() and most.ge_set(corner.add_constant_val(extent)).is_empty():
+                    return corner
+        return least
+
+    def _extent(self, axis: int) -> Expr:
+        if (largest := self.transform.largest_shape[axis]) is not None:
+            return Const(largest)
+        extent = substitute(value_of(self.transform.shape[axis], self.values), self.meanings)
+        return simplify(Binary("max", extent, ONE), self.ranges)
+
+    def origin(self, box: Box) -> tuple[Expr, ...]:
+        """A box's corner in the program's own variables."""
+        return simplify(substitute(box.corner, self.meanings), self.ranges)
+
+    def filled(self, points: isl.Set) -> isl.Set:
+        """`points` with their notches and holes filled in."""
+        hull = _rectangle(isl.Map.from_range(points.remove_divs())).range()
+        return hull.intersect(self.transform.pdomain).remove_redundancies()
+
+    def guard(self, points: isl.Set, box: Box, loops: Sequence[For]) -> Expr:
+        """The test for a place in `box` to be among `points`, on some trip of `loops`."""
+        known = [*trips(loops), *inside(self.axes, box.shape), *limits(self.sizes, self.ranges), *self.facts]
+        places = self.translator.set("", self.axes, known)
+        test = membership(self._relative(points, box.corner), self.axes, self.values, given=places)
+        return substitute(test, self.meanings)
+
+
+def _rectangle(stencil: isl.Map) -> isl.Map:
+    """For each input, the rectangle around its outputs."""
+    count, whole = stencil.dim(OUT), isl.Map.universe(stencil.get_space())
+    for axis in range(count):
+        shadow = stencil.eliminate(OUT, axis + 1, count - axis - 1).eliminate(OUT, 0, axis)
+        whole = whole.intersect(isl.Map.from_basic_map(shadow.simple_hull()))
+    return whole

@@ -1,0 +1,54 @@
+"""`store_at`: keep a producer's results from one trip to the next, and compute only what is new.
+
+A blur that reads rows y, y + 1 and y + 2 needs three rows on each trip, and two were there on the trip before:
+
+    trip 0      [0  1  2]                 computes 0, 1, 2
+    trip 1          [1  2  3]             computes 3
+    trip 2              [2  3  4]         computes 4
+
+No more than three rows are ever waiting to be used, so the storage *folds*: row y lives at y % 3.
+
+This file asks isl for the new points, however the footprint moves. `warm_up.py` has a simpler way for even steps.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import islpy as isl
+
+from workbench.passes.polyhedral.footprint import IN, OUT, SET, ComputeAtTransform
+
+MAX_NEW_PIECES = 6
+
+
+@dataclass(frozen=True)
+class Window:
+    fresh: isl.Set
+    """The part of the footprint that no earlier trip has computed."""
+    spans: list[int | None]
+    """On each axis, how far apart two elements can be that must be kept at one time. None if there is no limit."""
+
+
+def slide(transform: ComputeAtTransform, kept: int) -> Window | None:
+    """Storage is new in each trip of the first `kept` loops, and lasts through the other frozen ones.
+
+    None if the new points have too many pieces for a guard.
+    """
+    needs = transform.needs
+    space = needs.domain().get_space()
+    earlier, later = (_within(order, kept) for order in (isl.Map.lex_gt(space), isl.Map.lex_le(space)))
+    done = earlier.apply_range(needs)
+    fresh = transform.freeze(needs.subtract(done).coalesce().reverse()).domain().coalesce()
+    if fresh.n_basic_set() > MAX_NEW_PIECES:
+        return None
+    live = needs.union(done.intersect(later.apply_range(needs))).coalesce()
+    gaps = live.reverse().apply_range(live).deltas()
+    widest = [gaps.dim_max_val(axis) for axis in range(gaps.dim(SET))]
+    return Window(fresh, [gap.to_python() + 1 if gap.is_int() else None for gap in widest])
+
+
+def _within(order: isl.Map, kept: int) -> isl.Map:
+    for loop in range(kept):
+        order = order.equate(IN, loop, OUT, loop)
+    return order

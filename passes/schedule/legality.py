@@ -1,0 +1,151 @@
+"""The questions that keep a schedule from changing a result. Each refusal names two iterations that show why."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Sequence
+
+import islpy as isl
+
+from workbench.ir.analysis.effects import Access, accesses
+from workbench.ir.analysis.independence import is_independent
+from workbench.ir.arith.bounds import Ranges
+from workbench.ir.errors import Error
+from workbench.ir.expr import FALSE, TRUE, ZERO, Binary, Expr, Unary, Var, all_of
+from workbench.ir.ops.directives import VIRTUAL_THREAD
+from workbench.ir.ops.reduction import Accumulate
+from workbench.ir.rewrite import find, substitute, variables
+from workbench.ir.stmt import BLOCK_AXES, THREAD_AXES, Alloc, For, Stmt
+from workbench.passes.polyhedral.dependences import Pair, Violation, Witness, first_witness, pairs
+from workbench.passes.polyhedral.isl_bridge import Translator, bounded_effort, limits, trips, union
+from workbench.passes.polyhedral.nest import Nest
+from workbench.passes.schedule.stages import written_by
+
+CONCURRENT = ("parallel", "vectorized", VIRTUAL_THREAD, *BLOCK_AXES, *THREAD_AXES)
+"""The kinds of loop whose trips do not wait for each other."""
+
+
+def described(kind: str) -> str:
+    return kind if kind in ("parallel", "vectorized") else f"bound to {kind}"
+
+
+class StageOrder:
+    """The dependences among the points of one stage, found once and held against each new order of its loops."""
+
+    def __init__(self, nest: Nest, ranges: Ranges) -> None:
+        self.nest, self.ranges = nest, ranges
+        used = variables((nest.guard, *trips(nest.loops), *nest.body)).difference(nest.vars)
+        self.outside = sorted(used, key=lambda var: var.name)
+        self.translator = Translator(self.outside)
+        self.dependences: list[tuple[Pair, isl.Map]] = []
+        uses = list(accesses(nest.stmts(), buffers=nest.buffers))
+        if all(use.writes and _is_own_element(use) for use in uses):
+            return
+        with bounded_effort():
+            for pair in pairs(uses, ranges, self.outside):
+                if not (arrows := pair.relation(self.translator, pair.in_order())).is_empty():
+                    self.dependences.append((pair, arrows))
+
+    def arrows(self) -> isl.Map | None:
+        """From each point to the points that must run after it."""
+        if not self.dependences:
+            return None
+        name = self.points(self.nest).get_tuple_name(isl.dim_type.out) or ""
+        every = union(arrows for _, arrows in self.dependences)
+        return every.set_tuple_name(isl.dim_type.in_, name).set_tuple_name(isl.dim_type.out, name)
+
+    def points(self, nest: Nest) -> isl.Map:
+        """From the coordinates of `nest`'s loops to the point that runs then."""
+        conditions = [*limits(self.outside, self.ranges), *trips(nest.loops), nest.guard]
+        return self.translator.map("", nest.vars, nest.buffer.name, nest.coordinates, conditions)
+
+    def check(self, before: Nest, after: Nest) -> None:
+        """Refuses if some point would run no later than one that it depends on."""
+        for pair, arrows in self.dependences:
+            with bounded_effort():
+                time = self.points(after).reverse().reset_tuple_id(isl.dim_type.in_)
+                if witness := pair.example(self.translator, arrows.intersect(time.lex_ge_map(time))):
+                    raise self._refusal(witness, before, after)
+
+    def _refusal(self, witness: Witness, before: Nest, after: Nest) -> Error:
+        name, axes = self.nest.buffer.name, tuple(var.name for var in self.nest.vars)
+        if not witness.certain:
+            return Error(f"The loops of `{name}` must keep their order: {witness}.", "splitting or fusing them only.")
+        source, sink = (tuple(at[var] for var in self.nest.vars) for at in (witness.first, witness.second))
+        distance = ", ".join(str(b - a) for a, b in zip(source, sink, strict=True))
+        keeper, flipper = (self._deciding_loop(nest, witness) for nest in (before, after))
+        sizes = {self.translator.names[var]: witness.first[var] for var in self.outside}
+        every = self.arrows()
+        assert every is not None
+        return Error(
+            f"This order would change `{name}`: {witness} afterwards. That dependence has distance ({distance}) along "
+            f"({', '.join(axes)}). Loop `{keeper.name}` kept the two in order, but now `{flipper.name}` comes first "
+            "and runs them the other way round.",
+            f"keeping `{keeper.name}` outside `{flipper.name}`, or a skew first, so that no distance is negative.",
+            figure=Violation(every, source, sink, axes, sizes, self.points(before), self.points(after)),
+        )
+
+    def _deciding_loop(self, nest: Nest, witness: Witness) -> Var:
+        """The outermost loop of `nest` in which the witness's two points are on different trips."""
+        times = []
+        for at in (witness.first, witness.second):
+            fixed = [index.equals(at[var]) for index, var in zip(nest.coordinates, self.nest.vars, strict=True)]
+            fixed += [var.equals(at[var]) for var in self.outside]
+            trip = self.translator.set("", nest.vars, [*trips(nest.loops), nest.guard, *fixed])
+            times.append(self.translator.example(trip, nest.vars))
+        return next(var for var in nest.vars if times[0][var] != times[1][var])
+
+
+def _is_own_element(write: Access) -> bool:
+    """Does each loop, other than those of a reduction, select an index by itself?"""
+    summed = variables(write.stmt.first) if isinstance(write.stmt, Accumulate) else set()
+    return all(loop.var in write.region.starts or loop.var in summed or loop.stop == ZERO + 1 for loop in write.loops)
+
+
+def check_concurrent(loop: For, kind: str, around: Sequence[For], ranges: Ranges, sizes: Ranges) -> None:
+    """Refuses to run at once the trips of a loop that carries a dependence."""
+    if is_independent(loop, ranges):
+        return
+    private = {alloc.buffer for alloc in find(loop, Alloc)}
+    uses = list(accesses((loop,), tuple(around), buffers=set(written_by(loop)) - private))
+
+    def in_two_trips(pair: Pair) -> Expr:
+        return all_of([pair.same(outer.var for outer in around), loop.var < pair.twins[loop.var]])
+
+    if witness := first_witness(pairs(uses, ranges, sizes), in_two_trips):
+        raise Error(
+            f"Loop `{loop.var.name}` cannot be {described(kind)}, because its trips depend on each other: {witness}.",
+            "a loop whose trips are independent. A skew and a reorder can make one: the wavefront.",
+            figure=witness.figure(),
+        )
+
+
+def crossing(nest: Stmt, axes: Sequence[str], ranges: Ranges, sizes: Ranges) -> Witness | None:
+    """An element of global memory that passes between two blocks, or two threads, according to `axes`."""
+    bound = {loop.kind for loop in find(nest, For)}
+
+    def apart(pair: Pair) -> Expr:
+        shared = [loop for loop in pair.first.loops if loop.var in pair.twins]
+        # These loops were checked when they were marked, and nothing outside them can carry a dependence.
+        settled = {loop.var for loop in itertools.takewhile(lambda loop: loop.kind in CONCURRENT, shared)}
+        condition: Expr = FALSE
+        for axis in axes:
+            one, other = (_index_on(axis, use) for use in (pair.first, pair.second))
+            if axis in bound and any(_runs_everywhere(use, axis) for use in (pair.first, pair.second)):
+                return TRUE
+            if one is not other or (one is not ZERO and one not in settled):
+                condition = Binary("or", condition, Unary("not", one.equals(substitute(other, pair.twins))))
+        return condition
+
+    uses = list(accesses((nest,), buffers={buffer for buffer in written_by(nest) if buffer.scope == "global"}))
+    return first_witness(pairs(uses, ranges, sizes), apart)
+
+
+def _runs_everywhere(use: Access, axis: str) -> bool:
+    """Outside the loops on an axis, only its first member writes common memory. But each fills its own."""
+    own = ("local",) if axis in THREAD_AXES else ("local", "shared")
+    return _index_on(axis, use) is ZERO and any(buffer.scope in own for buffer in written_by(use.stmt))
+
+
+def _index_on(axis: str, use: Access) -> Expr:
+    return next((loop.var for loop in reversed(use.loops) if loop.kind == axis), ZERO)

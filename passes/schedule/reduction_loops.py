@@ -1,0 +1,85 @@
+"""What a schedule may do with the loops of a reduction, all of whose trips update one element."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+from workbench.ir.errors import Error
+from workbench.ir.expr import Buffer, Var
+from workbench.ir.ops.directives import Directive, Fuse, Mark, Skew, Tile
+from workbench.ir.ops.reduction import Accumulate
+from workbench.ir.origin import Span
+from workbench.ir.rewrite import find, variables
+from workbench.ir.stmt import THREAD_AXES, For, Schedule
+from workbench.passes.polyhedral.isl_bridge import Translator, bounded_effort, limits, membership, trips
+from workbench.passes.polyhedral.nest import Nest
+from workbench.passes.schedule.legality import CONCURRENT, StageOrder, described
+from workbench.passes.schedule.stages import pending
+
+
+@dataclass(frozen=True)
+class _Source:
+    """The reduction axis that a loop is a part of."""
+
+    axis: Var
+    total: Buffer
+
+    def refusal(self, var: Var, what: str, hint: str, span: Span | None) -> Error:
+        subject = f"`{var.name}` is" if var is self.axis else f"`{var.name}` is part of `{self.axis.name}`, which is"
+        return Error(f"{subject} a reduction axis of `{self.total.name}`, so it cannot be {what}.", hint, span)
+
+
+def check_reduction_loops(schedule: Schedule) -> None:
+    """They may be split, fused and reordered freely. Only threads can run them at once, by combining their results.
+
+    Threads cannot, once a loop of the reduction has been fused with one that selects the element.
+    """
+    updates = find(schedule, Accumulate)
+    sources = {var: _Source(var, update.totals[0].buffer) for update in updates for var in variables(update.first)}
+    mixed = {update.totals[0].buffer for update in updates if is_mixed(update)}
+    marks = [(loop.var, loop.kind, loop.span) for loop in find(schedule, For)]
+    for directive in pending(schedule, Directive):
+        summed = [var for var in directive.loops if var in sources]
+        match directive:
+            case _ if not summed:
+                pass
+            case Mark(var):
+                marks.append((var, directive.kind, directive.span))
+            case Skew():
+                raise sources[summed[0]].refusal(summed[0], "skewed", "skewing the stage's own axes.", directive.span)
+            case Tile(results=made):
+                parents = zip(made, directive.loops * 2, strict=True)
+                sources.update({new: sources[old] for new, old in parents if old in sources})
+            case _:
+                sources.update(dict.fromkeys(directive.results, sources[summed[0]]))
+                if isinstance(directive, Fuse) and len(summed) < len(directive.order):
+                    mixed.add(sources[summed[0]].total)
+    for var, kind, span in marks:
+        if var in sources and kind in CONCURRENT and (kind not in THREAD_AXES or sources[var].total in mixed):
+            hint = "rfactor, which gives each trip a partial result of its own, or threads on a loop that only reduces."
+            what = f"{described(kind)}: its trips would update one element at once"
+            raise sources[var].refusal(var, what, hint, span)
+
+
+def is_mixed(update: Accumulate) -> bool:
+    """Does one loop both select the element and step through its terms?"""
+    return not variables(update.first).isdisjoint(variables(update.totals[0]))
+
+
+def with_first_trips(nest: Nest, order: StageOrder) -> Nest:
+    """After a reorder of mixed loops, another term may be the first to reach each element. isl finds which."""
+    update = nest.reduction
+    if not update or not is_mixed(update):
+        return nest
+    translator = Translator(order.outside)
+    conditions = [*limits(order.outside, order.ranges), *trips(nest.loops), nest.guard]
+    with bounded_effort():
+        elements = translator.map("", nest.vars, "", update.totals[0].indices, conditions)
+        if not translator.exact:
+            raise Error(
+                f"Which term of `{nest.buffer.name}` comes first cannot be worked out: an index is not affine.",
+                "reordering before the fuse.",
+            )
+        names = {translator.names[var]: var for var in order.outside}
+        first = membership(elements.reverse().lexmin().range(), nest.vars, names, given=elements.domain())
+    return replace(nest, body=(replace(update, first=first),))
