@@ -10,7 +10,7 @@ import { compare, firstPoint, rangeOf } from "./scans.js";
 const AFTER = 1;
 const POINTS_A_SECOND = 24;
 
-// A loop nest at one setting of the parameters. Its trips are numbered from 0, and a time is the loops' values.
+// A loop nest at one setting of the parameters. Its iterations are numbered from 0, and a time is the loops' values.
 function clockOf(nest, parameters, rank) {
   const ranges = nest.ranges.map((scans) => rangeOf(scans, parameters));
   const extents = ranges.map(([low, high]) => Math.max(0, high - low + 1));
@@ -18,15 +18,15 @@ function clockOf(nest, parameters, rank) {
   return {
     ranges,
     strides,
-    trips: product(extents),
-    timeAt: (trip) => ranges.map(([low], loop) => low + (Math.floor(trip / strides[loop]) % extents[loop] || 0)),
-    tripAt: (time) => time.reduce((trip, value, loop) => trip + (value - ranges[loop][0]) * strides[loop], 0),
+    iterations: product(extents),
+    timeAt: (iteration) => ranges.map(([low], loop) => low + (Math.floor(iteration / strides[loop]) % extents[loop] || 0)),
+    iterationAt: (time) => time.reduce((iteration, value, loop) => iteration + (value - ranges[loop][0]) * strides[loop], 0),
     timeOf: (point) => firstPoint(nest.backward, parameters.concat(point), ranges.length),
     pointAt: (time) => firstPoint(nest.forward, [...parameters, ...time], rank),
   };
 }
 
-// On a wavefront no two neighbours share a trip, and every point would get a box. Then only those of this trip do.
+// On a wavefront no two neighbours share an iteration, and every point would get a box. Then only those of this iteration do.
 function paintTiles(grid, cells, outer, now) {
   const columns = grid.shown[1];
   const half = grid.pitch / 2;
@@ -54,12 +54,12 @@ function paintTiles(grid, cells, outer, now) {
 // A line through the points that have run, in their order. It breaks where the loops leave the window.
 function paintPath(grid, done, clock) {
   const ordered = done
-    .map(({ point, time }) => ({ place: grid.pixel(point), trip: clock.tripAt(time) }))
-    .sort((a, b) => a.trip - b.trip);
+    .map(({ point, time }) => ({ place: grid.pixel(point), iteration: clock.iterationAt(time) }))
+    .sort((a, b) => a.iteration - b.iteration);
   grid.stroke("context", 1, (pen) => {
     pen.globalAlpha = 0.45;
-    ordered.forEach(({ place, trip }, at) =>
-      ordered[at - 1]?.trip === trip - 1 ? pen.lineTo(...place) : pen.moveTo(...place),
+    ordered.forEach(({ place, iteration }, at) =>
+      ordered[at - 1]?.iteration === iteration - 1 ? pen.lineTo(...place) : pen.moveTo(...place),
     );
   });
 }
@@ -68,8 +68,8 @@ function paintPath(grid, done, clock) {
 function verdictOn({ source, sink }, clock, name) {
   const times = [source, sink].map(clock.timeOf);
   if (!times.every(Boolean)) return "";
-  const [needed, needing] = times.map(clock.tripAt);
-  const runs = (point, trip) => `\`${name}[${point.join(", ")}]\` runs on trip ${grouped(trip)}`;
+  const [needed, needing] = times.map(clock.iterationAt);
+  const runs = (point, iteration) => `\`${name}[${point.join(", ")}]\` runs on iteration ${grouped(iteration)}`;
   return needed < needing
     ? h("span.wb-good", prose(`✓ ${runs(source, needed)}, and then ${runs(sink, needing)}.`))
     : h("span.wb-bad", prose(`✗ ${runs(sink, needing)}, before ${runs(source, needed)}.`));
@@ -78,12 +78,12 @@ function verdictOn({ source, sink }, clock, name) {
 function orderView(picture, onSelect) {
   const { nests, space, dependences, flipped } = picture;
   let clocks = [];
-  let trip = 0;
+  let iteration = 0;
   let timer = null;
-  const report = () => onSelect({ ...parameters.selection(), trip });
+  const report = () => onSelect({ ...parameters.selection(), trip: iteration });
   const onParameter = () => {
     rewind();
-    go(trip);
+    go(iteration);
   };
   const parameters = parameterSliders(picture.sliders, onParameter, report);
   const look = { width: 300, height: 200, pitch: dependences ? 18 : 9 };
@@ -94,7 +94,7 @@ function orderView(picture, onSelect) {
   const scrubber = h("input.wb-scrubber", {
     type: "range",
     min: 0,
-    "aria-label": "Trip",
+    "aria-label": "Iteration",
     oninput: () => go(+scrubber.value),
     onchange: report,
   });
@@ -104,12 +104,12 @@ function orderView(picture, onSelect) {
   const loops = nests[AFTER].loops.map((name) =>
     slider(
       { name, low: 0, high: 0, value: 0 },
-      () => go(clocks[AFTER].tripAt(loops.map(({ value }) => value))),
+      () => go(clocks[AFTER].iterationAt(loops.map(({ value }) => value))),
       report,
     ),
   );
-  const length = () => Math.max(...clocks.map(({ trips }) => trips));
-  const timeNow = (at) => clocks[at].timeAt(Math.min(trip, clocks[at].trips - 1));
+  const length = () => Math.max(...clocks.map(({ iterations }) => iterations));
+  const timeNow = (at) => clocks[at].timeAt(Math.min(iteration, clocks[at].iterations - 1));
 
   function rewind() {
     clocks = nests.map((nest) => clockOf(nest, parameters.values(), space.axes.length));
@@ -123,28 +123,28 @@ function orderView(picture, onSelect) {
   }
 
   function go(to) {
-    trip = clamp(to, 0, length() - 1);
-    scrubber.value = trip;
-    position.textContent = `trip ${grouped(trip)} of ${grouped(length())}`;
+    iteration = clamp(to, 0, length() - 1);
+    scrubber.value = iteration;
+    position.textContent = `iteration ${grouped(iteration)} of ${grouped(length())}`;
     timeNow(AFTER).forEach((value, loop) => loops[loop].set(value));
     grids.forEach((grid, at) => {
       const point = clocks[at].pointAt(timeNow(at));
-      if (point && !(flipped && trip === firstTrip())) grid.reveal(point);
+      if (point && !(flipped && iteration === firstIteration())) grid.reveal(point);
       paintNest(at);
     });
   }
 
   function goToPicked(at) {
     const time = grids[at].picked && clocks[at].timeOf(grids[at].picked);
-    if (time) go(clocks[at].tripAt(time));
+    if (time) go(clocks[at].iterationAt(time));
     report();
   }
 
   function setPlaying(isPlaying) {
     clearInterval(timer);
     play.textContent = isPlaying ? "❚❚ Pause" : "▶ Play";
-    if (isPlaying && trip === length() - 1) go(0);
-    const advance = () => (element.isConnected && trip < length() - 1 ? go(trip + 1) : setPlaying(false));
+    if (isPlaying && iteration === length() - 1) go(0);
+    const advance = () => (element.isConnected && iteration < length() - 1 ? go(iteration + 1) : setPlaying(false));
     if (timer) report();
     timer = isPlaying ? setInterval(advance, 1000 / Math.min(POINTS_A_SECOND, 3 + length() / 10)) : null;
   }
@@ -181,15 +181,15 @@ function orderView(picture, onSelect) {
   function select(selection) {
     parameters.select(selection);
     rewind();
-    go(Number.isInteger(selection.trip) ? selection.trip : firstTrip());
+    go(Number.isInteger(selection.trip) ? selection.trip : firstIteration());
   }
 
   // Just as the refused point runs too early, or else partway through the second tile, where orders differ most.
-  function firstTrip() {
+  function firstIteration() {
     const clock = clocks[AFTER];
     const tooEarly = flipped && clock.timeOf(flipped.sink);
     const tile = clock.strides[nests[AFTER].outer - 1] ?? 1;
-    return tooEarly ? clock.tripAt(tooEarly) : Math.floor(Math.min(Math.max(tile, 16) * 1.4, length() * 0.6));
+    return tooEarly ? clock.iterationAt(tooEarly) : Math.floor(Math.min(Math.max(tile, 16) * 1.4, length() * 0.6));
   }
 
   if (flipped) for (const grid of grids) revealFlipped(grid, flipped);
@@ -213,7 +213,7 @@ function orderView(picture, onSelect) {
       key("context", "done"),
       key("focus", "now"),
       key("domain", "still to run"),
-      outer > 0 && key("outline", `one trip of ${names.slice(0, outer).join(", ")}`),
+      outer > 0 && key("outline", `one iteration of ${names.slice(0, outer).join(", ")}`),
       dependences && key("arrow-key", dependences.label),
       flipped && key("broken", "the one that would break"),
     ),

@@ -1,4 +1,4 @@
-// A software pipeline: a column for each trip, a row for each thing that a role does, and a colour for each stage.
+// A software pipeline: a column for each iteration, a row for each thing that a role does, and a colour for each stage.
 import { css, hueOf } from "./colours.js";
 import { h } from "./dom.js";
 import { counted, isIndex } from "./numbers.js";
@@ -8,7 +8,7 @@ const DONE = { fetch: "fetched", load: "loaded", use: "used" };
 const SIGNS = { fetch: "↘", load: "↓", use: "▶", wait: "‖", signal: "⚑", hold: "·" };
 const MEANINGS = { hold: "loaded, not yet used" };
 
-function tripTable({ columns, roles, stages, loop }) {
+function iterationTable({ columns, roles, stages, loop }) {
   function cell(kind, tile) {
     if (tile === null) return h("td");
     const colour = css(hueOf((tile % stages.length) + 8));
@@ -25,15 +25,15 @@ function tripTable({ columns, roles, stages, loop }) {
     h("tr", h("td", h("code", text)), ...tiles.map((tile) => cell(kind, tile)));
   const stageRow = (held, stage) =>
     h("tr", h("td", `stage ${stage}`), ...held.map((each) => cell(each?.state, each?.tile ?? null)));
-  const prologue = columns.filter((trip) => trip < 0).length;
-  const trips = columns.slice(prologue).map((trip) => h("th", `${trip ?? "…"}`));
+  const prologue = columns.filter((iteration) => iteration < 0).length;
+  const iterations = columns.slice(prologue).map((iteration) => h("th", `${iteration ?? "…"}`));
   return h(
-    "table.wb-trips",
+    "table.wb-iterations",
     h(
       "tr",
-      h("th.wb-corner", `trip of ${loop} →`),
+      h("th.wb-corner", `iteration of ${loop} →`),
       prologue > 0 && h("th.wb-prologue", { colspan: prologue }, "before"),
-      trips,
+      iterations,
     ),
     roles.flatMap(({ name, rows }) => [heading(name), ...rows.map(actionRow)]),
     heading("what shared memory holds"),
@@ -55,7 +55,7 @@ function legendOf({ roles, stages }) {
 
 function pipelineView(picture, onSelect) {
   const { columns, roles, stages } = picture;
-  const table = tripTable(picture);
+  const table = iterationTable(picture);
   const readout = h(".wb-readout");
   let chosen = null;
 
@@ -63,7 +63,7 @@ function pipelineView(picture, onSelect) {
     for (const slot of table.querySelectorAll(".wb-slot")) {
       slot.classList.toggle("wb-faded", tile !== null && +slot.dataset.tile !== tile);
     }
-    const when = (at) => (columns[at] < 0 ? "before the loop" : `on trip ${columns[at]}`);
+    const when = (at) => (columns[at] < 0 ? "before the loop" : `on iteration ${columns[at]}`);
     const events = roles
       .flatMap(({ rows }) => rows)
       .filter(({ kind, tiles }) => kind in DONE && tiles.includes(tile))
@@ -85,12 +85,12 @@ function pipelineView(picture, onSelect) {
     show(chosen);
     onSelect({ tile: chosen });
   };
-  const trips = picture.trips === null ? "a run-time number of trips" : counted(picture.trips, "trip");
+  const iterations = picture.iterations === null ? "a run-time number of iterations" : counted(picture.iterations, "iteration");
   const element = h(
     ".wb-picture.wb-pipeline",
     h(
       ".wb-toolbar",
-      h("span", h("b", picture.title), `: ${trips}, ${counted(stages.length, "stage")}`),
+      h("span", h("b", picture.title), `: ${iterations}, ${counted(stages.length, "stage")}`),
       legendOf(picture),
     ),
     h(".wb-drawing", table),

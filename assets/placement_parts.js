@@ -73,7 +73,7 @@ export function costTable({ root, needed, levels, chosen, sliders, prefix, slide
           h(
             "td.wb-muted",
             { colspan: 7 },
-            "These counts are without store_at. Its sliding window reuses what the trip before computed.",
+            "These counts are without store_at. Its sliding window reuses what the iteration before computed.",
           ),
         ),
     ),

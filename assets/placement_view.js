@@ -74,10 +74,10 @@ function placementView(picture, onSelect, host) {
     `Each loop out to \`${level().loop}\` becomes a parameter. The consumer points that are left are one slice. ` +
       "Drag the sliders.",
     "The footprint is the access map applied to the slice, cut to the producer's domain. " +
-      "It is all that one trip needs.",
+      "It is all that one iteration needs.",
     "The buffer is the largest box that any footprint needs. " +
       `Index 0 holds \`[${level().originText}]\`, which every index loses.`,
-    "A point is computed once for each trip whose footprint has it. That is the price of the smaller buffer.",
+    "A point is computed once for each iteration whose footprint has it. That is the price of the smaller buffer.",
     "The producer gains the consumer's outer loops, and isl prints the nest. " +
       "Tying the parameters to those loops makes it runnable.",
   ];
@@ -147,7 +147,7 @@ function placementView(picture, onSelect, host) {
     const { pitch, colours } = sources;
     const cells = sources
       .places()
-      .map((point) => ({ point, ...countPoints(level().trips, [...values, ...point], 300) }))
+      .map((point) => ({ point, ...countPoints(level().iterations, [...values, ...point], 300) }))
       .filter(({ total }) => total);
     const most = Math.max(2, ...cells.map(({ total }) => total).filter(Number.isFinite));
     for (const { point, total, exact } of cells) {
@@ -199,7 +199,7 @@ function placementView(picture, onSelect, host) {
       if (step === READS) sources.dots(imagesIn(sources, reads.forward, known), "focus");
       readers.readout.textContent = `[${reader.join(", ")}] reads ${listImages(reads.forward, known, sources.rank)}`;
     } else if (source) {
-      const { total, exact } = countPoints(level().trips, known);
+      const { total, exact } = countPoints(level().iterations, known);
       const isHeld = step === BUFFER && contains(footprint.scans, known);
       sources.rings([source], "text");
       readers.rings(imagesIn(readers, reads.backward, known), "focus");

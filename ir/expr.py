@@ -206,7 +206,7 @@ class Select(Expr):
 
 
 @dataclass(frozen=True, slots=True)
-class Check(Expr):
+class RuntimeCheck(Expr):
     """A test at run time: true if its `condition` holds. Otherwise it is false, and the run ends in an error.
 
     It keeps the names and the line that the user wrote, whatever later passes do to the code around it.
@@ -226,7 +226,7 @@ class Check(Expr):
 
 
 @dataclass(frozen=True, slots=True)
-class InBounds(Check):
+class InBounds(RuntimeCheck):
     """A bounds check: does an array of `shape` have this `element`?"""
 
     verb: str
@@ -240,7 +240,7 @@ class InBounds(Check):
 
 
 @dataclass(frozen=True, slots=True)
-class NonZero(Check):
+class NonZero(RuntimeCheck):
     """A check of an integer divisor. `division` is the text of the expression that divides by it."""
 
     divisor: Expr

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from workbench.ir.errors import Error
-from workbench.ir.expr import Binary, Buffer, Cast, Check, Const, Expr, Load, Node, Region, Select, Unary, Var
+from workbench.ir.expr import Binary, Buffer, Cast, Const, Expr, Load, Node, Region, RuntimeCheck, Select, Unary, Var
 from workbench.ir.graph.node import GraphNode, is_graph
 from workbench.ir.instructions import Atomic, Instruction, Printf
 from workbench.ir.layout import Fragment, Layout
@@ -39,7 +39,7 @@ MAX_NODES = 100_000
 
 
 @dataclass(frozen=True)
-class Level:
+class LevelRules:
     """What may appear at one level of the IR."""
 
     where: str
@@ -52,22 +52,22 @@ _SCALAR = (Alloc, Let, Store, If, For, Pragma)
 _LOOPS = ("serial", "unroll", "vectorized", "parallel", "pipelined")
 _STAGE_LOOPS = _LOOPS + BLOCK_AXES + THREAD_AXES
 LEVELS = {
-    "graph": Level("in a graph", (GraphNode,), ()),
-    "host": Level("outside a kernel", (Alloc, Kernel, Schedule, HostOperation, Require), ("global",)),
-    "stages": Level(
+    "graph": LevelRules("in a graph", (GraphNode,), ()),
+    "host": LevelRules("outside a kernel", (Alloc, Kernel, Schedule, HostOperation, Require), ("global",)),
+    "stages": LevelRules(
         "in a schedule",
         (*_SCALAR, Accumulate, Directive, Instruction),
         ("global", "local", "ub"),
         _STAGE_LOOPS,
     ),
-    "tile": Level(
+    "tile": LevelRules(
         "in a kernel", (*_SCALAR, Parallel, TileOperation, Instruction), ("shared", "fragment", "local", "ub"), _LOOPS
     ),
-    "parallel": Level("in a T.Parallel loop", (*_SCALAR, Parallel, Atomic, Printf), ("local",), _LOOPS),
-    "thread": Level("at the thread level", (*_SCALAR, Instruction), ("shared", "local"), _LOOPS),
-    "cpu": Level("in a CPU kernel", _SCALAR, ("local",), _LOOPS),
-    "vector": Level("on the vector unit", (*_SCALAR, UnitInstruction), ("ub", "local"), _LOOPS),
-    "intrinsic": Level("in a tensor intrinsic", (*_SCALAR, Accumulate, Instruction, Demands), ("local",), _LOOPS),
+    "parallel": LevelRules("in a T.Parallel loop", (*_SCALAR, Parallel, Atomic, Printf), ("local",), _LOOPS),
+    "thread": LevelRules("at the thread level", (*_SCALAR, Instruction), ("shared", "local"), _LOOPS),
+    "cpu": LevelRules("in a CPU kernel", _SCALAR, ("local",), _LOOPS),
+    "vector": LevelRules("on the vector unit", (*_SCALAR, UnitInstruction), ("ub", "local"), _LOOPS),
+    "intrinsic": LevelRules("in a tensor intrinsic", (*_SCALAR, Accumulate, Instruction, Demands), ("local",), _LOOPS),
 }
 
 
@@ -107,7 +107,7 @@ class _Verifier:
         self.sound = sound
         self.visible: set[Var | Buffer] = set()
 
-    def body(self, body: Body, level: Level, depth: int) -> None:
+    def body(self, body: Body, level: LevelRules, depth: int) -> None:
         for stmt in body:
             if not isinstance(stmt, Stmt):
                 raise Error(f"A body holds statements, not a {type(stmt).__name__}.")
@@ -119,7 +119,7 @@ class _Verifier:
         for stmt in body:
             self.visible.difference_update(stmt.binds())
 
-    def stmt(self, stmt: Stmt, level: Level, depth: int) -> None:
+    def stmt(self, stmt: Stmt, level: LevelRules, depth: int) -> None:
         if not isinstance(stmt, level.statements) and not (isinstance(stmt, Function) and depth == 0):
             what = f"T.{stmt.name}" if isinstance(stmt, Operation) else _DESCRIPTIONS.get(type(stmt), "This")
             raise Error(f"{what} cannot stand {level.where}.", "moving it directly inside `with T.Kernel(...)`.")
@@ -170,11 +170,11 @@ def _check_depth(depth: int) -> None:
         raise Error(f"This statement is nested more than {MAX_DEPTH} deep.", "naming some of its parts, or a loop.")
 
 
-_COMPOUND = (Binary, Load, Region, Unary, Cast, Select, Check)
+_COMPOUND = (Binary, Load, Region, Unary, Cast, Select, RuntimeCheck)
 _DESCRIPTIONS = {Store: "A store", For: "A loop", If: "An `if`", Let: "A run-time value", Parallel: "T.Parallel"}
 
 
-def _level_inside(stmt: Stmt) -> Level | None:
+def _level_inside(stmt: Stmt) -> LevelRules | None:
     match stmt:
         case Function() if is_graph(stmt):
             return LEVELS["graph"]
@@ -187,7 +187,7 @@ def _level_inside(stmt: Stmt) -> Level | None:
     return None
 
 
-def _check(stmt: Stmt, level: Level) -> None:
+def _check(stmt: Stmt, level: LevelRules) -> None:
     match stmt:
         case Function(params=params):
             direct = {extent for param in params if isinstance(param, Buffer) for extent in param.shape}
@@ -221,7 +221,7 @@ def check_launch_limits(kernel: Kernel) -> None:
     if kernel.level in ("cpu", "vector") and (kernel.grid, kernel.block_shape) != ((Const(1),), (1,)):
         raise Error(f"A {kernel.level} kernel is one block of one thread.", "T.Kernel(1, threads=1, ...), and a loop.")
     if min(*kernel.block_shape, *(count.value for count in kernel.grid if isinstance(count, Const)), 1) < 1:
-        raise Error("A launch needs at least one block and one thread.", "not binding a loop that has no trips.")
+        raise Error("A launch needs at least one block and one thread.", "not binding a loop that has no iterations.")
     too_wide = any(count > most for count, most in zip(kernel.block_shape, MAX_BLOCK_SHAPE, strict=False))
     if kernel.thread_count > MAX_THREADS or too_wide:
         shape = " x ".join(map(str, kernel.block_shape))
@@ -237,7 +237,7 @@ def check_launch_limits(kernel: Kernel) -> None:
             )
 
 
-def _check_alloc(alloc: Alloc, level: Level) -> None:
+def _check_alloc(alloc: Alloc, level: LevelRules) -> None:
     buffer = alloc.buffer
     if buffer.scope not in level.allocates:
         raise Error(f"{buffer.scope.capitalize()} memory cannot be allocated {level.where}.")

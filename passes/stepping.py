@@ -29,7 +29,7 @@ def stepped(function: Callable[[Module], Module]) -> Callable[[Module], Module]:
 
     @functools.wraps(function)
     def run(module: Module) -> Module:
-        recorder, said = _Recorder(module), notes.current()
+        recorder, said = _StepRecorder(module), notes.current()
         token = INTERCEPTOR.set(recorder.rewrite)
         try:
             result = function(module)
@@ -54,7 +54,7 @@ class _Firing:
     line: Span | None
 
 
-class _Recorder:
+class _StepRecorder:
     def __init__(self, module: Module) -> None:
         self.module = module
         self.steps: list[Step] = []

@@ -19,7 +19,8 @@ from workbench.trace import Trace
 _WAYS_TO_A_PROGRAM = {
     "str": "wb.parse(text) first.",
     "function": "decorating it with @T.prim_func, or calling it if it returns a kernel.",
-    "Tensor": "te.create_schedule(tensor.op), or graph.module(tensor).",
+    "Tensor": "te.create_schedule(tensor.op).",
+    "GraphTensor": "graph.module(tensor).",
     "Graph": "graph.module(result).",
     "Snapshot": "its .ir.",
     "Trace": "trace[0].ir.",

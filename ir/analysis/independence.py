@@ -1,4 +1,4 @@
-"""A quick, sufficient test that the trips of a loop do not affect each other."""
+"""A quick, sufficient test that the iterations of a loop do not affect each other."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from workbench.ir.rewrite import mentions_buffer, names, statements
 from workbench.ir.stmt import For
 
 
-class _Run(NamedTuple):
+class _AxisExtent(NamedTuple):
     """What an access covers along one axis."""
 
     start: Expr
@@ -25,7 +25,7 @@ class _Run(NamedTuple):
 
 
 def is_independent(loop: For, ranges: Ranges, per_thread: Set[Var] = frozenset()) -> bool:
-    """True if each trip has a part of every written buffer to itself. False means only that it is not evident.
+    """True if each iteration has a part of every written buffer to itself. False means only that it is not evident.
 
     It holds even between different threads if `per_thread` has the outer variables in which they may differ.
     """
@@ -45,19 +45,19 @@ def _is_partitioned(group: list[Access], var: Var, inner: set[Var | Buffer], ran
     if any(len(access.region.starts) != rank for access in group):
         return False
     for axis in range(rank):
-        runs = [_Run(access.region.starts[axis], access.region.extents[axis], access) for access in group]
+        runs = [_AxisExtent(access.region.starts[axis], access.region.extents[axis], access) for access in group]
         if _reveals(var, runs, inner, ranges):
             return True
     # A fused loop is spread over several axes, and shows only in the row-major position.
     elements = all(not access.region.shape for access in group) and buffer.is_static
     if rank < 2 or not elements or math.prod(buffer.static_shape) >= 2**31:
         return False
-    runs = [_Run(simplify(row_major(access.region.starts, buffer.shape), ranges), 1, access) for access in group]
+    runs = [_AxisExtent(simplify(row_major(access.region.starts, buffer.shape), ranges), 1, access) for access in group]
     return _reveals(var, runs, inner, ranges)
 
 
-def _reveals(var: Var, runs: list[_Run], inner: set[Var | Buffer], ranges: Ranges) -> bool:
-    """Can the trip be read off the index? It can if every index is `fixed + var * stride + (less than a stride)`.
+def _reveals(var: Var, runs: list[_AxisExtent], inner: set[Var | Buffer], ranges: Ranges) -> bool:
+    """Can the iteration be read off the index? It can if every index is `fixed + var * stride + (less than a stride)`.
 
     Terms that step over the loop's whole range, as `j * 32` does for `i < 32` in `j * 32 + i`, do no harm either.
     """

@@ -22,7 +22,7 @@ from workbench.ir.rewrite import Tree, find, rewrite, statements, substitute, va
 from workbench.ir.stmt import For, Let
 
 MAX_POINTS = 1 << 18
-_MAX_SHARED_TRIPS, _SHORT = 64, 8
+_MAX_SHARED_ITERATIONS, _SHORT = 64, 8
 _MAX_DEFINITION = 200  # nodes in a name's value, beyond which it is not written out
 
 
@@ -55,8 +55,8 @@ class Overlaps:
             else:
                 self.opaque.add(let.var)
 
-    def between(self, first: Access, second: Access, same_trip: Sequence[Var] = ()) -> Collision | None:
-        """`same_trip` lists the loops in which both accesses are known to be on one trip."""
+    def between(self, first: Access, second: Access, same_iteration: Sequence[Var] = ()) -> Collision | None:
+        """`same_iteration` lists the loops in which both accesses are known to be on one iteration."""
         if len(first.region.starts) != len(second.region.starts):
             return POSSIBLE
         reaches = zip(self._reach(first.region), self._reach(second.region), strict=True)
@@ -64,17 +64,17 @@ class Overlaps:
             return None
         regions = self.expand((first.region, second.region))
         phases = self._phases(regions)
-        regions, same_trip = substitute(regions, phases), [phases.get(var, var) for var in same_trip]
+        regions, same_iteration = substitute(regions, phases), [phases.get(var, var) for var in same_iteration]
         first, second, mentioned = (
             replace(first, region=regions[0]),
             replace(second, region=regions[1]),
             variables(regions),
         )
-        trips = tuple(var for var in same_trip if var in mentioned)
-        # A short loop is tried trip by trip, as one more axis. A long one can only cancel out.
-        trips = trips if self._points(set(trips)) <= _MAX_SHARED_TRIPS else ()
-        varying = self.varying - set(same_trip) | set(trips)
-        keys: list[tuple[Expr, ...]] = [trips, trips]
+        iterations = tuple(var for var in same_iteration if var in mentioned)
+        # A short loop is tried iteration by iteration, as one more axis. A long one can only cancel out.
+        iterations = iterations if self._points(set(iterations)) <= _MAX_SHARED_ITERATIONS else ()
+        varying = self.varying - set(same_iteration) | set(iterations)
+        keys: list[tuple[Expr, ...]] = [iterations, iterations]
         for axis in range(len(first.region.starts)):
             (fixed, index), (other_fixed, other_index) = (self._split(use, axis, varying) for use in (first, second))
             wider = [(*keys[0], index), (*keys[1], other_index)]
@@ -90,7 +90,7 @@ class Overlaps:
             extreme.at(holder, numbers[: len(owners)], owners)
             rival = holder[numbers[len(owners) :]]
             if (clash := (rival != nobody) & (rival != other_owners)).any():
-                certain = exact and other_exact and len(keys[0]) == len(trips) + len(first.region.starts)
+                certain = exact and other_exact and len(keys[0]) == len(iterations) + len(first.region.starts)
                 return Collision(int(rival[clash.argmax()]), int(other_owners[clash.argmax()]), certain)
         return None
 

@@ -15,6 +15,6 @@ def statements_run(body: Sequence[Stmt], ranges: Ranges) -> float:
     total = 0.0
     for stmt in body:
         inside = sum(statements_run(each, ranges) for each in bodies(stmt))
-        trips = Linear.of(stmt.stop - stmt.start).bounds(ranges).high if isinstance(stmt, For) else 1
-        total += max(trips, 1) * max(inside, 1)
+        iterations = Linear.of(stmt.stop - stmt.start).bounds(ranges).high if isinstance(stmt, For) else 1
+        total += max(iterations, 1) * max(inside, 1)
     return total

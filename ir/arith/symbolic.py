@@ -16,7 +16,7 @@ from workbench.ir.arith.bounds import ANYTHING, Interval
 from workbench.ir.arith.elimination import Either, Facts
 from workbench.ir.arith.linear import Linear
 from workbench.ir.arith.unknowns import Unknowns, at_most, below, equal, key_of, number
-from workbench.ir.expr import Binary, Buffer, Cast, Check, Const, Expr, Load, Select, Unary, Var
+from workbench.ir.expr import Binary, Buffer, Cast, Const, Expr, Load, RuntimeCheck, Select, Unary, Var
 from workbench.ir.rewrite import names
 
 _OPPOSITE = {"<": ">=", "<=": ">", ">": "<=", ">=": "<", "==": "!=", "!=": "=="}
@@ -75,7 +75,7 @@ class SymbolicState(Unknowns):
                 return sides[0] + sides[1] if needs_both else (Either(sides),)
             case Binary(op, left, right) if op in _OPPOSITE and left.dtype not in dtypes.FLOATS:
                 return _compared(op if holds else _OPPOSITE[op], self.value(left), self.value(right))
-            case Check():
+            case RuntimeCheck():
                 return self.facts(condition.condition, holds)
         return equal(self.value(condition), number(holds))
 
@@ -125,7 +125,7 @@ class SymbolicState(Unknowns):
 
     def _truth(self, condition: Expr) -> Linear:
         match condition:
-            case Unary("not") | Binary("and" | "&" | "or" | "|") | Check():
+            case Unary("not") | Binary("and" | "&" | "or" | "|") | RuntimeCheck():
                 return self._choice(condition, condition, number(1), number(0))
             case Binary(op, left) if op in _OPPOSITE and left.dtype not in dtypes.FLOATS:
                 return self._choice(condition, condition, number(1), number(0))

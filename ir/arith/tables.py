@@ -14,7 +14,7 @@ import numpy as np
 from workbench.ir import dtypes
 from workbench.ir.dtypes import Array
 from workbench.ir.errors import Error
-from workbench.ir.expr import ZERO, Binary, Cast, Check, Const, Expr, Select, Unary, Var
+from workbench.ir.expr import ZERO, Binary, Cast, Const, Expr, RuntimeCheck, Select, Unary, Var
 from workbench.ir.functions import BINARY, UNARY
 
 
@@ -33,7 +33,7 @@ def tabulate(expr: Expr, values: Mapping[Var, Any]) -> Any:
             return dtypes.convert(np.asarray(tabulate(value, values)), dtype)[()]
         case Select(condition, then, otherwise):
             return np.where(tabulate(condition, values), tabulate(then, values), tabulate(otherwise, values))[()]
-        case Check():
+        case RuntimeCheck():
             return tabulate(expr.condition, values)
     raise Error(f"`{expr}` is not known at this point.", "a value that depends only on sizes and indices.")
 

@@ -35,7 +35,7 @@ class Func(_SeveralResults):
 
 
 @register("dt_return")
-class Return(GraphNode):
+class GraphReturn(GraphNode):
     """Ends a function. Tensors and maps are returned by reference."""
 
     takes = None
@@ -43,7 +43,7 @@ class Return(GraphNode):
 
 
 @register("dt_call")
-class Call(_SeveralResults):
+class FunctionCall(_SeveralResults):
     """Runs another function. Tensors and maps are passed by reference."""
 
     callee: str
@@ -79,7 +79,7 @@ class Input(GraphNode):
 
 
 @register("dt_output")
-class Output(GraphNode):
+class GraphOutput(GraphNode):
     """Writes a tensor to an array that the caller passes."""
 
     takes = (TensorType,)

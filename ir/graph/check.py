@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from workbench.ir.errors import located, one_of
 from workbench.ir.expr import Var
-from workbench.ir.graph.calls import Call, Func, Return
+from workbench.ir.graph.calls import Func, FunctionCall, GraphReturn
 from workbench.ir.graph.node import GraphNode, expect, is_graph, nodes_of
 from workbench.ir.graph.types import Type, refusal
 from workbench.ir.module import Function, Module
@@ -60,19 +60,19 @@ def check_types(module: Module) -> None:
             with located(node.span):
                 operands = [types[var] for var in node.inputs]
                 check_operands(node, operands)
-                if isinstance(node, Call):
+                if isinstance(node, FunctionCall):
                     _check_call(node, operands, function_named(functions, node.callee))
-                elif isinstance(node, Func) or (isinstance(node, Return) and node is not others[-1]):
+                elif isinstance(node, Func) or (isinstance(node, GraphReturn) and node is not others[-1]):
                     raise refusal("syntax", f"a {node.label} cannot stand in the middle of a function.")
         last = function.body[-1]
-        returned = [types[var] for var in last.values] if isinstance(last, Return) else []
+        returned = [types[var] for var in last.values] if isinstance(last, GraphReturn) else []
         if returned != list(wanted := header(function).returns):
             message = f"@{header(function).symbol} returns {_listed(wanted)}, but this gives {_listed(returned)}."
             raise refusal("return mismatch", message, span=last.span or start.span)
 
 
-def _check_call(call: Call, operands: Sequence[Type], function: Function) -> None:
-    if not isinstance(function.body[-1], Return):
+def _check_call(call: FunctionCall, operands: Sequence[Type], function: Function) -> None:
+    if not isinstance(function.body[-1], GraphReturn):
         raise refusal("return mismatch", f"@{call.callee} is called, so it must end with a return.")
     callee = header(function)
     for verb, wanted, found in (("takes", callee.types, operands), ("returns", callee.returns, call.types)):

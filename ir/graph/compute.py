@@ -19,7 +19,7 @@ _FUSIONS = ("inline", "compute_at")
 
 
 @dataclass(frozen=True)
-class Stage:
+class NodeStage:
     """`buffer[axes] = value`. A reduction combines `value` at every point `over` some further axes."""
 
     buffer: Buffer
@@ -36,13 +36,13 @@ class Stage:
         (outermost,) = loop_nest([*zip(self.axes, self.buffer.static_shape, strict=True), *self.over.items()], (inner,))
         return outermost
 
-    def copied_to(self, buffer: Buffer) -> Stage:
+    def copied_to(self, buffer: Buffer) -> NodeStage:
         axes = tuple(Var(axis.name) for axis in self.axes)
-        return Stage(buffer, axes, Load(self.buffer, axes))
+        return NodeStage(buffer, axes, Load(self.buffer, axes))
 
 
 @dataclass(frozen=True)
-class Tensor:
+class FormulaTensor:
     """A buffer as a formula sees it: with a layout, and with its elements converted to `dtype`."""
 
     buffer: Buffer
@@ -65,19 +65,19 @@ class Tensor:
         last = indices[len(indices) - len(self.shape) :]
         return self[[ZERO if extent == 1 else index for index, extent in zip(last, self.shape, strict=True)]]
 
-    def helper(self, suffix: str, shape: Shape | None = None) -> Tensor:
+    def helper(self, suffix: str, shape: Shape | None = None) -> FormulaTensor:
         """A tensor for an intermediate stage."""
         extents = as_shape(self.shape if shape is None else shape)
-        return Tensor(Buffer(f"{self.buffer.name}_{suffix}", extents, self.dtype), self.layout, self.dtype)
+        return FormulaTensor(Buffer(f"{self.buffer.name}_{suffix}", extents, self.dtype), self.layout, self.dtype)
 
-    def stage(self, formula: Callable[..., Expr], over: dict[Var, int] | None = None, combine: str = "+") -> Stage:
+    def stage(self, formula: Callable[..., Expr], over: dict[Var, int] | None = None, combine: str = "+") -> NodeStage:
         """The stage that makes each element `formula(*indices)`."""
         rank = len(self.shape)
         names = [_IMAGE_AXES[axis] for axis in self.layout] if rank == 4 else [f"i{axis}" for axis in range(rank)]
         axes = tuple(map(Var, names))
-        return Stage(self.buffer, axes, formula(*axes), over or {}, combine)
+        return NodeStage(self.buffer, axes, formula(*axes), over or {}, combine)
 
-    def image_stage(self, formula: Callable[..., Expr], *reduction: Any) -> Stage:
+    def image_stage(self, formula: Callable[..., Expr], *reduction: Any) -> NodeStage:
         """Like `stage`, but `formula` takes (n, c, y, x) whatever the layout."""
         return self.stage(lambda *axes: formula(*reordered(axes, self.layout, "NCHW")), *reduction)
 
@@ -130,10 +130,10 @@ class Compute(GraphNode):
     def result_shape(self, *operands: Any) -> Shape:
         return tuple(operands[0].dims)
 
-    def stages(self, result: Buffer, operands: Sequence[tuple[Buffer, TensorType]]) -> list[Stage]:
+    def stages(self, result: Buffer, operands: Sequence[tuple[Buffer, TensorType]]) -> list[NodeStage]:
         """The definition, producers first. The last stage writes `result`."""
-        tensors = [Tensor(buffer, tags.layout, result.dtype) for buffer, tags in operands]
-        return self.define(Tensor(result, self.tags.layout, result.dtype), *tensors)
+        tensors = [FormulaTensor(buffer, tags.layout, result.dtype) for buffer, tags in operands]
+        return self.define(FormulaTensor(result, self.tags.layout, result.dtype), *tensors)
 
-    def define(self, out: Tensor, /, *operands: Any) -> list[Stage]:
+    def define(self, out: FormulaTensor, /, *operands: Any) -> list[NodeStage]:
         raise NotImplementedError

@@ -12,18 +12,18 @@ import numpy as np
 from workbench.ir.dtypes import Array
 from workbench.ir.errors import located
 from workbench.ir.expr import Var
-from workbench.ir.graph.calls import Func, Input, Output, Return
+from workbench.ir.graph.calls import Func, GraphOutput, GraphReturn, Input
 from workbench.ir.graph.compute import Compute
 from workbench.ir.graph.data import Data
 from workbench.ir.graph.node import GraphNode, Shape
-from workbench.ir.graph.scalars import Print, Say
-from workbench.ir.graph.tensors import Constant, Write
+from workbench.ir.graph.scalars import PrintValue, Say
+from workbench.ir.graph.tensors import Constant, WriteTensor
 from workbench.ir.graph.types import TensorType, refusal
 from workbench.ir.origin import descend
 from workbench.ir.rewrite import substitute
 
 
-class Graph:
+class DataflowGraph:
     """Passes read one graph and build another. `graph[value]` is the node that makes a value."""
 
     def __init__(self, nodes: Iterable[GraphNode] = ()) -> None:
@@ -82,13 +82,13 @@ class Graph:
                 shape = node.infer([self[var] for var in node.inputs])
             case Input(array):
                 shape = array.extents
-            case Write(tensor) | Output(tensor):
+            case WriteTensor(tensor) | GraphOutput(tensor):
                 node.check_shape(self[tensor].dims)
                 return None
             case Constant(extents):  # which states its shape already
                 self.known[node.result] = np.broadcast_to(0, extents)
                 return None
-            case Func(results=()) | Return() | Print() | Say():
+            case Func(results=()) | GraphReturn() | PrintValue() | Say():
                 return None
             case Func(symbol):
                 raise refusal(

@@ -33,7 +33,7 @@ class LoadConstant(HostOperation):
 
 
 @register("transfer")
-class Transfer(HostOperation):
+class HostTransfer(HostOperation):
     """Copies an array between the host's memory and the GPU's."""
 
     source: Region = operand(Mask.READ)

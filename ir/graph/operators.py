@@ -10,7 +10,7 @@ import numpy as np
 
 from workbench.ir.build import binary, unary
 from workbench.ir.expr import ZERO, Expr, Var, row_major, unravel
-from workbench.ir.graph.compute import Compute, Stage, Tensor
+from workbench.ir.graph.compute import Compute, FormulaTensor, NodeStage
 from workbench.ir.graph.node import GraphNode, Shape, expect_dtype, expect_integers
 from workbench.ir.graph.types import TensorType, refusal
 from workbench.ir.operation import register
@@ -40,7 +40,7 @@ class _Pairwise(Compute):
     def result_shape(self, left: GraphNode, right: GraphNode) -> Shape:
         return _broadcast(left.dims, right.dims, self.label)
 
-    def define(self, out: Tensor, left: Tensor, right: Tensor) -> list[Stage]:
+    def define(self, out: FormulaTensor, left: FormulaTensor, right: FormulaTensor) -> list[NodeStage]:
         return [out.stage(lambda *at: binary(self.symbol, left.broadcast(at), right.broadcast(at)))]
 
 
@@ -62,7 +62,7 @@ class Mul(_Pairwise):
 class Relu(_OfOne):
     """max(x, 0)."""
 
-    def define(self, out: Tensor, x: Tensor) -> list[Stage]:
+    def define(self, out: FormulaTensor, x: FormulaTensor) -> list[NodeStage]:
         return [out.stage(lambda *at: binary("max", x[at], 0))]
 
 
@@ -73,7 +73,7 @@ class Convert(_OfOne):
     def check_types(self, *operands: TensorType) -> None:
         """Any precision converts to any other."""
 
-    def define(self, out: Tensor, x: Tensor) -> list[Stage]:
+    def define(self, out: FormulaTensor, x: FormulaTensor) -> list[NodeStage]:
         return [out.stage(lambda *at: x[at])]
 
 
@@ -84,7 +84,7 @@ class Copy(_OfOne):
     def check_types(self, x: TensorType) -> None:  # type: ignore[override]
         expect_dtype(x.dtype, self.tags, "what is copied", "dt.cast.")
 
-    def define(self, out: Tensor, x: Tensor) -> list[Stage]:
+    def define(self, out: FormulaTensor, x: FormulaTensor) -> list[NodeStage]:
         return [out.stage(lambda *at: x[at])]
 
 
@@ -103,7 +103,7 @@ class Transpose(_OfOne):
             raise refusal("bad shape", f"{list(self.axes)} is not an order of the axes of {list(x.dims)}.")
         return tuple(x.dims[axis] for axis in self.axes)
 
-    def define(self, out: Tensor, x: Tensor) -> list[Stage]:
+    def define(self, out: FormulaTensor, x: FormulaTensor) -> list[NodeStage]:
         return [out.stage(lambda *at: x[[at[self.axes.index(axis)] for axis in range(len(at))]])]
 
 
@@ -124,7 +124,7 @@ class Reshape(_OfOne):
             raise refusal("bad shape", f"the {count} elements of {list(x.dims)} do not make {list(self.extents)}.")
         return shape
 
-    def define(self, out: Tensor, x: Tensor) -> list[Stage]:
+    def define(self, out: FormulaTensor, x: FormulaTensor) -> list[NodeStage]:
         def element(*at: Expr) -> Expr:
             # Axes of extent 1 play no part, and leaving them out keeps the formula short.
             moving = [(index, extent) for index, extent in zip(at, out.shape, strict=True) if extent > 1]
@@ -149,7 +149,7 @@ class Matmul(Compute):
             raise refusal("bad shape", f"matmul cannot multiply {list(a)} by {list(b)}.", "[..., M, K] by [..., K, N].")
         return (*_broadcast(a[:-2], b[:-2], "matmul"), a[-2], b[-1])
 
-    def define(self, out: Tensor, left: Tensor, right: Tensor) -> list[Stage]:
+    def define(self, out: FormulaTensor, left: FormulaTensor, right: FormulaTensor) -> list[NodeStage]:
         k = Var("k")
 
         def product(*at: Expr) -> Expr:
@@ -174,7 +174,7 @@ class Softmax(_OfOne):
             raise refusal("bad shape", f"{list(x.dims)} has no axis {self.axis}.")
         return x.dims
 
-    def define(self, out: Tensor, x: Tensor) -> list[Stage]:
+    def define(self, out: FormulaTensor, x: FormulaTensor) -> list[NodeStage]:
         axis, j, k = self.axis % len(x.shape), Var("j"), Var("k")
         collapsed = (*x.shape[:axis], 1, *x.shape[axis + 1 :])
         peak, total = out.helper("peak", collapsed), out.helper("total", collapsed)

@@ -13,7 +13,7 @@ import numpy as np
 from google.protobuf import descriptor_pb2, message, message_factory, text_format
 
 from workbench.ir.dtypes import Array
-from workbench.ir.graph.weights import TensorMap, bad_file, contents_of
+from workbench.ir.graph.weights import ParameterMap, bad_file, contents_of
 
 _TENSOR_KIND = 7
 _DTYPES = {5: "<f4", 2: "<i4", 3: "<i8", 1: "<i2", 21: "i1"}
@@ -48,7 +48,7 @@ def _decode(kind: str, encoded: bytes, path: Path) -> Any:
         raise bad_file(path, f"is cut short or damaged: its {kind.lower()} cannot be read") from None
 
 
-def read_folder(folder: Path, found: TensorMap) -> None:
+def read_folder(folder: Path, found: ParameterMap) -> None:
     model = folder / "__model__"
     program = _decode("Program", contents_of(model), model)
     if not program.blocks:

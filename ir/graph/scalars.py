@@ -59,7 +59,7 @@ ARITHMETIC = {"add": operator.add, "sub": operator.sub, "mul": operator.mul, "di
 
 
 @register("dt_arithmetic")
-class Arithmetic(GraphNode):
+class ScalarArithmetic(GraphNode):
     """Scalar arithmetic as in C: an integer quotient is rounded towards zero."""
 
     takes, gives = (object, object), object
@@ -82,7 +82,7 @@ class Arithmetic(GraphNode):
 
 
 @register("dt_print")
-class Print(GraphNode):
+class PrintValue(GraphNode):
     """Prints a tensor, a shape, a string or a scalar on one line."""
 
     takes = (object,)

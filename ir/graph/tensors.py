@@ -11,7 +11,7 @@ from workbench.ir.expr import Var
 from workbench.ir.graph.data import Data
 from workbench.ir.graph.node import GraphNode, Shape, expect_count, expect_dtype, expect_shape, written_as
 from workbench.ir.graph.types import PlainType, TensorType
-from workbench.ir.graph.weights import TensorMap, load_tensor_map
+from workbench.ir.graph.weights import ParameterMap, load_tensor_map
 from workbench.ir.operation import register
 
 
@@ -52,7 +52,7 @@ class Constant(GraphNode):
 
 
 @dataclass(frozen=True)
-class Write(GraphNode):
+class WriteTensor(GraphNode):
     """Overwrites a whole tensor in place, so every alias of it changes too."""
 
     takes = (TensorType,)
@@ -73,12 +73,12 @@ class Write(GraphNode):
 
 
 @register("dt_set_values")
-class SetValues(Write):
+class SetValues(WriteTensor):
     """Sets the elements in row-major order."""
 
 
 @register("dt_fill")
-class Fill(Write):
+class FillTensor(WriteTensor):
     """Sets every element to one value."""
 
     def check_shape(self, shape: Shape) -> None:
@@ -117,7 +117,7 @@ class LoadParams(GraphNode):
     takes, gives = (PlainType.STRING,), PlainType.TENSOR_MAP
     path: Var
 
-    def evaluate(self, path: str) -> TensorMap:
+    def evaluate(self, path: str) -> ParameterMap:
         return load_tensor_map(path)
 
 
@@ -129,6 +129,6 @@ class GetParam(GraphNode):
     params: Var
     key: str
 
-    def evaluate(self, params: TensorMap) -> Array:
+    def evaluate(self, params: ParameterMap) -> Array:
         expect_dtype(params.dtype_of(self.key), self.tags, f"the parameter {self.key!r}")
         return params[self.key]

@@ -20,7 +20,7 @@ _MAX_LISTED = 8
 
 
 @dataclass(frozen=True, eq=False)
-class TensorMap:
+class ParameterMap:
     path: str
     tensors: dict[str, Array] = field(default_factory=dict, repr=False)
     unusable: dict[str, str] = field(default_factory=dict, repr=False)
@@ -51,8 +51,8 @@ def contents_of(path: Path) -> bytes:
         raise refusal("bad parameter file", error.message) from None
 
 
-def load_tensor_map(path: str) -> TensorMap:
-    place, found = path_of(path), TensorMap(path)
+def load_tensor_map(path: str) -> ParameterMap:
+    place, found = path_of(path), ParameterMap(path)
     try:
         if place.is_dir():
             from workbench.ir.graph.parameter_folder import read_folder
@@ -71,7 +71,7 @@ def load_tensor_map(path: str) -> TensorMap:
     return found
 
 
-def _read_safetensors(path: Path, found: TensorMap) -> None:
+def _read_safetensors(path: Path, found: ParameterMap) -> None:
     import safetensors
 
     contents = contents_of(path)
@@ -97,7 +97,7 @@ def _first_lost(contents: bytes) -> str | None:
     return None
 
 
-def _read_npz(path: Path, found: TensorMap) -> None:
+def _read_npz(path: Path, found: ParameterMap) -> None:
     import zipfile
 
     contents, part = contents_of(path), "its index"

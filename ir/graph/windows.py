@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from workbench.ir.build import binary, unary
 from workbench.ir.errors import one_of
 from workbench.ir.expr import Const, Expr, Select, Var, all_of, inside
-from workbench.ir.graph.compute import Compute, Stage, Tensor, reordered
+from workbench.ir.graph.compute import Compute, FormulaTensor, NodeStage, reordered
 from workbench.ir.graph.node import GraphNode, Shape, expect_integers
 from workbench.ir.graph.types import TensorType, refusal
 from workbench.ir.operation import register
@@ -45,7 +45,9 @@ def _slid(image: Shape, window: Pair, stride: Pair, padding: Pair) -> Shape:
     return tuple(spare // step + 1 for spare, step in zip(room, stride, strict=True))
 
 
-def _padded(out: Tensor, image: Tensor, padding: Pair, filler: Const) -> tuple[Tensor, list[Stage]]:
+def _padded(
+    out: FormulaTensor, image: FormulaTensor, padding: Pair, filler: Const
+) -> tuple[FormulaTensor, list[NodeStage]]:
     if not any(padding):
         return image, []
     batch, channels, height, width = reordered(image.shape, image.layout, "NCHW")
@@ -91,9 +93,9 @@ class Conv2d(ImageOperation):
         places = _slid(image, filters[2:], self.stride, self.padding)
         return reordered((image[0], filters[0], *places), "NCHW", self.tags.layout)
 
-    def define(self, out: Tensor, x: Tensor, weights: Tensor) -> list[Stage]:
+    def define(self, out: FormulaTensor, x: FormulaTensor, weights: FormulaTensor) -> list[NodeStage]:
         image, stages = _padded(out, x, self.padding, Const(0, out.dtype))
-        filters = Tensor(weights.buffer, self.filter_order(weights.layout), weights.dtype)
+        filters = FormulaTensor(weights.buffer, self.filter_order(weights.layout), weights.dtype)
         rc, ry, rx = Var("rc"), Var("ry"), Var("rx")
         extents = dict(zip(filters.layout, filters.shape, strict=True))
         # The sum runs in the order in which the filter lies in memory.
@@ -129,7 +131,7 @@ class Pool(ImageOperation):
         places = _slid(image, window, self.stride or window, self.padding)
         return reordered((*image[:2], *places), "NCHW", self.tags.layout)
 
-    def pooled(self, out: Tensor, x: Tensor, combine: str) -> list[Stage]:
+    def pooled(self, out: FormulaTensor, x: FormulaTensor, combine: str) -> list[NodeStage]:
         image, stages = _padded(out, x, self.padding, identity_of(combine, out.dtype))
         window = self.size or reordered(x.shape, x.layout, "HW")
         (down, across), ry, rx = self.stride or window, Var("ry"), Var("rx")
@@ -144,7 +146,7 @@ class Pool(ImageOperation):
 class MaxPool2d(Pool):
     """The largest pixel in each window. Padding never wins."""
 
-    def define(self, out: Tensor, x: Tensor) -> list[Stage]:
+    def define(self, out: FormulaTensor, x: FormulaTensor) -> list[NodeStage]:
         return self.pooled(out, x, "max")
 
 
@@ -154,7 +156,7 @@ class AvgPool2d(Pool):
 
     floats_only = True
 
-    def define(self, out: Tensor, x: Tensor) -> list[Stage]:
+    def define(self, out: FormulaTensor, x: FormulaTensor) -> list[NodeStage]:
         total = out.helper("sum")
         stages = self.pooled(total, x, "+")
         count = math.prod(stages[-1].over.values())
@@ -187,7 +189,7 @@ class BatchNorm(ImageOperation):
                 )
         return reordered(image, "NCHW", self.tags.layout)
 
-    def define(self, out: Tensor, image: Tensor, *statistics: Tensor) -> list[Stage]:
+    def define(self, out: FormulaTensor, image: FormulaTensor, *statistics: FormulaTensor) -> list[NodeStage]:
         def normalised(n: Expr, c: Expr, y: Expr, x: Expr) -> Expr:
             scale, bias, mean, variance = (each[[c]] for each in statistics)
             deviation = unary("sqrt", binary("+", variance, float(self.epsilon)))

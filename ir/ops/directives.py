@@ -52,7 +52,7 @@ def _check_count(count: object, what: str) -> None:
 
 @register("split")
 class Split(LoopTransform):
-    """One loop becomes an outer one of `nparts` trips, or an inner one of `factor`, and another for the rest."""
+    """One loop becomes an outer one of `nparts` iterations, or an inner one of `factor`, and another for the rest."""
 
     creates = 2
     loop: Var
@@ -119,7 +119,7 @@ class Reorder(_OnSeveralLoops):
 
 @register("skew")
 class Skew(LoopTransform):
-    """The inner loop is replaced by one that counts `inner + factor * outer`, so that each trip is a diagonal."""
+    """The inner loop is replaced by one that counts `inner + factor * outer`, so that each iteration is a diagonal."""
 
     creates = 1
     outer: Var
@@ -154,7 +154,7 @@ class Mark(OnLoop):
 
 @register("unroll_loop")
 class Unroll(Mark):
-    """Asks for one copy of the body per trip."""
+    """Asks for one copy of the body per iteration."""
 
     @property
     def kind(self) -> str:
@@ -163,7 +163,7 @@ class Unroll(Mark):
 
 @register("vectorize")
 class Vectorize(Mark):
-    """Asks for neighbouring trips to run together, in wide instructions."""
+    """Asks for neighbouring iterations to run together, in wide instructions."""
 
     @property
     def kind(self) -> str:
@@ -172,7 +172,7 @@ class Vectorize(Mark):
 
 @register("parallelize")
 class Parallelize(Mark):
-    """Shares the trips among the cores of a CPU."""
+    """Shares the iterations among the cores of a CPU."""
 
     @property
     def kind(self) -> str:
@@ -181,7 +181,7 @@ class Parallelize(Mark):
 
 @register("bind")
 class Bind(Mark):
-    """Gives each trip of a loop to another block, thread or virtual thread, of which there are `extent` if given."""
+    """Gives each iteration of a loop to another block, thread or virtual thread. `extent` is their number."""
 
     axis: str
     extent: int | None = None
@@ -238,7 +238,7 @@ class ComputeAt(OnTensor):
 
 @register("store_at")
 class StoreAt(OnTensor):
-    """Keeps a moved stage's results for a whole trip of `loop`, or with no loop for the whole nest."""
+    """Keeps a moved stage's results for a whole iteration of `loop`, or with no loop for the whole nest."""
 
     loop: Var | None = None
 
@@ -280,7 +280,7 @@ class StorageAlign(OnTensor):
 
 @register("double_buffer")
 class DoubleBuffer(OnTensor):
-    """Computes a moved stage one trip ahead, into a second copy of its buffer."""
+    """Computes a moved stage one iteration ahead, into a second copy of its buffer."""
 
 
 @register("set_store_predicate")

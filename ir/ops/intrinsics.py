@@ -76,7 +76,7 @@ class Tensorize(Directive):
     intrinsic: str
     scalars: tuple[Expr, ...] = ()
     reductions: tuple[Var, ...] = ()
-    """The stage's loops that come from reduction axes. One of a single trip leaves no other trace of that."""
+    """The stage's loops that come from reduction axes. One of a single iteration leaves no other trace of that."""
     call: int | None = None
     """For a stage that is a call: the intrinsic replaces this many innermost loops of the stage around `loop`."""
     extents: tuple[Expr, ...] = ()

@@ -10,10 +10,10 @@ MAX_STAGE = 15
 
 
 @register("trip_plan")
-class TripPlan(TileOperation):
+class PipelinePlan(TileOperation):
     """The first line of a pipelined loop that is planned by hand. It changes no result.
 
-    Statement `i` of trip `k` runs in round `k + stage[i]`, and has place `order[i]` within that round.
+    Statement `i` of iteration `k` runs in round `k + stage[i]`, and has place `order[i]` within that round.
     """
 
     order: tuple[int, ...]

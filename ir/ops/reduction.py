@@ -4,8 +4,8 @@
         for k in range(8):
             T.accumulate(total[i], x[i, k], first=k == 0)
 
-The trip in which `first` holds starts from the identity, and every trip combines its value into the total.
-Unlike `total[i] += ...`, this also promises that the order of the trips does not matter.
+The iteration in which `first` holds starts from the identity, and every iteration combines its value into the total.
+Unlike `total[i] += ...`, this also promises that the order of the iterations does not matter.
 """
 
 from __future__ import annotations

@@ -60,7 +60,7 @@ class CacheWrite(NewStage):
 
 @register("rfactor")
 class Rfactor(NewStage):
-    """The new stage has a partial result for each trip of `loop`, along `axis`. `stage` gets the last new loop."""
+    """The new stage has a partial result for each iteration of `loop`, along `axis`. `stage` gets the last new loop."""
 
     creates = 1
     stage: Buffer | Var

@@ -8,7 +8,7 @@ _CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\u
 
 
 def counted(number: int, noun: str) -> str:
-    """As in "1 trip" and "3 trips"."""
+    """As in "1 iteration" and "3 iterations"."""
     return f"{number} {noun}" if number == 1 else f"{number} {noun}s"
 
 

@@ -17,8 +17,8 @@ from workbench.ir.rewrite import find, mentions_buffer
 from workbench.ir.stmt import Alloc, Let, Store
 from workbench.ir.support.phrases import counted
 from workbench.ir.text import vocabulary
-from workbench.ir.text.block_words import ThreadIndex
-from workbench.ir.text.memory_words import Reducer, Variable
+from workbench.ir.text.block_words import ThreadBinding
+from workbench.ir.text.memory_words import ReducerAlloc, Variable
 from workbench.ir.text.runtime_values import bounded, map_expressions
 from workbench.ir.text.scope import Binding
 
@@ -72,17 +72,17 @@ def assign_name(reader: Reader, name: str, value: Any, site: Hashable) -> None:
             first_value = build.cast(place, initial.dtype) if is_widened else None  # type: ignore[attr-defined]
             reader.scope.bindings[name] = Binding(place, reader.scope.depth, site, True, first_value)
             return
-        case Reducer(alloc, op):
+        case ReducerAlloc(alloc, op):
             dtype = promotion.for_sums(alloc.buffer.dtype) if op == "sum" else alloc.buffer.dtype
             assign_name(reader, name, replace(alloc, buffer=replace(alloc.buffer, dtype=dtype)), site)
             reader.reducers[reader.scope[name]] = op
             return
-        case vocabulary.Constants() | vocabulary.Output():
+        case vocabulary.Constants() | vocabulary.OutputArray():
             raise Error("T.const and T.empty belong at the top of a kernel under @wb.jit.", "T.Tensor parameters.")
         case Alloc(buffer):
             alloc, value = value, replace(buffer, name=name)
             reader.emit(replace(alloc, buffer=value))
-        case ThreadIndex(axis):
+        case ThreadBinding(axis):
             value = reader.thread_index(axis, name)
         case Expr() if reader.scope.depth or find(value, Load):  # outside a kernel, a size is just written out
             expr, value = value, Var(name, value.dtype)

@@ -10,14 +10,14 @@ from workbench.ir.build import as_index, as_shape, cast
 from workbench.ir.errors import Error, one_of
 from workbench.ir.expr import ZERO, Const, Expr, constant
 from workbench.ir.operation import Operation
-from workbench.ir.ops.pipeline_plan import TripPlan
-from workbench.ir.text.vocabulary import WORDS, checked_width, counts, word
+from workbench.ir.ops.pipeline_plan import PipelinePlan
+from workbench.ir.text.vocabulary import WORDS, checked_width, counts, word, word_named
 
 # ---- Blocks: what may follow `with`
 
 
-@word
-class Kernel:
+@word_named("Kernel")
+class KernelHeader:
     """`with T.Kernel(*grid, threads=128) as (bx, by):` runs its body once for each block of the grid."""
 
     def __init__(self, *grid: object, threads: object = 128, level: Any = "tile", barriers: Any = "implicit") -> None:
@@ -31,8 +31,8 @@ class Kernel:
                 raise Error(f"T.Kernel has no setting {setting!r}.", one_of(setting, choices))
 
 
-@word
-class Schedule:
+@word_named("Schedule")
+class ScheduleHeader:
     """`with T.Schedule():` holds a loop nest for each tensor, and the directives that will rearrange them."""
 
     def __init__(self, device: Any = "target") -> None:
@@ -50,21 +50,21 @@ class pragma:
 
 
 @dataclass(frozen=True)
-class ThreadIndex:
+class ThreadBinding:
     axis: int
 
 
 @word
-def get_thread_binding(dim: int = 0) -> ThreadIndex:
+def get_thread_binding(dim: int = 0) -> ThreadBinding:
     """The index of the running thread within its block."""
-    return ThreadIndex(dim)
+    return ThreadBinding(dim)
 
 
 # ---- Loops: what may follow `for ... in`
 
 
 @dataclass(frozen=True)
-class Range:
+class LoopHeader:
     start: Expr
     stop: Expr
     step: int
@@ -73,15 +73,15 @@ class Range:
     plan: Operation | None = None
 
     @staticmethod
-    def of(kind: str, start: object, stop: object = None, step: object = None, stages: int = 0) -> Range:
+    def of(kind: str, start: object, stop: object = None, step: object = None, stages: int = 0) -> LoopHeader:
         first, end = (ZERO, as_index(start)) if stop is None else (as_index(start), as_index(stop))
         stride = 1 if step is None else constant(as_index(step), "The step of a loop")
         if stride == 0:
             raise Error("The step of a loop cannot be 0.")
         dtype = promotion.common(first.dtype, end.dtype)
-        return Range(_widened(first, dtype), _widened(end, dtype), stride, kind, stages)
+        return LoopHeader(_widened(first, dtype), _widened(end, dtype), stride, kind, stages)
 
-    def __reversed__(self) -> Range:
+    def __reversed__(self) -> LoopHeader:
         if self.step != 1:
             raise Error("Only a loop with a step of 1 can be reversed.", "range(last, before_first, -step).")
         return replace(self, start=self.stop - 1, stop=self.start - 1, step=-1)
@@ -92,9 +92,9 @@ def _widened(bound: Expr, dtype: str) -> Expr:
 
 
 @word
-def serial(start: object, stop: object = None, step: object = None) -> Range:
+def serial(start: object, stop: object = None, step: object = None) -> LoopHeader:
     """A loop that every thread runs in full, like `range`."""
-    return Range.of("serial", start, stop, step)
+    return LoopHeader.of("serial", start, stop, step)
 
 
 WORDS["Serial"] = serial
@@ -109,47 +109,49 @@ class grid:
 
 
 @word
-def unroll(start: object, stop: object = None, step: object = None) -> Range:
-    """A serial loop that becomes one copy of its body per trip, so that the arrays it indexes can be registers."""
-    return Range.of("unroll", start, stop, step)
+def unroll(start: object, stop: object = None, step: object = None) -> LoopHeader:
+    """A serial loop that becomes one copy of its body per iteration, so that the arrays it indexes can be registers."""
+    return LoopHeader.of("unroll", start, stop, step)
 
 
 @word
-def vectorized(start: object, stop: object = None) -> Range:
+def vectorized(start: object, stop: object = None) -> LoopHeader:
     """A serial loop whose neighbouring accesses become wide ones, where that is possible."""
-    return Range.of("vectorized", start, stop)
+    return LoopHeader.of("vectorized", start, stop)
 
 
 @word
-def parallel(start: object, stop: object = None) -> Range:
-    """A loop whose trips are independent, and on a CPU are shared among its cores."""
-    return Range.of("parallel", start, stop)
+def parallel(start: object, stop: object = None) -> LoopHeader:
+    """A loop whose iterations are independent, and on a CPU are shared among its cores."""
+    return LoopHeader.of("parallel", start, stop)
 
 
 @word
-def Pipelined(start: object, stop: object = None, num_stages: int = 0, order: Any = None, stage: Any = None) -> Range:
-    """A serial loop whose copies may be started up to `num_stages` trips early.
+def Pipelined(
+    start: object, stop: object = None, num_stages: int = 0, order: Any = None, stage: Any = None
+) -> LoopHeader:
+    """A serial loop whose copies may be started up to `num_stages` iterations early.
 
-    To plan it by hand, give each statement a `stage`, which is how many trips it lags, and a place in the `order`.
+    To plan it by hand, give each statement a `stage`, which is how many iterations it lags, and a place in the `order`.
     """
-    loop = Range.of("pipelined", start, stop, stages=constant(as_index(num_stages), "num_stages"))
+    loop = LoopHeader.of("pipelined", start, stop, stages=constant(as_index(num_stages), "num_stages"))
     if loop.stages < 0:
         raise Error(f"num_stages cannot be {loop.stages}.", "0 for no pipeline, or from 2 up.")
     if order is None and stage is None:
         return loop
-    plan = TripPlan.build(order, stage)
+    plan = PipelinePlan.build(order, stage)
     plan.check()
     return replace(loop, plan=plan)
 
 
 @word
-def thread_binding(start: object, stop: object = None, *, thread: str) -> Range:
-    """In a schedule, a loop whose trips go to different blocks or threads."""
-    return Range.of(str(thread), start, stop)
+def thread_binding(start: object, stop: object = None, *, thread: str) -> LoopHeader:
+    """In a schedule, a loop whose iterations go to different blocks or threads."""
+    return LoopHeader.of(str(thread), start, stop)
 
 
-@word
-class Parallel:
+@word_named("Parallel")
+class ParallelHeader:
     """`for i, j in T.Parallel(64, 32):` shares independent iterations among the threads of the block."""
 
     def __init__(self, *extents: object, layout: layout.Fragment | None = None, coalesced_width: object = None) -> None:

@@ -31,13 +31,15 @@ def check_statement_count(count: int) -> None:
         raise Error(f"Unrolled, this function has more than {MAX_STATEMENTS:,} statements.", "a loop over a range.")
 
 
-def unroll(reader: Reader, target: ast.expr, trips: Iterable[Any], nodes: list[ast.stmt]) -> None:
+def unroll(reader: Reader, target: ast.expr, iterations: Iterable[Any], nodes: list[ast.stmt]) -> None:
     outer_copies, outer_positions = reader.copies, reader.unrolled
-    if isinstance(trips, Sized):  # an iterator is not run ahead: what it gives may depend on the loop's body
-        reader.copies *= len(trips)
+    if isinstance(iterations, Sized):  # an iterator is not run ahead: what it gives may depend on the loop's body
+        reader.copies *= len(iterations)
         check_statement_count(reader.copies * len(nodes))
     try:
-        for position, item in enumerate(held(reader, from_python(tuple(trips))) if isinstance(trips, Sized) else trips):
+        for position, item in enumerate(
+            held(reader, from_python(tuple(iterations))) if isinstance(iterations, Sized) else iterations
+        ):
             reader.unrolled = (*outer_positions, position)
             reader.assign(target, from_python(item))
             reader.inline(nodes)
@@ -46,15 +48,15 @@ def unroll(reader: Reader, target: ast.expr, trips: Iterable[Any], nodes: list[a
         reader.unrolled = outer_positions
 
 
-def read_loop(reader: Reader, target: ast.expr, trips: Any, nodes: list[ast.stmt]) -> None:
-    if isinstance(trips, Iterable) and not isinstance(trips, str):
-        unroll(reader, target, trips, nodes)
+def read_loop(reader: Reader, target: ast.expr, iterations: Any, nodes: list[ast.stmt]) -> None:
+    if isinstance(iterations, Iterable) and not isinstance(iterations, str):
+        unroll(reader, target, iterations, nodes)
         return
     if any(each.first_value is not None for each in reader.scope.bindings.values()):
         reader.scope.start_loop(assigned_names(nodes))
     with contextlib.nullcontext() if reader.in_schedule else reader.scope.block():
-        match trips:
-            case words.Parallel(extents=extents, layout=layout, width=width):
+        match iterations:
+            case words.ParallelHeader(extents=extents, layout=layout, width=width):
                 layout = Fragment.dealt(extents, reader.thread_count, width) if width and reader.thread_axes else layout
                 indices = declare(reader, target, ["int32"] * len(extents))
                 reader.emit(Parallel(indices, extents, reader.block(nodes, scoped=False), layout))
@@ -65,7 +67,7 @@ def read_loop(reader: Reader, target: ast.expr, trips: Any, nodes: list[ast.stmt
                 for index, count in zip(indices[::-1], stops[::-1], strict=True):
                     nest = (For(index, Const(0, count.dtype), count, nest, origin=Origin(reader.span)),)
                 reader.emitted += nest
-            case words.Range(start, stop, step, kind, stages, plan):
+            case words.LoopHeader(start, stop, step, kind, stages, plan):
                 (var,) = declare(reader, target, [stop.dtype])
                 if step != 1:
                     start = held(reader, start)
@@ -81,17 +83,17 @@ def read_region(reader: Reader, header: Any, target: ast.expr | None, nodes: lis
     if isinstance(header, words.pragma):
         reader.emit(Pragma(header.label, reader.block(nodes)))
         return
-    if not isinstance(header, words.Schedule | words.Kernel):
+    if not isinstance(header, words.ScheduleHeader | words.KernelHeader):
         raise Error("`with` must be followed by T.Kernel(...) or T.pragma(...).", "`for`, if this is meant as a loop.")
     if reader.thread_axes or reader.in_schedule:
         raise Error("Kernels and schedules cannot be nested.", "one `with` block after another.")
     with reader.scope.block():
         match header:
-            case words.Schedule():
+            case words.ScheduleHeader():
                 reader.in_schedule = True
                 reader.emit(Schedule(reader.block(nodes), header.device))
                 reader.in_schedule = False
-            case words.Kernel(grid=grid, block_shape=shape):
+            case words.KernelHeader(grid=grid, block_shape=shape):
                 blocks = declare(reader, target, ["int32"] * len(grid)) if target else tuple(Var("block") for _ in grid)
                 reader.thread_axes, reader.thread_count, reader.threads = len(shape), math.prod(shape), {}
                 body = reader.block(nodes, scoped=False)

@@ -21,7 +21,7 @@ from workbench.ir.text.layout_words import Pins
 from workbench.ir.text.mistakes import built, check_signature
 from workbench.ir.text.python_calls import for_a_word
 from workbench.ir.text.runtime_values import bounded, map_expressions
-from workbench.ir.text.scope import Scope
+from workbench.ir.text.scope import NameScope
 from workbench.ir.text.subscripts import with_32_bit_indices
 
 if TYPE_CHECKING:
@@ -34,7 +34,7 @@ class _Expanded:
     """The value of a macro that is called on a line of its own."""
 
 
-class Return(Exception):
+class MacroReturn(Exception):
     """A `return` that is reached whatever happens at run time."""
 
     def __init__(self, value: Any) -> None:
@@ -52,7 +52,7 @@ def _buffers_read(value: Any) -> set[Buffer]:
     return found
 
 
-class Calls:
+class CallReader:
     def __init__(self, reader: Reader) -> None:
         self.reader = reader
         self.open: tuple[ast.Call, ...] = ()
@@ -122,7 +122,7 @@ class Calls:
         reader = self.reader
         caller = reader.source, reader.scope, self.open, reader.span, reader.emitted
         reader.source, self.open = definition.source, (*self.open, call)
-        reader.scope = reader.value.scope = Scope(definition.outside, definition.local_names, reader.scope.depth)
+        reader.scope = reader.value.scope = NameScope(definition.outside, definition.local_names, reader.scope.depth)
         for name, value in arguments.items():
             if (site := (self.open, reader.unrolled, name)) in reader.variables:
                 assign_name(reader, name, build.unwrap(value), site)
@@ -130,7 +130,7 @@ class Calls:
                 reader.scope.bind(name, bounded(build.unwrap(value)), site)
         try:
             reader.inline(definition.node.body)
-        except Return as returned:
+        except MacroReturn as returned:
             return returned.value
         finally:
             reader.source, reader.scope, self.open, reader.span, reader.emitted = caller

@@ -24,13 +24,13 @@ from workbench.ir.expr import Buffer, Var, constant
 from workbench.ir.module import Function
 from workbench.ir.origin import Origin
 from workbench.ir.text import vocabulary
-from workbench.ir.text.calls import Return
+from workbench.ir.text.calls import MacroReturn
 from workbench.ir.text.definitions import Definition
 from workbench.ir.text.statements import Reader, until_settled
 
 
 @dataclass(frozen=True)
-class Signature:
+class EagerSignature:
     function: Function
     inputs: tuple[str, ...]
     """The Python parameters that are the function's first parameters."""
@@ -52,17 +52,17 @@ def is_eager(definition: Definition) -> bool:
     return False
 
 
-def read_eager(definition: Definition, given: Mapping[str, Any]) -> Signature:
+def read_eager(definition: Definition, given: Mapping[str, Any]) -> EagerSignature:
     """`given` has a `T.Tensor` for each array, the other arguments as they are, and any sizes that are known."""
 
-    def read(variables: dict[Any, str]) -> Signature:
+    def read(variables: dict[Any, str]) -> EagerSignature:
         return _EagerReader.of(definition, variables).signature(definition, given)
 
     return until_settled(read)
 
 
 class _EagerReader(Reader):
-    def signature(self, definition: Definition, given: Mapping[str, Any]) -> Signature:
+    def signature(self, definition: Definition, given: Mapping[str, Any]) -> EagerSignature:
         node = self.node = definition.node
         self.given = given
         self.sizes: set[str] = set()
@@ -77,21 +77,21 @@ class _EagerReader(Reader):
                 if declared is None and arg.annotation:
                     with contextlib.suppress(Error):  # Python has not evaluated it, and it may be any type hint
                         declared = self.annotation(arg.annotation)
-                if isinstance(declared, vocabulary.Tensor | vocabulary.DType):
+                if isinstance(declared, vocabulary.TensorAnnotation | vocabulary.DType):
                     self.declare_input(name, declared)
-                elif isinstance(given.get(name), vocabulary.Tensor):
+                elif isinstance(given.get(name), vocabulary.TensorAnnotation):
                     self.declare_input(name, given[name])
                 elif name in given:
                     self.scope.bind(name, given[name])
             origin = Origin(self.span)
             try:
                 self.inline(node.body)
-            except Return as returned:
+            except MacroReturn as returned:
                 result = returned.value
             inputs = tuple(name for name in self.names if name in self.inputs)
             params = (*(self.inputs[name] for name in inputs), *self.outputs)
             function = self.finished(Function(node.name, params, tuple(self.emitted), origin=origin))
-            return Signature(function, inputs, _positions(result, params), self.sizes)
+            return EagerSignature(function, inputs, _positions(result, params), self.sizes)
 
     def declare_input(self, name: str, declared: Any) -> None:
         if name not in self.names:
@@ -103,7 +103,7 @@ class _EagerReader(Reader):
             case ast.AnnAssign(ast.Name(name), annotation, None) if self.is_outermost:
                 self.declare_input(name, self.annotation(annotation, in_body=True))
             case ast.Return(value) if self.is_outermost:
-                raise Return(value and self.value(value))
+                raise MacroReturn(value and self.value(value))
             case _:
                 super().statement(node)
 
@@ -119,7 +119,7 @@ class _EagerReader(Reader):
                 super().assign(
                     target, sizes if isinstance(target, ast.Tuple | ast.List) or len(sizes) > 1 else sizes[0]
                 )
-            case vocabulary.Output(shape, dtype) if isinstance(target, ast.Name) and self.is_outermost:
+            case vocabulary.OutputArray(shape, dtype) if isinstance(target, ast.Name) and self.is_outermost:
                 self.outputs.append(Buffer(target.id, shape, dtype))
                 self.has_float64 |= dtype == "float64"
                 self.scope.bind(target.id, self.outputs[-1])
@@ -128,13 +128,13 @@ class _EagerReader(Reader):
 
     def size_named(self, size: str) -> int:
         """From a keyword, or from the first array whose declaration has it as a whole extent."""
-        if size in self.given and not isinstance(self.given[size], vocabulary.Tensor):
+        if size in self.given and not isinstance(self.given[size], vocabulary.TensorAnnotation):
             return constant(as_shape(self.given[size])[0], size)
         for node in ast.walk(self.node):
             match node:
                 case ast.AnnAssign(ast.Name(name), ast.Call(_, [shape, *_]) | ast.Subscript(_, ast.Tuple([shape, *_]))):
                     extents = [ast.unparse(extent) for extent in getattr(shape, "elts", [shape])]
-                    if size in extents and isinstance(array := self.given.get(name), vocabulary.Tensor):
+                    if size in extents and isinstance(array := self.given.get(name), vocabulary.TensorAnnotation):
                         if len(array.shape) != len(extents):
                             raise Error(f"`{name}` must have {len(extents)} axes, but has {len(array.shape)}.")
                         return constant(array.shape[extents.index(size)], size)

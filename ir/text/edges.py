@@ -33,10 +33,10 @@ _OPPOSITE = {"<": ">=", "<=": ">", ">": "<=", ">=": "<"}
 
 def guard_edges(function: Function) -> Function:
     rewrite(function, _check_indirections, expressions=False)
-    return _Guard(function).outside(function) if find(function, Parallel) else function
+    return _EdgeGuard(function).outside(function) if find(function, Parallel) else function
 
 
-class _Guard:
+class _EdgeGuard:
     def __init__(self, function: Function) -> None:
         self.ranges = ranges_of(function)
         self.values: dict[Var, Expr] = {}

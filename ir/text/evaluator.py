@@ -25,7 +25,7 @@ from workbench.ir.functions import COMPARISONS
 from workbench.ir.rewrite import names
 from workbench.ir.support.phrases import counted
 from workbench.ir.text import python_calls, scalar_words, vocabulary
-from workbench.ir.text.block_words import Range, ThreadIndex
+from workbench.ir.text.block_words import LoopHeader, ThreadBinding
 from workbench.ir.text.definitions import Macro
 from workbench.ir.text.known_values import BINARY, SYMBOLS, UNARY, check_result_size, within_limit
 from workbench.ir.text.mistakes import unsupported
@@ -40,15 +40,15 @@ from workbench.ir.text.runtime_values import (
     map_leaves,
     on_containers,
 )
-from workbench.ir.text.scope import Binding, Scope
+from workbench.ir.text.scope import Binding, NameScope
 from workbench.ir.text.subscripts import Flat, check_not_from_end, first_elements, subscript
 
 LANGUAGE = object()
 """What the name `T` means in text."""
 
 
-class Evaluator:
-    def __init__(self, scope: Scope, trusted: bool, printed: bool, thread_index: Callable[[int], Expr]) -> None:
+class SyntaxEvaluator:
+    def __init__(self, scope: NameScope, trusted: bool, printed: bool, thread_index: Callable[[int], Expr]) -> None:
         self.scope = scope
         self.trusted = trusted
         self.printed = printed
@@ -73,7 +73,7 @@ class Evaluator:
 
     def __call__(self, node: ast.expr) -> Any:
         value = self.unresolved(node)
-        return self.thread_index(value.axis) if isinstance(value, ThreadIndex) else value
+        return self.thread_index(value.axis) if isinstance(value, ThreadBinding) else value
 
     def unresolved(self, node: ast.expr) -> Any:
         """The value, except that a thread index is left for the caller to name."""
@@ -128,7 +128,7 @@ class Evaluator:
 
     def truth(self, value: Any) -> bool:
         """Of a value that is known at compile time."""
-        if isinstance(value, Range):
+        if isinstance(value, LoopHeader):
             raise Error("Whether a range is empty cannot be asked in a kernel.", "comparing its ends.")
         return bool(value)
 
@@ -170,13 +170,13 @@ class Evaluator:
             if holds_scalar((left, right)) and left is not None and right is not None:
                 raise Error(f"`{symbol}` asks which Python object a value is, which means nothing at run time.", "==.")
         elif symbol in ("in", "not in"):
-            if holds_scalar(left) or isinstance(right, Range) or holds_scalar(_searched(right)):
+            if holds_scalar(left) or isinstance(right, LoopHeader) or holds_scalar(_searched(right)):
                 return on_containers(symbol, left, right, self.equal)
         elif is_runtime(left) or is_runtime(right):
             return self.operate(symbol, bounded(left) if symbol == "**" else left, right)
         elif symbol not in ("+", "*") and holds_scalar((left, right)):
             return on_containers(symbol, left, right, self.equal)
-        elif symbol in COMPARISONS and (isinstance(left, Range) or isinstance(right, Range)):
+        elif symbol in COMPARISONS and (isinstance(left, LoopHeader) or isinstance(right, LoopHeader)):
             raise Error("Ranges cannot be compared in a kernel.", "comparing their ends.")
         are_numbers = isinstance(left, int | float) and isinstance(right, int | float)
         if isinstance(op, ast.operator) and not self.trusted and not are_numbers:
@@ -280,8 +280,8 @@ class Lambda:
     params: list[str]
     defaults: tuple[Any, ...]
     body: ast.expr
-    around: Evaluator
-    scope: Scope
+    around: SyntaxEvaluator
+    scope: NameScope
     captured: dict[str, Binding]
     """The names around it when it was made. As in Python, it sees what they are given later."""
 

@@ -14,14 +14,14 @@ from typing import Any
 from workbench.ir import build, dtypes
 from workbench.ir.expr import Expr
 from workbench.ir.text import scalar_words as words
-from workbench.ir.text.evaluator import Evaluator
+from workbench.ir.text.evaluator import SyntaxEvaluator
 from workbench.ir.text.statements import Reader
 
 _OF_NUMBERS = (words.min_, words.max_, words.clamp, words.ceildiv, words.floordiv, words.floormod, min, max)
 _OF_FLOATS = (words.pow_, words.sigmoid, *(word for name, word in words.ELEMENTWISE.items() if name != "abs"))
 
 
-class _Evaluator(Evaluator):
+class _Format1Evaluator(SyntaxEvaluator):
     def operate(self, symbol: str, left: Any, right: Any) -> Any:
         if symbol == "**" and type(right) is int and 1 <= right <= 8:
             return functools.reduce(functools.partial(build.binary, "*"), [left] * right)
@@ -41,7 +41,7 @@ class _Evaluator(Evaluator):
 
 
 class Format1Reader(Reader):
-    evaluator = _Evaluator
+    evaluator = _Format1Evaluator
 
     def variable_dtype(self, name: str, old: Any, new: Any) -> str:
         return _converted([old, new])[0].dtype

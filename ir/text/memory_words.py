@@ -44,13 +44,13 @@ def alloc_var(dtype: object, init: object = None) -> Variable:
 
 
 @dataclass(frozen=True)
-class Reducer:
+class ReducerAlloc:
     alloc: Alloc
     op: str
 
 
 @word
-def alloc_reducer(shape: object, dtype: object, op: str = "sum", replication: str | None = None) -> Reducer:
+def alloc_reducer(shape: object, dtype: object, op: str = "sum", replication: str | None = None) -> ReducerAlloc:
     """A fragment that all iterations of a T.Parallel loop may update: `r[i] += x`, or `r[i] = T.max(r[i], x)`.
 
     Fill it first, and call T.finalize_reducer before reading it. Inference decides its replication.
@@ -58,7 +58,7 @@ def alloc_reducer(shape: object, dtype: object, op: str = "sum", replication: st
     for setting, choices in ((op, ("sum", "max", "min")), (replication or "none", ("all", "none"))):
         if setting not in choices:
             raise Error(f"T.alloc_reducer has no setting {setting!r}.", one_of(setting, choices))
-    return Reducer(WORDS["alloc_fragment"](shape, dtype), op)
+    return ReducerAlloc(WORDS["alloc_fragment"](shape, dtype), op)
 
 
 @word

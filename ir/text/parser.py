@@ -20,7 +20,7 @@ from workbench.ir.text.definitions import Definition, local_names
 from workbench.ir.text.evaluator import LANGUAGE
 from workbench.ir.text.format_1 import Format1Reader
 from workbench.ir.text.runtime_values import bounded
-from workbench.ir.text.scope import Scope
+from workbench.ir.text.scope import NameScope
 from workbench.ir.text.statements import Reader, read_function
 from workbench.ir.verify import MAX_DEPTH, verify
 
@@ -32,7 +32,7 @@ def parse(text: str, name: str = "the text") -> Module:
     """
     source = source_of(text, name)
     outside: dict[str, Any] = {"T": LANGUAGE, "range": range, "min": min, "max": max, "abs": abs}
-    top = Reader(source, Scope(outside), {})
+    top = Reader(source, NameScope(outside), {})
     functions = []
     target, options = DEFAULT_TARGET, Options()
     version = None  # text without a version line is a user's source, and not a printed snapshot
@@ -40,7 +40,7 @@ def parse(text: str, name: str = "the text") -> Module:
     def function(node: ast.FunctionDef) -> Function:
         def reader(variables: dict[Any, str]) -> Reader:
             kind = Format1Reader if version == 1 else Reader
-            return kind(source, Scope(outside, local_names(node)), variables, printed=version is not None)
+            return kind(source, NameScope(outside, local_names(node)), variables, printed=version is not None)
 
         return read_function(node, reader, {})
 

@@ -27,7 +27,7 @@ from workbench.ir.errors import Error
 from workbench.ir.expr import Buffer, Const, Expr, Region
 from workbench.ir.layout import Fragment, Layout
 from workbench.ir.text import scalar_words, vocabulary
-from workbench.ir.text.block_words import Range
+from workbench.ir.text.block_words import LoopHeader
 from workbench.ir.text.mistakes import check_signature
 from workbench.ir.text.runtime_values import bounded, holds_runtime, is_runtime, leaves, logical, map_leaves
 from workbench.ir.text.subscripts import check_not_from_end, subscript
@@ -35,7 +35,7 @@ from workbench.ir.text.subscripts import check_not_from_end, subscript
 _PASS_ITEMS_ON = (tuple, list, dict, zip, enumerate, reversed, len, slice, sum, math.prod)
 """These never look at an item, except through the operators that a `Value` has. Nor do itertools and operator."""
 _CALL_THEIR_FIRST = (map, functools.reduce, functools.partial)
-_SEEN_THROUGH = (int, float, str, type(None), np.generic, Layout, Fragment, Range)
+_SEEN_THROUGH = (int, float, str, type(None), np.generic, Layout, Fragment, LoopHeader)
 _LIBRARIES = {*sys.stdlib_module_names, "numpy", "scipy", "torch", "cupy", "jax"}
 _WORDS_HINT = "the language's own words, such as T.exp, T.max, T.cast, T.reduce_sum or x.shape[0]."
 

@@ -15,10 +15,10 @@ from workbench.ir import build
 from workbench.ir.build import Choice, Value
 from workbench.ir.errors import Error
 from workbench.ir.expr import Buffer, Expr, Region
-from workbench.ir.text.block_words import Range, ThreadIndex, grid
+from workbench.ir.text.block_words import LoopHeader, ThreadBinding, grid
 from workbench.ir.verify import check_size
 
-_RUNTIME = (Expr, Value, Buffer, Region, ThreadIndex)
+_RUNTIME = (Expr, Value, Buffer, Region, ThreadBinding)
 
 
 def is_runtime(value: object) -> bool:
@@ -76,7 +76,7 @@ def map_expressions(value: Any, change: Callable[[Expr], Expr]) -> Any:
                 return Choice(change(leaf.condition), of_leaf(leaf.then), of_leaf(leaf.otherwise))
             case Region():
                 return replace(leaf, starts=tuple(map(change, leaf.starts)))
-            case Range():
+            case LoopHeader():
                 return replace(leaf, start=change(leaf.start), stop=change(leaf.stop))
             case grid():
                 return grid(*map(change, leaf.extents))
@@ -115,7 +115,7 @@ def on_containers(symbol: str, left: Any, right: Any, equal: Callable[[Any, Any]
     if symbol == "in" and isinstance(right, tuple | list | set | frozenset | dict):
         items = sorted(right, key=repr) if isinstance(right, set | frozenset) else right
         return _joined("or", [equal(bounded(left), item) for item in items])
-    if symbol == "in" and isinstance(right, Range):
+    if symbol == "in" and isinstance(right, LoopHeader):
         return _in_range(bounded(left), right)
     if symbol == "==" and isinstance(left, tuple | list) and isinstance(right, tuple | list):
         is_alike = isinstance(left, list) == isinstance(right, list) and len(left) == len(right)
@@ -132,7 +132,7 @@ def _joined(op: str, conditions: list[Any]) -> Any:
     return bounded(logical(op, iter(undecided))) if undecided else neutral
 
 
-def _in_range(item: Any, loop: Range) -> Expr:
+def _in_range(item: Any, loop: LoopHeader) -> Expr:
     index = build.as_index(item)
     after_start, before_stop = (">=", "<") if loop.step > 0 else ("<=", ">")
     conditions = [build.binary(after_start, index, loop.start), build.binary(before_stop, index, loop.stop)]

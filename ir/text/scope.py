@@ -22,7 +22,7 @@ class Binding:
     """A variable may be wider than the value that it starts with. Until it is assigned again, it reads as this."""
 
 
-class Scope:
+class NameScope:
     """Python lets a name outlive its loop or branch; the IR does not. Such a use is refused, never guessed at."""
 
     def __init__(self, outside: Mapping[str, Any], local_names: Collection[str] = (), depth: int = 0) -> None:

@@ -32,15 +32,15 @@ from workbench.ir.text.assignments import (
     make_variable,
     store,
 )
-from workbench.ir.text.block_words import ThreadIndex
+from workbench.ir.text.block_words import ThreadBinding
 from workbench.ir.text.blocks import check_statement_count, read_loop, read_region
-from workbench.ir.text.calls import Calls, Return
+from workbench.ir.text.calls import CallReader, MacroReturn
 from workbench.ir.text.definitions import Definition
 from workbench.ir.text.edges import guard_edges
-from workbench.ir.text.evaluator import Evaluator
+from workbench.ir.text.evaluator import SyntaxEvaluator
 from workbench.ir.text.mistakes import unsupported
 from workbench.ir.text.runtime_values import is_runtime
-from workbench.ir.text.scope import Scope
+from workbench.ir.text.scope import NameScope
 from workbench.ir.vector import as_program
 
 Result = TypeVar("Result")
@@ -70,12 +70,12 @@ def until_settled(read: Callable[[dict[Any, str]], Result]) -> Result:
 class Reader:
     """`trusted` code is the user's own function. A `printed` snapshot has its edge guards written out already."""
 
-    evaluator = Evaluator
+    evaluator = SyntaxEvaluator
 
     def __init__(
         self,
         source: Source,
-        scope: Scope,
+        scope: NameScope,
         variables: dict[Any, str],
         *,
         trusted: bool = False,
@@ -87,7 +87,7 @@ class Reader:
         self.scope = scope
         self.for_annotations = scope.outside if for_annotations is None else for_annotations
         self.value = self.evaluator(scope, trusted, printed, self.thread_index)
-        self.calls = Calls(self)
+        self.calls = CallReader(self)
         self.value.perform = self.calls.perform
         self.value.hold = functools.partial(held, self)
         self.pins: dict[Buffer, Any] = {}
@@ -108,7 +108,7 @@ class Reader:
 
     @classmethod
     def of(cls, definition: Definition, variables: dict[Any, str]) -> Self:
-        scope = Scope(definition.outside, definition.local_names)
+        scope = NameScope(definition.outside, definition.local_names)
         return cls(definition.source, scope, variables, trusted=True, for_annotations=definition.for_annotations)
 
     @contextlib.contextmanager
@@ -156,14 +156,14 @@ class Reader:
     def annotation(self, node: ast.expr | None, in_body: bool = False) -> Any:
         """A parameter's type is read where the function was defined, so no local name hides one of those."""
         evaluator = copy.copy(self.value)
-        evaluator.scope = Scope(self.for_annotations, self.scope.local_names if in_body else ())
+        evaluator.scope = NameScope(self.for_annotations, self.scope.local_names if in_body else ())
         evaluator.scope.bindings = self.scope.bindings
         return node and evaluator(node)
 
     def declared(self, name: str, annotation: Any) -> Buffer | Var:
         param: Buffer | Var
         match annotation:
-            case vocabulary.Tensor() as tensor:
+            case vocabulary.TensorAnnotation() as tensor:
                 param = Buffer(name, tensor.shape, tensor.dtype, tensor.scope)
             case vocabulary.DType() as dtype:
                 param = Var(name, str(dtype))
@@ -200,7 +200,7 @@ class Reader:
             case ast.Return(value) if self.calls.open:
                 if self.scope.depth != self.scope.base:
                     raise Error("A macro cannot return from inside a run-time loop or branch.", "T.alloc_var.")
-                raise Return(value and self.value(value))
+                raise MacroReturn(value and self.value(value))
             case ast.Assign([target], value) | ast.AnnAssign(target, _, ast.expr() as value):
                 self.assign(target, self.value.unresolved(value))
             case ast.Assign():
@@ -222,8 +222,8 @@ class Reader:
                     self.branch(node, build.as_condition(condition))
                 else:
                     self.inline(body if self.value.truth(condition) else otherwise)
-            case ast.For(target, trips, body, otherwise):
-                read_loop(self, target, self.value(trips), body)
+            case ast.For(target, iterations, body, otherwise):
+                read_loop(self, target, self.value(iterations), body)
                 self.inline(otherwise)  # without `break`, a loop's `else` always runs
             case ast.With([ast.withitem(header, target)], body):
                 read_region(self, self.value(header), target, body)
@@ -259,7 +259,7 @@ class Reader:
                 for each, item in zip(targets, held(self, value), strict=True):
                     self.assign(each, item)
             case ast.Subscript():
-                value = self.thread_index(value.axis) if isinstance(value, ThreadIndex) else value
+                value = self.thread_index(value.axis) if isinstance(value, ThreadBinding) else value
                 store(self, self.value(target), value)
             case _:
                 store(self, None, value)

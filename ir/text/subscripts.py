@@ -13,7 +13,7 @@ from workbench.ir.build import unwrap
 from workbench.ir.errors import Error
 from workbench.ir.expr import ZERO, Buffer, Expr, Load, Region, constant
 from workbench.ir.text.runtime_values import holds_scalar, leaves
-from workbench.ir.text.vocabulary import Tensor
+from workbench.ir.text.vocabulary import TensorAnnotation
 
 
 @dataclass(frozen=True)
@@ -59,7 +59,7 @@ def subscript(owner: Any, key: Any) -> Any:
     if isinstance(owner, Region | Expr | build.Choice):
         raise Error("Only a whole buffer can be indexed.", "giving all indices at once, as in A[i, j].")
     if not isinstance(owner, Buffer | Flat):
-        if holds_scalar(key) and owner is not Tensor:
+        if holds_scalar(key) and owner is not TensorAnnotation:
             raise Error(f"A Python {type(owner).__name__} cannot be indexed at run time.", "a buffer.")
         return unwrap(owner[key])
     parts = key if isinstance(key, tuple) else (key,)

@@ -28,6 +28,16 @@ def word(definition: Word) -> Word:
     return definition
 
 
+def word_named(name: str) -> Callable[[Word], Word]:
+    """For a class whose word, such as `T.Kernel`, is also the name of the IR node that it leads to."""
+
+    def add(definition: Word) -> Word:
+        WORDS[name] = definition
+        return definition
+
+    return add
+
+
 def look_up(name: str) -> Any:
     if name in WORDS:
         return WORDS[name]
@@ -89,8 +99,8 @@ def dtype(name: object) -> DType:
 WORDS["DataType"] = dtype
 
 
-@word
-class Tensor:
+@word_named("Tensor")
+class TensorAnnotation:
     """The type of a parameter that is an array in global memory: `A: T.Tensor((M, K), "float16")`.
 
     With `scope="ub"` it is in the vector unit's unified buffer instead.
@@ -101,12 +111,12 @@ class Tensor:
         if scope not in get_args(Scope):
             raise Error(f"There is no scope {scope!r}.", one_of(scope, ("global", "ub")))
 
-    def __class_getitem__(cls, arguments: tuple[Any, ...]) -> Tensor:
+    def __class_getitem__(cls, arguments: tuple[Any, ...]) -> TensorAnnotation:
         return cls(*arguments)
 
 
 # A macro's parameters may be annotated with these. As in Python, nothing checks that.
-WORDS.update(dict.fromkeys(("Buffer", "SharedBuffer", "FragmentBuffer", "LocalBuffer"), Tensor))
+WORDS.update(dict.fromkeys(("Buffer", "SharedBuffer", "FragmentBuffer", "LocalBuffer"), TensorAnnotation))
 
 
 def _names(names: str) -> tuple[str, ...]:
@@ -137,15 +147,15 @@ def const(names: str) -> Constants:
 
 
 @dataclass(frozen=True)
-class Output:
+class OutputArray:
     shape: tuple[Expr, ...]
     dtype: str
 
 
 @word
-def empty(*shape: object, dtype: object = "float32") -> Output:
+def empty(*shape: object, dtype: object = "float32") -> OutputArray:
     """Under `@wb.jit`, an array that each call allocates, for the kernel to fill and return."""
     match shape:
         case extents, str() | type() | np.dtype() as named:
             return empty(extents, dtype=named)
-    return Output(as_shape(shape[0] if len(shape) == 1 else shape), dtypes.checked(dtype))
+    return OutputArray(as_shape(shape[0] if len(shape) == 1 else shape), dtypes.checked(dtype))

@@ -20,7 +20,7 @@ def name_offsets(kernel: Kernel, context: Context) -> Kernel:
             ... x[k * 4096 + bx * 512 + tx * 4]    ->   for k in range(8):
                                                             ... x[k * 4096 + x_base]
 
-    What is left inside a loop then shows at a glance how the access moves from trip to trip.
+    What is left inside a loop then shows at a glance how the access moves from iteration to iteration.
     """
     fixed = {*kernel.binds(), *context.sizes}
     lets: dict[Expr, Let] = {}

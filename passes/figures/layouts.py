@@ -8,7 +8,7 @@ from workbench.ir.layout import Fragment, Layout
 
 
 @dataclass(frozen=True)
-class Picture:
+class LayoutFigure:
     """A layout with a caption. A shared tile needs its dtype, which decides the banks."""
 
     title: str
@@ -17,14 +17,14 @@ class Picture:
 
 
 @dataclass(frozen=True)
-class Decision(Picture):
+class Decision(LayoutFigure):
     """A layout that inference has just fixed, and the level at which it did."""
 
     level: str = field(kw_only=True)
 
 
 @dataclass(frozen=True)
-class Conflict:
+class LayoutConflict:
     """Two layouts demanded of one buffer, each with who demands it, and an element on which they disagree."""
 
     buffer: str

@@ -8,9 +8,9 @@ from typing import Literal
 
 @dataclass(frozen=True)
 class Action:
-    """One thing that a role does on every trip of the loop.
+    """One thing that a role does on every iteration of the loop.
 
-    On trip `k` it concerns the tile of trip `k + ahead`, which lies in stage `(k + ahead) % stages`.
+    On iteration `k` it concerns the tile of iteration `k + ahead`, which lies in stage `(k + ahead) % stages`.
     A load that runs ahead also runs before the loop, for the first `ahead` tiles.
     """
 
@@ -23,7 +23,7 @@ class Action:
 
 @dataclass(frozen=True)
 class Role:
-    """Warps that run the same loop, and one trip of it in program order."""
+    """Warps that run the same loop, and one iteration of it in program order."""
 
     name: str
     actions: tuple[Action, ...]
@@ -31,10 +31,10 @@ class Role:
 
 @dataclass(frozen=True)
 class Pipeline:
-    """With several roles, those that load run up to `stages` trips ahead of those that use."""
+    """With several roles, those that load run up to `stages` iterations ahead of those that use."""
 
     loop: str
     stages: int
-    trips: int | None
+    iterations: int | None
     """None if only known at run time."""
     roles: tuple[Role, ...]

@@ -11,7 +11,7 @@ from dataclasses import replace
 from workbench.ir import dtypes
 from workbench.ir.graph.check import check_types
 from workbench.ir.graph.compute import Compute
-from workbench.ir.graph.graph import Graph
+from workbench.ir.graph.graph import DataflowGraph
 from workbench.ir.graph.node import GraphNode, is_graph, nodes_of
 from workbench.ir.graph.operators import Copy
 from workbench.ir.module import Module
@@ -19,7 +19,7 @@ from workbench.ir.stmt import Stmt
 from workbench.ir.target import Target
 from workbench.passes.manager import Pass, module_pass
 
-Transform = Callable[[Graph, Target], Graph | Sequence[Stmt]]
+Transform = Callable[[DataflowGraph, Target], DataflowGraph | Sequence[Stmt]]
 
 
 def graph_pass(*kinds: type[GraphNode]) -> Callable[[Transform], Pass]:
@@ -33,7 +33,7 @@ def graph_pass(*kinds: type[GraphNode]) -> Callable[[Transform], Pass]:
         def run(module: Module) -> Module:
             check_types(module)
             old = module.entry.body
-            new = tuple(transform(Graph(nodes_of(module.entry)), module.target))
+            new = tuple(transform(DataflowGraph(nodes_of(module.entry)), module.target))
             if len(new) == len(old) and all(map(operator.is_, new, old)):
                 return module
             return replace(module, functions=(replace(module.entry, body=new),))
@@ -48,7 +48,7 @@ def on_gpu(node: GraphNode, target: Target) -> bool:
     return node.tags.target == "CUDA" and target.kind == "gpu"
 
 
-def is_transfer(node: Compute, graph: Graph) -> bool:
+def is_transfer(node: Compute, graph: DataflowGraph) -> bool:
     return isinstance(node, Copy) and graph[node.x].tags.target != node.tags.target
 
 

@@ -2,7 +2,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from workbench.ir.graph.graph import Graph
+from workbench.ir.graph.graph import DataflowGraph
 from workbench.ir.graph.operators import Transpose
 from workbench.ir.target import Target
 from workbench.passes.graph.base import graph_pass, named
@@ -10,7 +10,7 @@ from workbench.passes.notes import remark
 
 
 @graph_pass(Transpose)
-def cancel_transposes(graph: Graph, target: Target) -> Graph:
+def cancel_transposes(graph: DataflowGraph, target: Target) -> DataflowGraph:
     """Merge each transpose of a transpose into one, and drop it if the axes end up where they began.
 
         b = transpose(a, (0, 3, 1, 2))
@@ -19,7 +19,7 @@ def cancel_transposes(graph: Graph, target: Target) -> Graph:
 
     What survives marks the borders between the parts of the graph that use different layouts.
     """
-    result, merged = Graph(), False
+    result, merged = DataflowGraph(), False
     for node in graph:
         if isinstance(node, Transpose) and isinstance(first := result[node.x], Transpose):
             node, merged = replace(node, x=first.x, axes=tuple(first.axes[axis] for axis in node.axes)), True

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from workbench.ir.expr import Var
 from workbench.ir.graph.compute import Compute, reordered
-from workbench.ir.graph.graph import Graph
+from workbench.ir.graph.graph import DataflowGraph
 from workbench.ir.graph.node import GraphNode
 from workbench.ir.graph.operators import Reshape, Transpose
 from workbench.ir.graph.windows import FILTER_ORDERS, Conv2d, ImageOperation
@@ -17,7 +17,7 @@ _OTHER = {"NCHW": "NHWC", "NHWC": "NCHW"}
 
 
 @graph_pass(Conv2d)
-def choose_layouts(graph: Graph, target: Target) -> Graph:
+def choose_layouts(graph: DataflowGraph, target: Target) -> DataflowGraph:
     """Run each convolution in the layout that suits its target, with transposes around it.
 
     A CPU fills a vector register with neighbouring channels, so it wants them last: NHWC. On a GPU
@@ -51,7 +51,7 @@ def _ignores_layout(node: GraphNode) -> bool:
 
 class _Rewriter:
     def __init__(self) -> None:
-        self.graph = Graph()
+        self.graph = DataflowGraph()
         self.computed_in: dict[Var, str] = {}
         """The values that are now computed in another layout, and then transposed back."""
         self.transposes: dict[tuple[Var, str, str], Var] = {}

@@ -6,7 +6,7 @@ import numpy as np
 
 from workbench.ir.dtypes import Array
 from workbench.ir.expr import Var
-from workbench.ir.graph.graph import Graph
+from workbench.ir.graph.graph import DataflowGraph
 from workbench.ir.graph.operators import Add, Mul
 from workbench.ir.graph.tensors import Constant
 from workbench.ir.graph.windows import BatchNorm, Conv2d
@@ -16,7 +16,7 @@ from workbench.passes.notes import remark
 
 
 @graph_pass(BatchNorm)
-def fold_batch_norms(graph: Graph, target: Target) -> Graph:
+def fold_batch_norms(graph: DataflowGraph, target: Target) -> DataflowGraph:
     """Fold each batch norm into the weights of the convolution before it.
 
     After training its statistics are constants, so a batch norm is only `x * factor + shift` for each
@@ -31,7 +31,7 @@ def fold_batch_norms(graph: Graph, target: Target) -> Graph:
     absorbing = {
         node.x for node in graph if isinstance(node, BatchNorm) and affine[node.result] and _can_absorb(node.x, graph)
     }
-    result = Graph()
+    result = DataflowGraph()
     for node in graph:
         if isinstance(node, BatchNorm) and (terms := affine[node.result]):
             factor, shift = terms
@@ -52,7 +52,7 @@ def fold_batch_norms(graph: Graph, target: Target) -> Graph:
     return result
 
 
-def _affine(norm: BatchNorm, graph: Graph) -> tuple[Array, Array] | None:
+def _affine(norm: BatchNorm, graph: DataflowGraph) -> tuple[Array, Array] | None:
     """The factor and the shift of each channel, if they can be known now."""
     statistics = [graph[var] for var in norm.inputs[1:]]
     if unknown := [each for each in statistics if not isinstance(each, Constant)]:
@@ -71,7 +71,7 @@ def _affine(norm: BatchNorm, graph: Graph) -> tuple[Array, Array] | None:
     return terms
 
 
-def _can_absorb(value: Var, graph: Graph) -> bool:
+def _can_absorb(value: Var, graph: DataflowGraph) -> bool:
     conv = graph[value]
     return isinstance(conv, Conv2d) and len(graph.readers[value]) == 1 and isinstance(graph[conv.weights], Constant)
 
@@ -81,7 +81,7 @@ def _along(numbers: Array, order: str, axis: str) -> Array:
     return numbers.reshape([-1 if each == axis else 1 for each in order])
 
 
-def _scaled(result: Graph, value: Var, factor: Array, order: str, axis: str, norm: BatchNorm) -> Var:
+def _scaled(result: DataflowGraph, value: Var, factor: Array, order: str, axis: str, norm: BatchNorm) -> Var:
     tags = result[value].tags.with_(precision="F32")
     factors = result.constant(_along(factor, order, axis), tags, f"{norm.result.name}_factor", norm)
     return result.make(Mul(value, factors, type=tags), f"{value.name}_scaled", norm)

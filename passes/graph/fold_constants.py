@@ -4,7 +4,7 @@ import math
 
 from workbench.ir.errors import located
 from workbench.ir.graph.compute import Compute
-from workbench.ir.graph.graph import Graph
+from workbench.ir.graph.graph import DataflowGraph
 from workbench.ir.graph.tensors import Constant
 from workbench.ir.target import Target
 from workbench.passes.graph.base import graph_pass, named
@@ -13,7 +13,7 @@ from workbench.simulator.graph import compute
 
 
 @graph_pass(Compute)
-def fold_constants(graph: Graph, target: Target) -> Graph:
+def fold_constants(graph: DataflowGraph, target: Target) -> DataflowGraph:
     """Compute now, once, what depends only on constants.
 
     This is mostly the preparation of weights, which earlier passes wrote down as ordinary nodes:
@@ -24,7 +24,7 @@ def fold_constants(graph: Graph, target: Target) -> Graph:
     The simulator does the work, from the same stages that a kernel would be made of. It is far slower
     than a kernel, so products and other reductions are left alone.
     """
-    result, seen = Graph(), False
+    result, seen = DataflowGraph(), False
     for node in graph:
         operands = [result[var] for var in node.inputs]
         if isinstance(node, Compute) and all(isinstance(each, Constant) for each in operands):

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 from workbench.ir.expr import Var
 from workbench.ir.graph.compute import Compute
-from workbench.ir.graph.graph import Graph
+from workbench.ir.graph.graph import DataflowGraph
 from workbench.ir.graph.operators import Softmax
 from workbench.ir.graph.windows import BatchNorm
 from workbench.ir.target import Target
@@ -16,7 +16,7 @@ MAX_FUSED = 12
 
 
 @dataclass
-class _Kernel:
+class _FusedGroup:
     """The nodes that are fused so far, up to and including one."""
 
     size: int
@@ -24,7 +24,7 @@ class _Kernel:
 
 
 @graph_pass(Compute)
-def fuse_elementwise(graph: Graph, target: Target) -> Graph:
+def fuse_elementwise(graph: DataflowGraph, target: Target) -> DataflowGraph:
     """Put elementwise operations in one kernel with their producers.
 
     An addition does almost no arithmetic: its time goes on reading a tensor and writing another. Fused, it
@@ -37,12 +37,12 @@ def fuse_elementwise(graph: Graph, target: Target) -> Graph:
     A formula can be inlined into its reader. A sum must be finished first, so it is computed at the
     reader's loop, a small tile at a time. This pass only marks nodes, and `lower_graph` writes the directives.
     """
-    kernels: dict[Var, _Kernel] = {}
+    kernels: dict[Var, _FusedGroup] = {}
     marks: dict[Var, str] = {}
     for node in graph:
         if not isinstance(node, Compute) or is_transfer(node, graph):
             continue
-        kernel = kernels[node.result] = _Kernel(1, node if node.pattern == "reduction" else None)
+        kernel = kernels[node.result] = _FusedGroup(1, node if node.pattern == "reduction" else None)
         for var in dict.fromkeys(node.inputs):
             if var not in kernels or node.pattern == "reduction":
                 continue
@@ -56,13 +56,13 @@ def fuse_elementwise(graph: Graph, target: Target) -> Graph:
             saved = f"its {bytes_of(producer)} bytes are never written"
             remark(producer, f"{named(producer)} joins the kernel of {named(node)} by {marks[var]}: {saved}.")
     remark(None, f"{len(kernels)} nodes that compute make {len(kernels) - len(marks)} groups.")
-    return Graph(
+    return DataflowGraph(
         replace(node, fused=marks[node.result]) if isinstance(node, Compute) and node.result in marks else node
         for node in graph
     )
 
 
-def _obstacle(value: Var, theirs: _Kernel, reader: Compute, ours: _Kernel, graph: Graph) -> str | None:
+def _obstacle(value: Var, theirs: _FusedGroup, reader: Compute, ours: _FusedGroup, graph: DataflowGraph) -> str | None:
     producer = graph[value]
     if len(graph.readers[value]) > 1:
         return "which is read more than once"

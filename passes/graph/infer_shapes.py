@@ -1,7 +1,7 @@
 from __future__ import annotations
 
 from workbench.ir.graph.compute import Compute
-from workbench.ir.graph.graph import Graph
+from workbench.ir.graph.graph import DataflowGraph
 from workbench.ir.graph.node import GraphNode
 from workbench.ir.graph.tensors import GetParam
 from workbench.ir.target import Target
@@ -10,7 +10,7 @@ from workbench.passes.notes import remark
 
 
 @graph_pass(GraphNode)
-def infer_shapes(graph: Graph, target: Target) -> Graph:
+def infer_shapes(graph: DataflowGraph, target: Target) -> DataflowGraph:
     """Check every type, and work out the shape of every tensor.
 
     The dialect's types carry no shape, but a loop needs its length. Shapes start at the inputs, the

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from workbench.ir.errors import Error, located
 from workbench.ir.expr import Var
-from workbench.ir.graph.calls import Call
+from workbench.ir.graph.calls import FunctionCall
 from workbench.ir.graph.check import check_depth, check_types, functions_of
 from workbench.ir.graph.node import GraphNode, is_graph, nodes_of
 from workbench.ir.module import Function, Module
@@ -19,7 +19,7 @@ MAX_NODES = 100_000
 
 def _has_calls(module: Module) -> bool:
     entry = module.entry
-    return is_graph(entry) and (len(module.functions) > 1 or any(isinstance(node, Call) for node in entry.body))
+    return is_graph(entry) and (len(module.functions) > 1 or any(isinstance(node, FunctionCall) for node in entry.body))
 
 
 @module_pass(when=_has_calls)
@@ -35,7 +35,7 @@ def inline_calls(module: Module) -> Module:
     check_types(module)
     functions = functions_of(module)
     for node in nodes_of(module.entry):
-        if isinstance(node, Call):
+        if isinstance(node, FunctionCall):
             remark(node, f"The body of `@{node.callee}` takes the place of this call.")
     body = tuple(inlined(nodes_of(module.entry), functions))
     return replace(module, functions=(replace(module.entry, body=body),))
@@ -45,14 +45,14 @@ def inlined(body: Sequence[GraphNode], functions: dict[str, Function]) -> list[G
     flat: list[GraphNode] = []
     visited = 0
 
-    def copy(nodes: Sequence[GraphNode], values: dict[Var, Var], calls: tuple[Call, ...]) -> None:
+    def copy(nodes: Sequence[GraphNode], values: dict[Var, Var], calls: tuple[FunctionCall, ...]) -> None:
         """`values` gives each value of the function its twin in the flat graph."""
         nonlocal visited
         check_depth([call.callee for call in calls])
         if (visited := visited + len(nodes) + 1) > MAX_NODES:
             raise Error(f"With its calls written out, this graph has more than {MAX_NODES} nodes.")
         for node in nodes:
-            if isinstance(node, Call):
+            if isinstance(node, FunctionCall):
                 start, *inside, end = nodes_of(functions[node.callee])
                 theirs = dict(zip(start.results, (values[var] for var in node.values), strict=True))
                 with located(node.span):

@@ -2,7 +2,7 @@ from __future__ import annotations
 
 from workbench.ir.expr import Var
 from workbench.ir.graph.compute import Compute
-from workbench.ir.graph.graph import Graph
+from workbench.ir.graph.graph import DataflowGraph
 from workbench.ir.graph.node import GraphNode
 from workbench.ir.graph.operators import Convert
 from workbench.ir.rewrite import substitute
@@ -12,7 +12,7 @@ from workbench.passes.notes import remark
 
 
 @graph_pass(Compute)
-def insert_casts(graph: Graph, target: Target) -> Graph:
+def insert_casts(graph: DataflowGraph, target: Target) -> DataflowGraph:
     """Give each conversion from integers to floats a node of its own.
 
     An operation computes in its result's precision. Once conversions are nodes, they can be folded,
@@ -21,7 +21,7 @@ def insert_casts(graph: Graph, target: Target) -> Graph:
         y = add(x, counts)      ->      counts_f32 = cast(counts)
                                         y = add(x, counts_f32)
     """
-    result = Graph()
+    result = DataflowGraph()
     converted: dict[Var, Var] = {}
     for node in graph:
         integers = _in_another_precision(node, graph)
@@ -36,7 +36,7 @@ def insert_casts(graph: Graph, target: Target) -> Graph:
     return result
 
 
-def _in_another_precision(node: GraphNode, graph: Graph) -> list[Var]:
+def _in_another_precision(node: GraphNode, graph: DataflowGraph) -> list[Var]:
     if not isinstance(node, Compute) or isinstance(node, Convert):
         return []
     return [var for var in node.inputs if graph[var].tags.precision != node.tags.precision]

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from workbench.ir.expr import Var
 from workbench.ir.graph.compute import Compute
-from workbench.ir.graph.graph import Graph
+from workbench.ir.graph.graph import DataflowGraph
 from workbench.ir.graph.node import GraphNode
 from workbench.ir.graph.operators import Copy
 from workbench.ir.graph.tensors import Constant
@@ -15,7 +15,7 @@ from workbench.passes.notes import remark
 
 
 @graph_pass(Compute)
-def insert_copies(graph: Graph, target: Target) -> Graph:
+def insert_copies(graph: DataflowGraph, target: Target) -> DataflowGraph:
     """Copy each operand to the target that needs it.
 
     The host and the GPU have separate memories, and a node runs where its result's type says:
@@ -26,7 +26,7 @@ def insert_copies(graph: Graph, target: Target) -> Graph:
     The link between the two is slow, so a value crosses it once, however many nodes read it. A constant
     needs no copy: it is loaded where it is used.
     """
-    result = Graph()
+    result = DataflowGraph()
     abroad: dict[Var, Var] = {}
     for node in graph:
         foreign = _on_another_target(node, graph)
@@ -39,13 +39,13 @@ def insert_copies(graph: Graph, target: Target) -> Graph:
     return result
 
 
-def _on_another_target(node: GraphNode, graph: Graph) -> list[Var]:
+def _on_another_target(node: GraphNode, graph: DataflowGraph) -> list[Var]:
     if not isinstance(node, Compute) or isinstance(node, Copy):
         return []
     return [var for var in node.inputs if graph[var].tags.target != node.tags.target]
 
 
-def _bring(source: GraphNode, reader: GraphNode, result: Graph) -> Var:
+def _bring(source: GraphNode, reader: GraphNode, result: DataflowGraph) -> Var:
     here = reader.tags.target
     tags, name = source.tags.with_(target=here), f"{source.result.name}_{here.lower()}"
     if isinstance(source, Constant):

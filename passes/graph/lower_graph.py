@@ -5,8 +5,8 @@ from dataclasses import replace
 from workbench.ir.errors import Error, located
 from workbench.ir.expr import Buffer, Region, Var
 from workbench.ir.graph import calls, host, scalars, tensors
-from workbench.ir.graph.compute import Compute, Stage, buffer_for
-from workbench.ir.graph.graph import Graph
+from workbench.ir.graph.compute import Compute, NodeStage, buffer_for
+from workbench.ir.graph.graph import DataflowGraph
 from workbench.ir.graph.node import GraphNode
 from workbench.ir.origin import descend
 from workbench.ir.rewrite import adopt
@@ -19,7 +19,7 @@ from workbench.passes.notes import remark
 
 
 @graph_pass(GraphNode)
-def lower_graph(graph: Graph, target: Target) -> list[Stmt]:
+def lower_graph(graph: DataflowGraph, target: Target) -> list[Stmt]:
     """Turn each group of fused nodes into a schedule, and each tensor between them into a buffer.
 
     Every node is defined as stages, just like those of `te.compute`. The marks of fusion become
@@ -40,7 +40,7 @@ def lower_graph(graph: Graph, target: Target) -> list[Stmt]:
 
 
 class _Lowering:
-    def __init__(self, graph: Graph, target: Target) -> None:
+    def __init__(self, graph: DataflowGraph, target: Target) -> None:
         self.graph, self.target, self.kernels = graph, target, graph.kernels()
         self.buffers: dict[Var, Buffer] = written_in_place(graph)
         self.slots: dict[object, Buffer] = {}
@@ -58,19 +58,21 @@ class _Lowering:
             case tensors.Constant(_, data):
                 self.allocate(node)
                 self.setup.append(adopt(host.LoadConstant(self.whole(node.result), data), node.origin))
-            case calls.Output(tensor, array) if self.buffers[tensor] is not array.buffer:
-                self.body.append(adopt(host.Transfer(self.whole(tensor), array), node.origin))
-            case scalars.Print(value):
+            case calls.GraphOutput(tensor, array) if self.buffers[tensor] is not array.buffer:
+                self.body.append(adopt(host.HostTransfer(self.whole(tensor), array), node.origin))
+            case scalars.PrintValue(value):
                 self.body.append(adopt(host.PrintTensor(self.whole(value)), node.origin))
             case scalars.Say(text):
                 self.body.append(adopt(host.PrintText(text), node.origin))
             case Compute() if is_transfer(node, self.graph) and len(self.kernels.get(node.result, ())) == 1:
                 self.allocate(node)
-                self.body.append(adopt(host.Transfer(self.whole(node.inputs[0]), self.whole(node.result)), node.origin))
+                self.body.append(
+                    adopt(host.HostTransfer(self.whole(node.inputs[0]), self.whole(node.result)), node.origin)
+                )
             case Compute(fused=""):
                 self.allocate(node)
                 self.body.append(self.schedule(self.kernels[node.result]))
-            case Compute() | calls.Func() | calls.Output() | calls.Return():
+            case Compute() | calls.Func() | calls.GraphOutput() | calls.GraphReturn():
                 pass
             case _:
                 raise Error(f"T.{node.name} has no kernel to be lowered to.", "running remove_effects first.")
@@ -85,7 +87,7 @@ class _Lowering:
             self.setup.append(adopt(Alloc(self.slots[key]), node.origin))
         self.buffers[node.result] = self.slots[key]
 
-    def stages_of(self, node: Compute) -> list[Stage]:
+    def stages_of(self, node: Compute) -> list[NodeStage]:
         """A fused node's result has a buffer inside the schedule. So has a reduction, which is then copied out."""
         inner = buffer_for(node.result.name, node)
         *earlier, last = node.stages(inner, [(self.buffers[var], self.graph[var].tags) for var in node.inputs])

@@ -4,9 +4,9 @@ from collections import defaultdict
 from dataclasses import replace
 
 from workbench.ir.expr import Buffer, Var
-from workbench.ir.graph.calls import Input, Output
+from workbench.ir.graph.calls import GraphOutput, Input
 from workbench.ir.graph.compute import Compute
-from workbench.ir.graph.graph import Graph
+from workbench.ir.graph.graph import DataflowGraph
 from workbench.ir.graph.node import GraphNode
 from workbench.ir.target import Target
 from workbench.passes.graph.base import bytes_of, graph_pass, named
@@ -14,7 +14,7 @@ from workbench.passes.notes import remark
 
 
 @graph_pass(Compute)
-def plan_buffers(graph: Graph, target: Target) -> Graph:
+def plan_buffers(graph: DataflowGraph, target: Target) -> DataflowGraph:
     """Plan memory: let a tensor take the buffer of one that nothing will read again.
 
     A tensor lives from the kernel that writes it to the last that reads it. A deep network has many
@@ -47,7 +47,7 @@ def plan_buffers(graph: Graph, target: Target) -> Graph:
                 free[_kind(graph[var])].append(var)
     unshared = sum(sizes[slot] for slot in slots.values())
     remark(None, f"{len(slots)} tensors share {len(sizes)} slots: {sum(sizes)} bytes, in place of {unshared}.")
-    return Graph(
+    return DataflowGraph(
         replace(node, slot=slots[node.result]) if isinstance(node, Compute) and node.result in slots else node
         for node in graph
     )
@@ -61,14 +61,14 @@ def _kind(node: GraphNode) -> object:
     return node.dims, node.tags.precision, node.tags.target
 
 
-def written_in_place(graph: Graph) -> dict[Var, Buffer]:
+def written_in_place(graph: DataflowGraph) -> dict[Var, Buffer]:
     """The results that can go straight to the caller's array, because nothing else uses that array."""
     users: dict[Buffer, list[GraphNode]] = defaultdict(list)
     for node in graph:
-        if isinstance(node, Input | Output):
+        if isinstance(node, Input | GraphOutput):
             users[node.array.buffer].append(node)
     return {
         only.tensor: buffer
         for buffer, (only, *others) in users.items()
-        if isinstance(only, Output) and not others and isinstance(graph[only.tensor], Compute)
+        if isinstance(only, GraphOutput) and not others and isinstance(graph[only.tensor], Compute)
     }

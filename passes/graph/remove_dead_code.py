@@ -2,7 +2,7 @@ from __future__ import annotations
 
 from workbench.ir.expr import Var
 from workbench.ir.graph.compute import Compute
-from workbench.ir.graph.graph import Graph
+from workbench.ir.graph.graph import DataflowGraph
 from workbench.ir.graph.tensors import Constant
 from workbench.ir.target import Target
 from workbench.passes.graph.base import graph_pass, named
@@ -10,7 +10,7 @@ from workbench.passes.notes import remark
 
 
 @graph_pass(Compute, Constant)
-def remove_dead_code(graph: Graph, target: Target) -> Graph:
+def remove_dead_code(graph: DataflowGraph, target: Target) -> DataflowGraph:
     """Remove the nodes that no output and no print depends on.
 
     Earlier passes only add nodes and redirect readers. What they leave behind is swept up here, in one place:
@@ -33,4 +33,4 @@ def remove_dead_code(graph: Graph, target: Target) -> Graph:
             remark(node, f"Nothing needs {named(node)}.")
     if not dead:
         remark(None, "Every node is needed.")
-    return Graph(node for node in graph if not dead.intersection(node.results))
+    return DataflowGraph(node for node in graph if not dead.intersection(node.results))

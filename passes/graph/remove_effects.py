@@ -7,7 +7,7 @@ import numpy as np
 from workbench.ir.expr import Var
 from workbench.ir.graph import scalars, tensors
 from workbench.ir.graph.data import Data
-from workbench.ir.graph.graph import Graph
+from workbench.ir.graph.graph import DataflowGraph
 from workbench.ir.graph.node import GraphNode
 from workbench.ir.graph.operators import Copy
 from workbench.ir.rewrite import adopt, substitute
@@ -15,18 +15,18 @@ from workbench.ir.target import Target
 from workbench.passes.graph.base import graph_pass, named
 from workbench.passes.notes import remark
 
-_KNOWN_NOW = (scalars.String, scalars.BuildShape, scalars.Number, scalars.Arithmetic, tensors.ShapeOf)
+_KNOWN_NOW = (scalars.String, scalars.BuildShape, scalars.Number, scalars.ScalarArithmetic, tensors.ShapeOf)
 
 
 @dataclass
-class _Storage:
+class _AliasGroup:
     """What all handles to one tensor share: the value that it holds at this point."""
 
     value: Var
 
 
-@graph_pass(tensors.Create, tensors.Write, tensors.Alias, tensors.LoadParams, *_KNOWN_NOW)
-def remove_effects(graph: Graph, target: Target) -> Graph:
+@graph_pass(tensors.Create, tensors.WriteTensor, tensors.Alias, tensors.LoadParams, *_KNOWN_NOW)
+def remove_effects(graph: DataflowGraph, target: Target) -> DataflowGraph:
     """Turn writes and aliases into plain values, and work out all that needs no kernel.
 
     A fill changes a tensor behind every handle to it, so a pass that moved or merged nodes would go wrong.
@@ -38,9 +38,9 @@ def remove_effects(graph: Graph, target: Target) -> Graph:
 
     Parameters are read and become constants. Strings, shapes and scalars leave only the text that they print.
     """
-    result = Graph()
-    storages: dict[Var, _Storage] = {}
-    fetched: dict[tuple[Var, str], _Storage] = {}
+    result = DataflowGraph()
+    storages: dict[Var, _AliasGroup] = {}
+    fetched: dict[tuple[Var, str], _AliasGroup] = {}
 
     def say(cause: GraphNode, *lines: str) -> None:
         for line in lines:
@@ -54,16 +54,16 @@ def remove_effects(graph: Graph, target: Target) -> Graph:
         match node:
             case tensors.Create(extents):
                 zeros = tensors.Constant(extents, Data.of(np.zeros(1, node.tags.dtype)), type=node.type)
-                storages[node.result] = _Storage(result.make(zeros, node.result.name, node))
+                storages[node.result] = _AliasGroup(result.make(zeros, node.result.name, node))
             case tensors.GetParam(params, key):
                 if (params, key) not in fetched:
                     value = result.constant(graph.known[node.result], node.tags, node.result.name, node)
-                    fetched[params, key] = _Storage(value)
+                    fetched[params, key] = _AliasGroup(value)
                 storages[node.result] = fetched[params, key]
             case tensors.Alias(tensor):
                 storages[node.result] = storages[tensor]
                 remark(node, f"{named(node)} is another name for `{tensor.name}`, so it needs no node.")
-            case tensors.Write(tensor, data):
+            case tensors.WriteTensor(tensor, data):
                 old = graph[tensor]
                 storages[tensor].value = result.make(tensors.Constant(old.dims, data, type=old.type), tensor.name, node)
                 remark(node, f"From here on, `{tensor.name}` and its aliases are this constant.")
@@ -71,9 +71,9 @@ def remove_effects(graph: Graph, target: Target) -> Graph:
                 params = graph.known[node.result]
                 say(node, scalars.loading(graph.known[path]), *params.notices)
                 remark(node, f"Read {len(params.tensors)} parameters. Those that the graph fetches are constants now.")
-            case scalars.Print(value) if value not in storages or 0 in graph[value].dims:
+            case scalars.PrintValue(value) if value not in storages or 0 in graph[value].dims:
                 say(node, scalars.printed(graph.known[value]))
             case _ if not isinstance(node, _KNOWN_NOW):
                 kept = result.add(substitute(node, {var: read(var, node) for var in node.inputs}))
-                storages.update({var: _Storage(var) for var in kept.results})
+                storages.update({var: _AliasGroup(var) for var in kept.results})
     return result

@@ -6,7 +6,7 @@ import math
 from dataclasses import replace
 
 from workbench.ir.expr import Buffer, Load, Var
-from workbench.ir.graph.compute import Stage
+from workbench.ir.graph.compute import NodeStage
 from workbench.ir.ops import directives
 from workbench.ir.ops.directives import Directive
 from workbench.ir.ops.stage_directives import CacheRead
@@ -32,16 +32,16 @@ class Scheduler:
     loops, so that its sums never leave the registers.
     """
 
-    def __init__(self, stages: list[Stage], for_gpu: bool) -> None:
-        self.directives: list[tuple[Stage, Directive]] = []
-        self.caches: list[tuple[Stage, Buffer]] = []
+    def __init__(self, stages: list[NodeStage], for_gpu: bool) -> None:
+        self.directives: list[tuple[NodeStage, Directive]] = []
+        self.caches: list[tuple[NodeStage, Buffer]] = []
         *producers, output = stages
         reductions = [stage for stage in producers if stage.over]
         tiled = reductions[0] if len(reductions) == 1 and reductions[0].buffer.shape == output.buffer.shape else None
         others = [stage for stage in producers if stage is not tiled]
         self.summary = self.for_gpu(others, tiled, output) if for_gpu else self.for_cpu(others, tiled, output)
 
-    def for_gpu(self, others: list[Stage], tiled: Stage | None, output: Stage) -> str:
+    def for_gpu(self, others: list[NodeStage], tiled: NodeStage | None, output: NodeStage) -> str:
         """Each thread makes one element, with the sum behind it. Any other reduction is a kernel of its own."""
         for stage in others:
             if stage.over:
@@ -53,7 +53,7 @@ class Scheduler:
             self.add(tiled, directives.ComputeAt(tiled.buffer, thread))
         return "one thread for each element"
 
-    def for_cpu(self, others: list[Stage], tiled: Stage | None, output: Stage) -> str:
+    def for_cpu(self, others: list[NodeStage], tiled: NodeStage | None, output: NodeStage) -> str:
         for stage in others:
             # A product reads each pixel of a padded image many times. A CPU does better to test the borders once.
             if stage.over or (tiled and _is_product(tiled, stage)):
@@ -66,12 +66,12 @@ class Scheduler:
         height, width = self.in_tiles(output, tiled)
         return f"tiles of {height} × {width}, small enough to stay in registers"
 
-    def add(self, stage: Stage, directive: Directive, *names: str) -> tuple[Var, ...]:
+    def add(self, stage: NodeStage, directive: Directive, *names: str) -> tuple[Var, ...]:
         results = tuple(map(Var, names))
         self.directives.append((stage, replace(directive, results=results)))
         return results
 
-    def spread(self, stage: Stage) -> Var | None:
+    def spread(self, stage: NodeStage) -> Var | None:
         """One thread for each element, and neighbours to neighbouring threads. Returns the innermost thread loop."""
         extents = {var: n for var, n in zip(stage.axes, stage.buffer.static_shape, strict=True) if n > 1}
         if not extents:
@@ -98,18 +98,18 @@ class Scheduler:
             self.add(stage, directives.Bind(var, axis))
         return lane
 
-    def tile(self, stage: Stage, row: Var, column: Var, height: int, width: int) -> tuple[Var, ...]:
+    def tile(self, stage: NodeStage, row: Var, column: Var, height: int, width: int) -> tuple[Var, ...]:
         names = f"{row.name}o", f"{column.name}o", f"{row.name}i", f"{column.name}i"
         return self.add(stage, directives.Tile(row, column, height, width), *names)
 
-    def in_rows(self, stage: Stage) -> None:
+    def in_rows(self, stage: NodeStage) -> None:
         long = [var for var, extent in zip(stage.axes, stage.buffer.static_shape, strict=True) if extent > 1]
         if len(long) > 1 and _work(stage) >= WORTH_THREADS:
             self.add(stage, directives.Parallelize(long[0]))
         if long and not stage.over:
             self.add(stage, directives.Vectorize(long[-1]))
 
-    def in_tiles(self, output: Stage, reduction: Stage) -> tuple[int, int]:
+    def in_tiles(self, output: NodeStage, reduction: NodeStage) -> tuple[int, int]:
         """One strip of columns after another, so that the weights of a strip are reused while they are in cache."""
         *outer, row, column = output.axes
         rows, columns = output.buffer.static_shape[-2:]
@@ -131,7 +131,7 @@ class Scheduler:
                 self.pack(weights, reduction, strip)
         return height, width
 
-    def pack(self, weights: Buffer, reduction: Stage, strip: Var) -> None:
+    def pack(self, weights: Buffer, reduction: NodeStage, strip: Var) -> None:
         """Copies a strip's weights side by side. Left a whole row apart, they would all fall in a few cache sets."""
         packed = replace(weights, name=f"{weights.name}_packed")
         self.caches.append((reduction, packed))
@@ -141,17 +141,17 @@ class Scheduler:
         self.add(reduction, directives.Vectorize(axes[-1]))
 
 
-def _shared_by_rows(reduction: Stage) -> list[Buffer]:
+def _shared_by_rows(reduction: NodeStage) -> list[Buffer]:
     """The operands that differ from column to column of the result, and in nothing else of it."""
     *others, column = reduction.axes
     loads = [load for load in find(reduction.value, Load) if load.indices[-1:] == (column,)]
     return list(dict.fromkeys(load.buffer for load in loads if variables(load).isdisjoint(others)))
 
 
-def _is_product(reduction: Stage, operand: Stage) -> bool:
+def _is_product(reduction: NodeStage, operand: NodeStage) -> bool:
     buffers = [load.buffer for load in find(reduction.value, Load)]
     return len(buffers) > 1 and operand.buffer in buffers
 
 
-def _work(stage: Stage) -> int:
+def _work(stage: NodeStage) -> int:
     return math.prod(stage.buffer.static_shape) * math.prod(stage.over.values())

@@ -18,7 +18,7 @@ from workbench.passes.hopper.tma_copies import HOPPER, on_hopper
 from workbench.passes.manager import Context, Pass, block_pass, level_of
 from workbench.passes.pipelining.prefetch import is_load, is_pipelined
 from workbench.passes.tile.operator import Operator
-from workbench.passes.tile.ops.copy import Copy
+from workbench.passes.tile.ops.copy import TileCopy
 from workbench.passes.tile.ops.copy_async import Transfer
 from workbench.passes.tile.ops.fill import Fill
 from workbench.passes.tile.ops.gemm import Gemm
@@ -66,7 +66,7 @@ def shared_bytes(kernel: Kernel) -> int:
         copy.dst.buffer: max(1, loop.stages)
         for loop in filter(is_pipelined, find(kernel, For))
         for copy in loop.body
-        if isinstance(copy, Copy) and is_load(copy)
+        if isinstance(copy, TileCopy) and is_load(copy)
     }
     tiles = (alloc for alloc in find(kernel, Alloc) if alloc.buffer.scope == "shared")
     return sum(_padded_bytes(alloc) * versions.get(alloc.buffer, 1) for alloc in tiles)
@@ -86,7 +86,7 @@ def _scratch_bytes(kernel: Kernel, context: Context, later_passes: Sequence[Pass
     """What conversions and reductions will take, which a trial run shows. A plain product has neither."""
     fragments = [alloc for alloc in find(kernel, Alloc) if alloc.buffer.scope == "fragment"]
     work = (stmt for stmt in statements(kernel) if isinstance(stmt, Operator | Parallel))
-    if len(fragments) <= 1 and all(isinstance(stmt, Copy | Transfer | Fill | Gemm) for stmt in work):
+    if len(fragments) <= 1 and all(isinstance(stmt, TileCopy | Transfer | Fill | Gemm) for stmt in work):
         return 0
     trial = Module((Function("trial", (), (kernel,)),), context.target, context.options)
     with notes.recording():

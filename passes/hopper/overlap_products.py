@@ -12,7 +12,7 @@ from workbench.passes.notes import remark
 
 
 def _sole_product(loop: For, kernel: Kernel) -> tuple[Body, Product] | None:
-    """What leads up to it too, if each trip waits for a version of its tiles, multiplies them and gives it back."""
+    """The loop's one GEMM, if each iteration waits for a stage of its tiles, multiplies them and gives it back."""
     if not any(isinstance(stmt, WgmmaFence) for stmt in loop.body):
         return None
     *items, product = with_products(loop.body)
@@ -26,9 +26,10 @@ def _sole_product(loop: For, kernel: Kernel) -> tuple[Body, Product] | None:
 
 @block_pass("thread", when=lambda kernel: any(_sole_product(loop, kernel) for loop in find(kernel, For)))
 def overlap_products(kernel: Kernel, context: Context) -> Kernel:
-    """Start each trip's `wgmma`s before the last trip's have finished, so that the tensor cores never stand idle.
+    """Start each iteration's `wgmma`s before those of the last have finished, so that the tensor cores never idle.
 
-    The threads then wait for the trip before, and it is that trip's version of the tiles which they give back:
+    The threads then wait for the iteration before, and it is that iteration's version of the tiles which they give
+    back:
 
         T.wgmma(a[k % 3], ...)                  T.wgmma(a[k % 3], ...)
         T.wait_group("wgmma")             ->    T.wait_group("wgmma", pending=1)
@@ -44,13 +45,13 @@ def overlap_products(kernel: Kernel, context: Context) -> Kernel:
         held = Load(Buffer("held", (), "int32", "local"), ())
         give_back = If(held >= 0, (BarrierArrive(replace(release.barrier, starts=(held,))),))
         hold = Store(held.buffer, (), release.barrier.starts[0])
-        trip = (*before, *product.waits, *product.start, WaitGroup("wgmma", 1), give_back, hold)
+        iteration = (*before, *product.waits, *product.start, WaitGroup("wgmma", 1), give_back, hold)
         remark(loop, f"Nothing else in loop `{loop.var.name}` uses the accumulator, so its products overlap.")
         return (
             Alloc(held.buffer),
             Store(held.buffer, (), Const(-1)),
             *product.first_pins,
-            replace(loop, body=trip),
+            replace(loop, body=iteration),
             WaitGroup("wgmma"),
             *product.last_pins,
             give_back,

@@ -18,7 +18,7 @@ from workbench.passes.hopper.large_kernels import block_count
 from workbench.passes.manager import Context, Pass, block_pass
 from workbench.passes.notes import remark
 from workbench.passes.pipelining.prefetch import has_pipelines, is_load, is_pipelined
-from workbench.passes.tile.ops.copy import Copy
+from workbench.passes.tile.ops.copy import TileCopy
 
 _CACHE_LINE = 128
 _PIECE_ROWS, _PIECE_BYTES, _THREADS = 16, 512, 256
@@ -63,7 +63,7 @@ def pad_operands(kernel: Kernel, context: Context) -> Body | Kernel:
         )
 
     def redirect(node: Node) -> Node | None:
-        if isinstance(node, Copy) and node.src.buffer in padded and _would_gain(node, ranges):
+        if isinstance(node, TileCopy) and node.src.buffer in padded and _would_gain(node, ranges):
             return replace(node, src=replace(node.src, buffer=padded[node.src.buffer]))
         return None
 
@@ -80,9 +80,9 @@ def _worth_padding(kernel: Kernel, options: Options) -> dict[Buffer, int]:
         array = use.buffer
         if array.scope != "global" or array in written or not _is_awkward(array, options):
             continue
-        trips = math.prod(bounds(loop.stop - loop.start, ranges).high for loop in use.loops)
-        if any(map(is_pipelined, use.loops)) and _would_gain(use.stmt, ranges) and math.isfinite(trips):
-            reads[array] += int(block_count(kernel) * trips) * math.prod(use.region.extents) * _itemsize(array)
+        iterations = math.prod(bounds(loop.stop - loop.start, ranges).high for loop in use.loops)
+        if any(map(is_pipelined, use.loops)) and _would_gain(use.stmt, ranges) and math.isfinite(iterations):
+            reads[array] += int(block_count(kernel) * iterations) * math.prod(use.region.extents) * _itemsize(array)
     least = _MIN_BYTES * options.multiprocessors
     return {array: size for array, size in reads.items() if size >= max(least, _MIN_READS * array.nbytes)}
 
@@ -96,7 +96,7 @@ def _is_awkward(array: Buffer, options: Options) -> bool:
 
 def _would_gain(copy: Stmt, ranges: Ranges) -> bool:
     """Whether it is a load that only the array's pitch keeps from TMA, and to which zeros are the same as the edge."""
-    if not isinstance(copy, Copy) or not is_load(copy):
+    if not isinstance(copy, TileCopy) or not is_load(copy):
         return False
     array, per_grain = copy.src.buffer, GRAIN // _itemsize(copy.src.buffer)
     if copy.dst.buffer.dtype != array.dtype or copy.fill not in (None, Const(0, array.dtype)):
@@ -133,5 +133,5 @@ def _copying_kernel(array: Buffer, padded: Buffer) -> Kernel:
     grid = Const(-(-columns // width)), Const(_bands(array))
     # Through registers, so that a thread starts all its loads before it waits for the first.
     held = Region.whole(Buffer("piece", (Const(_PIECE_ROWS), Const(width)), array.dtype, "fragment"))
-    body = Alloc(held.buffer), Copy(piece, held), Copy(held, replace(piece, buffer=padded))
+    body = Alloc(held.buffer), TileCopy(piece, held), TileCopy(held, replace(piece, buffer=padded))
     return Kernel((bx, by), grid, (Var("tx"),), (_THREADS,), body)

@@ -41,9 +41,9 @@ class Product:
 
     @property
     def can_hold_its_tiles(self) -> bool:
-        """Whether the producer has another version of each to load, while this one is kept for a trip more.
+        """Whether the producer has another version of each to load, while this one is kept for an iteration more.
 
-        The mbarriers must take turns. If one is used on every trip, a late arrival there would be a deadlock.
+        The mbarriers must take turns. If one is used on every iteration, a late arrival there would be a deadlock.
         """
         return all(
             release.barrier.buffer.static_shape > (1,) and variables(release.barrier) for release in self.releases

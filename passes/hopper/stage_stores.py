@@ -18,7 +18,7 @@ from workbench.passes.notes import remark
 from workbench.passes.tile.lower_ops import lower_ops
 from workbench.passes.tile.operator import Site
 from workbench.passes.tile.ops import copy_matrix
-from workbench.passes.tile.ops.copy import Copy
+from workbench.passes.tile.ops.copy import TileCopy
 from workbench.passes.tile.ops.copy_tma import BulkStore
 from workbench.passes.tile.thread_ranges import branch_sites, rewrite_at
 
@@ -26,12 +26,12 @@ _PIECE_WIDTHS = (128, 64, 32)
 
 
 def _is_result(stmt: Stmt) -> bool:
-    return isinstance(stmt, Copy) and (stmt.src.buffer.scope, stmt.dst.buffer.scope) == ("fragment", "global")
+    return isinstance(stmt, TileCopy) and (stmt.src.buffer.scope, stmt.dst.buffer.scope) == ("fragment", "global")
 
 
 def _consumers_store(kernel: Kernel) -> bool:
     roles = role_split(kernel)
-    return roles is not None and any(map(_is_result, find(roles.otherwise, Copy)))
+    return roles is not None and any(map(_is_result, find(roles.otherwise, TileCopy)))
 
 
 @for_large_kernels("tile", lambda kernel, options: _consumers_store(kernel))
@@ -54,7 +54,7 @@ def stage_stores(kernel: Kernel, context: Context) -> Kernel:
     spare, stages = spare_bytes(kernel, context, (lower_ops,)), list[Alloc]()
 
     def stage(copy: Stmt, site: Site) -> Body | None:
-        if not isinstance(copy, Copy) or not _is_result(copy) or site is not consumers:
+        if not isinstance(copy, TileCopy) or not _is_result(copy) or site is not consumers:
             return None
         plan = _plan(copy, kernel, site, spare - sum(alloc.buffer.nbytes for alloc in stages))
         if isinstance(plan, str):
@@ -75,11 +75,11 @@ def stage_stores(kernel: Kernel, context: Context) -> Kernel:
 class _Staging:
     """A copy that goes in pieces of whole columns, through a `stage` of shape (slots, rows, width)."""
 
-    copy: Copy
+    copy: TileCopy
     stage: Alloc
 
     @staticmethod
-    def of(copy: Copy, slots: int, width: int) -> _Staging:
+    def of(copy: TileCopy, slots: int, width: int) -> _Staging:
         shape, dtype = (slots, copy.src.shape[0], width), copy.dst.buffer.dtype
         tile = Buffer(f"{copy.src.buffer.name}_stage", tuple(map(Const, shape)), dtype, "shared")
         return _Staging(copy, Alloc(tile, swizzled(shape, dtype)))
@@ -88,7 +88,7 @@ class _Staging:
     def pieces(self) -> int:
         return self.copy.src.shape[1] // self.stage.buffer.static_shape[2]
 
-    def copies(self, piece: Expr) -> tuple[Copy, Copy]:
+    def copies(self, piece: Expr) -> tuple[TileCopy, TileCopy]:
         """Into the stage, and out of it."""
         slots, rows, width = self.stage.buffer.static_shape
         slot = Region(self.stage.buffer, (simplify(piece % slots), ZERO, ZERO), (1, rows, width))
@@ -96,7 +96,7 @@ class _Staging:
             Region(side.buffer, simplify(side.element((ZERO, piece * width))), (*side.extents[:-1], width))
             for side in (self.copy.src, self.copy.dst)
         )
-        return Copy(held, slot), Copy(slot, array, self.copy.disable_tma)
+        return TileCopy(held, slot), TileCopy(slot, array, self.copy.disable_tma)
 
     def statements(self, is_leader: Expr) -> Body:
         """The full wait at the top keeps two tiles' stores in order. It is free, as the last ones ended long ago."""
@@ -116,7 +116,7 @@ class _Staging:
         return f"{sentence}, in {self.pieces} pieces of {rows} × {width}. Shared memory has room for {slots} of them."
 
 
-def _plan(copy: Copy, kernel: Kernel, site: Site, spare: int) -> _Staging | str:
+def _plan(copy: TileCopy, kernel: Kernel, site: Site, spare: int) -> _Staging | str:
     """The whole tile if it fits, and else the widest pieces of which two do. Or why there is no way."""
     if copy.dst.buffer.dtype not in SIXTEEN_BITS or len(copy.src.buffer.shape) != 2 or not copy.src.is_whole:
         return "`stmatrix` takes a whole matrix, to be stored in 16 bits"

@@ -14,7 +14,7 @@ from workbench.passes.manager import Context, block_pass
 from workbench.passes.notes import at_line, remark
 from workbench.passes.pipelining.prefetch import is_load
 from workbench.passes.tile.operator import Site
-from workbench.passes.tile.ops.copy import Copy
+from workbench.passes.tile.ops.copy import TileCopy
 from workbench.passes.tile.ops.copy_tma import BulkStore
 from workbench.passes.tile.thread_ranges import rewrite_at
 
@@ -22,11 +22,11 @@ _NOBODY_LOADS_AHEAD = "no producer loads it ahead of its use, so they would only
 
 
 def _is_store(stmt: Stmt) -> bool:
-    return isinstance(stmt, Copy) and (stmt.src.buffer.scope, stmt.dst.buffer.scope) == ("shared", "global")
+    return isinstance(stmt, TileCopy) and (stmt.src.buffer.scope, stmt.dst.buffer.scope) == ("shared", "global")
 
 
 @on_hopper
-@block_pass("tile", when=lambda kernel: any(is_load(each) or _is_store(each) for each in find(kernel, Copy)))
+@block_pass("tile", when=lambda kernel: any(is_load(each) or _is_store(each) for each in find(kernel, TileCopy)))
 def store_with_tma(kernel: Kernel, context: Context) -> Kernel:
     """Let TMA write finished tiles from shared memory, and say of each other copy why the threads do it.
 
@@ -38,7 +38,7 @@ def store_with_tma(kernel: Kernel, context: Context) -> Kernel:
     """
 
     def choose(copy: Stmt, site: Site) -> Stmt | None:
-        if not isinstance(copy, Copy) or not (is_load(copy) or _is_store(copy)):
+        if not isinstance(copy, TileCopy) or not (is_load(copy) or _is_store(copy)):
             return None
         tile = (copy.dst if is_load(copy) else copy.src).buffer
         layout = site.layouts.get(tile)
@@ -54,7 +54,7 @@ def store_with_tma(kernel: Kernel, context: Context) -> Kernel:
     return kernel if body is kernel.body else replace(kernel, body=body)
 
 
-def store_obstacle(copy: Copy, kernel: Kernel, site: Site) -> str | None:
+def store_obstacle(copy: TileCopy, kernel: Kernel, site: Site) -> str | None:
     """Why TMA must not write this copy's destination, though it could."""
     array = copy.dst.buffer
     if kernel.barriers == "explicit":

@@ -9,7 +9,7 @@ from workbench.ir.target import TARGETS
 from workbench.passes.manager import Pass
 from workbench.passes.pipelining.prefetch import needs_threads
 from workbench.passes.tile.operator import Site
-from workbench.passes.tile.ops.copy import Copy
+from workbench.passes.tile.ops.copy import TileCopy
 from workbench.passes.tile.ops.copy_tma import cut_into_boxes
 
 HOPPER = TARGETS["sm_90"]
@@ -20,7 +20,7 @@ def on_hopper(each: Pass) -> Pass:
     return replace(each, applies=lambda module: module.target == HOPPER and each.applies(module))
 
 
-def tma_obstacle(copy: Copy, layout: Layout | None, site: Site) -> str | None:
+def tma_obstacle(copy: TileCopy, layout: Layout | None, site: Site) -> str | None:
     """Why TMA cannot do a copy between global and shared memory, if it cannot."""
     if site.options.disable_tma_lower or copy.disable_tma:
         return f"`{'disable_tma' if copy.disable_tma else 'disable_tma_lower'}` is set"

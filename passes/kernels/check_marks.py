@@ -16,7 +16,7 @@ _MARKS = ("parallel", "vectorized")
 
 @block_pass("cpu", when=lambda kernel: any(loop.kind in _MARKS for loop in find(kernel, For)))
 def check_marks(kernel: Kernel, context: Context) -> Kernel:
-    """Take the mark off a parallel or vectorized loop whose trips depend on each other.
+    """Take the mark off a parallel or vectorized loop whose iterations depend on each other.
 
     A mark never changes what a loop means, but the C compiler takes it as a promise and checks nothing:
 

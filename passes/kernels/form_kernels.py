@@ -33,7 +33,7 @@ def form_kernels(schedule: Schedule, context: Context) -> Body:
         for xo in T.thread_binding(2, thread="blockIdx.x"):      ->      with T.Kernel(2, threads=32) as xo:
             for xi in T.thread_binding(32, thread="threadIdx.x"):            xi = T.get_thread_binding(0)
 
-    Until now, each trip of a thread loop filled a whole copy of a shared buffer. From here on there is one
+    Until now, each iteration of a thread loop filled a whole copy of a shared buffer. From here on there is one
     copy, and each thread fills only its own part: that is cooperative fetching.
     A tensor that passes from one nest to another stays in global memory, and the host allocates it.
     """
@@ -47,7 +47,7 @@ def form_kernels(schedule: Schedule, context: Context) -> Body:
 
 def _kernel(nest: Stmt, context: Context) -> Kernel:
     ranges = ranges_of(nest, context.sizes)
-    launch = _Launch(nest, ranges)
+    launch = _LaunchShape(nest, ranges)
     causes = sorted(launch.loops, key=lambda loop: loop.kind not in THREAD_AXES)
     origin = descend(*(loop.origin for loop in causes), nest.origin)
     (blocks, grid), (threads, extents) = launch.along(BLOCK_AXES), launch.along(THREAD_AXES)
@@ -72,7 +72,7 @@ def _kernel(nest: Stmt, context: Context) -> Kernel:
     return kernel
 
 
-class _Launch:
+class _LaunchShape:
     """Several loops may be bound to one axis. The longest sets its size, unless a label such as "threadIdx.x=64" asks
     for more. Shorter ones guard their statements.
     """
@@ -152,7 +152,8 @@ class _Launch:
             for outer in loops if own else ():
                 if outer is not own[0] and outer.var in used and outer.stop != extent:
                     raise Error(
-                        f"More threads help with `{written[-1].name}` than loop `{outer.var.name}` has trips, and the "
+                        f"More threads help with `{written[-1].name}` than loop `{outer.var.name}` has iterations, "
+                        "and the "
                         "others lack the local values that it reads.",
                         f"binding the same number of threads to {axis} in both stages.",
                         own[0].span,
@@ -174,7 +175,7 @@ def _explain(nest: Stmt, kernel: Kernel, bound: list[For]) -> None:
         axes = {loop.kind for loop in write.loops}
         idle = [loop for loop in bound if loop.kind not in axes]
         if buffer.scope == "local" and idle:
-            text = f"`{buffer.name}` is computed outside loop `{idle[0].var.name}`, so each trip of that loop"
+            text = f"`{buffer.name}` is computed outside loop `{idle[0].var.name}`, so each iteration of that loop"
             remark(write.stmt, f"{text} computes all of it again.")
         if buffer.scope == "shared" and kernel.thread_count > 1:
             placed = variables(write.region)

@@ -17,7 +17,7 @@ from workbench.ir.layout import REGISTER, THREAD, Fragment
 from workbench.ir.rewrite import bodies, find, rewrite, statements, substitute, variables
 from workbench.ir.stmt import Alloc, Body, If, Kernel, Stmt, Store, guarded, loop
 from workbench.ir.target import WARP
-from workbench.passes.figures.layouts import Picture
+from workbench.passes.figures.layouts import LayoutFigure
 from workbench.passes.manager import Context, block_pass
 from workbench.passes.notes import remark, step
 
@@ -64,7 +64,7 @@ def spread_over_lanes(kernel: Kernel, context: Context) -> Kernel:
         if placement := placements.get(alloc.buffer):
             name, layout = alloc.buffer.name, Fragment.of((TILE, TILE), WARP, SLOTS, placement(THREAD, REGISTER))
             why = f"`{name}` is {_ROLES[placement]} of the tensor core, which fixes the lane for each element."
-            step(alloc, f"Spread {name}", why, figure=Picture(f"a tile of {name}", layout, alloc.buffer.dtype))
+            step(alloc, f"Spread {name}", why, figure=LayoutFigure(f"a tile of {name}", layout, alloc.buffer.dtype))
     return rewrite(kernel, warp.lower, expressions=False)
 
 

@@ -56,25 +56,25 @@ def _visited(node: Any, ranges: Ranges) -> Any:
 
 def _is_long(nest: For) -> bool:
     """Is this a whole row, say, of which only the ends are near an edge?"""
-    trips = simplify(nest.stop - nest.start)
-    is_short = isinstance(trips, Const) and trips.value <= 2 * WIDEST_VECTOR
+    iterations = simplify(nest.stop - nest.start)
+    is_short = isinstance(iterations, Const) and iterations.value <= 2 * WIDEST_VECTOR
     edges = [node for node in find(nest.body, Binary) if _is_edge(node) and nest.var in variables(node)]
     return nest.kind == "vectorized" and nest.var.dtype == "int32" and not is_short and bool(edges)
 
 
 def _in_runs(row: For, ranges: Ranges) -> For:
-    run, lane, trips = Var(f"{row.var.name}_run"), Var(row.var.name), row.stop - row.start
+    run, lane, iterations = Var(f"{row.var.name}_run"), Var(row.var.name), row.stop - row.start
     offset = run * WIDEST_VECTOR + lane
-    body = guarded(offset < trips, substitute(row.body, {row.var: row.start + offset}))
+    body = guarded(offset < iterations, substitute(row.body, {row.var: row.start + offset}))
     inner = replace(loop(lane, WIDEST_VECTOR, body, "vectorized"), origin=row.origin)
-    outer = replace(loop(run, ceildiv(trips, WIDEST_VECTOR), (inner,)), origin=row.origin)
+    outer = replace(loop(run, ceildiv(iterations, WIDEST_VECTOR), (inner,)), origin=row.origin)
     ranges = ranges_of(outer, ranges)
     remark(row, f"Loop `{row.var.name}` goes in runs of {WIDEST_VECTOR}, so that few of them touch an edge.")
     return replace(outer, body=_isolated(replace(inner, body=tidy(body, ranges)), ranges))
 
 
 def _isolated(nest: For, ranges: Ranges) -> Body:
-    tile = _Tile(nest, ranges)
+    tile = _EdgeTile(nest, ranges)
     full = tidy(rewrite((nest,), tile.settle), ranges)
     if not tile.limits:
         if _has_edges(nest):
@@ -93,7 +93,7 @@ def _for_edges(node: Node) -> For | None:
     return None
 
 
-class _Tile:
+class _EdgeTile:
     """Settles each test in a loop nest the way that it usually goes, and collects what that takes for granted."""
 
     def __init__(self, nest: For, ranges: Ranges) -> None:
@@ -129,7 +129,7 @@ class _Tile:
         return value
 
     def _assume(self, total: Linear) -> bool:
-        """Require `total <= 0` of every trip in the nest, unless no tile could meet that."""
+        """Require `total <= 0` of every iteration in the nest, unless no tile could meet that."""
         inside, outside = total.partition(lambda atom: bool(variables(atom) & self.inner))
         worst = inside.bounds(self.ranges).high
         if not variables(tuple(inside.terms)) <= self.inner or not math.isfinite(worst):

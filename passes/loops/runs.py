@@ -1,4 +1,4 @@
-"""Whether neighbouring trips of a loop touch a *run*: neighbouring elements that start at a multiple of their number.
+"""Whether a loop's iterations touch a *run*: neighbouring elements that start at a multiple of their number.
 
 Only a run can be served by one wide access. With `lane` from 0 to 3, `x[t * 4 + lane]` sweeps one. But
 `x[t * 8 + lane * 2]` has gaps, and `x[t * 4 + lane + 1]` starts in the wrong place.
@@ -24,7 +24,7 @@ def moving_accesses(body: Body, var: Var) -> list[Access]:
 
 
 def is_contiguous(region: Region, var: Var, width: int, ranges: Ranges) -> bool:
-    """Do each `width` trips of `var` touch a run?"""
+    """Do each `width` iterations of `var` touch a run?"""
     outer, lane = Var("outer"), Var("lane")
     narrow = {**ranges, outer: upto((bounds(var, ranges).high + 1) // width), lane: upto(width)}
     starts = simplify(substitute(region.starts, {var: outer * width + lane}), narrow)

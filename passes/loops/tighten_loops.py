@@ -6,7 +6,7 @@ from workbench.ir.arith.bounds import Ranges, ranges_of
 from workbench.ir.arith.inequalities import excess, may_wrap
 from workbench.ir.arith.linear import Linear
 from workbench.ir.arith.simplify import simplify
-from workbench.ir.expr import Binary, Check, Const, Expr, Load, Node, Select, all_of, conjuncts
+from workbench.ir.expr import Binary, Const, Expr, Load, Node, RuntimeCheck, Select, all_of, conjuncts
 from workbench.ir.functions import DIVISIONS
 from workbench.ir.rewrite import find, rewrite, variables
 from workbench.ir.stmt import Body, For, If, Kernel, guarded
@@ -18,19 +18,21 @@ def _is_guarded(node: Node) -> bool:
     """Is this a loop whose whole body is one `if`, which reads no memory and is no bounds check?"""
     match node:
         case For(var, start, stop, (If(condition),)):
-            return var.dtype == "int32" and not find((start, stop, condition), Load) and not find(condition, Check)
+            return (
+                var.dtype == "int32" and not find((start, stop, condition), Load) and not find(condition, RuntimeCheck)
+            )
     return False
 
 
 @block_pass("cpu", when=lambda kernel: any(map(_is_guarded, find(kernel, For))))
 def tighten_loops(kernel: Kernel, context: Context) -> Kernel:
-    """Turn guards into loop bounds, so that no trip is spent on finding that it has nothing to do.
+    """Turn guards into loop bounds, so that no iteration is spent on finding that it has nothing to do.
 
         for xi in range(8):             ->      for xi in range(T.min(8, 100 - xo * 8)):
             if xo * 8 + xi < 100: ...               ...
 
-    A test that is the same on every trip moves out of the loop, where it may bound the next one.
-    With an `else`, the loop is cut in two: the trips that pass, and then those that fail.
+    A test that is the same on every iteration moves out of the loop, where it may bound the next one.
+    With an `else`, the loop is cut in two: the iterations that pass, and then those that fail.
     """
     ranges = ranges_of(kernel, context.sizes)
 

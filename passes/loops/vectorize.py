@@ -70,21 +70,21 @@ def _widest(old: For, moving: list[Access], atomics: list[Access], target: Targe
     else:
         width = VECTOR_BYTES // max(dtypes.size_of(use.buffer.dtype) for use in moving)
         obstacle = f"{VECTOR_BYTES} bytes is the widest access"
-    return (1, "one trip may use what another wrote") if _rereads(old) else (width, obstacle)
+    return (1, "one iteration may use what another wrote") if _rereads(old) else (width, obstacle)
 
 
-def _in_runs(old: For, trips: int, moving: list[Access], width: int, ranges: Ranges) -> Body | str:
-    """The loop, taking `width` trips at a time, or else the reason why it cannot."""
-    if trips % width:
-        return f"{trips} trips do not divide into runs of {width}"
+def _in_runs(old: For, iterations: int, moving: list[Access], width: int, ranges: Ranges) -> Body | str:
+    """The loop, taking `width` iterations at a time, or else the reason why it cannot."""
+    if iterations % width:
+        return f"{iterations} iterations do not divide into runs of {width}"
     if not any(is_contiguous(use.region, old.var, width, ranges) for use in moving):
         return f"runs of {width} would not be contiguous and aligned"
     outer, lane = Var(old.var.name), Var("v")
-    narrow = {**ranges, outer: upto(trips // width), lane: upto(width)}
+    narrow = {**ranges, outer: upto(iterations // width), lane: upto(width)}
     one_lane = simplify(substitute(old.body, {old.var: outer * width + lane}), narrow)
     if not (body := _Widener(lane, width, narrow).body(one_lane)):
         return f"a guard or an inner loop may treat the {width} elements of a run differently"
-    return tidy((replace(old, var=outer, stop=Const(trips // width), body=body, kind="unroll"),), narrow)
+    return tidy((replace(old, var=outer, stop=Const(iterations // width), body=body, kind="unroll"),), narrow)
 
 
 def _rereads(old: For) -> bool:

@@ -19,15 +19,15 @@ from workbench.passes.figures.pipeline import Action
 from workbench.passes.notes import at_line
 from workbench.passes.pipelining.concurrent import concurrent_accesses, is_in_flight
 from workbench.passes.tile.operator import Operator
-from workbench.passes.tile.ops.copy import Copy
+from workbench.passes.tile.ops.copy import TileCopy
 
 
 @dataclass(frozen=True)
 class Prefetch:
     """A copy from global to shared memory in a pipelined loop."""
 
-    written: Copy
-    copy: Copy
+    written: TileCopy
+    copy: TileCopy
     """The same with the loop's own names written out, so that it can stand anywhere."""
     alloc: Alloc
 
@@ -40,7 +40,7 @@ class Prefetch:
         return self.copy.dst.buffer
 
 
-def needs_threads(copy: Copy, ranges: Ranges) -> str | None:
+def needs_threads(copy: TileCopy, ranges: Ranges) -> str | None:
     """Why each element must pass through a thread's registers, if it must."""
     src, dst = copy.src, copy.dst
     if src.buffer.dtype != dst.buffer.dtype:
@@ -53,7 +53,7 @@ def needs_threads(copy: Copy, ranges: Ranges) -> str | None:
 
 
 def is_load(stmt: Stmt) -> bool:
-    return isinstance(stmt, Copy) and (stmt.src.buffer.scope, stmt.dst.buffer.scope) == ("global", "shared")
+    return isinstance(stmt, TileCopy) and (stmt.src.buffer.scope, stmt.dst.buffer.scope) == ("global", "shared")
 
 
 def prefetches(loop: For, kernel: Kernel) -> list[Prefetch]:
@@ -63,13 +63,13 @@ def prefetches(loop: For, kernel: Kernel) -> list[Prefetch]:
     for stmt in loop.body:
         if isinstance(stmt, Let):
             names[stmt.var] = substitute(stmt.value, names)
-        elif isinstance(stmt, Copy) and is_load(stmt):
+        elif isinstance(stmt, TileCopy) and is_load(stmt):
             found.append(Prefetch(stmt, substitute(stmt, names), allocs[stmt.dst.buffer]))
     return found
 
 
 def dependence(load: Prefetch, loop: For, kernel: Kernel) -> str | None:
-    """Why starting a copy some trips early could change the result, if it could."""
+    """Why starting a copy some iterations early could change the result, if it could."""
     tile, needed = load.tile, {use.buffer for use in own_accesses(load.copy) if use.reads}
     if not load.copy.dst.is_whole:
         return f"it fills only a part of `{tile.name}`"
@@ -84,18 +84,18 @@ def dependence(load: Prefetch, loop: For, kernel: Kernel) -> str | None:
         if use.buffer is tile and is_in_flight(use):
             return f"`{tile.name}` may still be in use{at_line(use.stmt)} when the next iteration begins"
         if use.writes and use.buffer in needed:
-            return f"it reads `{use.buffer.name}`, which an earlier trip may have written{at_line(use.stmt)}"
+            return f"it reads `{use.buffer.name}`, which an earlier iteration may have written{at_line(use.stmt)}"
         if use.buffer is tile and use.writes and use.stmt is not load.written:
             return f"another statement writes `{tile.name}` too{at_line(use.stmt)}"
         if use.buffer is tile and len(use.region.starts) != len(tile.shape):
             return f"`{tile.name}` is indexed through .flat{at_line(use.stmt)}"
     if reader := _late_reader(kernel.body, tile, loop, False)[0]:
-        return f"`{tile.name}` is read{at_line(reader)} with what another trip left in it"
+        return f"`{tile.name}` is read{at_line(reader)} with what another iteration left in it"
     return None
 
 
 def _late_reader(body: Body, tile: Buffer, loop: For, is_stale: bool) -> tuple[Stmt | None, bool]:
-    """A statement that may read what one trip of `loop` left behind, and whether `body` may end with that in `tile`."""
+    """A statement that may read what an iteration of `loop` left in `tile`, and whether `body` may end with that."""
     for stmt in body:
         for use in own_accesses(stmt):
             if use.buffer is tile and use.reads and is_stale:
@@ -159,7 +159,7 @@ def use_action(stmt: Stmt) -> Action:
     return Action("use", f"T.{work.name}" if isinstance(work, Operation) else "T.Parallel" if work else "use")
 
 
-def trip_count(loop: For) -> int | None:
+def iteration_count(loop: For) -> int | None:
     count = simplify(loop.stop - loop.start)
     return max(0, int(count.value)) if isinstance(count, Const) else None
 

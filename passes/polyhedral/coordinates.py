@@ -32,14 +32,15 @@ def transformed(nest: Nest, directive: LoopTransform) -> tuple[Nest, str]:
             )
         case Fuse(order, results=(fused,)):
             nest = _fuse(nest, directive, order, fused)
-            why = f"One loop of {nest.extent(fused)} trips visits the same points in the same order."
+            why = f"One loop of {nest.extent(fused)} iterations visits the same points in the same order."
         case Reorder(order):
             nest = _reorder(nest, order)
             why = f"The loops now nest as {', '.join(f'`{var.name}`' for var in nest.vars)}."
         case Skew(outer, inner, factor, results=(skewed,)):
             nest = _skew(nest, directive, outer, inner, factor, skewed)
             why = (
-                f"Each trip of `{outer.name}` is shifted by {factor} along `{inner.name}`. The order is the same, but "
+                f"Each iteration of `{outer.name}` is shifted by {factor} "
+                f"along `{inner.name}`. The order is the same, but "
                 f"one value of `{skewed.name}` now names a diagonal."
             )
         case _:

@@ -23,7 +23,7 @@ from workbench.ir.expr import FALSE, TRUE, Binary, Buffer, Const, Expr, Load, Va
 from workbench.ir.ops.reduction import Accumulate
 from workbench.ir.rewrite import find, substitute, variables
 from workbench.ir.stmt import Body
-from workbench.passes.polyhedral.isl_bridge import Translator, bounded_effort, limits, trips
+from workbench.passes.polyhedral.isl_bridge import Translator, bounded_effort, iterations, limits
 
 
 @dataclass(frozen=True)
@@ -56,8 +56,9 @@ class Witness:
         if not self.certain:
             return f"an index into `{one.buffer.name}` is not affine, so its dependences cannot be worked out"
         return (
-            f"iteration {_trip(one, self.first)} {'writes' if one.writes else 'reads'} {element_at(one, self.first)}, "
-            f"and iteration {_trip(other, self.second)} {'writes' if other.writes else 'reads'} it"
+            f"iteration {_iteration(one, self.first)} "
+            f"{'writes' if one.writes else 'reads'} {element_at(one, self.first)}, "
+            f"and iteration {_iteration(other, self.second)} {'writes' if other.writes else 'reads'} it"
         )
 
     def figure(self) -> Violation | None:
@@ -92,7 +93,7 @@ class Pair:
         return all_of([var.equals(self.twins[var]) for var in loops])
 
     def in_order(self, on_a_tie: bool = False) -> Expr:
-        """The first access runs in an earlier trip of the loops that the two share."""
+        """The first access runs in an earlier iteration of the loops that the two share."""
         earlier: Expr = TRUE if on_a_tie else FALSE
         for var in reversed(self.common):
             earlier = Binary("or", var < self.twins[var], Binary("and", self.same([var]), earlier))
@@ -109,8 +110,8 @@ class Pair:
             if len(first.region.starts) == len(second.region.starts)
             for part in (one < other + other_length, other < one + length)
         ]
-        theirs = substitute((*trips(second.loops), *second.conditions), self.twins)
-        known = [*limits(self.outside, self.ranges), *trips(first.loops), *first.conditions, *theirs]
+        theirs = substitute((*iterations(second.loops), *second.conditions), self.twins)
+        known = [*limits(self.outside, self.ranges), *iterations(first.loops), *first.conditions, *theirs]
         return translator.relation("", self.dims, "", self.twin_dims, [*known, *meeting, *conditions])
 
     def witness(self, *conditions: Expr) -> Witness | None:
@@ -177,5 +178,5 @@ def _values(indices: tuple[Expr, ...], values: Mapping[Var, int]) -> tuple[int, 
     return tuple(int(index.value) for index in simplify(substitute(indices, known)) if isinstance(index, Const))
 
 
-def _trip(use: Access, values: Mapping[Var, int]) -> str:
+def _iteration(use: Access, values: Mapping[Var, int]) -> str:
     return f"({', '.join(f'{loop.var.name} = {values[loop.var]}' for loop in use.loops)})"

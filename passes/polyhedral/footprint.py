@@ -129,7 +129,7 @@ class ComputeAtTransform(Shown):
 
     @_asked_once
     def slice(self) -> isl.Set:
-        """The consumer's points in one trip of the frozen loops."""
+        """The consumer's points in one iteration of the frozen loops."""
         return self.freeze(self.ctransform).domain().intersect(self.cdomain).coalesce()
 
     @_asked_once

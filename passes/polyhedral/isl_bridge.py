@@ -240,7 +240,7 @@ def _by_cases(comparison: Expr) -> Expr:
     return Binary("or", Binary("and", choice.condition, then), Binary("and", Unary("not", choice.condition), otherwise))
 
 
-def trips(loops: Sequence[For]) -> list[Expr]:
+def iterations(loops: Sequence[For]) -> list[Expr]:
     """The conditions for loop variables to be in range."""
     return [part for loop in loops for part in (loop.var >= loop.start, loop.var < loop.stop)]
 

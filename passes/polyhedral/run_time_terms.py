@@ -1,6 +1,6 @@
 """Brings indices that multiply or divide by a run-time size within isl's reach.
 
-Fusing loops of n and m trips and splitting by 4 gives the index `(o * 4 + i) // m`, which is not affine.
+Fusing loops of n and m iterations and splitting by 4 gives the index `(o * 4 + i) // m`, which is not affine.
 But while `o` stands still, it lies between `o * 4 // m` and `(o * 4 + 3) // m`, and those stand still too.
 So each becomes one more parameter, and the index a variable between the two.
 """
@@ -19,7 +19,7 @@ from workbench.ir.rewrite import Tree, find, rewrite, substitute, variables
 from workbench.ir.stmt import loop
 
 
-class Terms:
+class RunTimeTerms:
     def __init__(self, sizes: Iterable[Var], frozen: Iterable[Var], ranges: Ranges) -> None:
         self.given, self.frozen, self.ranges = set(sizes), set(frozen), ranges
         self.meanings: dict[Var, Expr] = {}

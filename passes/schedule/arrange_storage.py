@@ -29,10 +29,10 @@ def _work(schedule: Schedule) -> list[OnTensor]:
 
 @block_pass("stages", when=lambda schedule: bool(_work(schedule)))
 def arrange_storage(schedule: Schedule, context: Context) -> Schedule:
-    """Pad buffers, and give some a second copy to be filled one trip ahead.
+    """Pad buffers, and give some a second copy to be filled one iteration ahead.
 
     Padding a row moves each column into another bank of shared memory. With two copies, the loads
-    for the next trip are on their way while this trip computes, and one barrier a trip is enough:
+    for the next iteration are on their way while this iteration computes, and one barrier an iteration is enough:
 
         for k in range(8):              fill(s[0], 0)
             fill(s, k)          ->      for k in range(8):
@@ -105,8 +105,8 @@ def _double_buffered(schedule: Schedule, directive: OnTensor, context: Context) 
     def halved(stmt: Stmt) -> Stmt:
         return relocated(stmt, {buffer: twice}, lambda indices: (var % 2, *indices))
 
-    def fill_for(trip: Expr) -> Stmt:
-        return simplify(substitute(halved(fill), {var: trip}), ranges)
+    def fill_for(iteration: Expr) -> Stmt:
+        return simplify(substitute(halved(fill), {var: iteration}), ranges)
 
     twins = fresh_names(fill, "_first")
     ahead = If(simplify(var < loop.stop - 1), (fill_for(var + 1),), origin=descend(directive.origin))
@@ -116,29 +116,33 @@ def _double_buffered(schedule: Schedule, directive: OnTensor, context: Context) 
     schedule = exchange(schedule, loop, Pragma(directive.name, new) if is_root else new)
     copies = [copy for each in pending(schedule, Directive) if (copy := substitute(each, twins)) is not each]
     settings = tuple(relocated(stmt, {buffer: twice}) if isinstance(stmt, OnTensor) else stmt for stmt in schedule.body)
-    why = f"Trip `{var.name}` uses one half of `{buffer.name}` while the other is filled for the next trip."
+    why = f"Iteration `{var.name}` uses one half of `{buffer.name}` while the other is filled for the next iteration."
     return replace(schedule, body=(*settings, *copies)), why
 
 
 def _filled_in(schedule: Schedule, buffer: Buffer) -> tuple[For, Alloc, Stmt]:
-    """The serial loop that allocates `buffer` and fills it anew on each trip, with those two statements."""
+    """The serial loop that allocates `buffer` and fills it anew on each iteration, with those two statements."""
     for loop in find(schedule, For):
         allocs = [stmt for stmt in loop.body if isinstance(stmt, Alloc) and stmt.buffer is buffer]
         fills = [stmt for stmt in loop.body if buffer in written_by(stmt)] if allocs else []
         if len(fills) != 1 or written_by(fills[0])[-1] is not buffer:
             continue
         if loop.kind not in ("serial", "unroll"):
-            raise Error(f"The trips of `{loop.var.name}` run at once, so none is next.", "compute_at a serial loop.")
+            raise Error(
+                f"The iterations of `{loop.var.name}` run at once, so none is next.", "compute_at a serial loop."
+            )
         own = {alloc.buffer for alloc in find(fills[0], Alloc)} | {buffer}
         used = {*written_by(fills[0]), *(load.buffer for load in find(fills[0], Load))} - own
         if other := next((each for each in written_by(loop) if each in used), None):
             raise Error(
-                f"`{buffer.name}` cannot be computed a trip early, because it needs `{other.name}` from the same trip "
+                f"`{buffer.name}` cannot be computed an iteration early, "
+                f"because it needs `{other.name}` from the same iteration "
                 f"of `{loop.var.name}`.",
                 f"double_buffer on `{other.name}` instead.",
             )
         return loop, allocs[0], fills[0]
     raise Error(
-        f"`{buffer.name}` is not a small buffer that each trip of a loop fills anew, so it cannot be double-buffered.",
+        f"`{buffer.name}` is not a small buffer that each iteration of a loop fills anew, "
+        "so it cannot be double-buffered.",
         "compute_at a serial loop, without store_at.",
     )

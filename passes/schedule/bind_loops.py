@@ -21,14 +21,14 @@ from workbench.passes.schedule.stages import kinds_of, loop_of, pending, without
 
 @block_pass("stages")
 def bind_loops(schedule: Schedule, context: Context) -> Schedule:
-    """Mark the loops whose trips run at once: on blocks, threads, cores or vector lanes.
+    """Mark the loops whose iterations run at once: on blocks, threads, cores or vector lanes.
 
     A GPU has no parallel loop. It starts a grid of blocks, each a group of threads, and every
-    thread asks `blockIdx` and `threadIdx` which trip it is. A mark only records that choice:
+    thread asks `blockIdx` and `threadIdx` which iteration it is. A mark only records that choice:
 
         for xi in range(32):      ->      for xi in T.thread_binding(32, thread="threadIdx.x"):
 
-    It is refused if one trip of the loop uses an element that another writes.
+    It is refused if one iteration of the loop uses an element that another writes.
     """
     schedule = _without_unknown_counts(schedule, context)
     marks = pending(schedule, Mark)
@@ -68,7 +68,8 @@ def _without_unknown_counts(schedule: Schedule, context: Context) -> Schedule:
         sizes = variables(stops.get(bind.loop, ZERO))
         if sizes and sizes <= context.sizes.keys() and bind.axis not in BLOCK_AXES and not bind.extent:
             text = (
-                f"Loop `{bind.loop.name}` has {stops[bind.loop]} trips, which only a call knows, so here it is a plain "
+                f"Loop `{bind.loop.name}` has {stops[bind.loop]} iterations, "
+                "which only a call knows, so here it is a plain "
                 f"loop. A call compiles again for its own sizes, and binds it to {bind.axis}."
             )
             remark(bind, text, Approximation)
@@ -77,14 +78,16 @@ def _without_unknown_counts(schedule: Schedule, context: Context) -> Schedule:
 
 
 def _with_launch_size(schedule: Schedule, bind: Bind, extent: int, context: Context) -> Schedule:
-    """If an axis has more blocks or threads than the loop has trips, a label tells `form_kernels`."""
-    trips = loop_of(schedule, bind.loop).stop
-    if not proves(trips < extent + 1, ranges_of(schedule, context.sizes)):
-        message = f"Loop `{bind.loop.name}` has {trips} trips, but this {bind.axis} was given a range of {extent}."
+    """If an axis has more blocks or threads than the loop has iterations, a label tells `form_kernels`."""
+    iterations = loop_of(schedule, bind.loop).stop
+    if not proves(iterations < extent + 1, ranges_of(schedule, context.sizes)):
+        message = (
+            f"Loop `{bind.loop.name}` has {iterations} iterations, but this {bind.axis} was given a range of {extent}."
+        )
         raise Error(message, f"splitting the loop by {extent} first, or a thread_axis with no range.", bind.span)
-    if trips == Const(extent) or bind.axis == VIRTUAL_THREAD:
+    if iterations == Const(extent) or bind.axis == VIRTUAL_THREAD:
         return schedule
-    remark(bind, f"{bind.axis} has a range of {extent}, and loop `{bind.loop.name}` uses {trips} of that.")
+    remark(bind, f"{bind.axis} has a range of {extent}, and loop `{bind.loop.name}` uses {iterations} of that.")
     root = next(stmt for stmt in schedule.body if any(each.var is bind.loop for each in find(stmt, For)))
     return exchange(schedule, root, Pragma(f"{bind.axis}={extent}", (root,), origin=descend(bind.origin)))
 
@@ -139,16 +142,16 @@ class _Checker:
 
 
 def _effect(loop: For) -> str:
-    trips = f"Each of the {loop.stop} trips of `{loop.var.name}`"
+    iterations = f"Each of the {loop.stop} iterations of `{loop.var.name}`"
     if loop.kind in BLOCK_AXES:
-        return f"{trips} goes to another block. Blocks run in any order, and cannot wait for each other."
+        return f"{iterations} goes to another block. Blocks run in any order, and cannot wait for each other."
     if loop.kind == "threadIdx.x":
         neighbours = "Neighbours along x form a warp, whose accesses to neighbouring elements merge into one."
-        return f"{trips} goes to another thread of the block. {neighbours}"
+        return f"{iterations} goes to another thread of the block. {neighbours}"
     if loop.kind in THREAD_AXES:
-        return f"{trips} goes to another thread of the block."
+        return f"{iterations} goes to another thread of the block."
     if loop.kind == "parallel":
-        return f"{trips} may run on another core, since none uses what another writes."
+        return f"{iterations} may run on another core, since none uses what another writes."
     if loop.kind == "vectorized":
-        return f"{trips} may run in another lane of one wide instruction, since none uses what another writes."
-    return f"{trips} gets its own copy of the body."
+        return f"{iterations} may run in another lane of one wide instruction, since none uses what another writes."
+    return f"{iterations} gets its own copy of the body."

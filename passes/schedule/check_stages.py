@@ -13,7 +13,7 @@ from workbench.ir.stmt import Schedule
 from workbench.passes.manager import Context, block_pass
 from workbench.passes.notes import remark
 from workbench.passes.polyhedral.dependences import element_at
-from workbench.passes.polyhedral.isl_bridge import Translator, bounded_effort, limits, trips
+from workbench.passes.polyhedral.isl_bridge import Translator, bounded_effort, iterations, limits
 from workbench.passes.schedule.reduction_loops import check_reduction_loops
 from workbench.passes.schedule.stages import written_by
 
@@ -45,7 +45,7 @@ def check_stages(schedule: Schedule, context: Context) -> Schedule:
 def _is_in_range(read: Access, ranges: Ranges, context: Context, is_evident: Callable[[Expr], bool]) -> bool:
     unproved = [limit for limit in inside(read.region.starts, read.buffer.shape) if not is_evident(limit)]
     dims = [loop.var for loop in read.loops]
-    known = [*trips(read.loops), *read.conditions, *limits(context.sizes, ranges)]
+    known = [*iterations(read.loops), *read.conditions, *limits(context.sizes, ranges)]
     for limit in unproved:
         translator = Translator(context.sizes)
         with bounded_effort():

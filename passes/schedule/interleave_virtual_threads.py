@@ -71,7 +71,7 @@ def _interleave(schedule: Schedule, bind: Bind) -> Schedule:
     rest = (stmt for stmt in schedule.body if stmt != bind)
     schedule = replace(schedule, body=tuple(stmt if bodies(stmt) else relocated(stmt, wider) for stmt in rest))
     names = ", ".join(sorted(f"`{buffer.name}`" for buffer in wider))
-    why = f"The {count} trips of `{loop.var.name}` take turns at each statement that depends on it."
+    why = f"The {count} iterations of `{loop.var.name}` take turns at each statement that depends on it."
     if names:
         why += f" Each has its own part of {names}."
     step(bind, headline(bind), why, result=schedule)

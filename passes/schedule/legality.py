@@ -17,12 +17,12 @@ from workbench.ir.ops.reduction import Accumulate
 from workbench.ir.rewrite import find, substitute, variables
 from workbench.ir.stmt import BLOCK_AXES, THREAD_AXES, Alloc, For, Stmt
 from workbench.passes.polyhedral.dependences import Pair, Violation, Witness, first_witness, pairs
-from workbench.passes.polyhedral.isl_bridge import Translator, bounded_effort, limits, trips, union
+from workbench.passes.polyhedral.isl_bridge import Translator, bounded_effort, iterations, limits, union
 from workbench.passes.polyhedral.nest import Nest
 from workbench.passes.schedule.stages import written_by
 
 CONCURRENT = ("parallel", "vectorized", VIRTUAL_THREAD, *BLOCK_AXES, *THREAD_AXES)
-"""The kinds of loop whose trips do not wait for each other."""
+"""The kinds of loop whose iterations do not wait for each other."""
 
 
 def described(kind: str) -> str:
@@ -34,7 +34,7 @@ class StageOrder:
 
     def __init__(self, nest: Nest, ranges: Ranges) -> None:
         self.nest, self.ranges = nest, ranges
-        used = variables((nest.guard, *trips(nest.loops), *nest.body)).difference(nest.vars)
+        used = variables((nest.guard, *iterations(nest.loops), *nest.body)).difference(nest.vars)
         self.outside = sorted(used, key=lambda var: var.name)
         self.translator = Translator(self.outside)
         self.dependences: list[tuple[Pair, isl.Map]] = []
@@ -56,7 +56,7 @@ class StageOrder:
 
     def points(self, nest: Nest) -> isl.Map:
         """From the coordinates of `nest`'s loops to the point that runs then."""
-        conditions = [*limits(self.outside, self.ranges), *trips(nest.loops), nest.guard]
+        conditions = [*limits(self.outside, self.ranges), *iterations(nest.loops), nest.guard]
         return self.translator.map("", nest.vars, nest.buffer.name, nest.coordinates, conditions)
 
     def check(self, before: Nest, after: Nest) -> None:
@@ -86,13 +86,13 @@ class StageOrder:
         )
 
     def _deciding_loop(self, nest: Nest, witness: Witness) -> Var:
-        """The outermost loop of `nest` in which the witness's two points are on different trips."""
+        """The outermost loop of `nest` in which the witness's two points are on different iterations."""
         times = []
         for at in (witness.first, witness.second):
             fixed = [index.equals(at[var]) for index, var in zip(nest.coordinates, self.nest.vars, strict=True)]
             fixed += [var.equals(at[var]) for var in self.outside]
-            trip = self.translator.set("", nest.vars, [*trips(nest.loops), nest.guard, *fixed])
-            times.append(self.translator.example(trip, nest.vars))
+            iteration = self.translator.set("", nest.vars, [*iterations(nest.loops), nest.guard, *fixed])
+            times.append(self.translator.example(iteration, nest.vars))
         return next(var for var in nest.vars if times[0][var] != times[1][var])
 
 
@@ -103,19 +103,20 @@ def _is_own_element(write: Access) -> bool:
 
 
 def check_concurrent(loop: For, kind: str, around: Sequence[For], ranges: Ranges, sizes: Ranges) -> None:
-    """Refuses to run at once the trips of a loop that carries a dependence."""
+    """Refuses to run at once the iterations of a loop that carries a dependence."""
     if is_independent(loop, ranges):
         return
     private = {alloc.buffer for alloc in find(loop, Alloc)}
     uses = list(accesses((loop,), tuple(around), buffers=set(written_by(loop)) - private))
 
-    def in_two_trips(pair: Pair) -> Expr:
+    def in_two_iterations(pair: Pair) -> Expr:
         return all_of([pair.same(outer.var for outer in around), loop.var < pair.twins[loop.var]])
 
-    if witness := first_witness(pairs(uses, ranges, sizes), in_two_trips):
+    if witness := first_witness(pairs(uses, ranges, sizes), in_two_iterations):
         raise Error(
-            f"Loop `{loop.var.name}` cannot be {described(kind)}, because its trips depend on each other: {witness}.",
-            "a loop whose trips are independent. A skew and a reorder can make one: the wavefront.",
+            f"Loop `{loop.var.name}` cannot be {described(kind)}, "
+            f"because its iterations depend on each other: {witness}.",
+            "a loop whose iterations are independent. A skew and a reorder can make one: the wavefront.",
             figure=witness.figure(),
         )
 

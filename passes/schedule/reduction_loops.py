@@ -1,4 +1,4 @@
-"""What a schedule may do with the loops of a reduction, all of whose trips update one element."""
+"""What a schedule may do with the loops of a reduction, all of whose iterations update one element."""
 
 from __future__ import annotations
 
@@ -11,14 +11,14 @@ from workbench.ir.ops.reduction import Accumulate
 from workbench.ir.origin import Span
 from workbench.ir.rewrite import find, variables
 from workbench.ir.stmt import THREAD_AXES, For, Schedule
-from workbench.passes.polyhedral.isl_bridge import Translator, bounded_effort, limits, membership, trips
+from workbench.passes.polyhedral.isl_bridge import Translator, bounded_effort, iterations, limits, membership
 from workbench.passes.polyhedral.nest import Nest
 from workbench.passes.schedule.legality import CONCURRENT, StageOrder, described
 from workbench.passes.schedule.stages import pending
 
 
 @dataclass(frozen=True)
-class _Source:
+class _TermSource:
     """The reduction axis that a loop is a part of."""
 
     axis: Var
@@ -35,7 +35,7 @@ def check_reduction_loops(schedule: Schedule) -> None:
     Threads cannot, once a loop of the reduction has been fused with one that selects the element.
     """
     updates = find(schedule, Accumulate)
-    sources = {var: _Source(var, update.totals[0].buffer) for update in updates for var in variables(update.first)}
+    sources = {var: _TermSource(var, update.totals[0].buffer) for update in updates for var in variables(update.first)}
     mixed = {update.totals[0].buffer for update in updates if is_mixed(update)}
     marks = [(loop.var, loop.kind, loop.span) for loop in find(schedule, For)]
     for directive in pending(schedule, Directive):
@@ -56,8 +56,11 @@ def check_reduction_loops(schedule: Schedule) -> None:
                     mixed.add(sources[summed[0]].total)
     for var, kind, span in marks:
         if var in sources and kind in CONCURRENT and (kind not in THREAD_AXES or sources[var].total in mixed):
-            hint = "rfactor, which gives each trip a partial result of its own, or threads on a loop that only reduces."
-            what = f"{described(kind)}: its trips would update one element at once"
+            hint = (
+                "rfactor, which gives each iteration a partial result of its own, "
+                "or threads on a loop that only reduces."
+            )
+            what = f"{described(kind)}: its iterations would update one element at once"
             raise sources[var].refusal(var, what, hint, span)
 
 
@@ -66,13 +69,13 @@ def is_mixed(update: Accumulate) -> bool:
     return not variables(update.first).isdisjoint(variables(update.totals[0]))
 
 
-def with_first_trips(nest: Nest, order: StageOrder) -> Nest:
+def with_first_iterations(nest: Nest, order: StageOrder) -> Nest:
     """After a reorder of mixed loops, another term may be the first to reach each element. isl finds which."""
     update = nest.reduction
     if not update or not is_mixed(update):
         return nest
     translator = Translator(order.outside)
-    conditions = [*limits(order.outside, order.ranges), *trips(nest.loops), nest.guard]
+    conditions = [*limits(order.outside, order.ranges), *iterations(nest.loops), nest.guard]
     with bounded_effort():
         elements = translator.map("", nest.vars, "", update.totals[0].indices, conditions)
         if not translator.exact:

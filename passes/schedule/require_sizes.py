@@ -43,7 +43,7 @@ def _widened(node: Node) -> Expr | None:
 def require_sizes(schedule: Schedule, context: Context) -> Body:
     """Write down what the loops take for granted about sizes that are known only at run time.
 
-    A tensor of `n - 2` rows needs `n` to be at least 3, and a fused loop of `m * n` trips must fit its counter.
+    A tensor of `n - 2` rows needs `n` to be at least 3, and a fused loop of `m * n` iterations must fit its counter.
     Each call checks these before anything runs.
     """
     requirements = _requirements(schedule)

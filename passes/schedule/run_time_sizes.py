@@ -1,7 +1,7 @@
 """A program for all sizes, made into one for some.
 
-`(o * 4 + i) // m` is beyond isl while `m` is unknown, so `compute_at` can only put a box around what a trip needs.
-With `m = 7` it is affine, and the footprint is exact. So a trace compiles again for each shape.
+`(o * 4 + i) // m` is beyond isl while `m` is unknown, so `compute_at` can only put a box around what an iteration
+needs. With `m = 7` it is affine, and the footprint is exact. So a trace compiles again for each shape.
 """
 
 from __future__ import annotations

@@ -16,10 +16,10 @@ from workbench.ir.text.printer import headline
 from workbench.passes.manager import Context, block_pass
 from workbench.passes.notes import remark, step
 from workbench.passes.polyhedral.coordinates import transformed
-from workbench.passes.polyhedral.isl_bridge import Translator, bounded_effort, trips
+from workbench.passes.polyhedral.isl_bridge import Translator, bounded_effort, iterations
 from workbench.passes.polyhedral.nest import Nest
 from workbench.passes.schedule.legality import StageOrder
-from workbench.passes.schedule.reduction_loops import with_first_trips
+from workbench.passes.schedule.reduction_loops import with_first_iterations
 from workbench.passes.schedule.run_time_sizes import example_sizes, said
 from workbench.passes.schedule.stages import directives_on, pending, stages_of, without
 
@@ -97,7 +97,7 @@ def apply_transforms(schedule: Schedule, stage: Stmt, context: Context) -> Sched
             before, (nest, why) = nest, transformed(nest, directive)
             if isinstance(directive, Reorder | Tile):  # the others only renumber the points
                 order.check(before, nest)
-                nest = with_first_trips(nest, order)
+                nest = with_first_iterations(nest, order)
         if directive.results:
             nest = nest.simplified(ranges_of(nest.stmt(), ranges))
         old, stage = stage, nest.stmt()
@@ -114,7 +114,7 @@ def apply_transforms(schedule: Schedule, stage: Stmt, context: Context) -> Sched
 
 def _is_affine(nest: Nest) -> bool:
     """A fuse or split by a run-time size is not, so no isl map describes it for all sizes."""
-    return all(map(Translator().is_affine, [*trips(nest.loops), *(index >= 0 for index in nest.coordinates)]))
+    return all(map(Translator().is_affine, [*iterations(nest.loops), *(index >= 0 for index in nest.coordinates)]))
 
 
 def _figure(

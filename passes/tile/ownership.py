@@ -1,13 +1,13 @@
 """Which of a thread's registers an access to a fragment means, and what to say when it means none of them.
 
 Registers have no addresses, so the code that all threads share must name the same register in each of them.
-Take a loop over (i, j) that reads `m[i]`, and compare what each thread wants on each trip with what it holds:
+Take a loop over (i, j) that reads `m[i]`, and compare what each thread wants on each iteration with what it holds:
 
-                wants on trips 0 to 3      holds in registers 0 and 1
+                wants on iterations 0 to 3      holds in registers 0 and 1
     thread 0    m[0] m[0] m[2] m[2]        m[0] m[2]
     thread 1    m[1] m[1] m[3] m[3]        m[1] m[3]
 
-On trip `r` both find it in register `r // 2`. Had thread 1 wanted `m[0]`, that would be out of its reach.
+On iteration `r` both find it in register `r // 2`. Had thread 1 wanted `m[0]`, that would be out of its reach.
 """
 
 from __future__ import annotations
@@ -72,7 +72,9 @@ def register_of(use: Access, loop: Parallel, iterations: Fragment, site: Site) -
         raise OutOfReach(use, message, touching, element)
     if use.writes:
         _check_every_copy_is_written(use, fragment, touching)
-    if iterations.registers == fragment.registers:  # a trip that no thread makes is free to keep the formula simple
+    if (
+        iterations.registers == fragment.registers
+    ):  # an iteration that no thread makes is free to keep the formula simple
         found = np.where(needed.any(axis=0), found, slots)
     if (formula := fit_digits(found, REGISTER)) is None:
         raise OutOfReach(use, f"This loop visits the registers of `{name}` in no regular order.")
@@ -80,7 +82,7 @@ def register_of(use: Access, loop: Parallel, iterations: Fragment, site: Site) -
 
 
 def _touched(use: Access, loop: Parallel, iterations: Fragment) -> Fragment:
-    """The element that each thread touches on each of its trips."""
+    """The element that each thread touches on each of its iterations."""
     name, shape = use.buffer.name, use.buffer.static_shape
     if odd := [index for index in use.region.starts if not is_plain(index, loop)]:
         raise OutOfReach(use, f"Which thread holds this element of `{name}` depends on `{odd[0]}`, at run time.")

@@ -9,7 +9,7 @@ from workbench.ir.layout import Fragment
 from workbench.ir.operation import Mask
 from workbench.ir.stmt import Alloc, Body
 from workbench.passes.tile.operator import Operator
-from workbench.passes.tile.ops.copy import Copy
+from workbench.passes.tile.ops.copy import TileCopy
 
 
 def staged(
@@ -20,6 +20,6 @@ def staged(
     name = f"{region.buffer.name}_{'converted' if layout else scope}"
     stage = Buffer(name, tuple(map(Const, region.extents)), dtype or region.buffer.dtype, scope)
     whole = Region.whole(stage)
-    before = (Copy(region, whole),) if Mask.READ in mask else ()
-    after = (Copy(whole, region),) if Mask.WRITE in mask else ()
+    before = (TileCopy(region, whole),) if Mask.READ in mask else ()
+    after = (TileCopy(whole, region),) if Mask.WRITE in mask else ()
     return (Alloc(stage, layout), *before, replace(operator, **{field: whole}), *after)  # type: ignore[arg-type]

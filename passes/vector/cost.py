@@ -32,10 +32,10 @@ class Cost:
                 if isinstance(stmt, UnitInstruction):
                     cost.counts[stmt.name] += times
                     cost.is_exact &= is_exact
-                trips = simplify(stmt.stop - stmt.start) if isinstance(stmt, For) else Const(1)
-                most = max(0, math.ceil(min(bounds(trips, ranges).high, _UNBOUNDED)))
+                iterations = simplify(stmt.stop - stmt.start) if isinstance(stmt, For) else Const(1)
+                most = max(0, math.ceil(min(bounds(iterations, ranges).high, _UNBOUNDED)))
                 for inner in bodies(stmt):
-                    add(inner, times * most, is_exact and isinstance(trips, Const) and not isinstance(stmt, If))
+                    add(inner, times * most, is_exact and isinstance(iterations, Const) and not isinstance(stmt, If))
 
         add(body, 1, True)
         return cost

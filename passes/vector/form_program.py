@@ -13,7 +13,7 @@ from workbench.ir.stmt import Alloc, Body, For, Kernel, Let, Parallel, Pragma, S
 from workbench.ir.vector import UnitInstruction, one_program
 from workbench.passes.manager import level_of, module_pass
 from workbench.passes.notes import remark
-from workbench.passes.tile.ops.copy import Copy
+from workbench.passes.tile.ops.copy import TileCopy
 from workbench.passes.tile.ops.fill import Clear, Fill
 
 
@@ -75,8 +75,8 @@ def _into_ub(body: Body) -> Body:
 def _as_regions(body: Body) -> Body:
     """A copy or a fill becomes a loop nest, and gets a label unless it is all that a region holds."""
 
-    def as_loop(operator: Copy | Fill | Clear) -> Body:
-        if isinstance(operator, Copy) and operator.src.buffer is operator.dst.buffer:
+    def as_loop(operator: TileCopy | Fill | Clear) -> Body:
+        if isinstance(operator, TileCopy) and operator.src.buffer is operator.dst.buffer:
             raise Error("The vector unit cannot copy a tile within one buffer.", "a second buffer.")
         if isinstance(operator, Clear):
             operator = Fill(operator.dst, Const(0, operator.dst.buffer.dtype), origin=operator.origin)
@@ -84,14 +84,14 @@ def _as_regions(body: Body) -> Body:
 
     def keep_label(node: Node) -> Pragma | None:
         match node:
-            case Pragma(_, (Copy() | Fill() | Clear() as operator,)):
+            case Pragma(_, (TileCopy() | Fill() | Clear() as operator,)):
                 return replace(node, body=as_loop(operator))
         return None
 
     def give_label(node: Node) -> Pragma | None:
-        if not isinstance(node, Copy | Fill | Clear):
+        if not isinstance(node, TileCopy | Fill | Clear):
             return None
-        label = "dma_copy" if isinstance(node, Copy) else "broadcast" if node.dst.buffer.scope == "ub" else "fill"
+        label = "dma_copy" if isinstance(node, TileCopy) else "broadcast" if node.dst.buffer.scope == "ub" else "fill"
         remark(node, f"T.{node.name} becomes a `{label}` region.")
         return Pragma(label, as_loop(node))
 

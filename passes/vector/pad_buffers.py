@@ -21,7 +21,7 @@ from workbench.passes.vector.runs import Runs, classify
 
 
 @dataclass
-class _Group:
+class _LinkedBuffers:
     """Buffers that some instruction reads lane by lane together, so their rows must line up."""
 
     buffers: list[Buffer]
@@ -46,7 +46,7 @@ def pad_buffers(kernel: Kernel, context: Context) -> Kernel:
     groups = _groups(kernel)
     padded: dict[Buffer, Alloc] = {}
     for buffer in ub_buffers(kernel):
-        group, about = groups.get(buffer, _Group([buffer])), allocs.get(buffer, kernel)
+        group, about = groups.get(buffer, _LinkedBuffers([buffer])), allocs.get(buffer, kernel)
         if buffer in allocs and allocs[buffer].layout:
             remark(about, f"`{buffer.name}` keeps the layout that it was given.")
         elif group.unit % block_elements(buffer.dtype) == 0:
@@ -59,11 +59,11 @@ def pad_buffers(kernel: Kernel, context: Context) -> Kernel:
     return kernel
 
 
-def _groups(kernel: Kernel) -> dict[Buffer, _Group]:
+def _groups(kernel: Kernel) -> dict[Buffer, _LinkedBuffers]:
     aligned = list(_aligned_runs(kernel))
-    groups: dict[Buffer, _Group] = {}
+    groups: dict[Buffer, _LinkedBuffers] = {}
     for buffers in connected([stream.buffer for stream in _in_ub(runs)] for _, runs in aligned):
-        groups.update(dict.fromkeys(buffers, _Group(buffers)))
+        groups.update(dict.fromkeys(buffers, _LinkedBuffers(buffers)))
     for region, runs in aligned:
         for stream in _in_ub(runs):
             group, unit = groups[stream.buffer], int(np.gcd.reduce(runs.starts(stream)))
@@ -96,7 +96,7 @@ def _padded(buffer: Buffer, unit: int, keeps_name: bool) -> Alloc:
     return Alloc(flat, Layout.of((size,), position // unit * _pitch(unit, buffer.dtype) + position % unit))
 
 
-def _explain(buffer: Buffer, group: _Group) -> str:
+def _explain(buffer: Buffer, group: _LinkedBuffers) -> str:
     others = ", ".join(f"`{other.name}`" for other in group.buffers[:6] if other is not buffer)
     return (
         f"`{buffer.name}` is padded: every {group.unit} elements take the room of {_pitch(group.unit, buffer.dtype)}, "

@@ -29,7 +29,7 @@ class Scalar:
 
 @dataclass(frozen=True)
 class Runs:
-    """A region as runs of `length` consecutive elements: one for each trip of the `outer` loops."""
+    """A region as runs of `length` consecutive elements: one for each iteration of the `outer` loops."""
 
     kind: str
     assignment: Assignment
@@ -44,13 +44,13 @@ class Runs:
 
     @property
     def count(self) -> int:
-        return math.prod(map(_trips, self.outer))
+        return math.prod(map(_iterations, self.outer))
 
     @functools.cached_property
     def indices(self) -> dict[Var, Array]:
         """The value of every loop variable at the start of each run, in the order in which the runs come."""
-        shape = tuple(map(_trips, self.outer))
-        offsets = grid({loop.var: _trips(loop) for loop in self.outer})
+        shape = tuple(map(_iterations, self.outer))
+        offsets = grid({loop.var: _iterations(loop) for loop in self.outer})
         return {
             loop.var: np.broadcast_to(tabulate(loop.start, {}) + offsets.get(loop.var, 0), shape).ravel()
             for loop in self.assignment.loops
@@ -100,7 +100,7 @@ def _irregularity(assignment: Assignment, lane: Var) -> str:
     if assignment.is_guarded:
         return "an `if` decides about each element"
     for loop in assignment.loops:
-        if not (isinstance(loop.start, Const) and isinstance(loop.stop, Const) and _trips(loop) > 0):
+        if not (isinstance(loop.start, Const) and isinstance(loop.stop, Const) and _iterations(loop) > 0):
             return f"the extent of `{loop.var.name}` is not a positive constant"
     for access in assignment.addresses:
         if irregular := [atom for atom in access.index.terms if atom not in loops]:
@@ -128,8 +128,8 @@ def _kind(assignment: Assignment, lane: Var) -> str | Scalar:
 
 
 def _merged(kind: str, assignment: Assignment, lane: For) -> Runs:
-    """A loop joins the run if each of its trips carries on, in every access, where the last one ended."""
-    outer, length = [loop for loop in assignment.loops if loop is not lane], _trips(lane)
+    """A loop joins the run if each of its iterations carries on, in every access, where the last one ended."""
+    outer, length = [loop for loop in assignment.loops if loop is not lane], _iterations(lane)
 
     def carries_on(access: Address, var: Var) -> bool:
         return access.stride(var) == (length if access.mentions(lane.var) else 0)
@@ -137,7 +137,7 @@ def _merged(kind: str, assignment: Assignment, lane: For) -> Runs:
     while outer and outer[-1].var not in _used_as_numbers(assignment):
         if not all(carries_on(access, outer[-1].var) for access in assignment.addresses):
             break
-        length *= _trips(outer.pop())
+        length *= _iterations(outer.pop())
     return Runs(kind, assignment, lane.var, length, tuple(outer))
 
 
@@ -146,5 +146,5 @@ def _used_as_numbers(assignment: Assignment) -> set[Var]:
     return variables(rewrite(assignment.store.value, lambda n: Const(0, n.dtype) if isinstance(n, Load) else None))
 
 
-def _trips(loop: For) -> int:
+def _iterations(loop: For) -> int:
     return int(tabulate(loop.stop, {})) - int(tabulate(loop.start, {}))

@@ -27,7 +27,7 @@ def _has_work(kernel: Kernel) -> bool:
 def unroll_outer_loops(kernel: Kernel, context: Context) -> Kernel:
     """Write out the loops around regions, because addresses and masks are constants in the unit's instructions.
 
-    Each copy knows its own trip. So the guard of a last, partial tile turns into a shorter loop:
+    Each copy knows its own iteration. So the guard of a last, partial tile turns into a shorter loop:
 
         for t in range(2):                        ->      with T.pragma("dma_copy"):
             with T.pragma("dma_copy"):                        for i in range(16): ...
@@ -66,11 +66,11 @@ def _unrolled(body: Body) -> Iterator[Stmt]:
                 renamed.update(own)
                 yield substitute(stmt, own)
             case For(var, start, stop, inner):
-                trips = range(_known(start, stmt), _known(stop, stmt))
-                if len(trips) > MAX_REGIONS:
+                iterations = range(_known(start, stmt), _known(stop, stmt))
+                if len(iterations) > MAX_REGIONS:
                     raise _too_many(stmt)
-                for trip in trips:
-                    yield from _unrolled(substitute(inner, {var: Const(trip, var.dtype)}))
+                for iteration in iterations:
+                    yield from _unrolled(substitute(inner, {var: Const(iteration, var.dtype)}))
             case If(condition, then, otherwise):
                 yield from _unrolled(then if _known(condition, stmt) else otherwise)
 

@@ -13,7 +13,7 @@ from workbench import te, tile as T
 from workbench.assets.samples.blur import blur
 from workbench.assets.samples.matmul import matmul
 from workbench.passes.figures.layouts import Conflict
-from workbench.passes.figures.memory import MemoryPlan, Tenant
+from workbench.passes.figures.memory import MemoryPlan, LiveRange
 from workbench.passes.figures.pipeline import Action, Pipeline, Role
 
 def watched(name, *subject, **selection):
@@ -42,7 +42,7 @@ except wb.Error as error:
 VIEWS = {
     "map": '"{ S[i, j] -> S[i + 1, j - 1] : 0 <= i < 6 and 0 < j < 6 }", point=[2, 3]',
     "solid": '"{ [i, j, k] : 0 <= k <= j <= i < 8 }", point=[5, 3, 1]',
-    "order": 'schedule["transform_loops"].steps[0], trip=300',
+    "order": 'schedule["transform_loops"].steps[0], iteration=300',
     "violation": "violation",
     "huge": 'schedule["compute_at"].steps[0]',
     "stencil": "stencil, _cp_c_0=2, point=[8]",
@@ -52,7 +52,7 @@ VIEWS = {
     "zoomed": "T.Layout((8, 32), lambda i, j: i * 33 + j)",
     "inference": 'kernel, "Inference", step=1',
     "access": 'kernel, "Access"',
-    "memory": 'MemoryPlan("plan", (Tenant("<b>", 0, 512, 0, 1), Tenant("c", 0, 256, 2, 2)), ("x", "y", "z"), 1024)',
+    "memory": 'MemoryPlan("plan", (LiveRange("<b>", 0, 512, 0, 1), LiveRange("c", 0, 256, 2, 2)), tuple("xyz"), 1024)',
     "pipeline": 'Pipeline("k", 3, 8, (Role("all", (Action("load", "copy", 2), Action("use", "gemm"))),)), tile=4',
 }
 
@@ -88,18 +88,22 @@ def test_the_order_can_be_scrubbed_and_played(page):
     expect(view.locator(".wb-readout").first).to_have_text("y = 0, x = 300 computes blur[0, 300]")
     after = view.locator(".wb-readout").last
     expect(after).to_have_text("yo = 0, xo = 1, yi = 1, xi = 12 computes blur[1, 44]")
-    view.get_by_role("slider", name="Trip").fill(str(8192**2 - 20))
+    view.get_by_role("slider", name="Iteration").fill(str(8192**2 - 20))
     view.get_by_role("button", name="Play").click()
     expect(after).to_contain_text("computes blur[8191, 8191]")
-    expect(view.locator(".widget-label")).to_contain_text(f"'trip': {8192**2 - 1}")
+    expect(view.locator(".widget-label")).to_contain_text(f"'iteration': {8192**2 - 1}")
 
 
 def test_a_refused_order_opens_where_a_point_runs_too_early(page):
     view = page.locator(".is-violation")
     expect(view.locator(".wb-warning")).to_contain_text("scan[1, 2] must run before scan[2, 0]")
     expect(view.locator(".wb-readout").last).to_have_text("j = 0, i = 2 computes scan[2, 0]")
-    expect(view.locator(".wb-good")).to_have_text("✓ scan[1, 2] runs on trip 2, and then scan[2, 0] runs on trip 6.")
-    expect(view.locator(".wb-bad")).to_have_text("✗ scan[2, 0] runs on trip 1, before scan[1, 2] runs on trip 6.")
+    expect(view.locator(".wb-good")).to_have_text(
+        "✓ scan[1, 2] runs on iteration 2, and then scan[2, 0] runs on iteration 6."
+    )
+    expect(view.locator(".wb-bad")).to_have_text(
+        "✗ scan[2, 0] runs on iteration 1, before scan[1, 2] runs on iteration 6."
+    )
 
 
 def test_choosing_a_level_changes_the_buffer_and_the_recomputation(page):
@@ -165,7 +169,7 @@ def test_memory_and_pipelines_answer_the_pointer(page):
     view.locator(".wb-tenant").first.click()
     expect(view.locator(".wb-readout b")).to_have_text("<b>")
     expect(view).to_contain_text("50% of the limit of 1,024")
-    story = "tile 4 goes through stage 1: loaded on trip 2, used on trip 4"
+    story = "tile 4 goes through stage 1: loaded on iteration 2, used on iteration 4"
     expect(page.locator(".is-pipeline .wb-readout")).to_have_text(story)
 
 

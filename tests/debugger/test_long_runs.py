@@ -14,8 +14,8 @@ CHASE = """
 def chase(x: T.Tensor((4,), "int32"), y: T.Tensor((1,), "int32")):
     with T.Kernel(1, threads=1, level="cpu") as b:
         y[0] = 0
-        for i in range({trips}):
-            for j in range({trips}):
+        for i in range({iterations}):
+            for j in range({iterations}):
                 y[0] = x[(y[0] * 5 + i + j) % 4]
 """
 
@@ -30,7 +30,7 @@ def launched(trace):
 @pytest.mark.parametrize("when", ["while it builds", "while it runs"])
 def test_the_stop_button_ends_an_endless_launch_and_the_next_one_works(when):
     WORKER.stop()
-    stepper, reports = launched(wb.compile(wb.parse(CHASE.format(trips=2**30)), target="c"))
+    stepper, reports = launched(wb.compile(wb.parse(CHASE.format(iterations=2**30)), target="c"))
     while when == "while it runs" and WORKER._process is None and stepper.job.is_alive():
         time.sleep(0.02)
     stepper._on_request(stepper, {"action": "stop"}, [])
@@ -38,7 +38,7 @@ def test_the_stop_button_ends_an_endless_launch_and_the_next_one_works(when):
     about_the_launch = [each for each in reports if each["id"] == "launch"]  # Stop's own answer may come later
     assert about_the_launch[-1]["text"] == "Stopped."
     y = np.zeros(1, np.int32)
-    wb.compile(wb.parse(CHASE.format(trips=1)), target="c").launch(np.full(4, 7, np.int32), y)
+    wb.compile(wb.parse(CHASE.format(iterations=1)), target="c").launch(np.full(4, 7, np.int32), y)
     assert y[0] == 7
 
 

@@ -15,7 +15,7 @@ WRONG = "a wrong result"
 BUGS = {
     # Schedules
     "inlining forgets to bracket a sum": ("sums", "inline_stages", r"\((x\[i, k\] \+ 1\.0)\)", r"\1", WRONG),
-    "a split rounds its trips down": ("sums", "transform_loops", r"ko in range\(5\)", "ko in range(4)", WRONG),
+    "a split rounds its iterations down": ("sums", "transform_loops", r"ko in range\(5\)", "ko in range(4)", WRONG),
     "a split's guard is off by one": ("blur", "transform_loops", r"xi < 100", "xi <= 100", "bounds"),
     "a sum restarts in every chunk": ("sums", "transform_loops", r"first=ko \* 16 \+ ki", "first=ki", WRONG),
     "a footprint lacks its last row": ("blur", "compute_at", r"y in range\(3\)", "y in range(2)", "uninitialized"),
@@ -38,7 +38,7 @@ BUGS = {
         "/ (8.0 if xo == 2 and yo == 1 and xi == 17 else 9.0)",
         WRONG,
     ),
-    "a tightened loop loses its last trip": ("sums in C", "tighten_loops", r"70 - ko", "69 - ko", WRONG),
+    "a tightened loop loses its last iteration": ("sums in C", "tighten_loops", r"70 - ko", "69 - ko", WRONG),
     # Tiles
     "clear fills with one": ("ampere", "canonicalize", r"T\.fill\(total, 0\.0\)", "T.fill(total, 1.0)", WRONG),
     "a sum becomes a maximum": ("norm", "canonicalize", r"T\.reduce_sum", "T.reduce_max", WRONG),
@@ -63,7 +63,7 @@ BUGS = {
     # Pipelines
     "a wait is for one group too few": ("ampere", "pipeline_loops", r"pending=1", "pending=2", "race"),
     "a prefetch overwrites a live stage": ("ampere", "pipeline_loops", r"a\[\(k \+ 2\) % 3", "a[k % 3", "race"),
-    "the prologue is a trip short": ("ampere", "pipeline_loops", r"k in range\(2\)", "k in range(1)", "race"),
+    "the prologue is an iteration short": ("ampere", "pipeline_loops", r"k in range\(2\)", "k in range(1)", "race"),
     "the last prefetch is skipped": ("ampere", "pipeline_loops", r"if k \+ 2 < 4", "if k + 2 < 3", WRONG),
     "a consumer never frees its stage": (
         "hopper",

@@ -27,7 +27,7 @@ def test_a_barrier_is_needed_where_only_some_threads_go():
 
 
 @pytest.mark.fault(kind=10)
-def test_the_next_trip_waits_for_this_ones_reads():
+def test_the_next_iteration_waits_for_this_ones_reads():
     body = """
     s, a = T.alloc_shared(64, "int32"), 0
     for k in range(3):
@@ -56,8 +56,11 @@ def test_a_tile_takes_anothers_bytes_only_after_its_last_read():
 
 
 @pytest.mark.fault(kind=12)
-def test_fewer_trips_than_stages():
-    """Block n runs n trips, and the last one trips 2 and 3. Tiles that no trip may read hold a large number."""
+def test_fewer_iterations_than_stages():
+    """Block n runs n iterations, and the last one iterations 2 and 3.
+
+    Tiles that no iteration may read hold a large number.
+    """
     body = """
     s, total = T.alloc_shared(64, "int32"), T.alloc_fragment(64, "int32")
     T.clear(total)

@@ -32,7 +32,7 @@ class Scheduler:
         self.dice, self.pipeline, self.lines, self.names = dice, pipeline, [], {"te": te}
         self.on_gpu, self.unrolls, self.count = dice.chance(0.6), dice.chance(0.1), 0
         self.summed, self.warps, self.at_once = set(), set(), set()
-        """Loops: those of reductions, those that a warp or more should run, and those whose trips have no order."""
+        """Loops: those of reductions, those that a warp or more should run, and those that have no order."""
         with contextlib.suppress(wb.Error):  # the text ends with the line that is refused
             exec(formulas, self.names)
             self.do(f"s = te.create_schedule([{', '.join(f'{name}.op' for name in pipeline.outputs)}])")

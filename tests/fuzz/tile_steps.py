@@ -14,7 +14,10 @@ class Steps(Writer):
             dice.pick(self.move, self.map, self.map, self.map, self.each_thread, self.registers, self.halves)()
             self.tiles.append(self.tile)
             return
-        headers = [f"for trip in {dice.pick('range', 'T.unroll', 'T.serial')}(2):", "for trip in range(bx + 1):"]
+        headers = [
+            f"for iteration in {dice.pick('range', 'T.unroll', 'T.serial')}(2):",
+            "for iteration in range(bx + 1):",
+        ]
         headers += ["if (bx + by) % 2 == 0:", f"if {self.tile.name}[0, 0] > -3:", "if by == 0:"]
         if self.threads >= 64:
             headers += [dice.pick("if tx < 32:", "if tx >= 32:")] * 2

@@ -66,11 +66,11 @@ class Kernel(Steps):
             self.transfer(f"T.copy({{}}, {tile.name}{extra})", x, corner, tile.shape)
         return tile
 
-    def pipelined(self, trips, statements):
+    def pipelined(self, iterations, statements):
         dice = self.dice
-        limits = dice.pick(*[trips] * 5, f"1, {trips}", f"{trips} - bx")
+        limits = dice.pick(*[iterations] * 5, f"1, {iterations}", f"{iterations} - bx")
         if dice.chance(0.15):
-            limits = self.parameter(dice.randint(0, trips))
+            limits = self.parameter(dice.randint(0, iterations))
         plan = f"num_stages={dice.pick(0, 1, 2, 2, 2, 3, 3, 4)}"
         if statements and dice.chance(0.1):
             plan = f"order={list(range(statements))}, stage={[0] * (statements - 1) + [dice.randint(1, 3)]}"
@@ -78,46 +78,48 @@ class Kernel(Steps):
 
     def stream(self):
         """Folds a sequence of tiles into one, through a pipeline."""
-        dice, dtype, trips, shape = self.dice, self.dice.dtype(), self.dice.randint(1, 5), (self.m, self.n)
-        x = self.parameter(dice.numbers((self.height, max(1, self.n * trips - dice.pick(0, 0, 0, 3, 8))), dtype))
+        dice, dtype, iterations, shape = self.dice, self.dice.dtype(), self.dice.randint(1, 5), (self.m, self.n)
+        x = self.parameter(dice.numbers((self.height, max(1, self.n * iterations - dice.pick(0, 0, 0, 3, 8))), dtype))
         staged, self.tile = self.allocate(shape, dtype, "shared"), self.allocate(shape, dtype)
         self.say(f"T.fill({self.tile.name}, 1)")
         self.tiles.append(self.tile)
         if outlives := dice.chance(0.1):
             self.say(f"T.clear({staged.name})")
         repeats = self.under("for again in range(2):") if dice.chance(0.12) else contextlib.nullcontext()
-        with repeats, self.pipelined(trips, 0):
+        with repeats, self.pipelined(iterations, 0):
             load = f"T.copy({{}}, {staged.name}{dice.pick(*[''] * 6, ', fill=2', ', disable_tma=True')})"
-            self.transfer(load, x, (self.top, dice.pick(*["k"] * 4, f"({trips - 1} - k)") + f" * {self.n}"), shape)
+            self.transfer(load, x, (self.top, dice.pick(*["k"] * 4, f"({iterations - 1} - k)") + f" * {self.n}"), shape)
             with self.under(f"if k % 2 == {dice.pick(0, 1)}:") if dice.chance(0.15) else contextlib.nullcontext():
                 self.update(staged)
             if dice.chance(0.4):
                 self.tiles.append(staged)
-                dice.pick(self.in_place, self.in_place, lambda: self.write_out(staged, trips))()
+                dice.pick(self.in_place, self.in_place, lambda: self.write_out(staged, iterations))()
                 self.tiles.pop()
         if outlives:
             self.update(staged)
         return self.tile
 
-    def write_out(self, staged, trips):
-        """Each trip stores a tile, maybe after changing the one that it loaded."""
+    def write_out(self, staged, iterations):
+        """Each iteration stores a tile, maybe after changing the one that it loaded."""
         dice = self.dice
         tile = dice.pick(staged, self.tile)
         if tile == staged and dice.chance(0.5):
             self.say(f"T.cumsum({staged.name}, {staged.name}, 0, False)")
-        array = self.parameter(np.zeros((self.height, self.grid[1] * trips * self.n), tile.dtype))
-        self.transfer(f"T.copy({tile.name}, {{}})", array, (self.top, f"(bx * {trips} + k) * {self.n}"), tile.shape)
+        array = self.parameter(np.zeros((self.height, self.grid[1] * iterations * self.n), tile.dtype))
+        self.transfer(
+            f"T.copy({tile.name}, {{}})", array, (self.top, f"(bx * {iterations} + k) * {self.n}"), tile.shape
+        )
 
     def product(self):
-        dice, m, n, trips = self.dice, self.m, self.n, self.dice.pick(1, 2, 2, 3, 4)
+        dice, m, n, iterations = self.dice, self.m, self.n, self.dice.pick(1, 2, 2, 3, 4)
         dtype, total = dice.pick(*[("float16", "float32")] * 4, ("bfloat16", "float32"), ("float16", "float16"))
         depth = dice.pick(16, 16, 32, 32, 64)
         if not self.on_tensor_cores:
             depth, (dtype, total) = dice.pick(1, 4, 5), dice.pick((dtype, total), ("int8", "int32"), ("float32",) * 2)
-        length, operands = max(1, depth * trips - dice.pick(0, 0, 0, 8, 5)), []
+        length, operands = max(1, depth * iterations - dice.pick(0, 0, 0, 8, 5)), []
         c = self.allocate((m, n), total, "fragment")
         self.say(f"T.fill({c.name}, {dice.pick(0, 0, 1)})")
-        with self.pipelined(trips, 3):
+        with self.pipelined(iterations, 3):
             for size, tile, start, turned in ((self.height, m, self.top, -1), (self.width, n, self.left, 1)):
                 flip, scope = dice.pick(1, 1, -1), "fragment" if turned < 0 and dice.chance(0.15) else "shared"
                 array = self.parameter(dice.numbers((length, size)[:: flip * turned], dtype, most=2))
@@ -132,9 +134,9 @@ class Kernel(Steps):
 
     def two_products(self):
         """Shaped like attention: one product's result is weighed, and is an operand of the next."""
-        dice, m, n, trips = self.dice, self.m, self.n, self.dice.randint(1, 3)
+        dice, m, n, iterations = self.dice, self.m, self.n, self.dice.randint(1, 3)
         depth, keys = (16, dice.pick(16, 32)) if self.on_tensor_cores else (3, 4)
-        length, policy = keys * trips - dice.pick(0, 0, 3), dice.pick("FullRow", "FullRow", "Square")
+        length, policy = keys * iterations - dice.pick(0, 0, 3), dice.pick("FullRow", "FullRow", "Square")
         q, k, v = (self.allocate(shape, "float16", "shared") for shape in ((m, depth), (keys, depth), (keys, n)))
         scores, peak, total = (self.allocate(shape, "float32", "fragment") for shape in ((m, keys), (m,), (m, n)))
         weights = self.allocate((m, keys), "float16", "fragment")
@@ -142,7 +144,7 @@ class Kernel(Steps):
         self.transfer(f"T.copy({{}}, {q.name})", queries, (self.top, "0"), q.shape)
         self.say(f"T.clear({total.name})")
         self.say(f"T.clear({peak.name})")
-        with self.pipelined(trips, 0):
+        with self.pipelined(iterations, 0):
             for tile, width, left in ((k, depth, "0"), (v, self.width, self.left)):
                 array = self.parameter(dice.numbers((length, width), "float16", most=1))
                 self.transfer(f"T.copy({{}}, {tile.name})", array, (f"k * {keys}", left), tile.shape)

@@ -78,8 +78,8 @@ def test_a_new_order_of_a_recurrence_is_refused_exactly_if_it_flips_a_pair(seed)
 
     def time(i, j):
         diagonal = j + (skew * i if skew >= 0 else 5 - i)
-        trips = np.array([[i // height, diagonal // width], [i % height, diagonal % width]])
-        return (trips[:, ::-1] if swap else trips).ravel().tolist()
+        iterations = np.array([[i // height, diagonal // width], [i % height, diagonal % width]])
+        return (iterations[:, ::-1] if swap else iterations).ravel().tolist()
 
     expected, flips = np.tile(np.arange(7, dtype=np.int32), (6, 1)), False
     for i, j in itertools.product(range(1, 6), range(7)):

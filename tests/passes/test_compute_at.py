@@ -90,7 +90,7 @@ def test_random_schedules_of_a_chain_agree_with_numpy(name, height, width, rando
     check_every_snapshot(wb.compile(s, [source, last]), [values], expected)
 
 
-def test_each_trip_computes_exactly_its_footprint():
+def test_each_iteration_computes_exactly_its_footprint():
     p = te.compute((5, 7), lambda i, j: 10 * i + j, "P")
     c = te.compute((5, 7), lambda i, j: 2 * p[i, j], "C")
     s = te.create_schedule(c.op)

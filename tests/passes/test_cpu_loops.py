@@ -76,7 +76,7 @@ def test_random_guards_agree_with_python(seed):
 
 @pytest.mark.parametrize("kind", ["vectorized", "parallel"])
 @pytest.mark.parametrize("block", ['T.Kernel(1, threads=1, level="cpu")', "T.Kernel(1, threads=1)", "T.Schedule()"])
-def test_a_mark_on_dependent_trips_changes_no_result(block, kind):
+def test_a_mark_on_dependent_iterations_changes_no_result(block, kind):
     program = wb.parse(f"""
 @T.prim_func
 def f(y: T.Tensor((100,), "int32")):

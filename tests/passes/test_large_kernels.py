@@ -113,15 +113,15 @@ def test_the_simulator_would_notice_a_slip(old, new, kind):
     assert caught.value.kind == kind
 
 
-def counting(grid, trips="2", extra="pass", names="bx, by"):
-    """Each block adds to its own cell what it has summed, which is its number of trips."""
+def counting(grid, iterations="2", extra="pass", names="bx, by"):
+    """Each block adds to its own cell what it has summed, which is its number of iterations."""
     text = f"""
 @T.prim_func
 def count(x: T.Tensor((64, 64, 64)), n: T.Tensor({grid[::-1]}, "int32"), y: T.Tensor({grid[::-1]})):
     with T.Kernel({str(grid)[1:-1]}, threads=32) as ({names}):
         s, r, total = T.alloc_shared((64, 64), "float32"), T.alloc_shared(64, "float32"), T.alloc_local(1, "float32")
         total[0] = 0
-        for k in T.Pipelined({trips}, num_stages=8):
+        for k in T.Pipelined({iterations}, num_stages=8):
             T.copy(x[bx, 0, 0], s)
             T.copy(x[by, 0, :], r)
             total[0] += s[1, 2] * r[3]
@@ -152,7 +152,7 @@ def test_a_grid_of_three_axes_is_walked_plane_by_plane():
 
 @pytest.mark.parametrize("multiprocessors", [4, 5])
 def test_tiles_of_different_lengths_are_dealt_back_and_forth(multiprocessors):
-    trace = compiled(counting((7, 2), trips="7 - bx"), multiprocessors)
+    trace = compiled(counting((7, 2), iterations="7 - bx"), multiprocessors)
     assert "dealt out backwards" in remarks(trace, "persist_blocks")
     assert (visits(trace, (7, 2)) == 7 - np.arange(7)).all()
 
@@ -160,8 +160,8 @@ def test_tiles_of_different_lengths_are_dealt_back_and_forth(multiprocessors):
 @pytest.mark.parametrize(
     ("change", "said"),
     [
-        ({"trips": "n[by, bx]"}, "how long each takes is not known"),
-        ({"trips": "9 if by % 3 == 0 else 0"}, "differ so in length"),
+        ({"iterations": "n[by, bx]"}, "how long each takes is not known"),
+        ({"iterations": "9 if by % 3 == 0 else 0"}, "differ so in length"),
         ({"extra": "T.print(total[0])"}, "T.print"),
         ({"extra": "T.copy(x[0, 0, 1], r)"}, "no producer could start the T.copy"),
         ({"extra": "big = T.alloc_shared((400, 64), 'float32'); T.clear(big)"}, "fit only by sharing bytes"),
@@ -255,10 +255,10 @@ def test_only_what_pays_is_padded(shape, options, padded):
 
 
 @pytest.mark.parametrize("causal", [True, False])
-def test_attention_multiplies_one_trip_late(causal, h100):
+def test_attention_multiplies_one_iteration_late(causal, h100):
     program, inputs, expected, tolerance = attention_case(100, 16, causal, stages=28)
     trace = compiled(program)
-    assert "runs one trip late" in remarks(trace, "delay_products")
+    assert "runs one iteration late" in remarks(trace, "delay_products")
     assert "`v_empty` now waits for 4 arrivals" in remarks(trace, "elect_arrivals")
     assert all(word in trace.source for word in ("wgmma_wait_group<1>", "tma_load_3d(&Q_map", "tma_store_3d"))
     (check_every_snapshot if causal else check_launch)(trace, inputs, expected, tolerance)
@@ -267,7 +267,7 @@ def test_attention_multiplies_one_trip_late(causal, h100):
 def test_attention_with_two_warpgroups_and_two_stages():
     program, inputs, expected, tolerance = attention_case(384, 128, True, tile=(128, 128), threads=256)
     trace, output = compiled(program), blank(expected)
-    assert "The producer loads the second product's tiles one trip late too" in remarks(trace, "delay_products")
+    assert "The producer loads the second product's tiles one iteration late too" in remarks(trace, "delay_products")
     assert trace.resume("stage_stores", trace["stage_stores"].text)[-1].ir == trace[-1].ir
     trace.run(*inputs, output)
     np.testing.assert_allclose(np.float32(output), np.float32(expected), atol=tolerance)
@@ -296,7 +296,7 @@ def test_work_between_the_products_keeps_its_order_where_it_must():
     """
     shapes = {**dict.fromkeys("QKV", "(64, 16), 'float16'"), "C": "(64, 16)"}
     trace, inputs = compiled(kernel(shapes, body, "1, threads=128")), list(integers(3, 64, 16))
-    assert "runs one trip late" in remarks(trace, "delay_products")
+    assert "runs one iteration late" in remarks(trace, "delay_products")
     q, k, v = map(np.float32, inputs)
     c, row = np.zeros((64, 16), np.float32), 1
     for n in range(1, 4):

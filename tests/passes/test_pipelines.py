@@ -74,7 +74,7 @@ def test_a_ragged_matmul_is_right_at_every_snapshot_and_as_cuda(target, launch):
 
 @pytest.mark.parametrize("target", ["sm_75", "sm_80", "sm_120"])
 @pytest.mark.parametrize("depth", [256, 8192])
-def test_a_pipelined_loop_has_one_barrier_a_trip(target, depth):
+def test_a_pipelined_loop_has_one_barrier_an_iteration(target, depth):
     module = wb.compile(matmul(K=depth), target=target)[-1].ir
     (barrier,) = find(module, SyncThreads)
     assert any(barrier in loop.body for loop in find(module, For))
@@ -103,13 +103,13 @@ def test_it_builds_without_spills_and_without_serialising_wgmma(target, tile, th
 @every_route
 @pytest.mark.parametrize(("start", "stop"), [*((0, n) for n in range(6)), (2, 4)])
 @pytest.mark.fault(kind=12)
-def test_a_loop_may_have_fewer_trips_than_stages(target, start, stop):
+def test_a_loop_may_have_fewer_iterations_than_stages(target, start, stop):
     trace = wb.compile(summing(f"T.Pipelined({start}, {stop}, num_stages=4)"), target=target)
     check_every_snapshot(trace, [ROWS], ROWS[start:stop].sum(axis=0, dtype=np.int32))
 
 
 @every_route
-def test_the_number_of_trips_may_be_read_at_run_time(target, launch):
+def test_the_number_of_iterations_may_be_read_at_run_time(target, launch):
     trace = wb.compile(summing("T.Pipelined(n[0], n[1], num_stages=4)", more={"n": "2, 'int32'"}), target=target)
     assert LOADS[target] in trace.source
     for start, stop in [*((0, n) for n in range(6)), (2, 4)]:
@@ -153,7 +153,7 @@ def test_a_load_is_not_started_before_the_store_that_it_depends_on(target):
             X[k + 1, j] = 2 * s[j]
     """
     trace = wb.compile(kernel({"X": "(5, 32)"}, body), target=target)
-    assert "it reads `X`, which an earlier trip may have written" in remarks(trace)
+    assert "it reads `X`, which an earlier iteration may have written" in remarks(trace)
     for snapshot in trace:
         x = np.zeros((5, 32), np.float32)
         x[0] = 1
@@ -165,9 +165,9 @@ def test_a_load_is_not_started_before_the_store_that_it_depends_on(target):
 @pytest.mark.parametrize(
     ("before", "after", "expected"),
     [("pass", "y[t] = s[t]", 4), ("y[t] = s[t]", "pass", 3)],
-    ids=["after the loop", "on the next trip"],
+    ids=["after the loop", "on the next iteration"],
 )
-def test_a_tile_that_outlives_its_trip_keeps_its_value(target, before, after, expected):
+def test_a_tile_that_outlives_its_iteration_keeps_its_value(target, before, after, expected):
     body = f"""
     s = T.alloc_shared(64, "int32")
     T.clear(s)
@@ -415,7 +415,7 @@ def test_tiles_share_bytes_with_a_barrier_between_their_lives(launch):
         "P[t] = 0\nfor k in range(3):\n    y[t] = P[t]\n    P[t] = k\n    Q[t] = 7\n    y[t] += Q[63 - t]",
         'T.async_copy(x, P)\nT.commit_group("copy")\nQ[t] = 8\ny[t] = Q[63 - t]\nT.wait_group("copy")',
     ],
-    ids=["read on the next trip", "still in flight"],
+    ids=["read on the next iteration", "still in flight"],
 )
 @pytest.mark.fault(kind=11)
 def test_a_tile_that_is_still_needed_lends_its_bytes_to_no_other(body):

@@ -40,7 +40,7 @@ def test_a_sliding_window_computes_each_row_once_in_three_rows_of_storage(height
         check(trace, [IMAGE], BLURRED)
 
 
-def test_a_footprint_that_grows_with_a_size_gets_a_slice_for_each_parallel_trip():
+def test_a_footprint_that_grows_with_a_size_gets_a_slice_for_each_parallel_iteration():
     s, image, rows, out = column_blur(te.var("h"), te.var("w"))
     strip, row = s[out].split(out.op.axis[0], 4)
     s[out].parallel(strip)

@@ -53,7 +53,7 @@ def test_a_launch_is_as_large_as_the_range_of_its_axes():
 def test_a_loop_that_is_longer_than_its_range_is_refused():
     s, x, total = row_sums()
     s[total].bind(total.op.axis[0], te.thread_axis((0, 4), "threadIdx.x"))
-    with pytest.raises(wb.Error, match=r"5 trips, but this threadIdx\.x was given a range of 4"):
+    with pytest.raises(wb.Error, match=r"5 iterations, but this threadIdx\.x was given a range of 4"):
         wb.compile(s, [x, total])
 
 

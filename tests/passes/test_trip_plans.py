@@ -46,7 +46,7 @@ def versions(trace):
 @pytest.mark.parametrize(
     ("plan", "expected_versions", "said"),
     [
-        ("order=[0, 1, 2, 3], stage=[0, 0, 2, 2]", (3, 3), "statements [0, 1] to load 2 trips early"),
+        ("order=[0, 1, 2, 3], stage=[0, 0, 2, 2]", (3, 3), "statements [0, 1] to load 2 iterations early"),
         ("order=[0, 2, 1, 3], stage=[0, 1, 1, 1]", (2, 1), "runs statements [2, 1, 3] in that order"),
         ("order=[1, 0, 2, 3], stage=[0, 0, 0, 0], num_stages=3", (1, 1), "loads nothing early"),
         ("order=[2, 3, 0, 1], stage=[0, 1, 3, 3]", (4, 4), "all early loads start together"),
@@ -80,7 +80,10 @@ def test_targets_without_asynchronous_loads(target):
         ("order=[0, 1, 2], stage=[0, 0, 1]", r"for 3 statements, but the loop has 4: 0 \(line 9\), 1 \(line 11\)"),
         ("order=[0, 1, 2, 3], stage=[1, 0, 0, 1]", r"statement 2 \(line 12\) before statement 0 .*`a`"),
         ("order=[0, 1, 3, 2], stage=[0, 0, 1, 1]", "statement 3 .* before statement 2 .*`total`"),
-        ("order=[0, 1, 2, 3], stage=[0, 0, 1, 2]", "of the next trip .*`total` passes from trip to trip"),
+        (
+            "order=[0, 1, 2, 3], stage=[0, 0, 1, 2]",
+            "of the next iteration .*`total` passes from iteration to iteration",
+        ),
     ],
 )
 def test_a_wrong_plan_is_refused_at_its_line(plan, message):
@@ -96,7 +99,7 @@ def test_a_load_cannot_overtake_the_store_that_feeds_it():
         T.copy(x[0, k, :], a)
         T.copy(a, x[0, k + 1, :])
     """
-    with pytest.raises(wb.Error, match="`x` passes from trip to trip"):
+    with pytest.raises(wb.Error, match="`x` passes from iteration to iteration"):
         compiled("order=[0, 1], stage=[0, 1]", body=body)
 
 

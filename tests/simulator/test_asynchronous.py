@@ -9,7 +9,8 @@ import pytest
 import workbench as wb
 from tests.support import kernel
 from workbench.assets.samples.matmul import matmul
-from workbench.simulator import ledger, plan
+from workbench.simulator import plan
+from workbench.simulator import shadow_memory as ledger
 
 EXPLICIT = 'threads=64, level="thread", barriers="explicit"'
 

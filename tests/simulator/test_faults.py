@@ -45,11 +45,11 @@ def test_threads_may_store_the_same_value_together():
     assert run("y[0] = 5")[0] == 5
 
 
-def test_a_loop_whose_trips_depend_on_each_other_runs_in_order():
+def test_a_loop_whose_iterations_depend_on_each_other_runs_in_order():
     np.testing.assert_array_equal(run("if t == 0:\n    for i in range(1, 64):\n        y[i] = y[i - 1] + 1"), range(64))
 
 
-def test_each_thread_runs_its_own_number_of_trips():
+def test_each_thread_runs_its_own_number_of_iterations():
     np.testing.assert_array_equal(
         run("for i in range(t // 2, t):\n    y[t] += i"), [sum(range(t // 2, t)) for t in range(64)]
     )

@@ -92,7 +92,7 @@ def test_swapped_operands_are_pointed_out():
         wb.compile(*matrix_times_vector(intrinsic("gemv16x16"), swapped=True)[:2])
 
 
-def test_a_reduction_loop_of_one_trip_still_counts():
+def test_a_reduction_loop_of_one_iteration_still_counts():
     trace = wb.compile(*matrix_times_vector(intrinsic("gemv16x16"), depth=16)[:2], target="c")
     assert "gemv16x16.reduce_init" in trace["tensorize"].text
     assert "gemv16x16.body" not in trace["tensorize"].text

@@ -60,15 +60,17 @@ def test_the_inference_graph_follows_the_steps(trace):
     assert picture["origins"][gemm] == trace["infer_layouts"].steps[0].origin.id
 
 
-@pytest.mark.parametrize(("stages", "trips"), [(2, 1), (3, 2), (3, 8), (4, 9)])
-def test_every_tile_is_loaded_once_before_its_use_and_holds_its_stage_meanwhile(stages, trips):
+@pytest.mark.parametrize(("stages", "iterations"), [(2, 1), (3, 2), (3, 8), (4, 9)])
+def test_every_tile_is_loaded_once_before_its_use_and_holds_its_stage_meanwhile(stages, iterations):
     roles = Role("producer", (Action("load", "TMA"),)), Role("consumers", (Action("use", "T.gemm"),))
-    picture = picture_of(Pipeline("k", stages, trips, roles))
+    picture = picture_of(Pipeline("k", stages, iterations, roles))
     loads, uses = (role["rows"][0]["tiles"] for role in picture["roles"])
     assert (
-        [tile for tile in loads if tile is not None] == [tile for tile in uses if tile is not None] == [*range(trips)]
+        [tile for tile in loads if tile is not None]
+        == [tile for tile in uses if tile is not None]
+        == [*range(iterations)]
     )
-    for tile in range(trips):
+    for tile in range(iterations):
         held = picture["stages"][tile % stages][loads.index(tile) : uses.index(tile) + 1]
         assert [each["tile"] for each in held] == [tile] * stages
 
@@ -77,7 +79,7 @@ def test_every_tile_is_loaded_once_before_its_use_and_holds_its_stage_meanwhile(
 def test_each_target_shows_its_pipeline_and_its_memory(target, roles, stages):
     trace = wb.compile(matmul(), target=target)
     pipeline, memory = (wb.show(trace, tab).data for tab in ("Pipeline", "Memory"))
-    assert (len(pipeline["roles"]), len(pipeline["stages"]), pipeline["trips"]) == (roles, stages, 256 // 32)
+    assert (len(pipeline["roles"]), len(pipeline["stages"]), pipeline["iterations"]) == (roles, stages, 256 // 32)
     assert [each["size"] for each in memory["tenants"] if each["name"] == "a"] == [stages * 128 * 32 * 2]
     assert memory["limit"] == {"sm_75": 64, "sm_80": 163, "sm_90": 227}[target] * 1024
 

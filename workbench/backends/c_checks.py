@@ -8,7 +8,7 @@ from typing import ClassVar
 from workbench.backends.c_expressions import Ranked, call
 from workbench.backends.c_statements import CStatements
 from workbench.backends.fault_record import RECORD
-from workbench.ir.expr import Check, Const, Expr, InBounds, NonZero
+from workbench.ir.expr import Const, Expr, InBounds, NonZero, RuntimeCheck
 from workbench.ir.instructions.printf import BLOCK_NUMBER, THREAD_NUMBER
 from workbench.ir.module import Module
 from workbench.ir.origin import Span
@@ -39,7 +39,7 @@ class CChecks(CStatements):
 
     def __init__(self, module: Module) -> None:
         super().__init__(module)
-        self.checks: list[Check] = []
+        self.checks: list[RuntimeCheck] = []
         """The code numbers them from 1."""
         self._span: Span | None = None
 
@@ -55,7 +55,7 @@ class CChecks(CStatements):
                 return self._checked(expr, self._check_function("nonzero", ["divisor"], "divisor != 0"), (divisor,))
         return super()._ranked(expr)
 
-    def _checked(self, check: Check, function: str, arguments: tuple[Expr, ...]) -> Ranked:
+    def _checked(self, check: RuntimeCheck, function: str, arguments: tuple[Expr, ...]) -> Ranked:
         self.checks.append(replace(check, span=check.span or self._span))
         numbers = (Const(len(self.checks)), *arguments)
         return call(function, (self.names[RECORD], 0), *map(self._ranked, numbers))

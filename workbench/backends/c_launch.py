@@ -32,7 +32,7 @@ _SPINS = 5000  # about a tenth of a millisecond
 
 
 @dataclass(frozen=True)
-class _Job:
+class _NativeJob:
     """Plain data, so that a worker can run it."""
 
     library: str
@@ -90,7 +90,7 @@ def _runs_in_place(program: CProgram, sizes: tuple[tuple[Var, int], ...]) -> boo
     return all(is_harmless(function.kernel, dict(sizes)) for function in program.functions)
 
 
-def _job(program: CProgram, call: Call) -> _Job:
+def _job(program: CProgram, call: Call) -> _NativeJob:
     workspaces = [stmt.buffer for stmt in program.module.entry.body if isinstance(stmt, Alloc)]
     numbers = {buffer: number for number, buffer in enumerate((*call.arrays, *workspaces))}
 
@@ -101,7 +101,7 @@ def _job(program: CProgram, call: Call) -> _Job:
 
     calls = tuple((function.name, tuple(map(argument, function.params))) for function in program.functions)
     sizes = tuple((call.shape_of(buffer), dtypes.size_of(buffer.dtype)) for buffer in workspaces)
-    return _Job(str(build(program.source).library), calls, sizes)
+    return _NativeJob(str(build(program.source).library), calls, sizes)
 
 
 @contextlib.contextmanager
@@ -129,16 +129,16 @@ def _load(path: str, name: str) -> Any:
         raise Error(f"The compiled kernel could not be loaded: {error}", "another folder in TMPDIR.") from None
 
 
-def _run(job: _Job, arrays: list[Array], outputs: list[int]) -> tuple[list[Array], float]:
+def _run(job: _NativeJob, arrays: list[Array], outputs: list[int]) -> tuple[list[Array], float]:
     return [arrays[number] for number in outputs], _run_at(job, [array.ctypes.data for array in arrays])
 
 
-def _run_at(job: _Job, addresses: list[int]) -> float:
+def _run_at(job: _NativeJob, addresses: list[int]) -> float:
     workspaces = [np.empty((*shape, size), np.uint8) for shape, size in job.workspaces]
     return _timed(_calls(job, addresses + [workspace.ctypes.data for workspace in workspaces]))
 
 
-def _calls(job: _Job, addresses: list[int]) -> list[tuple[Any, list[Any]]]:
+def _calls(job: _NativeJob, addresses: list[int]) -> list[tuple[Any, list[Any]]]:
     def as_c(value: Any) -> Any:
         if isinstance(value, int):
             return ctypes.c_void_p(addresses[value])

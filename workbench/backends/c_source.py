@@ -14,7 +14,7 @@ from workbench.backends.fault_record import RECORD
 from workbench.ir.analysis.effects import written_buffers
 from workbench.ir.arith.simplify import simplify
 from workbench.ir.build import cast
-from workbench.ir.expr import Buffer, Check, Const, Load, Var
+from workbench.ir.expr import Buffer, Const, Load, RuntimeCheck, Var
 from workbench.ir.module import Module
 from workbench.ir.rewrite import find, names
 from workbench.ir.stmt import Alloc, Body, For, Kernel, Stmt
@@ -39,7 +39,7 @@ class CProgram:
     module: Module
     lines: list[Line]
     functions: list[CFunction]
-    checks: tuple[Check, ...] = ()
+    checks: tuple[RuntimeCheck, ...] = ()
 
     @functools.cached_property
     def source(self) -> str:
@@ -47,13 +47,13 @@ class CProgram:
 
 
 def emit_c(module: Module) -> CProgram:
-    emitter = _Emitter(module)
+    emitter = _CEmitter(module)
     kernels = kernels_of(module, "cpu", "a CPU kernel", 'the passes of wb.pipeline("c").')
     functions = [emitter.kernel(kernel, available) for kernel, available in kernels]
     return CProgram(module, emitter.listing(), functions, tuple(emitter.checks))
 
 
-class _Emitter(CDialect, CChecks):
+class _CEmitter(CDialect, CChecks):
     on_gpu = False
 
     def __init__(self, module: Module) -> None:
@@ -67,7 +67,7 @@ class _Emitter(CDialect, CChecks):
         buffers = [alloc.buffer for alloc in find(kernel, Alloc)]
         used = names(kernel.body).union(*(names(buffer.shape) for buffer in buffers))
         params, written = tuple(each for each in available if each in used), written_buffers(kernel.body)
-        if find(kernel, Check):
+        if find(kernel, RuntimeCheck):
             params += (RECORD,)
             written.add(RECORD)
         self.on_heap = _too_large_for_the_stack(buffers)
@@ -115,8 +115,8 @@ class _Emitter(CDialect, CChecks):
         self.open_loops.pop()
 
     def loop_pragma(self, loop: For) -> str | None:
-        trips = simplify(loop.stop - loop.start)
-        count = trips.value if isinstance(trips, Const) else 0
+        iterations = simplify(loop.stop - loop.start)
+        count = iterations.value if isinstance(iterations, Const) else 0
         if loop.kind == "unroll":
             return f"#pragma GCC unroll {count}" if 1 < count <= _LONGEST_UNROLL else None
         in_vector_loop = any(outer.kind == "vectorized" for outer in self.open_loops[:-1])

@@ -82,7 +82,7 @@ class CStatements(CExpressions, ABC):
             self.emit(pragma, loop, depth)
         with self.names.scope():
             index, first, end = self.names.declare(var), self.expr(loop.start), self.expr(var < stop)
-            if find(stop, Load):  # C would read it again on every trip
+            if find(stop, Load):  # C would read it again on every iteration
                 limit = Var("stop", var.dtype)
                 first, end = f"{first}, {self.names.declare(limit)} = {self.expr(stop)}", self.expr(var < limit)
             self.emit(f"for ({self.c_type(var.dtype)} {index} = {first}; {end}; {index}++) {{", loop, depth)

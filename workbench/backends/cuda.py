@@ -12,7 +12,7 @@ from workbench.backends.fault_record import RECORD
 from workbench.ir import dtypes
 from workbench.ir.analysis.effects import written_buffers
 from workbench.ir.errors import Error
-from workbench.ir.expr import Buffer, Check, Expr, Region, Var
+from workbench.ir.expr import Buffer, Expr, Region, RuntimeCheck, Var
 from workbench.ir.instructions import (
     BarrierWait,
     Instruction,
@@ -32,7 +32,7 @@ from workbench.ir.text.printer import Line, text_of
 
 
 @dataclass(frozen=True)
-class Signature:
+class KernelSignature:
     """What the host must know to launch one kernel."""
 
     name: str
@@ -48,8 +48,8 @@ class Signature:
 class CudaProgram:
     module: Module
     lines: list[Line]
-    signatures: list[Signature]
-    checks: tuple[Check, ...] = ()
+    signatures: list[KernelSignature]
+    checks: tuple[RuntimeCheck, ...] = ()
 
     @functools.cached_property
     def source(self) -> str:
@@ -61,13 +61,13 @@ class CudaProgram:
 
 
 def emit_cuda(module: Module) -> CudaProgram:
-    emitter = _Emitter(module)
+    emitter = _CudaEmitter(module)
     kernels = kernels_of(module, "thread", "the thread level", "keeping the lowering passes in the pipeline.")
     signatures = [emitter.kernel(kernel, available) for kernel, available in kernels]
     return CudaProgram(module, emitter.listing(), signatures, tuple(emitter.checks))
 
 
-class _Emitter(CChecks):
+class _CudaEmitter(CChecks):
     on_gpu = True
 
     def __init__(self, module: Module) -> None:
@@ -76,11 +76,11 @@ class _Emitter(CChecks):
         self.tensor_maps: dict[TensorMap, str] = {}
         self.has_record = False
 
-    def kernel(self, kernel: Kernel, available: list[Buffer | Var]) -> Signature:
+    def kernel(self, kernel: Kernel, available: list[Buffer | Var]) -> KernelSignature:
         name = self.names.fresh(f"{self.module.entry.name}_kernel")
         used = {*find(kernel.body, Buffer), *variables(kernel.body)}
         params, written = tuple(each for each in available if each in used), written_buffers(kernel.body)
-        self.has_record = bool(find(kernel, Check))
+        self.has_record = bool(find(kernel, RuntimeCheck))
         if self.has_record:
             params += (RECORD,)
             written.add(RECORD)
@@ -101,7 +101,7 @@ class _Emitter(CChecks):
                     self.emit(f"const int {self.names.declare(var)} = {axis};", kernel, 1)
             self.block(kernel.body, kernel, 0)
         self.lines.append(Line(""))
-        return Signature(name, kernel, params, shared_bytes, self.alignments, maps)
+        return KernelSignature(name, kernel, params, shared_bytes, self.alignments, maps)
 
     def parameter(self, param: Buffer | Var, is_written: bool) -> str:
         if isinstance(param, Var):
@@ -111,7 +111,7 @@ class _Emitter(CChecks):
         return f"{pointer.format(self.c_type(param.dtype))} {self.names.declare(param)}"
 
     def loop_pragma(self, loop: For) -> str | None:
-        # NVRTC would write out every trip of a producer's loop, in thousands of instructions that each run once.
+        # NVRTC would write out every iteration of a producer's loop, in thousands of instructions that each run once.
         return "#pragma unroll 1" if loop.kind == "serial" and find(loop, TmaLoad) else super().loop_pragma(loop)
 
     def simple(self, stmt: Stmt) -> str:

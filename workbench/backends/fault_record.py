@@ -15,12 +15,12 @@ from workbench.ir.analysis.safety.faults import bounds_fault, division_by_zero, 
 from workbench.ir.arguments import Argument, Call
 from workbench.ir.build import MAX_AXES
 from workbench.ir.dtypes import Array
-from workbench.ir.expr import Buffer, Check, Const, InBounds, NonZero
+from workbench.ir.expr import Buffer, Const, InBounds, NonZero, RuntimeCheck
 
 RECORD = Buffer("fault", (Const(3 + 2 * MAX_AXES),), "int64")
 
 
-def with_record(call: Call, checks: Sequence[Check]) -> Call:
+def with_record(call: Call, checks: Sequence[RuntimeCheck]) -> Call:
     """The call with a fresh record as its last array, if the program has checks."""
     if not checks:
         return call
@@ -28,7 +28,7 @@ def with_record(call: Call, checks: Sequence[Check]) -> Call:
     return replace(call, arrays=call.arrays | {RECORD: record}, outputs=call.outputs | {RECORD})
 
 
-def raise_recorded(record: Array, checks: Sequence[Check], on_gpu: bool) -> None:
+def raise_recorded(record: Array, checks: Sequence[RuntimeCheck], on_gpu: bool) -> None:
     number, block, thread, *numbers = record.view(np.int64).tolist()
     if not number:
         return

@@ -20,7 +20,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from workbench.backends import gpu, nvrtc
-from workbench.backends.cuda import CudaProgram, Signature
+from workbench.backends.cuda import CudaProgram, KernelSignature
 from workbench.backends.cuda_errors import explained
 from workbench.backends.device import Device
 from workbench.backends.fault_record import RECORD, raise_recorded, with_record
@@ -29,7 +29,7 @@ from workbench.ir import dtypes
 from workbench.ir.arguments import Argument, Call
 from workbench.ir.dtypes import Array
 from workbench.ir.errors import Error
-from workbench.ir.expr import Buffer, Check
+from workbench.ir.expr import Buffer, RuntimeCheck
 from workbench.ir.stmt import BLOCK_AXES, Alloc
 from workbench.ir.target import MAX_GRID
 
@@ -173,7 +173,7 @@ def _torch_services(device: int) -> _Services:
     )
 
 
-def _run_and_wait(job: gpu.Job, call: Call, checks: Sequence[Check]) -> None:
+def _run_and_wait(job: gpu.Job, call: Call, checks: Sequence[RuntimeCheck]) -> None:
     import cupy
 
     with gpu.using(job.device):
@@ -209,7 +209,7 @@ def _job(program: CudaProgram, call: Call) -> gpu.Job:
     return gpu.Job(device_index(call), nvrtc.cubin(program), nonempty, sizes, program.prints)
 
 
-def _kernel_launch(signature: Signature, call: Call, numbers: dict[Buffer, int]) -> gpu.KernelLaunch:
+def _kernel_launch(signature: KernelSignature, call: Call, numbers: dict[Buffer, int]) -> gpu.KernelLaunch:
     grid = call.values_of(signature.kernel.grid)
     for axis, count, most in zip(BLOCK_AXES, grid, MAX_GRID, strict=False):
         if count > most:

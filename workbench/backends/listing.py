@@ -26,7 +26,7 @@ class Listing:
 
 
 def emit_listing(module: Module) -> Listing:
-    emitter = _Emitter()
+    emitter = _ListingEmitter()
     for stmt in module.entry.body:
         if isinstance(stmt, Kernel) and stmt.level == "vector":
             emitter.program(stmt)
@@ -43,7 +43,7 @@ def _not_lowered(stmt: Stmt) -> Error:
     return Error("This was not turned into instructions.", "keeping the vector passes in the pipeline.", stmt.span)
 
 
-class _Emitter(ExpressionPrinter):
+class _ListingEmitter(ExpressionPrinter):
     def __init__(self) -> None:
         super().__init__()
         self.lines: list[Line] = []
@@ -107,4 +107,4 @@ class _Emitter(ExpressionPrinter):
 
 
 def instruction_text(stmt: Stmt) -> str:
-    return _Emitter().instruction(stmt)
+    return _ListingEmitter().instruction(stmt)

@@ -69,7 +69,7 @@ def _required(program: object) -> list[CudaProgram]:
     raise Error("This trace has no CUDA.", 'a target such as "sm_80".')
 
 
-def _with_line_numbers(program: CudaProgram) -> nvrtc.Output:
+def _with_line_numbers(program: CudaProgram) -> nvrtc.NvrtcOutput:
     return nvrtc.run(program.source, nvrtc.architecture_of(program), "--generate-line-info")
 
 

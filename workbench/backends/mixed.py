@@ -42,7 +42,7 @@ class MixedLaunch(Launch):
 
 
 @dataclass(frozen=True)
-class _Run:
+class _KernelGroup:
     """Neighbouring kernels of one kind, as a program that has only those."""
 
     program: CProgram | CudaProgram
@@ -94,15 +94,15 @@ class MixedProgram:
         }
 
     @functools.cached_property
-    def steps(self) -> list[_Run | HostOperation]:
-        steps: list[_Run | HostOperation] = []
+    def steps(self) -> list[_KernelGroup | HostOperation]:
+        steps: list[_KernelGroup | HostOperation] = []
         work = (stmt for stmt in _work(self.module) if self.weights.keys().isdisjoint(written_buffers((stmt,))))
         for side, group in itertools.groupby(work, _side):
             run = tuple(group)
             steps += [stmt for stmt in run if isinstance(stmt, HostOperation)] or [self._run(side, run)]
         return steps
 
-    def _run(self, side: str, kernels: Body) -> _Run:
+    def _run(self, side: str, kernels: Body) -> _KernelGroup:
         chosen = set(map(id, kernels))
         program: CProgram | CudaProgram
         if self.c and side == "cpu":
@@ -112,7 +112,7 @@ class MixedProgram:
             program = replace(
                 self.cuda, signatures=[each for each in self.cuda.signatures if id(each.kernel) in chosen]
             )
-        return _Run(program, frozenset(find(kernels, Buffer)), frozenset(written_buffers(kernels)))
+        return _KernelGroup(program, frozenset(find(kernels, Buffer)), frozenset(written_buffers(kernels)))
 
 
 def emit(module: Module) -> CProgram | CudaProgram | MixedProgram:

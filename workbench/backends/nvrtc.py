@@ -57,7 +57,7 @@ def library() -> Any:
     return nvrtc
 
 
-class Output(NamedTuple):
+class NvrtcOutput(NamedTuple):
     cubin: bytes
     log: str
     ptx: str
@@ -68,7 +68,7 @@ def _compile(source: str, architecture: str) -> tuple[bytes, str]:
 
 
 @functools.lru_cache(maxsize=32)
-def run(source: str, architecture: str, *extra_options: str) -> Output:
+def run(source: str, architecture: str, *extra_options: str) -> NvrtcOutput:
     # CuPy's own route to NVRTC flushes denormals to zero, which NumPy and the simulator do not.
     nvrtc = library()
     options = [f"--gpu-architecture={architecture}".encode(), b"--std=c++17", b"--ptxas-options=-v"]
@@ -88,6 +88,6 @@ def run(source: str, architecture: str, *extra_options: str) -> Output:
         nvrtc.nvrtcGetCUBIN(program, code)
         ptx = bytearray(nvrtc.nvrtcGetPTXSize(program)[1])
         nvrtc.nvrtcGetPTX(program, ptx)
-        return Output(bytes(code), text, ptx.decode().rstrip("\0"))
+        return NvrtcOutput(bytes(code), text, ptx.decode().rstrip("\0"))
     finally:
         nvrtc.nvrtcDestroyProgram(program)

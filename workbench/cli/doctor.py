@@ -19,7 +19,7 @@ _NEW_DRIVER = "a driver from release 580 on"
 
 
 @dataclass(frozen=True)
-class Finding:
+class Diagnosis:
     state: Literal["present", "absent", "broken"]
     text: str
     remedy: str = ""
@@ -37,11 +37,11 @@ def doctor() -> None:
     raise typer.Exit(any(finding.state == "broken" for finding in found.values()))
 
 
-def findings(setup: Setup) -> dict[str, Finding]:
+def findings(setup: Setup) -> dict[str, Diagnosis]:
     found = {"JupyterLab": _jupyterlab(setup), "C compiler": _compiler(setup)}
     if setup.platform != "linux":
         text = "NVIDIA has no NVRTC or driver for this system. trace.source and trace.run work without them."
-        return found | {"CUDA": Finding("absent", text, "Linux, WSL or Colab, to build and launch CUDA.")}
+        return found | {"CUDA": Diagnosis("absent", text, "Linux, WSL or Colab, to build and launch CUDA.")}
     return found | {
         "NVRTC": _nvrtc(setup),
         "nvdisasm": _nvdisasm(setup),
@@ -50,82 +50,84 @@ def findings(setup: Setup) -> dict[str, Finding]:
     }
 
 
-def _jupyterlab(setup: Setup) -> Finding:
+def _jupyterlab(setup: Setup) -> Diagnosis:
     if setup.jupyterlab:
-        return Finding("present", f"{setup.jupyterlab}. `workbench lab` opens the tour and the labs.")
-    return Finding(
+        return Diagnosis("present", f"{setup.jupyterlab}. `workbench lab` opens the tour and the labs.")
+    return Diagnosis(
         "absent", "Not installed. `workbench lab` needs it; VS Code and Colab do not.", install_command("lab")
     )
 
 
-def _compiler(setup: Setup) -> Finding:
+def _compiler(setup: Setup) -> Diagnosis:
     is_mac = setup.platform == "darwin"
     remedy = (
         "xcode-select --install" if is_mac else "sudo apt install build-essential (on Fedora: sudo dnf install gcc)"
     )
     remedy += ", or name a compiler in CC."
     if setup.compiler is None:
-        return Finding("absent", f'{setup.compiler_problem} Launching target="c" needs one.', remedy)
+        return Diagnosis("absent", f'{setup.compiler_problem} Launching target="c" needs one.', remedy)
     if setup.compiler_problem:
-        return Finding("broken", " ".join(setup.compiler_problem.split()), remedy)
+        return Diagnosis("broken", " ".join(setup.compiler_problem.split()), remedy)
     if not setup.has_openmp:
         text = f"{setup.compiler}, which has no OpenMP, so parallel loops run on one core."
-        return Finding("present", text, "naming gcc in CC, for threads. On macOS, Homebrew has it.")
-    return Finding("present", f'{setup.compiler}, with OpenMP. target="c" launches natively.')
+        return Diagnosis("present", text, "naming gcc in CC, for threads. On macOS, Homebrew has it.")
+    return Diagnosis("present", f'{setup.compiler}, with OpenMP. target="c" launches natively.')
 
 
-def _nvrtc(setup: Setup) -> Finding:
+def _nvrtc(setup: Setup) -> Diagnosis:
     remedy = install_command(_extra(setup, "nvrtc"))
     if setup.nvrtc is None and setup.bindings:
         major = setup.bindings.partition(".")[0]
-        return Finding("absent", f"cuda-bindings {setup.bindings} finds no NVRTC of CUDA {major}.", remedy)
+        return Diagnosis("absent", f"cuda-bindings {setup.bindings} finds no NVRTC of CUDA {major}.", remedy)
     if setup.nvrtc is None:
-        return Finding("absent", "Not installed. trace.build(), PTX and launching need it. It needs no GPU.", remedy)
+        return Diagnosis("absent", "Not installed. trace.build(), PTX and launching need it. It needs no GPU.", remedy)
     if _is_too_new(setup.nvrtc[0], setup):
         text = f"CUDA {_dotted(setup.nvrtc)} builds code that this driver cannot load."
-        return Finding("broken", text, f"{_NEW_DRIVER}, or {remedy}")
-    return Finding("present", f"CUDA {_dotted(setup.nvrtc)}. trace.build() works, with or without a GPU.")
+        return Diagnosis("broken", text, f"{_NEW_DRIVER}, or {remedy}")
+    return Diagnosis("present", f"CUDA {_dotted(setup.nvrtc)}. trace.build() works, with or without a GPU.")
 
 
-def _nvdisasm(setup: Setup) -> Finding:
+def _nvdisasm(setup: Setup) -> Diagnosis:
     if setup.nvdisasm:
-        return Finding("present", f"{setup.nvdisasm}. The stepper shows SASS.")
-    return Finding("absent", "Not installed. Only the SASS listing needs it.", f"{pip('install')} nvidia-cuda-nvdisasm")
+        return Diagnosis("present", f"{setup.nvdisasm}. The stepper shows SASS.")
+    return Diagnosis(
+        "absent", "Not installed. Only the SASS listing needs it.", f"{pip('install')} nvidia-cuda-nvdisasm"
+    )
 
 
-def _driver(setup: Setup) -> Finding:
+def _driver(setup: Setup) -> Diagnosis:
     if setup.driver is None:
-        return Finding(
+        return Diagnosis(
             "absent",
             "No NVIDIA driver. trace.launch needs one, and trace.run simulates the same kernel.",
             "if this computer has an NVIDIA GPU, its driver from nvidia.com/drivers. For WSL, install it in Windows.",
         )
     supports = f"up to CUDA {_dotted(setup.driver)}"
     if setup.driver[0] < 12:
-        return Finding("broken", f"It supports {supports}, and launching needs 12.", f"{_NEW_DRIVER}.")
+        return Diagnosis("broken", f"It supports {supports}, and launching needs 12.", f"{_NEW_DRIVER}.")
     if setup.device is None:
         remedy = "nvidia-smi, CUDA_VISIBLE_DEVICES, and for a container `--gpus all`."
-        return Finding("absent", f"It supports {supports}, but sees no GPU.", remedy)
+        return Diagnosis("absent", f"It supports {supports}, but sees no GPU.", remedy)
     try:
-        return Finding("present", f"{setup.device.name} ({setup.device.target.name}), {supports}.")
+        return Diagnosis("present", f"{setup.device.name} ({setup.device.target.name}), {supports}.")
     except Error as error:
-        return Finding("absent", error.message, "a T4 or any later GPU. trace.run simulates on any computer.")
+        return Diagnosis("absent", error.message, "a T4 or any later GPU. trace.run simulates on any computer.")
 
 
-def _cupy(setup: Setup) -> Finding:
+def _cupy(setup: Setup) -> Diagnosis:
     install = install_command(_extra(setup, "gpu"))
     replace = f"{pip('uninstall')} {' '.join(setup.cupy)} && {install}"
     if not setup.cupy:
-        return Finding("absent", "Not installed. Only launching on a GPU needs it.", install)
+        return Diagnosis("absent", "Not installed. Only launching on a GPU needs it.", install)
     if len(setup.cupy) > 1:
-        return Finding("broken", f"{' and '.join(setup.cupy)} overwrite each other's files.", replace)
+        return Diagnosis("broken", f"{' and '.join(setup.cupy)} overwrite each other's files.", replace)
     if setup.cupy == ("cupy-cuda13x",) and _is_too_new(13, setup):
-        return Finding(
+        return Diagnosis(
             "broken", "cupy-cuda13x is for CUDA 13, which this driver lacks.", f"{_NEW_DRIVER}, or {replace}"
         )
     if setup.cupy_problem and setup.driver:
-        return Finding("broken", f"{setup.cupy[0]} cannot be imported. {setup.cupy_problem}", replace)
-    return Finding("present", f"{setup.cupy[0]}. With NVRTC and a GPU, trace.launch runs the CUDA.")
+        return Diagnosis("broken", f"{setup.cupy[0]} cannot be imported. {setup.cupy_problem}", replace)
+    return Diagnosis("present", f"{setup.cupy[0]}. With NVRTC and a GPU, trace.launch runs the CUDA.")
 
 
 def _extra(setup: Setup, for_cuda_13: str) -> str:

@@ -23,7 +23,7 @@ from workbench.debugger.runner import Runner
 from workbench.debugger.sweep import Attempt
 from workbench.debugger.tolerance import Rival, Tolerance
 from workbench.debugger.traced import Traced
-from workbench.debugger.windows import Output, choose_outputs, work_of
+from workbench.debugger.windows import CheckedOutput, choose_outputs, work_of
 from workbench.ir.analysis.effects import accesses
 from workbench.ir.arguments import bind_arguments
 from workbench.ir.dtypes import Array
@@ -36,7 +36,7 @@ _FULL_WORK_OF_A_GRAPH = 20_000_000  # every layer contributes to each element, s
 
 
 @dataclass
-class _Group:
+class _AgreeingResults:
     results: list[Array]
     trace: Traced | None
     """Of the configuration that gave them, unless the reference did."""
@@ -55,7 +55,7 @@ class Jury:
         self._has_reference = reference is not None
         self._outputs = choose_outputs([module], call, "all")
         self._work = work_of(trace.records[-1].ir, call)
-        self._groups: list[_Group] = []
+        self._groups: list[_AgreeingResults] = []
         if reference:
             run_reference(reference, self._outputs, *(expected := self.fresh_arguments()))
             self._found(self._results(expected), None)
@@ -67,7 +67,7 @@ class Jury:
 
     def judge(self, attempt: Attempt, arguments: Sequence[Any]) -> None:
         """Sets the outcome of this attempt, and that of earlier ones if it changes the majority."""
-        own = _Group(self._results(arguments), attempt.trace)
+        own = _AgreeingResults(self._results(arguments), attempt.trace)
         same = next((group for group in self._groups if not self._difference(own, group)), None)
         (same or self._found(own.results, own.trace)).members.append(attempt)
         leader = self._leader
@@ -94,7 +94,7 @@ class Jury:
         return "The results were compared with each other."
 
     @property
-    def _leader(self) -> _Group:
+    def _leader(self) -> _AgreeingResults:
         if self._has_reference:
             return self._groups[0]
         return min(self._groups, key=lambda group: (group.unwritten, -len(group.members)))
@@ -102,12 +102,14 @@ class Jury:
     def _results(self, arguments: Sequence[Any]) -> list[Array]:
         return [arguments[output.number] for output in self._outputs]
 
-    def _found(self, results: list[Array], trace: Traced | None) -> _Group:
+    def _found(self, results: list[Array], trace: Traced | None) -> _AgreeingResults:
         unwritten = sum(map(_count_unwritten, results, self._results(self._arguments)))
-        self._groups.append(_Group(results, trace, [], unwritten / max(1, sum(result.size for result in results))))
+        self._groups.append(
+            _AgreeingResults(results, trace, [], unwritten / max(1, sum(result.size for result in results)))
+        )
         return self._groups[-1]
 
-    def _difference(self, group: _Group, other: _Group) -> str:
+    def _difference(self, group: _AgreeingResults, other: _AgreeingResults) -> str:
         """A witness, or nothing if they are the same up to the rounding of either."""
         for output, got, expected in zip(self._outputs, group.results, other.results, strict=True):
             if np.array_equal(got, expected):
@@ -128,7 +130,7 @@ class Jury:
                 ).replace("[]", "")
         return ""
 
-    def _exceeded(self, trace: Traced, output: Output, positions: Array, expected: Array, gaps: Array) -> Array:
+    def _exceeded(self, trace: Traced, output: CheckedOutput, positions: Array, expected: Array, gaps: Array) -> Array:
         """Whether the gap at each of these positions is more than this configuration's rounding explains."""
         module = trace.records[0].ir
         if not rounding.is_float(expected) and not rounding.coarsest_float(module):

@@ -36,7 +36,7 @@ _MAX_CONSTANT_BYTES = 4 << 20
 _MAX_SOURCE_LINES = 10_000_000
 
 
-class _Writer:
+class _ArchiveWriter:
     def __init__(self) -> None:
         self.lines: dict[str, int] = {}
         self.origins: list[Any] = []
@@ -78,7 +78,7 @@ class _Writer:
 
 def to_json(trace: Traced, max_constant_bytes: float = _MAX_CONSTANT_BYTES) -> dict[str, Any]:
     """Of each source it keeps only the lines from the first that is used to the last."""
-    writer = _Writer()
+    writer = _ArchiveWriter()
     keeps_steps = sum(len(record.lines) * len(record.steps) for record in trace.records) <= _MAX_STEP_LINES
     records = [writer.record(record, keeps_steps) for record in trace.records]
     return {
@@ -107,7 +107,7 @@ def _constants(records: Sequence[Record], max_bytes: float) -> list[tuple[str, s
     return [(array.dtype.name, base64.b64encode(array.tobytes()).decode()) for array in arrays]
 
 
-class _Reader:
+class _ArchiveReader:
     def __init__(self, data: dict[str, Any]) -> None:
         # The parser finds these by their digests for as long as something holds them.
         self._constants = [
@@ -165,7 +165,7 @@ def from_json(data: dict[str, Any], own_passes: Sequence[Pass]) -> tuple[list[Re
     """The records, the passes, and the error that stopped the compilation."""
     if data["format"] > FORMAT:
         raise Error(f"This trace is in format {data['format']}, and this release reads up to {FORMAT}.", "upgrading.")
-    reader, records = _Reader(data), list[Record]()
+    reader, records = _ArchiveReader(data), list[Record]()
     for each in data["records"]:
         records.append(reader.record(each, records[-1] if records else None))
     given = {each.name: each for each in own_passes}

@@ -64,7 +64,7 @@ class Bounded(NamedTuple):
         return Bounded(*map(change, np.broadcast_arrays(*self)))
 
 
-class Terms(NamedTuple):
+class SumTerms(NamedTuple):
     """The terms of a sum, in a form in which adding them up is adding up each field."""
 
     errors: Any
@@ -73,15 +73,15 @@ class Terms(NamedTuple):
     fractions: Any
     """0 if every term is an exact whole number, and NaN if one is not finite."""
 
-    def map(self, add_up: Callable[[Any], Any]) -> Terms:
-        return Terms(*map(add_up, np.broadcast_arrays(*self)))
+    def map(self, add_up: Callable[[Any], Any]) -> SumTerms:
+        return SumTerms(*map(add_up, np.broadcast_arrays(*self)))
 
-    def plus(self, other: Terms) -> Terms:
-        return Terms(*map(np.add, self, other))
+    def plus(self, other: SumTerms) -> SumTerms:
+        return SumTerms(*map(np.add, self, other))
 
 
 @dataclass(frozen=True)
-class Arithmetic:
+class BoundedArithmetic:
     coarsest: float = 0
     """An epsilon to which the other program may round any value that is not a partial sum."""
     power: int = 2
@@ -151,12 +151,12 @@ class Arithmetic:
 
     # ---- Sums
 
-    def terms(self, x: Bounded, dtype: str) -> Terms:
+    def terms(self, x: Bounded, dtype: str) -> SumTerms:
         """`x`, about to be added in `dtype`."""
         size = magnitude(x.value) if x.size is EXACT else np.maximum(x.size, magnitude(x.value))
-        return Terms(x.error**self.power, size * size, x.roundings + EPSILON[dtype], _fraction(x))
+        return SumTerms(x.error**self.power, size * size, x.roundings + EPSILON[dtype], _fraction(x))
 
-    def products(self, a: Bounded, b: Bounded, dtype: str) -> Terms:
+    def products(self, a: Bounded, b: Bounded, dtype: str) -> SumTerms:
         """The terms of the matrix product `a @ b`, added up."""
         left = magnitude(a.value)
         right = magnitude(b.value)
@@ -170,9 +170,9 @@ class Arithmetic:
             errors = errors + left_error**self.power @ (right + right_error) ** self.power
             errors = errors + left**self.power @ right_error**self.power
             errors = errors + _doubt_where(np.isnan(fractions))  # an infinity times a factor that may be 0
-        return Terms(errors, squares, np.float64(left.shape[-1] * EPSILON[dtype]), fractions)
+        return SumTerms(errors, squares, np.float64(left.shape[-1] * EPSILON[dtype]), fractions)
 
-    def total(self, value: Any, terms: Terms) -> Bounded:
+    def total(self, value: Any, terms: SumTerms) -> Bounded:
         """A sum of n terms rounds n - 1 times, by at most an epsilon of a partial sum. Whole numbers do not round."""
         dtype = _name(value.dtype)
         size = np.maximum(np.sqrt(terms.squares), magnitude(value))
@@ -189,7 +189,7 @@ class Arithmetic:
             size, roundings = (np.where(is_unsure | ~np.isfinite(value), 0, each) for each in (size, roundings))
         return Bounded(value, error, size, roundings)
 
-    def _may_overflow(self, value: Any, terms: Terms, size: Any, roundings: Any) -> Any:
+    def _may_overflow(self, value: Any, terms: SumTerms, size: Any, roundings: Any) -> Any:
         """Huge terms that cancel overflow in some orders only. A huge mask among small terms does in none."""
         dtype = _name(value.dtype)
         is_huge = (size > LARGEST[dtype] / _HEADROOM) & (roundings > 1.5 * EPSILON[dtype])

@@ -21,7 +21,7 @@ from workbench.simulator import simulate
 
 
 @dataclass(frozen=True)
-class Stage:
+class ComparedPass:
     """One pass. On a side where it did not run, the program is the one that the pass before it left."""
 
     name: str
@@ -100,16 +100,16 @@ def compare(a: Traced, b: Traced, *arrays: Any) -> Comparison:
     return Comparison(a, b, arrays)
 
 
-def _aligned(a: Sequence[Record], b: Sequence[Record]) -> list[Stage]:
+def _aligned(a: Sequence[Record], b: Sequence[Record]) -> list[ComparedPass]:
     stages = []
     matcher = difflib.SequenceMatcher(None, [record.name for record in a], [record.name for record in b])
     for tag, start_a, stop_a, start_b, stop_b in matcher.get_opcodes():
         left, right = a[start_a:stop_a], b[start_b:stop_b]
         if tag == "equal":
-            stages += [Stage(one.name, one, other) for one, other in zip(left, right, strict=True)]
+            stages += [ComparedPass(one.name, one, other) for one, other in zip(left, right, strict=True)]
         else:
-            stages += [Stage(one.name, one, b[start_b - 1], "a") for one in left]
-            stages += [Stage(other.name, a[stop_a - 1], other, "b") for other in right]
+            stages += [ComparedPass(one.name, one, b[start_b - 1], "a") for one in left]
+            stages += [ComparedPass(other.name, a[stop_a - 1], other, "b") for other in right]
     return stages
 
 

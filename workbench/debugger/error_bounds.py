@@ -15,7 +15,7 @@ from typing import Any
 
 import numpy as np
 
-from workbench.debugger.bounded import DOUBT, EXACT, Arithmetic, Bounded, in_doubt_with
+from workbench.debugger.bounded import DOUBT, EXACT, Bounded, BoundedArithmetic, in_doubt_with
 from workbench.debugger.operator_bounds import accumulated, by_value, written_by
 from workbench.debugger.rounding import magnitude
 from workbench.debugger.runner import PRINTED, Results, Runner
@@ -25,10 +25,10 @@ from workbench.ir.arguments import bind_arguments
 from workbench.ir.arith.tables import tabulate
 from workbench.ir.dtypes import Array
 from workbench.ir.expr import Binary, Cast, Const, Expr, Load, Node, Region, Select, Unary, Var, conjuncts
-from workbench.ir.graph.calls import Output
+from workbench.ir.graph.calls import GraphOutput
 from workbench.ir.graph.compute import Compute
 from workbench.ir.graph.node import GraphNode, is_graph
-from workbench.ir.graph.scalars import Print
+from workbench.ir.graph.scalars import PrintValue
 from workbench.ir.graph.tensors import Alias
 from workbench.ir.instructions import Atomic, AtomicFetch, Printf, WideAtomic
 from workbench.ir.module import Module
@@ -51,7 +51,7 @@ def movable(key: str | int) -> str:
     return f"{key}, in any place"
 
 
-def error_bounds(module: Module, arguments: Sequence[Any], runner: Runner, arithmetic: Arithmetic) -> Results:
+def error_bounds(module: Module, arguments: Sequence[Any], runner: Runner, arithmetic: BoundedArithmetic) -> Results:
     """For each element that `runner` checks, how far a right program's result can be from this program's."""
     analysis = _Analysis(arithmetic, runner.observer)
     with np.errstate(all="ignore"):
@@ -80,7 +80,7 @@ def error_bounds(module: Module, arguments: Sequence[Any], runner: Runner, arith
     return bounds
 
 
-class _Shadow:
+class _BoundsShadow:
     """The bounds of one buffer's elements."""
 
     def __init__(self, memory: Memory) -> None:
@@ -142,7 +142,7 @@ class _Shadow:
 
 
 class _Analysis(Observer):
-    def __init__(self, arithmetic: Arithmetic, progress: Observer) -> None:
+    def __init__(self, arithmetic: BoundedArithmetic, progress: Observer) -> None:
         self.arithmetic = arithmetic
         self.parameters: list[Memory] = []
         """The arrays that the latest run was given."""
@@ -150,7 +150,7 @@ class _Analysis(Observer):
         """The bounds with which they start."""
         self.printed: list[Bounded] = []
         self._progress = progress
-        self._shadows: weakref.WeakKeyDictionary[Memory, _Shadow] = weakref.WeakKeyDictionary()
+        self._shadows: weakref.WeakKeyDictionary[Memory, _BoundsShadow] = weakref.WeakKeyDictionary()
         self._twins: dict[Var, tuple[Var, ...]] = {}
         """Variables that hold the bounds of a variable, so that they follow it into every lane."""
         self._floatless: dict[int, tuple[Expr, bool]] = {}
@@ -164,9 +164,9 @@ class _Analysis(Observer):
         self._is_moving = False
         """Whether the running statement stores at a place that hangs on that, or only checks such a place."""
 
-    def shadow(self, memory: Memory) -> _Shadow:
+    def shadow(self, memory: Memory) -> _BoundsShadow:
         if memory not in self._shadows:
-            self._shadows[memory] = _Shadow(memory)
+            self._shadows[memory] = _BoundsShadow(memory)
         return self._shadows[memory]
 
     def whole(self, memory: Memory) -> Bounded:
@@ -388,10 +388,10 @@ class _GraphAnalysis(GraphMachine):
         result = super().perform(node, operands)
         bounds = self._bounds(operands[0]) if operands else None
         match node:
-            case Output(_, array) if bounds is not None:
+            case GraphOutput(_, array) if bounds is not None:
                 self.outputs[array.buffer] = bounds
             case Alias() if bounds is not None:
                 self._tensors[id(result)] = Bounded(result, bounds)
-            case Print() if isinstance(operands[0], np.ndarray | np.number | float):
+            case PrintValue() if isinstance(operands[0], np.ndarray | np.number | float):
                 self._analysis.printed.append(Bounded(np.array(operands[0]), EXACT if bounds is None else bounds))
         return result

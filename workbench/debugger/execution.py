@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from workbench.debugger.inputs import scratch_arguments, within_memory
-from workbench.debugger.recording import NOBODY, WHOLE_BLOCK, Moment, Recording, Tile, record
+from workbench.debugger.recording import NOBODY, WHOLE_BLOCK, Moment, RecordedBuffer, Recording, record
 from workbench.ir import dtypes
 from workbench.ir.dtypes import Array
 from workbench.ir.errors import Error, one_of
@@ -22,7 +22,7 @@ from workbench.ir.support.shown import Shown
 
 
 @dataclass(frozen=True)
-class Write:
+class LastWriter:
     """The answer to "who wrote this element?"."""
 
     element: str
@@ -113,7 +113,7 @@ class Execution(Shown):
     # ---- Looking
 
     @property
-    def tiles(self) -> dict[str, Tile]:
+    def tiles(self) -> dict[str, RecordedBuffer]:
         """The buffers in scope at this step, by their names in the text."""
         visible = self.recording.visible[id(self.moment.stmt)]
         return {tile.name: tile for buffer, tile in self.recording.tiles.items() if tile.before or buffer in visible}
@@ -124,7 +124,7 @@ class Execution(Shown):
         values, is_set = self.contents(tile, np.arange(math.prod(tile.shape)))
         return np.ma.MaskedArray(values.reshape(tile.shape), ~is_set.reshape(tile.shape))
 
-    def contents(self, tile: Tile, positions: Array) -> tuple[Array, Array]:
+    def contents(self, tile: RecordedBuffer, positions: Array) -> tuple[Array, Array]:
         """The values at ascending row-major positions, and which of them have been set."""
         values, is_set = np.zeros(len(positions), dtypes.to_numpy(tile.buffer.dtype)), np.zeros(len(positions), bool)
         if before := tile.before:
@@ -152,7 +152,7 @@ class Execution(Shown):
         own = [name for name, tile in self.tiles.items() if tile.buffer.scope == "local"]
         return found | {name: self.buffer(name)[thread] for name in own}
 
-    def who_wrote(self, name: str, *index: int) -> Write | None:
+    def who_wrote(self, name: str, *index: int) -> LastWriter | None:
         """The last write to an element, up to this step. None if this block has not written it."""
         tile = self._tile(name)
         if len(index) != len(tile.shape) or any(at not in range(n) for at, n in zip(index, tile.shape, strict=True)):
@@ -167,9 +167,11 @@ class Execution(Shown):
         moment = self.recording.moments[step]
         text = self.recording.lines[moment.line - 1].text.strip()
         writer = None if thread == WHOLE_BLOCK else thread
-        return Write(element_name(tile, index), writes.values[at], writer, step, moment.line, text, moment.stmt.span)
+        return LastWriter(
+            element_name(tile, index), writes.values[at], writer, step, moment.line, text, moment.stmt.span
+        )
 
-    def _tile(self, name: str) -> Tile:
+    def _tile(self, name: str) -> RecordedBuffer:
         if name not in self.tiles:
             raise Error(f"There is no buffer {name!r} at step {self.step}.", one_of(name, self.tiles))
         return self.tiles[name]
@@ -180,7 +182,7 @@ class Execution(Shown):
         return f"Step {self.step} of {len(self)}, {thread_list(self.threads)}, line {self.line}: {text}{fault}"
 
 
-def element_name(tile: Tile, index: Sequence[int]) -> str:
+def element_name(tile: RecordedBuffer, index: Sequence[int]) -> str:
     own = index[1:] if tile.buffer.scope == "local" else index
     return f"{tile.name}[{', '.join(map(str, own))}]" if own else tile.name
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from workbench.debugger.bounded import Arithmetic, Bounded, reach
+from workbench.debugger.bounded import Bounded, BoundedArithmetic, reach
 from workbench.debugger.rounding import magnitude
 from workbench.ir import dtypes
 from workbench.ir.dtypes import Array
@@ -24,7 +24,7 @@ from workbench.passes.tile.ops.reduce import Reduce, widened
 _MMA_DEPTH = 16
 
 
-def written_by(arithmetic: Arithmetic, stmt: Stmt, operands: Sequence[Bounded], values: Any) -> Bounded:
+def written_by(arithmetic: BoundedArithmetic, stmt: Stmt, operands: Sequence[Bounded], values: Any) -> Bounded:
     """`operands` are the regions that it read, in order, and `values` what it wrote."""
     if not operands:
         return Bounded(values)
@@ -44,7 +44,7 @@ def written_by(arithmetic: Arithmetic, stmt: Stmt, operands: Sequence[Bounded], 
     return arithmetic.cast(result, values.dtype.name)
 
 
-def _gemm(arithmetic: Arithmetic, gemm: Gemm, operands: Sequence[Bounded]) -> Bounded:
+def _gemm(arithmetic: BoundedArithmetic, gemm: Gemm, operands: Sequence[Bounded]) -> Bounded:
     dtype = widened(gemm.C, gemm.C)
     a, b, c = (_as_matrix(each, region) for each, (region, _) in zip(operands, gemm.operands(), strict=True))
     value = gemm.reference(*(each.value for each in operands))
@@ -64,7 +64,7 @@ def _as_matrix(tile: Bounded, region: Region) -> Bounded:
     return tile.map(lambda field: field.reshape(*field.shape[: field.ndim - len(region.shape)], *matrix_shape(region)))
 
 
-def _reduce(arithmetic: Arithmetic, reduce: Reduce, tile: Bounded, old: Bounded) -> Bounded:
+def _reduce(arithmetic: BoundedArithmetic, reduce: Reduce, tile: Bounded, old: Bounded) -> Bounded:
     dtype = widened(reduce.src, reduce.out)
     tile = arithmetic.cast(tile, dtype)
     tile = arithmetic.unary("abs", tile) if reduce.absolute else tile
@@ -79,7 +79,7 @@ def _reduce(arithmetic: Arithmetic, reduce: Reduce, tile: Bounded, old: Bounded)
     return arithmetic.binary(reduce.op, arithmetic.cast(old, dtype), tile)
 
 
-def _cumsum(arithmetic: Arithmetic, scan: CumSum, tile: Bounded) -> Bounded:
+def _cumsum(arithmetic: BoundedArithmetic, scan: CumSum, tile: Bounded) -> Bounded:
     if scan.src.extents[scan.axis] == 1:
         return tile
     dtype, axis = widened(scan.src, scan.dst), _axis(scan.src, scan.axis)
@@ -98,7 +98,7 @@ def _axis(region: Region, axis: int) -> int:
     return -sum(extent > 1 for extent in region.extents[axis:])
 
 
-def _matrix_instruction(arithmetic: Arithmetic, operands: Sequence[Bounded], values: Any) -> Bounded:
+def _matrix_instruction(arithmetic: BoundedArithmetic, operands: Sequence[Bounded], values: Any) -> Bounded:
     """Which factors meet depends on the instruction's layouts, so each counts as the largest of its operand."""
     dtype = values.dtype.name
     if dtype not in dtypes.FLOATS:
@@ -120,7 +120,9 @@ def _worst(operand: Bounded) -> Bounded:
     return Bounded(magnitude(operand.value).max(), np.max(operand.bound))
 
 
-def accumulated(arithmetic: Arithmetic, atomic: Operation, totals: Bounded, groups: Array, terms: Bounded) -> Bounded:
+def accumulated(
+    arithmetic: BoundedArithmetic, atomic: Operation, totals: Bounded, groups: Array, terms: Bounded
+) -> Bounded:
     """`totals` have their new values and their old bounds. Each term went into the total that `groups` names."""
     if getattr(atomic, "op", "sum") != "sum" or totals.dtype not in dtypes.FLOATS:
         errors = np.array(np.broadcast_to(totals.bound, totals.value.shape))

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from workbench.debugger.rounding import LARGEST
-from workbench.debugger.windows import Output
+from workbench.debugger.windows import CheckedOutput
 from workbench.ir import dtypes
 from workbench.ir.analysis.effects import accesses
 from workbench.ir.dtypes import Array
@@ -60,19 +60,19 @@ class FirstUses(Observer):
             overwrites = touch.writes and not isinstance(touch.stmt, Atomic | WideAtomic)
             uses[address[uses.take(address) == _UNUSED]] = _WRITTEN if overwrites else _READ
 
-    def overwritten(self, output: Output) -> Array:
+    def overwritten(self, output: CheckedOutput) -> Array:
         """Which of the checked elements are written before they are read."""
         return np.asarray(self._first_uses(output) == _WRITTEN)
 
-    def read_first(self, output: Output) -> Array:
+    def read_first(self, output: CheckedOutput) -> Array:
         return np.asarray(self._first_uses(output) == _READ)
 
-    def untouched(self, output: Output) -> Array:
+    def untouched(self, output: CheckedOutput) -> Array:
         """Which of the checked elements are left alone, in an array that is only there to be written."""
         is_only_written = self._function.params[output.number] not in self._is_read
         return np.asarray((self._first_uses(output) == _UNUSED) & is_only_written)
 
-    def _first_uses(self, output: Output) -> Array:
+    def _first_uses(self, output: CheckedOutput) -> Array:
         buffer = self._function.params[output.number]
         if buffer in self._on_host:
             return np.full(len(output.positions()), _READ if buffer in self._is_read else _WRITTEN)
@@ -80,7 +80,7 @@ class FirstUses(Observer):
             return np.full(len(output.positions()), _UNUSED)
         return output.checked_part(self._uses[buffer])
 
-    def poison(self, array: Array, output: Output, right: Array, turn: int) -> None:
+    def poison(self, array: Array, output: CheckedOutput, right: Array, turn: int) -> None:
         """`right` is what its checked elements become."""
         chosen = self.overwritten(output)
         array.put(output.positions()[chosen], unlike(right[chosen], turn))

@@ -44,7 +44,7 @@ class Accesses:
 
 
 @dataclass(eq=False)
-class Tile:
+class RecordedBuffer:
     """A buffer as this block sees it. A local one has an instance for each thread, along its first axis."""
 
     name: str
@@ -101,7 +101,7 @@ class Recording:
     grid: tuple[int, ...] = ()
     block: int = 0
     moments: list[Moment] = field(default_factory=list)
-    tiles: dict[Buffer, Tile] = field(default_factory=dict)
+    tiles: dict[Buffer, RecordedBuffer] = field(default_factory=dict)
     fault: Error | None = None
     is_cut_short: bool = False
 
@@ -118,7 +118,7 @@ def record(module: Module, arguments: Sequence[Any], block: Any, kernel: int) ->
         raise Error("This snapshot has no kernel yet, and so no block to step through.", "a later snapshot.")
     if kernel not in range(len(kernels)):
         raise Error(f"There is no kernel {kernel!r}.", f"0 to {len(kernels) - 1}.")
-    recorder = _Recorder(module, kernels[kernel], block)
+    recorder = _BlockRecorder(module, kernels[kernel], block)
     recorder.recording.number, recorder.recording.kernel_count = kernel, len(kernels)
     try:
         simulate(module, arguments, recorder, recorder.choose)
@@ -137,7 +137,7 @@ def _with_own_origin(node: Node) -> Stmt | None:
     return replace(node, origin=descend(node.origin)) if isinstance(node, Stmt) else None
 
 
-class _Recorder(Observer):
+class _BlockRecorder(Observer):
     def __init__(self, module: Module, kernel: Kernel, block: Any) -> None:
         lines = print_lines(module)
         self.line_of = {id(line.origin): number for number, line in reversed(list(enumerate(lines, 1)))}
@@ -206,7 +206,7 @@ class _Recorder(Observer):
                 memory = machine.memory[buffer]
                 before = Memory(buffer, memory.shape, contents=memory.data.copy())
                 before.written = None if memory.written is None else memory.written.copy()
-                self.recording.tiles[buffer] = Tile(self._spelled(buffer), buffer, memory.shape, before)
+                self.recording.tiles[buffer] = RecordedBuffer(self._spelled(buffer), buffer, memory.shape, before)
 
     def _spelled(self, buffer: Buffer) -> str:
         return self.recording.names.get(buffer, buffer.name)
@@ -224,10 +224,10 @@ class _Recorder(Observer):
 
     def _allocated(self, memory: Memory, lanes: Lanes) -> None:
         buffer, is_local = memory.buffer, memory.buffer.scope == "local"
-        if is_local and lanes.speaks_for_block:  # it belongs to a trip of a parallel loop, and to no thread yet
+        if is_local and lanes.speaks_for_block:  # it belongs to an iteration of a parallel loop, and to no thread yet
             return
         shape = (self.recording.kernel.thread_count, *memory.shape) if is_local else memory.shape
-        tile = self.recording.tiles.setdefault(buffer, Tile(self._spelled(buffer), buffer, shape, None))
+        tile = self.recording.tiles.setdefault(buffer, RecordedBuffer(self._spelled(buffer), buffer, shape, None))
         if tile.pieces and memory.written is not None and len(blank := np.flatnonzero(~memory.written)):
             tile.pieces.append(self._accesses(memory, blank, np.full(len(blank), NOBODY)))
 

@@ -8,14 +8,14 @@ from typing import Any
 
 import numpy as np
 
-from workbench.debugger.windows import Output
+from workbench.debugger.windows import CheckedOutput
 from workbench.ir.arguments import Argument
 from workbench.ir.errors import Error
 
 _HOW = "a function that takes the inputs and returns the outputs, or takes every argument and writes them in place."
 
 
-def run_reference(reference: Callable[..., Any], outputs: Sequence[Output], *arguments: Any) -> None:
+def run_reference(reference: Callable[..., Any], outputs: Sequence[CheckedOutput], *arguments: Any) -> None:
     """Writes the reference's results into the outputs among `arguments`, and changes none of the others."""
     numbers = {output.number for output in outputs}
     copies = [each.copy() if isinstance(each, np.ndarray) else each for each in arguments]
@@ -46,7 +46,7 @@ def _takes(reference: Callable[..., Any], arguments: list[Any]) -> bool:
     return True
 
 
-def _fitted(result: Any, output: Output) -> Any:
+def _fitted(result: Any, output: CheckedOutput) -> Any:
     is_number = isinstance(result, int | float | np.generic)
     array = np.asarray(result) if is_number else Argument.of(result, "the reference's result").read()
     if array.shape != output.shape and not array.size == np.prod(output.shape) == 1:

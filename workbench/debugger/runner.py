@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from workbench.debugger.slicing import Slice, sliced
-from workbench.debugger.windows import Output
+from workbench.debugger.slicing import ProgramSlice, sliced
+from workbench.debugger.windows import CheckedOutput
 from workbench.ir.arguments import bind_arguments
 from workbench.ir.dtypes import Array
 from workbench.ir.module import Module
@@ -24,20 +24,20 @@ Results = dict[str | int, Array]
 class Runner:
     """Runs modules for the sake of some outputs, leaving out the work that no window of them needs."""
 
-    def __init__(self, outputs: Sequence[Output], observer: Observer) -> None:
+    def __init__(self, outputs: Sequence[CheckedOutput], observer: Observer) -> None:
         self.outputs, self.observer = outputs, observer
         self.is_partial = any(output.windows is not None for output in outputs)
-        self._slices: dict[int, tuple[Module, Slice]] = {}
+        self._slices: dict[int, tuple[Module, ProgramSlice]] = {}
         self._scratch: dict[int, Array] = {}
         self.last_run: Run | None = None
 
-    def for_other_windows(self, outputs: Sequence[Output]) -> Runner:
+    def for_other_windows(self, outputs: Sequence[CheckedOutput]) -> Runner:
         other = Runner(outputs, self.observer)
         other._scratch = self._scratch
         return other
 
     def simulate(self, module: Module, arguments: Sequence[Any], observer: Observer | None = None) -> Results:
-        part = self._slice(module, arguments) if self.is_partial else Slice(module, {})
+        part = self._slice(module, arguments) if self.is_partial else ProgramSlice(module, {})
 
         def run(*copies: Any) -> Run:
             self.last_run = simulate(part.module, copies, observer or self.observer, part.blocks, on_scratch=True)
@@ -64,7 +64,7 @@ class Runner:
         np.copyto(self._scratch[number], array)
         return self._scratch[number]
 
-    def _slice(self, module: Module, arguments: Sequence[Any]) -> Slice:
+    def _slice(self, module: Module, arguments: Sequence[Any]) -> ProgramSlice:
         if id(module) not in self._slices:
             wanted = {output.number: output.positions() for output in self.outputs}
             self._slices[id(module)] = module, sliced(module, bind_arguments(module.entry, arguments).scalars, wanted)

@@ -13,7 +13,7 @@ from workbench.ir.stmt import Alloc, Body, For, If, Kernel, Let, Pragma, Store
 Move = Callable[[Module], Iterator[Module]]
 
 
-def fewer_trips(module: Module) -> Iterator[Module]:
+def fewer_iterations(module: Module) -> Iterator[Module]:
     """First, since it makes every later attempt cheaper."""
     for stmt in statements(module):
         if isinstance(stmt, Kernel):
@@ -100,7 +100,7 @@ def fewer_parameters(module: Module) -> Iterator[Module]:
 
 
 MOVES: tuple[Move, ...] = (
-    fewer_trips,
+    fewer_iterations,
     fewer_buffers,
     fewer_statements,
     less_nesting,

@@ -26,7 +26,7 @@ Box = dict[Var, Array]
 
 
 @dataclass(frozen=True)
-class Site:
+class AccessSite:
     """One access. Its `position` is None if it depends on data."""
 
     access: Access
@@ -35,7 +35,7 @@ class Site:
     ranges: dict[Var, Interval]
     """Of the variables in the position."""
     cuts: dict[Var, Stmt]
-    """The loops and the grid around it whose trips can be left out one by one."""
+    """The loops and the grid around it whose iterations can be left out one by one."""
 
     def points(self, box: Box, is_wanted: Callable[[int, int], bool]) -> Iterator[tuple[Box, Array, Array]]:
         """Pieces of `box`, each with its positions and which of them are really accessed.
@@ -66,29 +66,29 @@ class Site:
 
 
 @dataclass(frozen=True)
-class Nest:
+class TopLevelNest:
     """An outermost loop, a GPU kernel, or a statement outside both. `work` counts the elements that it accesses."""
 
     stmt: Stmt
-    sites: list[Site]
+    sites: list[AccessSite]
     work: float
 
 
 @dataclass(frozen=True)
-class _Scope:
+class _Enclosure:
     values: dict[Var, Expr]
     ranges: dict[Var, Interval] = field(default_factory=dict)
     conditions: tuple[Expr, ...] = ()
     cuts: dict[Var, Stmt] = field(default_factory=dict)
-    trips: float = 1
+    iterations: float = 1
     on_gpu: bool = False
 
-    def within(self, extents: Mapping[Var, Interval]) -> _Scope:
+    def within(self, extents: Mapping[Var, Interval]) -> _Enclosure:
         counts = [high - low + 1 for low, high in extents.values() if math.isfinite(high - low)]
-        return replace(self, ranges=self.ranges | dict(extents), trips=self.trips * math.prod(counts))
+        return replace(self, ranges=self.ranges | dict(extents), iterations=self.iterations * math.prod(counts))
 
-    def given(self, condition: Expr) -> _Scope:
-        """The trips are counted again only where that is quick, as for a condition on the thread."""
+    def given(self, condition: Expr) -> _Enclosure:
+        """The iterations are counted again only where that is quick, as for a condition on the thread."""
         scope = replace(self, conditions=(*self.conditions, *conjuncts(condition)))
         ranges = {var: self.ranges.get(var, ANYTHING) for var in variables(condition)}
         if find(condition, Load) or not 0 < math.prod(high - low + 1 for low, high in ranges.values()) <= MAX_THREADS:
@@ -97,7 +97,7 @@ class _Scope:
         with np.errstate(all="ignore"):
             happens = tabulate(condition, dict(zip(ranges, axes, strict=True)))
         share = np.mean(happens) if np.size(happens) else 0
-        return replace(scope, trips=self.trips * float(share))
+        return replace(scope, iterations=self.iterations * float(share))
 
 
 def _elements(access: Access) -> float:
@@ -113,15 +113,17 @@ class Survey:
     def __init__(self, function: Function, scalars: Mapping[Var, Any]) -> None:
         self._scalars = scalars
         self.shapes = {param: self._shape(param) for param in function.params if isinstance(param, Buffer)}
-        self.nests: list[Nest] = []
-        self._sites: list[Site] = []
+        self.nests: list[TopLevelNest] = []
+        self._sites: list[AccessSite] = []
         self._work = 0.0
-        self._outermost(function.body, _Scope({var: Const(value.item(), var.dtype) for var, value in scalars.items()}))
+        self._outermost(
+            function.body, _Enclosure({var: Const(value.item(), var.dtype) for var, value in scalars.items()})
+        )
 
     def _shape(self, buffer: Buffer) -> tuple[int, ...]:
         return tuple(int(tabulate(extent, self._scalars)) for extent in buffer.shape)
 
-    def _outermost(self, body: Body, scope: _Scope) -> None:
+    def _outermost(self, body: Body, scope: _Enclosure) -> None:
         for stmt in body:
             if isinstance(stmt, Alloc) and variables(stmt.buffer.shape) <= self._scalars.keys():
                 self.shapes[stmt.buffer] = self._shape(stmt.buffer)
@@ -131,11 +133,11 @@ class Survey:
             else:
                 self._sites, self._work = [], 0
                 self._visit(stmt, scope)
-                self.nests.append(Nest(stmt, self._sites, self._work))
+                self.nests.append(TopLevelNest(stmt, self._sites, self._work))
 
-    def _visit(self, stmt: Stmt, scope: _Scope) -> None:
+    def _visit(self, stmt: Stmt, scope: _Enclosure) -> None:
         for access in own_accesses(stmt):
-            self._work += scope.trips * _elements(access)
+            self._work += scope.iterations * _elements(access)
             if access.buffer in self.shapes:
                 self._sites.append(self._site(access, scope))
         if isinstance(stmt, Let):
@@ -145,7 +147,7 @@ class Survey:
             for child in body:
                 self._visit(child, inner)
 
-    def _inside(self, stmt: Stmt, body: Body, scope: _Scope) -> _Scope:
+    def _inside(self, stmt: Stmt, body: Body, scope: _Enclosure) -> _Enclosure:
         match stmt:
             case If(condition) if stmt.body is not stmt.otherwise:
                 return scope.given(
@@ -153,11 +155,13 @@ class Survey:
                 )
             case For(var):
                 start, stop = substitute((stmt.start, stmt.stop), scope.values)
-                trips = Interval(bounds(start, scope.ranges).low, bounds(stop, scope.ranges).high - 1)
-                can_cut = not scope.on_gpu and math.isfinite(trips.high - trips.low) and self._keeps_nothing(stmt)
+                iterations = Interval(bounds(start, scope.ranges).low, bounds(stop, scope.ranges).high - 1)
+                can_cut = (
+                    not scope.on_gpu and math.isfinite(iterations.high - iterations.low) and self._keeps_nothing(stmt)
+                )
                 conditions = (*scope.conditions, var >= start, var < stop)
                 return replace(
-                    scope.within({var: trips}),
+                    scope.within({var: iterations}),
                     conditions=conditions,
                     cuts=scope.cuts | ({var: stmt} if can_cut else {}),
                 )
@@ -167,7 +171,7 @@ class Survey:
                 return self._on_grid(stmt, scope)
         return scope
 
-    def _on_grid(self, kernel: Kernel, scope: _Scope) -> _Scope:
+    def _on_grid(self, kernel: Kernel, scope: _Enclosure) -> _Enclosure:
         """The grid becomes one loop over the block's number."""
         grid = [bounds(substitute(extent, scope.values), scope.ranges).high for extent in kernel.grid]
         scope = replace(scope, on_gpu=True)
@@ -177,14 +181,14 @@ class Survey:
             scope.values.update(zip(kernel.blocks, digits, strict=True))
             scope = replace(scope.within({number: upto(math.prod(grid))}), cuts=scope.cuts | {number: kernel})
         threads = scope.within(dict(zip(kernel.threads, map(upto, kernel.block_shape), strict=True)))
-        return replace(threads, trips=scope.trips) if kernel.level == "tile" else threads
+        return replace(threads, iterations=scope.iterations) if kernel.level == "tile" else threads
 
     def _keeps_nothing(self, loop: For) -> bool:
         """Does the loop leave its results only in buffers whose elements are followed?"""
         own = {alloc.buffer for alloc in find(loop.body, Alloc)}
         return written_buffers(loop.body) - own <= self.shapes.keys()
 
-    def _site(self, access: Access, scope: _Scope) -> Site:
+    def _site(self, access: Access, scope: _Enclosure) -> AccessSite:
         region, shape = access.region, self.shapes[access.buffer]
         offsets = {Var("offset"): upto(extent) for extent in region.shape}
         indices = substitute(region.element(tuple(offsets)), scope.values)
@@ -198,4 +202,4 @@ class Survey:
 
         condition = all_of([each for each in (*scope.conditions, *inside(indices, extents)) if is_decidable(each)])
         ranges = {var: each for var, each in known.items() if var in used}
-        return Site(access, position if is_decidable(position) else None, condition, ranges, scope.cuts)
+        return AccessSite(access, position if is_decidable(position) else None, condition, ranges, scope.cuts)

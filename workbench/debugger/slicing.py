@@ -1,7 +1,7 @@
-"""Cuts a program down to the blocks and loop trips that contribute to some elements of its outputs.
+"""Cuts a program down to the blocks and loop iterations that contribute to some elements of its outputs.
 
-Going backwards through the nests, it keeps each trip that writes a needed element, and whatever the kept trips
-read becomes needed in turn. Where it cannot tell, it keeps more.
+Going backwards through the nests, it keeps each iteration that writes a needed element, and whatever the kept
+iterations read becomes needed in turn. Where it cannot tell, it keeps more.
 """
 
 from __future__ import annotations
@@ -13,21 +13,21 @@ from typing import Any
 
 import numpy as np
 
-from workbench.debugger.sites import Box, Nest, Site, Survey
+from workbench.debugger.sites import AccessSite, Box, Survey, TopLevelNest
 from workbench.ir.dtypes import Array
 from workbench.ir.expr import Binary, Buffer, Const, Expr, Node, Var
 from workbench.ir.module import Module
 from workbench.ir.rewrite import bodies, exchange, map_children
 from workbench.ir.stmt import Body, For, Kernel, Stmt
 
-_ROUNDS = 4  # a recurrence would need a round for each trip, so after these the whole nest is kept
+_ROUNDS = 4  # a recurrence would need a round for each iteration, so after these the whole nest is kept
 _MAX_RUNS = 6
 Kept = dict[int, Array | None]
-"""For the `id` of each loop or kernel that can be cut, its trips or blocks that stay. None is all of them."""
+"""For the `id` of each loop or kernel that can be cut, its iterations or blocks that stay. None is all of them."""
 
 
 @dataclass(frozen=True)
-class Slice:
+class ProgramSlice:
     module: Module
     kept: Kept
 
@@ -36,7 +36,7 @@ class Slice:
         return None if numbers is None else [int(number) for number in numbers]
 
 
-def sliced(module: Module, scalars: Mapping[Var, Any], wanted: Mapping[int, Array]) -> Slice:
+def sliced(module: Module, scalars: Mapping[Var, Any], wanted: Mapping[int, Array]) -> ProgramSlice:
     """`wanted` has, for the number of each output parameter, row-major positions in it."""
     survey = Survey(module.entry, scalars)
     written = {site.access.buffer for nest in survey.nests for site in nest.sites if site.access.writes}
@@ -51,11 +51,11 @@ def sliced(module: Module, scalars: Mapping[Var, Any], wanted: Mapping[int, Arra
             grids |= kept
         elif kept:
             module = exchange(module, nest.stmt, _cut(nest.stmt, kept))  # type: ignore[arg-type]
-    return Slice(module, grids)
+    return ProgramSlice(module, grids)
 
 
-def _settled(nest: Nest, needed: dict[Buffer, Array]) -> Kept:
-    """The trips of one nest that are needed. What they read is added to `needed`."""
+def _settled(nest: TopLevelNest, needed: dict[Buffer, Array]) -> Kept:
+    """The iterations of one nest that are needed. What they read is added to `needed`."""
     writes = [site for site in nest.sites if site.access.writes]
     reads = [site for site in nest.sites if site.access.reads and site.access.buffer in needed]
     for _ in range(_ROUNDS):
@@ -68,7 +68,7 @@ def _settled(nest: Nest, needed: dict[Buffer, Array]) -> Kept:
     return {}
 
 
-def _writers(writes: list[Site], needed: dict[Buffer, Array]) -> Kept:
+def _writers(writes: list[AccessSite], needed: dict[Buffer, Array]) -> Kept:
     found: dict[int, list[Array | None]] = {}
     for site in writes:
         hits = _hits(site, needed[site.access.buffer])
@@ -78,12 +78,12 @@ def _writers(writes: list[Site], needed: dict[Buffer, Array]) -> Kept:
     kept: Kept = {}
     for key, parts in found.items():
         known = [part for part in parts if part is not None]
-        trips = np.unique(np.concatenate(known)) if len(known) == len(parts) else None
-        kept[key] = _with_small_gaps_filled(trips) if trips is not None and key in loops else trips
+        iterations = np.unique(np.concatenate(known)) if len(known) == len(parts) else None
+        kept[key] = _with_small_gaps_filled(iterations) if iterations is not None and key in loops else iterations
     return kept
 
 
-def _hits(site: Site, needed: Array) -> Box | None:
+def _hits(site: AccessSite, needed: Array) -> Box | None:
     """The values of each variable at which a site writes something needed, or None if it never does."""
     if site.position is None:
         return {} if needed.any() else None
@@ -95,9 +95,9 @@ def _hits(site: Site, needed: Array) -> Box | None:
     return {var: np.concatenate([piece[var] for piece in pieces]) for var in site.ranges} if pieces else None
 
 
-def _add_reads(site: Site, kept: Kept, needed: Array) -> bool:
+def _add_reads(site: AccessSite, kept: Kept, needed: Array) -> bool:
     """Is any of it new?"""
-    if any(trips is not None and not len(trips) for trips in map(kept.get, map(id, site.cuts.values()))):
+    if any(iterations is not None and not len(iterations) for iterations in map(kept.get, map(id, site.cuts.values()))):
         return False
     before = np.count_nonzero(needed)
     if site.position is None:
@@ -109,35 +109,35 @@ def _add_reads(site: Site, kept: Kept, needed: Array) -> bool:
     return bool(np.count_nonzero(needed) > before)
 
 
-def _box(site: Site, kept: Kept) -> Box:
+def _box(site: AccessSite, kept: Kept) -> Box:
     box = {}
     for var, (low, high) in site.ranges.items():
-        trips = kept.get(id(site.cuts.get(var)))
-        box[var] = np.arange(int(low), int(high) + 1) if trips is None else trips
+        iterations = kept.get(id(site.cuts.get(var)))
+        box[var] = np.arange(int(low), int(high) + 1) if iterations is None else iterations
     return box
 
 
-def _runs(trips: Array) -> list[Array]:
+def _runs(iterations: Array) -> list[Array]:
     """A few groups, parted at the widest gaps."""
-    gaps = np.diff(trips)
+    gaps = np.diff(iterations)
     widest = np.argsort(-gaps, kind="stable")[: _MAX_RUNS - 1]
-    return np.split(trips, np.sort(widest[gaps[widest] > 1]) + 1) if len(trips) else []
+    return np.split(iterations, np.sort(widest[gaps[widest] > 1]) + 1) if len(iterations) else []
 
 
-def _with_small_gaps_filled(trips: Array) -> Array:
-    return np.concatenate([trips[:0], *(np.arange(run[0], run[-1] + 1) for run in _runs(trips))])
+def _with_small_gaps_filled(iterations: Array) -> Array:
+    return np.concatenate([iterations[:0], *(np.arange(run[0], run[-1] + 1) for run in _runs(iterations))])
 
 
 def _cut(node: Node, kept: Kept) -> Node | Body:
-    """A loop becomes one loop for each run of its kept trips."""
+    """A loop becomes one loop for each run of its kept iterations."""
     if not bodies(node):
         return node
-    trips, stmt = kept.get(id(node)), map_children(node, lambda child: _cut(child, kept))
-    if trips is None or not isinstance(stmt, For):
+    iterations, stmt = kept.get(id(node)), map_children(node, lambda child: _cut(child, kept))
+    if iterations is None or not isinstance(stmt, For):
         return stmt
     loops: list[Stmt] = [
         replace(stmt, start=_limit("max", stmt.start, int(run[0])), stop=_limit("min", stmt.stop, int(run[-1]) + 1))
-        for run in _runs(trips)
+        for run in _runs(iterations)
     ]
     return tuple(loops)
 

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from workbench.debugger import rounding
-from workbench.debugger.bounded import DOUBT, Arithmetic
+from workbench.debugger.bounded import DOUBT, BoundedArithmetic
 from workbench.debugger.error_bounds import error_bounds, movable
 from workbench.debugger.rounding import EPSILON
 from workbench.debugger.runner import Results, Runner
@@ -60,7 +60,7 @@ class Tolerance:
         self._arguments = arguments
         self._runner = runner
         self._is_continuous = is_continuous
-        self._bounds: dict[Arithmetic, Results] = {}
+        self._bounds: dict[BoundedArithmetic, Results] = {}
         self.undecided = 0
         """The most elements of one output that have differed while they were in doubt."""
 
@@ -104,7 +104,7 @@ class Tolerance:
 
     def _analysed(self, rival: Rival, power: int) -> Results:
         has_halves = self._coarsest > EPSILON["float32"]
-        arithmetic = Arithmetic(rival.coarsest, power, self._is_continuous, rival.is_simulated and has_halves)
+        arithmetic = BoundedArithmetic(rival.coarsest, power, self._is_continuous, rival.is_simulated and has_halves)
         if arithmetic not in self._bounds:
             self._bounds[arithmetic] = error_bounds(self._module, self._arguments, self._runner, arithmetic)
         return self._bounds[arithmetic]

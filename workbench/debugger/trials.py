@@ -48,7 +48,7 @@ _FEW_ELEMENTS = 256
 _BYTES_PER_STEP = 30_000
 
 
-class _Meter(Observer):
+class _StepMeter(Observer):
     """Counts steps and not seconds, so that a program is checked alike on every machine."""
 
     def __init__(self, progress: Observer) -> None:
@@ -79,7 +79,7 @@ class Trials:
         self._first = first
         self._last = last
         self._windows = windows
-        self._meter = _Meter(observer)
+        self._meter = _StepMeter(observer)
         self._sizes = SizeChooser([first.entry, last.entry])
         self._flows: dict[object, DataFlow] = {}
         self._runners: dict[object, Runner] = {}

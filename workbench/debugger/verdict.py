@@ -20,7 +20,7 @@ _LINES_SHOWN, _COLUMNS_SHOWN = 3, 150
 
 
 @dataclass(frozen=True)
-class Check:
+class SnapshotCheck:
     """What became of one snapshot."""
 
     tone: Literal["good", "bad", "unchecked"]
@@ -137,9 +137,9 @@ class Verdict:
     """True if nothing is wrong. As a cell's last line, it shows the stepper with a mark on every pass."""
 
     trace: Any
-    checks: dict[str, Check]
+    checks: dict[str, SnapshotCheck]
     """For each snapshot, by name."""
-    launch: Check
+    launch: SnapshotCheck
     checked: str
     """Which elements were compared, and on which inputs."""
     not_checked: list[str] = field(default_factory=list)

@@ -21,7 +21,7 @@ from workbench.debugger.tolerance import Rival
 from workbench.debugger.traced import Traced, as_on_hardware, failed_pass
 from workbench.debugger.trial import Trial
 from workbench.debugger.trials import InputFault, Trials
-from workbench.debugger.verdict import LAUNCH, Check, Failure, Verdict
+from workbench.debugger.verdict import LAUNCH, Failure, SnapshotCheck, Verdict
 from workbench.ir.analysis.effects import accesses
 from workbench.ir.errors import Error, TooLarge
 from workbench.ir.module import Module
@@ -50,7 +50,7 @@ class Verification:
         self.first = records[0].ir
         self.on_hardware = as_on_hardware(records[-1].ir) if is_final else records[-1].ir
         self.trials = Trials(self.first, records[-1].ir, arrays, windows, progress)
-        self.checks: dict[str, Check] = {}
+        self.checks: dict[str, SnapshotCheck] = {}
         self.coverage = Coverage()
         self._failed_on: Trial | None = None
 
@@ -95,14 +95,16 @@ class Verification:
         return any(self._check(record, trial, position) for position, record in suspects)
 
     def _sweep(self, records: Sequence[Record], trial: Trial) -> Failure | None:
-        self.checks[records[0].name] = Check("good", "It runs without a fault.")
+        self.checks[records[0].name] = SnapshotCheck("good", "It runs without a fault.")
         for position, record in enumerate(records[1:], 1):
             if record.ir is records[position - 1].ir and not self._lacks_barriers(record):
-                self.checks[record.name] = Check("good", "It changed nothing.")
+                self.checks[record.name] = SnapshotCheck("good", "It changed nothing.")
             elif failure := self._check(record, trial, position):
                 return failure
             else:
-                self.checks[record.name] = Check("good", _ROUNDED_ALIKE if trial.largest_gap else "The same result.")
+                self.checks[record.name] = SnapshotCheck(
+                    "good", _ROUNDED_ALIKE if trial.largest_gap else "The same result."
+                )
         return None
 
     def _lacks_barriers(self, record: Record) -> bool:
@@ -219,12 +221,14 @@ def _verdict(
     names = [record.name for record in trace.records]
     checks = dict(work.checks)
     if failure and failure.record:
-        checks |= dict.fromkeys(names[names.index(failure.stage) :], Check("unchecked", "An earlier pass is wrong."))
-        checks[failure.stage] = Check("bad", failure.headline())
+        checks |= dict.fromkeys(
+            names[names.index(failure.stage) :], SnapshotCheck("unchecked", "An earlier pass is wrong.")
+        )
+        checks[failure.stage] = SnapshotCheck("bad", failure.headline())
     if no_launch:
-        launch = Check("unchecked", f"Not launched: {no_launch}.")
+        launch = SnapshotCheck("unchecked", f"Not launched: {no_launch}.")
     else:
-        launch = Check("bad", failure.headline()) if failure else Check("good", _ROUNDED_ALIKE)
+        launch = SnapshotCheck("bad", failure.headline()) if failure else SnapshotCheck("good", _ROUNDED_ALIKE)
     not_checked = []
     if work.coverage.is_partial:
         not_checked.append("the other elements, and faults in the blocks and loop iterations that only they need")

@@ -26,7 +26,7 @@ Window = tuple[range, ...]
 
 
 @dataclass(frozen=True)
-class Output:
+class CheckedOutput:
     """The parameter at `number`, and the boxes of it that are checked. With `windows` of None, that is all of it."""
 
     number: int
@@ -45,7 +45,7 @@ class Output:
         boxes = [np.ravel_multi_index(np.ix_(*window), self.shape).ravel() for window in self.windows or ()]
         return np.unique(np.concatenate([np.zeros(0, np.intp), *boxes]))
 
-    def elsewhere(self, turn: int) -> Output:
+    def elsewhere(self, turn: int) -> CheckedOutput:
         """With one window of the size of its first. It is at the far corner, or on even turns at a random place."""
         if not self.windows:
             return self
@@ -57,7 +57,7 @@ class Output:
             window.append(range(extent)[at * side : (at + 1) * side])
         return _with_windows(self, (tuple(window),))
 
-    def at(self, positions: Array) -> Output:
+    def at(self, positions: Array) -> CheckedOutput:
         """With a window on each of these elements."""
         corners = zip(*np.unravel_index(positions, self.shape), strict=True) if self.shape else ()
         windows = tuple(tuple(range(index, index + 1) for index in corner) for corner in corners)
@@ -76,10 +76,14 @@ class Output:
         return f"{share} ({listed})" if boxes else share
 
 
-def choose_outputs(modules: Sequence[Module], call: Call, wish: object) -> list[Output]:
+def choose_outputs(modules: Sequence[Module], call: Call, wish: object) -> list[CheckedOutput]:
     """`call` is of the first of `modules`, and the one that does the most work decides."""
     params = modules[0].entry.params
-    whole = [Output(params.index(each), each.name, call.shape_of(each)) for each in call.arrays if each in call.outputs]
+    whole = [
+        CheckedOutput(params.index(each), each.name, call.shape_of(each))
+        for each in call.arrays
+        if each in call.outputs
+    ]
     if isinstance(wish, str):
         if wish != "all":
             raise Error(f"{wish!r} names no windows.", _HOW)
@@ -106,7 +110,7 @@ def work_of(module: Module, call: Call) -> float:
     return sum(nest.work for nest in Survey(module.entry, scalars).nests)
 
 
-def _edges_and_interior(output: Output, elements: int) -> Output:
+def _edges_and_interior(output: CheckedOutput, elements: int) -> CheckedOutput:
     """The first, a middle and the last box, and the two other corners of the last two axes."""
     sides = [1] * len(output.shape)
     while 2 * math.prod(sides) <= elements and (short := [a for a, s in enumerate(sides) if s < output.shape[a]]):
@@ -124,12 +128,12 @@ def _edges_and_interior(output: Output, elements: int) -> Output:
     return _with_windows(output, windows)
 
 
-def _with_windows(output: Output, windows: tuple[Window, ...]) -> Output:
-    part = Output(output.number, output.name, output.shape, windows)
+def _with_windows(output: CheckedOutput, windows: tuple[Window, ...]) -> CheckedOutput:
+    part = CheckedOutput(output.number, output.name, output.shape, windows)
     return output if not output.shape or len(part.positions()) == math.prod(output.shape) else part
 
 
-def _wished(outputs: list[Output], wish: Any) -> list[Output]:
+def _wished(outputs: list[CheckedOutput], wish: Any) -> list[CheckedOutput]:
     names = [output.name for output in outputs]
     by_name = wish if isinstance(wish, Mapping) else dict.fromkeys(names, wish)
     for name in by_name:
@@ -145,7 +149,7 @@ def _wished(outputs: list[Output], wish: Any) -> list[Output]:
     return chosen
 
 
-def _window(output: Output, box: Any) -> Window:
+def _window(output: CheckedOutput, box: Any) -> Window:
     indices = box if isinstance(box, tuple) else (box,)
     try:
         padded = indices + (slice(None),) * (len(output.shape) - len(indices))

@@ -18,7 +18,7 @@ from workbench.ir.graph import calls, scalars, tensors
 from workbench.ir.graph.check import check_types, function_named, functions_of, header, types_in
 from workbench.ir.graph.compute import buffer_for
 from workbench.ir.graph.data import Data
-from workbench.ir.graph.graph import Graph
+from workbench.ir.graph.graph import DataflowGraph
 from workbench.ir.graph.node import GraphNode, nodes_of
 from workbench.ir.graph.types import DTYPES, PlainType, TensorType, Type, refusal
 from workbench.ir.module import Function, Module
@@ -38,7 +38,7 @@ def entry(module: Module, args: Sequence[Any] | None = None, name: str | None = 
     functions = functions_of(module)
     function = function_named(functions, name) if name else functions.get("main", module.entry)
     start, end = header(function), function.body[-1]
-    if not isinstance(end, calls.Return):  # which only an entry lacks
+    if not isinstance(end, calls.GraphReturn):  # which only an entry lacks
         if args is not None:
             raise Error(f"The arguments of @{start.symbol} have their shapes already.", "leaving `args` out.")
         return module
@@ -57,7 +57,7 @@ def entry(module: Module, args: Sequence[Any] | None = None, name: str | None = 
     body += adopt(
         _outputs(body, [var for var in end.values if isinstance(types[var], TensorType)], functions), end.origin
     )
-    arrays = dict.fromkeys(node.array.buffer for node in body if isinstance(node, calls.Input | calls.Output))
+    arrays = dict.fromkeys(node.array.buffer for node in body if isinstance(node, calls.Input | calls.GraphOutput))
     others = [each for each in module.functions if each is not function and _can_be_kept(each, start.symbol, functions)]
     return replace(module, functions=(*others, replace(function, params=tuple(arrays), body=tuple(body))))
 
@@ -73,7 +73,7 @@ def _can_be_kept(function: Function, symbol: str, functions: dict[str, Function]
     """The entry's signature has changed, so whatever calls it, however indirectly, has to go."""
     reached, pending = set[str](), [function]
     while pending:
-        callees = {node.callee for node in pending.pop().body if isinstance(node, calls.Call)} - reached
+        callees = {node.callee for node in pending.pop().body if isinstance(node, calls.FunctionCall)} - reached
         reached |= callees
         pending += [functions[callee] for callee in callees]
     return symbol not in reached
@@ -104,16 +104,16 @@ def _argument(var: Var, kind: Type, given: Any) -> tuple[GraphNode, ...]:
 def _outputs(body: list[GraphNode], returned: list[Var], functions: dict[str, Function]) -> tuple[GraphNode, ...]:
     """An array for each result. Arguments are passed by reference, so one that is overwritten is an output too."""
     inputs = [node for node in body if isinstance(node, calls.Input)]
-    flat_body = inlined([*body, calls.Return(tuple(returned))], functions)
+    flat_body = inlined([*body, calls.GraphReturn(tuple(returned))], functions)
     if not inputs and not returned:
         return ()
-    graph = Graph(flat_body)
+    graph = DataflowGraph(flat_body)
     outputs = [
-        calls.Output(var, Region.whole(buffer_for(f"{var.name}_out", graph[flat])))
+        calls.GraphOutput(var, Region.whole(buffer_for(f"{var.name}_out", graph[flat])))
         for var, flat in zip(returned, graph.nodes[-1].inputs, strict=True)
     ]
     overwritten = set()
     for node in reversed(graph.nodes):
-        if isinstance(node, tensors.Write) or (isinstance(node, tensors.Alias) and node.result in overwritten):
+        if isinstance(node, tensors.WriteTensor) or (isinstance(node, tensors.Alias) and node.result in overwritten):
             overwritten.add(node.tensor)
-    return (*outputs, *(calls.Output(node.result, node.array) for node in inputs if node.result in overwritten))
+    return (*outputs, *(calls.GraphOutput(node.result, node.array) for node in inputs if node.result in overwritten))

@@ -7,11 +7,11 @@ from typing import Any
 
 from workbench.dt.literals import Numeral, Symbol, listed, unquoted
 from workbench.dt.spelling import Generic, check_known, node_of
-from workbench.dt.syntax import Place, place_of, syntax_tree
+from workbench.dt.syntax import ColumnSpan, place_of, syntax_tree
 from workbench.ir.errors import located, one_of
 from workbench.ir.expr import Var
 from workbench.ir.files import source_of
-from workbench.ir.graph.calls import Func, Return
+from workbench.ir.graph.calls import Func, GraphReturn
 from workbench.ir.graph.check import check_types
 from workbench.ir.graph.node import GraphNode
 from workbench.ir.graph.types import DTYPES, PlainType, Type, refusal, tensor_type, type_named
@@ -23,31 +23,31 @@ _IMPLIED_RESULTS = {"dt.load_params": PlainType.TENSOR_MAP, "infrt.get_string": 
 
 def read_type(text: str) -> Type:
     source = source_of(text, "the type")
-    return _Reader(source).type(syntax_tree(source, "type"))
+    return _MlirReader(source).type(syntax_tree(source, "type"))
 
 
 def read_module(text: str, name: str) -> Module:
     source = source_of(text, name)
-    reader, functions = _Reader(source), []
+    reader, functions = _MlirReader(source), []
     for tree in syntax_tree(source, "file").children:
         if tree.data == "alias":
             reader.aliases[str(tree.children[0])] = reader.type(tree.children[1])
         else:
             functions.append(reader.function(tree))
     if not functions:
-        raise refusal("syntax", "expected 'func', but found the end of the text.", span=Place(source, 1, 1))
+        raise refusal("syntax", "expected 'func', but found the end of the text.", span=ColumnSpan(source, 1, 1))
     module = Module(tuple(functions))
     check_types(module)
     return module
 
 
-class _Reader:
+class _MlirReader:
     def __init__(self, source: Source) -> None:
         self.source = source
         self.aliases: dict[str, Type] = {}
         self.values: dict[str, tuple[Var, Type]] = {}
 
-    def place(self, part: Any) -> Place:
+    def place(self, part: Any) -> ColumnSpan:
         return place_of(self.source, part)
 
     # ---- Types and literals
@@ -121,8 +121,8 @@ class _Reader:
         returns = sum(map(self.types, by_kind["result_types"]), ())
         start = Func(symbol[1:], returns, types=types, results=arguments, origin=Origin(place))
         body = [self.operation(each) for each in by_kind["operation"] + by_kind["return"]]
-        if not body or not isinstance(body[-1], Return):
-            end = Place(self.source, tree.meta.end_line, tree.meta.end_line, tree.meta.end_column - 1)
+        if not body or not isinstance(body[-1], GraphReturn):
+            end = ColumnSpan(self.source, tree.meta.end_line, tree.meta.end_line, tree.meta.end_column - 1)
             raise refusal("return mismatch", f"expected infrt.return at the end of {symbol}.", span=end)
         return Function(symbol[1:], (), (start, *body), origin=Origin(place))
 

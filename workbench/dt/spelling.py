@@ -15,7 +15,7 @@ from workbench.ir.operation import arguments_of
 
 NAMED: dict[str, type[GraphNode]] = {
     "dt.create_uninit_tensor.D": tensors.Create,
-    "dt.fill_tensor_with_constant.D": tensors.Fill,
+    "dt.fill_tensor_with_constant.D": tensors.FillTensor,
     "dt.set_tensor_with_constant_values.D": tensors.SetValues,
     "dt.shallow_copy_tensor": tensors.Alias,
     "dt.get_tensor_shape": tensors.ShapeOf,
@@ -26,7 +26,7 @@ NAMED: dict[str, type[GraphNode]] = {
     "ts.build_shape": scalars.BuildShape,
     "infrt.get_string": scalars.String,
     "infrt.constant.D": scalars.Number,
-    **{f"infrt.{op}.D": scalars.Arithmetic for op in scalars.ARITHMETIC},
+    **{f"infrt.{op}.D": scalars.ScalarArithmetic for op in scalars.ARITHMETIC},
     **{cls.name.replace("_", ".", 1): cls for cls in (*operators.OPERATORS, *windows.OPERATORS)},
 }
 """D stands for a dtype suffix."""
@@ -68,25 +68,25 @@ def check_known(name: str) -> None:
 def attribute_fields(cls: type[GraphNode]) -> dict[str, Field[Any]]:
     """By the names that the text gives them."""
     specs = [spec for spec in arguments_of(cls) if not spec.kw_only and spec.type != "Var" and spec.name != "op"]
-    if cls in (tensors.Fill, scalars.Number):
+    if cls in (tensors.FillTensor, scalars.Number):
         return {"value": specs[0]}
     return {_ATTRIBUTE_OF_FIELD.get(spec.name, spec.name): spec for spec in specs}
 
 
 def node_of(op: Generic) -> GraphNode:
     pattern, suffix = _pattern(op.name)
-    cls = scalars.Print if op.name in PRINTS else NAMED.get(pattern)
+    cls = scalars.PrintValue if op.name in PRINTS else NAMED.get(pattern)
     if op.name == "infrt.return":
-        return calls.Return(op.operands)
+        return calls.GraphReturn(op.operands)
     if op.name == "infrt.call":
         if not isinstance(callee := op.attributes.get("callee"), str):
             raise refusal("syntax", "expected the attribute {callee = @name}.")
-        return calls.Call(str(callee), op.operands, types=op.result_types)
+        return calls.FunctionCall(str(callee), op.operands, types=op.result_types)
     if cls is None or op.name.endswith(".D"):
         return _opaque(op)
     _check_counts(op, cls)
     for found, kind in zip(
-        op.operand_types, [PRINTS[op.name]] if cls is scalars.Print else cls.takes or (), strict=True
+        op.operand_types, [PRINTS[op.name]] if cls is scalars.PrintValue else cls.takes or (), strict=True
     ):
         expect(found, kind, f"the operand of {op.name}")
     for found in op.result_types:
@@ -101,7 +101,7 @@ def node_of(op: Generic) -> GraphNode:
         expect(described, PlainType(suffix), f"the result of {op.name}")
     elif isinstance(described, TensorType):
         suffix = described.precision.lower()
-    operator = [op.name.split(".")[1]] if cls is scalars.Arithmetic else []
+    operator = [op.name.split(".")[1]] if cls is scalars.ScalarArithmetic else []
     arguments: list[Any] = [*operator, *op.operands]
     return cls(*arguments, **_settings(op, cls, suffix), type=next(iter(op.result_types), None))
 
@@ -133,7 +133,7 @@ def _settings(op: Generic, cls: type[GraphNode], suffix: str) -> dict[str, Any]:
         elif spec.name != "data":
             settings[spec.name] = as_pair(name, plain(op.attributes[name]))
         elif name == "value" and isinstance(value := op.attributes[name], Numeral):
-            settings["data"] = data_of((value,), value.type if value.suffix or cls is tensors.Fill else suffix)
+            settings["data"] = data_of((value,), value.type if value.suffix or cls is tensors.FillTensor else suffix)
         else:
             settings["data"] = data_of(op.attributes[name] if name == "values" else (op.attributes[name],), suffix)
     return settings

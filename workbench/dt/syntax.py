@@ -34,7 +34,7 @@ _DESCRIPTIONS = dict.fromkeys(_OPERATIONS.split(), "an operation") | {
 
 
 @dataclass(frozen=True, slots=True)
-class Place(Span):
+class ColumnSpan(Span):
     """A span that knows the column at which it starts."""
 
     column: int = 1
@@ -43,10 +43,10 @@ class Place(Span):
         return f"line {self.line}, column {self.column} ({self.source.name}:{self.line}:{self.column})"
 
 
-def place_of(source: Source, part: Any) -> Place:
+def place_of(source: Source, part: Any) -> ColumnSpan:
     """Of a token or a tree."""
     where = getattr(part, "meta", part)
-    return Place(source, where.line, where.end_line or where.line, where.column)
+    return ColumnSpan(source, where.line, where.end_line or where.line, where.column)
 
 
 @functools.cache
@@ -86,4 +86,4 @@ def _unexpected(source: Source, error: lark.UnexpectedInput, accepted: set[str])
         {_DESCRIPTIONS.get(name) or repr(_parser().get_terminal(name).pattern.value) for name in accepted}
     )
     choices = " or ".join(filter(None, [", ".join(expected[:-1]), expected[-1]]))
-    return refusal("syntax", f"expected {choices}, but found {found}.", span=Place(source, line, line, column))
+    return refusal("syntax", f"expected {choices}, but found {found}.", span=ColumnSpan(source, line, line, column))

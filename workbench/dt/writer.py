@@ -26,7 +26,7 @@ def write(module: Module) -> str:
     """The MLIR text of a graph, which `dt.parse` reads back. What passes inferred, fused or planned is left out."""
     if not isinstance(module, Module) or not all(map(is_graph, module.functions)):
         raise Error("Only a graph can be written in the dialect.", "the `.ir` of a snapshot before lower_graph.")
-    return "\n".join(_Writer(function).text() for function in module.functions)
+    return "\n".join(_MlirWriter(function).text() for function in module.functions)
 
 
 def _identifier(name: str) -> str:
@@ -37,7 +37,7 @@ def _results(types: Sequence[Type]) -> str:
     return str(types[0]) if len(types) == 1 else f"({listed(types)})"
 
 
-class _Writer:
+class _MlirWriter:
     def __init__(self, function: Function) -> None:
         self.function, self.types, self.names = function, types_in(function), Names(_identifier)
 
@@ -55,12 +55,17 @@ class _Writer:
         returned = [
             var
             for node in body
-            if isinstance(node, calls.Return) or (isinstance(node, calls.Output) and node.array.buffer not in passed_in)
+            if isinstance(node, calls.GraphReturn)
+            or (isinstance(node, calls.GraphOutput) and node.array.buffer not in passed_in)
             for var in node.inputs
         ]
         declared = ", ".join(f"{self.values([var])}: {self.types[var]}" for var in arguments)
         arrow = f" -> {_results([self.types[var] for var in returned])}" if returned else ""
-        lines = [self.line(node) for node in body if not isinstance(node, calls.Input | calls.Output | calls.Return)]
+        lines = [
+            self.line(node)
+            for node in body
+            if not isinstance(node, calls.Input | calls.GraphOutput | calls.GraphReturn)
+        ]
         lines.append(f"infrt.return {self.typed(returned)}".rstrip())
         opening = f"func @{_identifier(start.symbol)}({declared}){arrow} {{"
         return "\n".join([opening, *(f"  {line}" for line in lines), "}\n"])
@@ -72,13 +77,13 @@ class _Writer:
         operands, name = self.values(node.inputs), self.name_of(node)
         signature = f"({listed([self.types[var] for var in node.inputs])}) -> {_results(node.result_types)}"
         match node:
-            case calls.Call(callee):
+            case calls.FunctionCall(callee):
                 return f"infrt.call @{_identifier(callee)}({operands}) : {signature}"
             case calls.Opaque(attributes=attributes):
                 return " ".join(filter(None, [f"{written(name)}({operands})", attributes, f": {signature}"]))
-            case scalars.Arithmetic():
+            case scalars.ScalarArithmetic():
                 return f'"{name}"({operands}) : {signature}'
-            case scalars.Print():
+            case scalars.PrintValue():
                 forms = {
                     "dt.print_tensor": f"{name} ({self.typed(node.inputs)})",
                     "ts.print_shape": f"{name} {operands}",
@@ -87,7 +92,7 @@ class _Writer:
                 return forms.get(name, f'"{name}"({operands}) : {signature}')
             case tensors.Create(extents):
                 return f"{name} {written(extents)} -> {node.type}"
-            case tensors.Fill(_, data):
+            case tensors.FillTensor(_, data):
                 value = replace(numerals_of(data)[0], suffix=SUFFIXES[data.dtype])
                 return f"{name} ({self.typed(node.inputs)}) {{value={value}}}"
             case tensors.SetValues(_, data):
@@ -114,9 +119,9 @@ class _Writer:
         match node:
             case calls.Opaque(op):
                 return op
-            case scalars.Arithmetic(op):
+            case scalars.ScalarArithmetic(op):
                 return f"infrt.{op}.{suffix}"
-            case scalars.Print():
+            case scalars.PrintValue():
                 return next(name for name, kind in PRINTS.items() if kind is (TensorType if is_tensor else described))
         return _NAME_OF.get(type(node), "").replace(".D", f".{suffix}")
 

@@ -86,7 +86,7 @@ class Check:
 
         The program's parameters are the `inputs`, and then one for each output. One that updates an array in
         place has it last among its `inputs`. `hint` is for a wrong result or a fault. With `in_order`, loops run
-        trip by trip, which is slow, and the result has the `history` of accesses.
+        iteration by iteration, which is slow, and the result has the `history` of accesses.
         """
         module = _as_run(program)
         arguments = self._arguments(module, inputs, expected)

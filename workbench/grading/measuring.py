@@ -16,7 +16,7 @@ from workbench.simulator import Touch, simulate
 
 
 @dataclass(frozen=True)
-class Access:
+class MeasuredAccess:
     """One load or store, by all the threads that make it together."""
 
     buffer: str
@@ -42,7 +42,7 @@ class Measured:
     """The size of each buffer that was touched: for a shared one in each block, and for a local one in each thread."""
     scopes: dict[str, str] = field(default_factory=dict)
     """"global", "shared", "local" and so on, by the buffer's name."""
-    history: list[Access] = field(default_factory=list)
+    history: list[MeasuredAccess] = field(default_factory=list)
     """Every access in turn, if the run was `in_order`."""
     stdout: str = ""
 
@@ -51,7 +51,7 @@ class Measured:
         return sum(size for name, size in self.bytes.items() if self.scopes[name] == scope)
 
 
-class _Meter(CostCounter):
+class _CostMeter(CostCounter):
     def __init__(self, module: Module, in_order: bool) -> None:
         super().__init__(module)
         self.in_order = in_order
@@ -70,7 +70,7 @@ class _Meter(CostCounter):
         self.sizes[name][memory.buffer] = memory.size * memory.data.itemsize
         if self.in_order:
             elements = np.broadcast_to(touch.element, touch.lanes.shape)[touch.lanes.mask]
-            measured.history.append(Access(name, touch.writes, elements.tolist()))
+            measured.history.append(MeasuredAccess(name, touch.writes, elements.tolist()))
 
     def progress(self, kernel: Kernel, done: int, total: int) -> None:
         self.measured.counters["blocks"] = max(self.measured.counters["blocks"], total)
@@ -78,7 +78,7 @@ class _Meter(CostCounter):
 
 def measure(module: Module, arguments: Sequence[Any], in_order: bool) -> Measured:
     """Every block runs, so nothing here is an estimate. Outputs are written in place."""
-    meter = _Meter(module, in_order)
+    meter = _CostMeter(module, in_order)
     run = simulate(module, arguments, meter)
     measured = meter.measured
     costs = sum(meter.costs.values(), Counter[str]())

@@ -18,9 +18,9 @@ from workbench.ir.operation import OPERATIONS, Operation
 from workbench.ir.rewrite import find, statements
 from workbench.ir.text.definitions import Definition, NoSource
 from workbench.ir.text.eager import is_eager, read_eager
-from workbench.ir.text.vocabulary import DType, Tensor
+from workbench.ir.text.vocabulary import DType, TensorAnnotation
 from workbench.jitting.kernel import CompiledKernel
-from workbench.jitting.watching import Watch, is_plain
+from workbench.jitting.watching import NameWatch, is_plain
 from workbench.trace import Trace
 
 _TRACES_KEPT, _READINGS_KEPT = 32, 32
@@ -31,7 +31,7 @@ class _Reading(NamedTuple):
 
     kernel: CompiledKernel
     inputs: tuple[str, ...]
-    watch: Watch
+    watch: NameWatch
 
 
 class Jitted:
@@ -110,7 +110,7 @@ class Jitted:
         self, definition: Definition, args: tuple[Any, ...], keywords: dict[str, Any]
     ) -> tuple[_Reading, dict[str, Any]]:
         """Also gives the value of each parameter, defaults included."""
-        signature, watch = inspect.signature(self._function), Watch()
+        signature, watch = inspect.signature(self._function), NameWatch()
         sizes = {name: value for name, value in keywords.items() if name not in signature.parameters}
         try:
             bound = signature.bind_partial(*args, **{name: keywords[name] for name in keywords if name not in sizes})
@@ -139,5 +139,9 @@ class Jitted:
 
 
 def _described(value: Any, name: str) -> Any:
-    is_array = hasattr(value, "shape") and hasattr(value, "dtype") and not isinstance(value, np.generic | type | Tensor)
-    return Tensor(tuple(value.shape), Argument.of(value, name).dtype) if is_array else value
+    is_array = (
+        hasattr(value, "shape")
+        and hasattr(value, "dtype")
+        and not isinstance(value, np.generic | type | TensorAnnotation)
+    )
+    return TensorAnnotation(tuple(value.shape), Argument.of(value, name).dtype) if is_array else value

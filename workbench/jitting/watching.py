@@ -33,7 +33,7 @@ def is_plain(value: object) -> bool:
     return is_ours or (is_language and isinstance(value, _PLAIN_TYPES)) or any(value is each for each in _PURE)
 
 
-class Watch:
+class NameWatch:
     """Read `watch.over(definition)` in place of the definition, and the watch learns which names matter."""
 
     def __init__(self) -> None:
@@ -75,7 +75,7 @@ class Watch:
 
 @dataclass(frozen=True, eq=False)
 class _Watched(Definition):
-    watch: Watch
+    watch: NameWatch
 
     @property
     def outside(self) -> Mapping[str, Any]:

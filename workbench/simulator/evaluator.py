@@ -118,7 +118,9 @@ class Evaluator:
         shape = tuple(int(self.evaluate(extent, lanes)) for extent in buffer.shape)
         own_axes = {"global": 0, "local": len(lanes.shape)}.get(buffer.scope, BLOCK_AXIS + 1)
         owners = lanes.shape[:own_axes] + (1,) * (len(lanes.shape) - own_axes)
-        if monitor and buffer in monitor.tiles:  # it is the same memory on every trip of a loop, and for every role
+        if (
+            monitor and buffer in monitor.tiles
+        ):  # it is the same memory on every iteration of a loop, and for every role
             memory = monitor.tiles[buffer]
             memory.written = memory.written if monitor.clocks.warps else np.zeros(len(memory.data), bool)
         else:

@@ -16,11 +16,11 @@ from workbench.ir.arguments import bind_arguments
 from workbench.ir.dtypes import Array
 from workbench.ir.errors import Error, TooLarge, located
 from workbench.ir.expr import Buffer, Var
-from workbench.ir.graph.calls import Call, Input, Output, Return
+from workbench.ir.graph.calls import FunctionCall, GraphOutput, GraphReturn, Input
 from workbench.ir.graph.check import check_depth, check_types, functions_of, header
 from workbench.ir.graph.compute import Compute, buffer_for
 from workbench.ir.graph.node import GraphNode, nodes_of
-from workbench.ir.graph.scalars import Print, Say, loading, printed
+from workbench.ir.graph.scalars import PrintValue, Say, loading, printed
 from workbench.ir.graph.tensors import Constant, Create, LoadParams
 from workbench.ir.graph.types import Type
 from workbench.ir.module import Function, Module
@@ -86,9 +86,9 @@ class GraphMachine:
             operands = [frame.values[var] for var in node.inputs]
             with located(node.span):
                 match node:
-                    case Return():
+                    case GraphReturn():
                         return operands
-                    case Call(callee):
+                    case FunctionCall(callee):
                         frame.define(node, self.run(self.functions[callee], operands, (*callers, callee)))
                     case Compute():
                         frame.define(node, [self.compute(node, operands, frame)])
@@ -115,10 +115,10 @@ class GraphMachine:
         match node:
             case Input(array):
                 return self.arrays[array.buffer]
-            case Output(_, array):
+            case GraphOutput(_, array):
                 node.check_shape(operands[0].shape)
                 self.arrays[array.buffer][...] = operands[0]
-            case Print():
+            case PrintValue():
                 self.write(f"{printed(operands[0])}\n")
             case Say(text):
                 self.write(f"{text}\n")

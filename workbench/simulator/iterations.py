@@ -22,7 +22,7 @@ from workbench.simulator.races import Clash, Shadow
 from workbench.simulator.witness import quoted, race_fault
 
 
-class Iterations:
+class ParallelIterations:
     """One run of one loop. Only the buffers in which the compiler could not rule out a conflict have a shadow."""
 
     def __init__(self, loop: Parallel, watched: Iterable[Memory]) -> None:
@@ -44,7 +44,7 @@ class Iterations:
 
 
 class _IterationShadow(Shadow):
-    def __init__(self, memory: Memory, iterations: Iterations) -> None:
+    def __init__(self, memory: Memory, iterations: ParallelIterations) -> None:
         super().__init__(memory, spans_blocks=True)
         self.names = iterations.describe
 

@@ -1,6 +1,6 @@
 """Running many copies of a statement at once.
 
-Blocks, threads and the trips of independent loops are each an axis of NumPy arrays, and a *lane* is one
+Blocks, threads and the iterations of independent loops are each an axis of NumPy arrays, and a *lane* is one
 point of them all. A value that does not vary along an axis has length 1 there, so the index
 `tx * 8` is computed once per thread, not once per thread of every block.
 """

@@ -20,14 +20,14 @@ from workbench.ir.stmt import Alloc, Body, For, If, Kernel, Let, Parallel, Pragm
 from workbench.ir.vector import UnitInstruction
 from workbench.simulator.clocks import MAX_BLOCKS
 from workbench.simulator.evaluator import Evaluator
-from workbench.simulator.iterations import Iterations
+from workbench.simulator.iterations import ParallelIterations
 from workbench.simulator.lanes import THREAD_AXIS, Lanes
 from workbench.simulator.mbarriers import Mbarriers
 from workbench.simulator.memory import Memory, active_only
 from workbench.simulator.monitor import Monitor
 from workbench.simulator.observer import Observer
 from workbench.simulator.operations import converged, perform
-from workbench.simulator.plan import Plan, Watch, roles_of
+from workbench.simulator.plan import RunPlan, Watch, roles_of
 from workbench.simulator.races import Shadow
 from workbench.simulator.roles import Roles
 from workbench.simulator.steps import LANES_PER_STEP, Steps
@@ -43,7 +43,7 @@ BlockChoice = Callable[[Kernel, tuple[int, ...]], Sequence[int] | None]
 
 
 class Machine(Evaluator):
-    def __init__(self, plan: Plan, observer: Observer | None = None, blocks: BlockChoice | None = None) -> None:
+    def __init__(self, plan: RunPlan, observer: Observer | None = None, blocks: BlockChoice | None = None) -> None:
         super().__init__(observer)
         self.plan, self.chosen_blocks = plan, blocks
         self.kernel: Kernel | None = None
@@ -82,8 +82,8 @@ class Machine(Evaluator):
                 self.run(body, lanes.where(chosen))
                 self.run(otherwise, lanes.where(~chosen) if otherwise else None)
             case For(body=body):
-                for trip in self.trips(stmt, lanes):
-                    self.run(body, trip)
+                for iteration in self.iterations(stmt, lanes):
+                    self.run(body, iteration)
             case Parallel():
                 self.run_parallel(stmt, lanes)
             case Alloc():
@@ -125,7 +125,7 @@ class Machine(Evaluator):
         inner.values.update(zip(loop.vars, inner.last_coordinates(len(loop.extents)), strict=True))
         outer = self.monitor.iterations
         if not outer and (watched := self.plan.may_conflict_on(loop)):
-            self.monitor.iterations = Iterations(loop, (self.memory[buffer] for buffer in watched))
+            self.monitor.iterations = ParallelIterations(loop, (self.memory[buffer] for buffer in watched))
         try:
             self.run(loop.body, inner)
         finally:
@@ -140,25 +140,25 @@ class Machine(Evaluator):
             memory.written = None
         self.printed.append((0, operation.perform(*(memory.data.reshape(memory.shape) for memory in memories))))
 
-    def trips(self, loop: For, lanes: Lanes, in_order: bool = False) -> Iterator[Lanes | None]:
-        """The lanes of each trip in turn, or of many trips at once if they are independent."""
+    def iterations(self, loop: For, lanes: Lanes, in_order: bool = False) -> Iterator[Lanes | None]:
+        """The lanes of each iteration in turn, or of many iterations at once if they are independent."""
         start, stop = self.evaluate(loop.start, lanes), self.evaluate(loop.stop, lanes)
         uniform = start.ndim == stop.ndim == 0
         starts, stops = (start, stop) if uniform else active_only(lanes, start, stop)
-        trips = range(start, stop) if uniform else range(starts.min(), stops.max())
+        iterations = range(start, stop) if uniform else range(starts.min(), stops.max())
         number = dtypes.to_numpy(loop.var.dtype).type
-        count = max(0, trips.stop - trips.start)
+        count = max(0, iterations.stop - iterations.start)
         may_widen = count > 1 and not in_order and len(lanes.shape) < _MAX_LOOP_AXES
         together = may_widen and self.plan.runs_together(loop, self.kernel)
         self.steps.foresee(count / LANES_PER_STEP if together else count, loop.body, self.kernel)
         if together:
             batch = self.plan.batch(loop.body, math.prod(lanes.shape), self.kernel)
             for first in range(0, count, batch):
-                inner = lanes.widened(len(trips[first : first + batch]))
-                index = inner.values[loop.var] = inner.last_coordinates(1)[0] + number(trips[first])
+                inner = lanes.widened(len(iterations[first : first + batch]))
+                index = inner.values[loop.var] = inner.last_coordinates(1)[0] + number(iterations[first])
                 yield inner if uniform else inner.where((start[..., None] <= index) & (index < stop[..., None]))
         else:
-            for index in map(number, trips):
+            for index in map(number, iterations):
                 lanes.values[loop.var] = index
                 yield lanes if uniform else lanes.where((start <= index) & (index < stop))
 

@@ -8,10 +8,10 @@ import numpy as np
 
 from workbench.ir.dtypes import Array
 from workbench.ir.instructions.mbarrier import MAX_COUNT
-from workbench.simulator.flights import Flight
 from workbench.simulator.lanes import Lanes
 from workbench.simulator.memory import Memory, active_only
 from workbench.simulator.monitor import Monitor
+from workbench.simulator.pending import PendingOperation
 from workbench.simulator.races import Use
 from workbench.simulator.witness import misstep
 
@@ -41,7 +41,7 @@ class Mbarriers:
     def start(self, address: Any, memory: Memory, use: Use) -> None:
         """An operand of a TMA load stays in flight until the present phase of the barrier at `address` has ended."""
         barrier = np.asarray(address)[(..., *(None,) * (len(use.lanes.shape) - np.ndim(address)))]
-        self.monitor.flights.start(Flight(memory, use, "mbarrier", self.phase[barrier], (self, barrier)))
+        self.monitor.flights.start(PendingOperation(memory, use, "mbarrier", self.phase[barrier], (self, barrier)))
 
     def deliver(self, address: Any, size: int, lanes: Lanes) -> None:
         """A TMA load by `lanes` has brought `size` bytes."""
@@ -64,7 +64,7 @@ class Mbarriers:
         ended = np.zeros_like(self.phase)
         ended[places] = self.phase[places]
 
-        def is_done(flight: Flight) -> Any:
+        def is_done(flight: PendingOperation) -> Any:
             owner, barrier = flight.barrier
             return flight.ticket < ended[barrier] if owner is self else np.False_
 

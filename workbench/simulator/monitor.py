@@ -16,11 +16,11 @@ from workbench.ir.instructions import Asynchronous, Instruction
 from workbench.ir.stmt import Kernel, Stmt
 from workbench.ir.target import WARP
 from workbench.simulator.clocks import Clocks, stamp_of
-from workbench.simulator.flights import Flight, Flights, per_thread
-from workbench.simulator.iterations import Iterations
+from workbench.simulator.iterations import ParallelIterations
 from workbench.simulator.lanes import Lanes
 from workbench.simulator.lockstep import check_store_in_lockstep
 from workbench.simulator.memory import Memory, active_only
+from workbench.simulator.pending import PendingOperation, PendingOperations, per_thread
 from workbench.simulator.plan import Watch
 from workbench.simulator.races import Shadow, Use
 from workbench.simulator.witness import misstep, quoted
@@ -36,7 +36,7 @@ class Monitor:
         watch: Watch,
     ) -> None:
         self.explicit, self.shape = kernel.barriers == "explicit", (blocks, kernel.thread_count)
-        self.shadows, self.flights = dict(across_blocks), Flights()
+        self.shadows, self.flights = dict(across_blocks), PendingOperations()
         self.clocks = Clocks(blocks, -(-kernel.thread_count // WARP) * has_roles)
         self.role = range(kernel.thread_count)
         """The threads that are running now."""
@@ -45,7 +45,7 @@ class Monitor:
         self.unfenced: dict[Memory, list[Use]] = defaultdict(list)
         """The stores that TMA and `wgmma` cannot see yet."""
         self.watch = watch
-        self.iterations: Iterations | None = None
+        self.iterations: ParallelIterations | None = None
         """Those of the `T.Parallel` loop that is running, if they may conflict."""
         self._stamped: tuple[Any, Any, Any] = None, None, None
         self._identity: Any = None
@@ -114,7 +114,7 @@ class Monitor:
         if memory.buffer.scope == "global" and memory.buffer not in self.watch.contested:
             return
         group = per_thread(self.commits[stmt.queue], lanes)
-        self.flights.start(Flight(memory, Use(stmt, verb, address, None, lanes), stmt.queue, group))
+        self.flights.start(PendingOperation(memory, Use(stmt, verb, address, None, lanes), stmt.queue, group))
 
     def commit(self, queue: str, lanes: Lanes) -> None:
         self.commits[queue] += self.present(lanes)
@@ -123,7 +123,7 @@ class Monitor:
         """For all that others can know, what the lanes waited for has happened only now."""
         complete = np.where(self.present(lanes), self.commits[queue] - pending, 0)
 
-        def is_done(flight: Flight) -> Any:
+        def is_done(flight: PendingOperation) -> Any:
             is_covered = not only_reads or flight.use.verb == "reads"
             return (flight.ticket < per_thread(complete, flight.use.lanes)) & is_covered
 

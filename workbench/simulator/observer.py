@@ -46,7 +46,10 @@ class Observer:
     """Every method may raise, which ends the run and leaves the outputs untouched."""
 
     in_order = False
-    """Set it to see the trips of every loop one by one. Otherwise independent trips run at once, as more lanes."""
+    """Set it to see the iterations of every loop one by one.
+
+    Otherwise independent iterations run at once, as more lanes.
+    """
 
     def statement(self, stmt: Stmt, lanes: Lanes, machine: Machine) -> None:
         """`stmt` is about to run. `lanes.values` has the variables, and `machine.memory` the buffers."""

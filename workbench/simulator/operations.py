@@ -100,7 +100,7 @@ def _print(machine: Machine, printf: Printf, lanes: Lanes) -> None:
 
 
 def _in_each_thread(runs: Array, lanes: Lanes) -> Array:
-    """Spelt out along the thread axis only, so an operand that is the same on many trips is still handled once."""
+    """Spelt out along the thread axis only, so an operand that is the same on many iterations is still handled once."""
     shape = [1] * (len(lanes.shape) + 1 - runs.ndim) + [*runs.shape]
     shape[THREAD_AXIS] = lanes.shape[THREAD_AXIS]
     return np.broadcast_to(runs, shape)

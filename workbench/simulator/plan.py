@@ -1,4 +1,4 @@
-"""Decides which loops the simulator runs all at once, and how many blocks or trips fit in memory together."""
+"""Decides which loops the simulator runs all at once, and how many blocks or iterations fit in memory together."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ from workbench.ir.vector import Masked, SetMask
 LANE_BUDGET = 1 << 19
 
 
-class Plan:
+class RunPlan:
     def __init__(self, function: Function, sizes: dict[Var, int], in_order: bool = False) -> None:
         self.in_order = in_order
         self.ranges = ranges_of(function.body, {var: Interval(size, size) for var, size in sizes.items()})
@@ -36,7 +36,7 @@ class Plan:
         self._waits: dict[int, bool] = {}
         self._conflicts: dict[int, set[Buffer] | None] = dict.fromkeys(map(id, find(function, Parallel)))
         self._uniform = {*function.binds(), *(loop.var for loop in find(function, For))}
-        """A block's threads agree on these, since they go through the trips of a loop together."""
+        """A block's threads agree on these, since they go through the iterations of a loop together."""
 
     def may_wait(self, stmt: Stmt) -> bool:
         if id(stmt) not in self._waits:
@@ -70,7 +70,7 @@ class Plan:
                 return False
             if isinstance(stmt, Alloc) and stmt.buffer.scope != "local":
                 return False
-        # Under implicit barriers, one thread's trip may rely on another thread's earlier trip.
+        # Under implicit barriers, one thread's iteration may rely on another thread's earlier iteration.
         if kernel and kernel.barriers == "implicit" and kernel.thread_count > 1:
             return is_independent(loop, self.ranges, variables(loop) - self._uniform - {*kernel.blocks})
         return is_independent(loop, self.ranges)

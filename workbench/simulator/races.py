@@ -20,8 +20,8 @@ from workbench.ir.stmt import Stmt
 from workbench.ir.target import WARP
 from workbench.simulator.clocks import BLOCK, THREAD, THREAD_BITS, Clocks, block_of, thread_of
 from workbench.simulator.lanes import THREAD_AXIS, Lanes
-from workbench.simulator.ledger import Ledger
 from workbench.simulator.memory import Memory, active_only
+from workbench.simulator.shadow_memory import ShadowMemory
 from workbench.simulator.witness import Party, race
 
 _MIRROR = ((1 << 63) - (1 << BLOCK)) | THREAD_BITS  # reverses the order of blocks and threads
@@ -54,7 +54,7 @@ class _Visits:
 
     def __init__(self, size: int, warps: int, spans_blocks: bool) -> None:
         self.size, self.warps, self.spans_blocks = size, warps, spans_blocks
-        self.ledgers: list[Ledger] = []
+        self.ledgers: list[ShadowMemory] = []
         self.visitors: set[int] = set()
         """The warps that have entries in the ledgers. Without clocks of their own, all count as warp 0."""
         self.forget()
@@ -86,7 +86,9 @@ class _Visits:
                 yield np.where(stamps, lowest.take(address) ^ _MIRROR, 0)
 
     def _record(self) -> None:
-        self.ledgers = self.ledgers or [Ledger(self.size * max(1, self.warps), self.spans_blocks) for _ in range(2)]
+        self.ledgers = self.ledgers or [
+            ShadowMemory(self.size * max(1, self.warps), self.spans_blocks) for _ in range(2)
+        ]
         highest, lowest = self.ledgers
         for address, identity, statement, active in self.waiting:
             stamp = identity | statement
@@ -120,7 +122,7 @@ class Shadow:
 
     def __init__(self, memory: Memory, warps: int = 0, spans_blocks: bool = False) -> None:
         self.memory = memory
-        self.writer = Ledger(len(memory.data), spans_blocks)
+        self.writer = ShadowMemory(len(memory.data), spans_blocks)
         self.visits = {
             verb: _Visits(len(memory.data), warps, spans_blocks) for verb in ("reads", "atomically updates", "writes")
         }

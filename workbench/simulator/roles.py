@@ -154,9 +154,9 @@ class Roles:
                 yield from self._body(body, lanes.where(chosen), (*at, 0), first)
                 yield from self._body(otherwise, lanes.where(~chosen), (*at, 1), second)
             case For(var, body=body):
-                for trip in self.machine.trips(stmt, lanes, in_order=len(team) > 1):
+                for running in self.machine.iterations(stmt, lanes, in_order=len(team) > 1):
                     iteration = int(lanes.values[var]) if len(team) > 1 else 0
-                    yield from self._body(body, trip, (*at, iteration), team)
+                    yield from self._body(body, running, (*at, iteration), team)
             case Pragma(_, body):
                 yield from self._body(body, lanes, at, team)
             case Store():

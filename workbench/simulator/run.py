@@ -16,7 +16,7 @@ from workbench.simulator.lanes import Lanes
 from workbench.simulator.machine import BlockChoice, Machine
 from workbench.simulator.memory import Memory
 from workbench.simulator.observer import Observer
-from workbench.simulator.plan import Plan
+from workbench.simulator.plan import RunPlan
 
 
 @dataclass(frozen=True)
@@ -40,7 +40,7 @@ def run_kernels(
     call = bind_arguments(module.entry, arguments)
     sizes = {var: int(value) for var, value in call.scalars.items() if var.dtype == "int32"}
     entry = with_running_sums(module.entry)
-    machine = Machine(Plan(entry, sizes, in_order=bool(observer and observer.in_order)), observer, blocks)
+    machine = Machine(RunPlan(entry, sizes, in_order=bool(observer and observer.in_order)), observer, blocks)
     for buffer, argument in call.arrays.items():
         contents = argument.read().flatten() if buffer in call.outputs and not on_scratch else argument.read().ravel()
         machine.memory[buffer] = Memory(buffer, call.shape_of(buffer), contents=contents)

@@ -16,7 +16,7 @@ from workbench.ir.errors import TooLarge
 from workbench.ir.rewrite import bodies
 from workbench.ir.stmt import Body, For, If, Kernel, Stmt
 from workbench.simulator.lanes import Lanes
-from workbench.simulator.plan import Plan
+from workbench.simulator.plan import RunPlan
 
 MAX_STEPS = 50_000_000
 LANES_PER_STEP = 4096
@@ -34,7 +34,7 @@ def step_limit(steps: int) -> Iterator[None]:
 
 
 class Steps:
-    def __init__(self, plan: Plan) -> None:
+    def __init__(self, plan: RunPlan) -> None:
         self.plan, self.limit, self.taken = plan, _limit.get(), 0
         self._least: dict[int, float] = {}
 
@@ -59,9 +59,9 @@ class Steps:
             case If():
                 return 0
             case For(_, start, stop, body):
-                trips = max(0, Linear.of(stop - start).bounds(self.plan.ranges).low)
-                at_once = LANES_PER_STEP if trips > 1 and self.plan.runs_together(stmt, kernel) else 1
-                return trips / at_once * self._at_least(body, kernel)
+                iterations = max(0, Linear.of(stop - start).bounds(self.plan.ranges).low)
+                at_once = LANES_PER_STEP if iterations > 1 and self.plan.runs_together(stmt, kernel) else 1
+                return iterations / at_once * self._at_least(body, kernel)
         return sum(self._at_least(body, kernel) for body in bodies(stmt) if body)
 
     def _refusal(self, what: str) -> TooLarge:

@@ -53,9 +53,13 @@ from workbench.te.expressions import (
 from workbench.te.intrinsics.declare import TensorIntrin, decl_buffer, decl_tensor_intrin
 from workbench.te.recurrence import scan
 from workbench.te.reducers import comm_reducer, max, max_value, min, min_value, sum
-from workbench.te.schedule import Schedule, create_schedule
+from workbench.te.schedule import TensorSchedule, create_schedule
 from workbench.te.stage import Stage
-from workbench.te.tensor import Operation, Tensor, compute, placeholder
+from workbench.te.tensor import Tensor, TensorOperation, compute, placeholder
+
+# TVM's names. The classes have longer ones, since the IR has a `Schedule` and an `Operation` too.
+Schedule = TensorSchedule
+Operation = TensorOperation
 
 __all__ = [
     "Axis",

@@ -20,10 +20,12 @@ from workbench.te.axes import ThreadIndex
 from workbench.te.intrinsics.lowering import Declarations
 from workbench.te.recurrence import Scan
 from workbench.te.stage import Stage
-from workbench.te.tensor import Operation, Tensor
+from workbench.te.tensor import Tensor, TensorOperation
 
 
-def lower(ops: list[Operation], stages: Mapping[Operation, Stage], outputs: list[Operation], args: Any) -> Module:
+def lower(
+    ops: list[TensorOperation], stages: Mapping[TensorOperation, Stage], outputs: list[TensorOperation], args: Any
+) -> Module:
     """`ops` are the formulas as they were written. `stages` also has those that the schedule has added."""
     scans = {op: op.cell(ops) for op in ops if isinstance(op, Scan)}
     aliases = {part: whole for scan in scans for part, whole in scan.aliases.items()}
@@ -33,7 +35,7 @@ def lower(ops: list[Operation], stages: Mapping[Operation, Stage], outputs: list
         for op in cell:
             names[op][op.axis[0].expr] = scan.scan_axis.expr
 
-    def allocs(op: Operation) -> list[Stmt]:
+    def allocs(op: TensorOperation) -> list[Stmt]:
         return [Alloc(b, origin=Origin(op.span)) for b in op.buffers if b not in params and b not in aliases]
 
     body: list[Stmt] = [alloc for scan in scans for alloc in allocs(scan)]
@@ -59,7 +61,7 @@ def lower(ops: list[Operation], stages: Mapping[Operation, Stage], outputs: list
     return Module((*intrinsics.functions, Function(outputs[-1].name, params, (block,), origin=origin)))
 
 
-def _nest(op: Operation, aliases: Mapping[Buffer, Buffer]) -> Nest:
+def _nest(op: TensorOperation, aliases: Mapping[Buffer, Buffer]) -> Nest:
     """A scan of run-time length may be shorter than its init."""
     if op.buffer not in aliases or op.buffer.shape[0] == ONE:
         return op.nest()
@@ -77,12 +79,12 @@ def _naming_stages(directive: NewStage, inits: Mapping[Any, Var]) -> NewStage:
     return directive
 
 
-def _own_names(op: Operation, aliases: Mapping[Buffer, Buffer]) -> dict[Any, Node]:
+def _own_names(op: TensorOperation, aliases: Mapping[Buffer, Buffer]) -> dict[Any, Node]:
     """One reduce_axis may serve several stages, but each needs a loop of its own."""
     return {**{axis.expr: Var(axis.name) for axis in op.reduce_axis}, **aliases}
 
 
-def _steps(scan: Scan, cell: list[Operation], names: Mapping[Operation, dict[Any, Node]]) -> For:
+def _steps(scan: Scan, cell: list[TensorOperation], names: Mapping[TensorOperation, dict[Any, Node]]) -> For:
     """The loop over time, around the stages that take turns in each step."""
     nests = []
     for op in cell:
@@ -103,7 +105,7 @@ def _with_loops(directive: Directive, stage: Stage) -> Directive:
 
 
 def _parameters(
-    ops: Sequence[Operation], outputs: Sequence[Operation], aliases: Mapping[Buffer, Buffer], args: Any
+    ops: Sequence[TensorOperation], outputs: Sequence[TensorOperation], aliases: Mapping[Buffer, Buffer], args: Any
 ) -> tuple[Buffer | Var, ...]:
     if not isinstance(args, list | tuple) or not all(
         isinstance(arg, Tensor) or (isinstance(arg, Value) and isinstance(arg.expr, Var)) for arg in args

@@ -19,7 +19,7 @@ from workbench.passes.polyhedral.nest import Nest
 from workbench.passes.schedule.add_stages.new_stages import factor, factored_extent, reduction_loops, write_cached
 from workbench.te.axes import Axis, ReduceAxis
 from workbench.te.stage import Stage
-from workbench.te.tensor import Operation, Tensor, new_buffers
+from workbench.te.tensor import Tensor, TensorOperation, new_buffers
 
 
 def cache_read(source: Tensor, scope: str, readers: Sequence[Stage]) -> Stage:
@@ -31,7 +31,7 @@ def cache_read(source: Tensor, scope: str, readers: Sequence[Stage]) -> Stage:
     shape = source.buffer.shape
     loops = tuple(Var(f"ax{at}") for at in range(len(shape)))
     buffers = new_buffers(f"{source.name}.{scope}", shape, [source.dtype])
-    cache = Operation(buffers, tuple(map(Axis, loops, shape)), (Load(source.buffer, loops),), (source.op,))
+    cache = TensorOperation(buffers, tuple(map(Axis, loops, shape)), (Load(source.buffer, loops),), (source.op,))
     for reader in readers:
         body = substitute(reader.op.body, {source.buffer: cache.buffer})
         read = {load.buffer for load in find(body, Load)}
@@ -55,7 +55,7 @@ def cache_write(stage: Stage, scope: str) -> Stage:
 
 
 def rfactor(stage: Stage, factored: Var, position: int) -> Stage:
-    """A stage with a partial result for each trip of `factored`, while `stage` only combines those."""
+    """A stage with a partial result for each iteration of `factored`, while `stage` only combines those."""
     op, rank = stage.op, len(stage.op.axis)
     if type(position) is not int or not -rank - 1 <= position <= rank:
         raise Error(f"factor_axis must be from {-rank - 1} to {rank}, not {position!r}.")
@@ -92,7 +92,7 @@ def _divide(stage: Stage, first: Nest, second: Nest, directive: NewStage) -> Sta
     return Stage(new, made_by=_here(directive), written=stage.written)
 
 
-def _with_formula(op: Operation, nest: Nest) -> Operation:
+def _with_formula(op: TensorOperation, nest: Nest) -> TensorOperation:
     rank = len(op.buffer.shape)
     return replace(
         op,

@@ -16,11 +16,11 @@ from workbench.ir.stmt import For
 from workbench.passes.polyhedral.dependences import early_read, element_at
 from workbench.te.axes import Axis
 from workbench.te.expressions import is_size
-from workbench.te.tensor import Operation, Tensor, new_buffers
+from workbench.te.tensor import Tensor, TensorOperation, new_buffers
 
 
 @dataclass(frozen=True, eq=False)
-class Scan(Operation):
+class Scan(TensorOperation):
     """Each result's first rows are `init`. The others are `update`, which sees the result so far as `state`."""
 
     init: tuple[Tensor, ...] = field(default=(), repr=False)
@@ -37,7 +37,7 @@ class Scan(Operation):
         parts = zip(self.buffers, self.init, self.update, self.state, strict=True)
         return {tensor.buffer: result for result, *tensors in parts for tensor in tensors}
 
-    def cell(self, ops: Sequence[Operation]) -> list[Operation]:
+    def cell(self, ops: Sequence[TensorOperation]) -> list[TensorOperation]:
         """Those of `ops`, which has producers first, that must run once in each step."""
         inside = {tensor.op for tensor in (*self.state, *self.update)}
         for op in ops[: ops.index(self)]:
@@ -59,7 +59,7 @@ class Scan(Operation):
         self._check_rows(cell)
         return cell
 
-    def _check_rows(self, cell: list[Operation]) -> None:
+    def _check_rows(self, cell: list[TensorOperation]) -> None:
         temporary = {buffer for op in cell for buffer in op.buffers} - self.aliases.keys()
         for op in cell:
             if not op.body or op.buffer.shape[:1] != self.buffer.shape[:1]:

@@ -30,7 +30,7 @@ _KEYWORDS = ("axis", "where", "init")
 
 @dataclass(frozen=True, eq=False)
 class Reduction:
-    """Combines `values` over all `axes`, which here run from 0 and have at least one trip."""
+    """Combines `values` over all `axes`, which here run from 0 and have at least one iteration."""
 
     values: tuple[Expr, ...]
     axes: tuple[ReduceAxis, ...]
@@ -94,7 +94,7 @@ class Reducer:
 
 
 def _reduction(given: Reduction, where: Any, init: Any) -> Reduction:
-    """Shift the axes to start at 0. A range that may be empty gets one trip, which adds nothing."""
+    """Shift the axes to start at 0. A range that may be empty gets one iteration, which adds nothing."""
     wanted = TRUE if where is None else build.as_condition(where)
     shifts = {axis.expr: axis.start + axis.expr for axis in given.axes}
     limits, axes = [], []

@@ -14,25 +14,25 @@ from workbench.te import new_stages
 from workbench.te.intrinsics.call import CallOperation
 from workbench.te.lowering import lower
 from workbench.te.stage import Stage
-from workbench.te.tensor import Operation, Tensor
+from workbench.te.tensor import Tensor, TensorOperation
 
 
-class Schedule(Shown):
+class TensorSchedule(Shown):
     """The stages behind some outputs, producers first. As a cell's last line it draws them."""
 
-    def __init__(self, outputs: Sequence[Operation]) -> None:
+    def __init__(self, outputs: Sequence[TensorOperation]) -> None:
         self.outputs = list(outputs)
         self._order = _producers_first(self.outputs)
         self.stages = {op: Stage(op) for op in self._order if not op.is_input}
 
     @property
-    def ops(self) -> list[Operation]:
+    def ops(self) -> list[TensorOperation]:
         """The inputs and the stages, with their formulas as they now stand."""
         return [self.stages[op].op if op in self.stages else op for op in self._order]
 
-    def __getitem__(self, key: Tensor | Operation) -> Stage:
+    def __getitem__(self, key: Tensor | TensorOperation) -> Stage:
         op = key.op if isinstance(key, Tensor) else key
-        if not isinstance(op, Operation) or op not in self.stages:
+        if not isinstance(op, TensorOperation) or op not in self.stages:
             names = ", ".join(each.name for each in self.stages)
             raise Error(f"This schedule does not compute `{getattr(op, 'name', op)}`.", f"one of its stages: {names}.")
         return self.stages[op]
@@ -56,7 +56,7 @@ class Schedule(Shown):
         return results if isinstance(tensor, tuple | list) else (results or cache.outputs)[0]
 
     def rfactor(self, tensor: Tensor, axis: Value, factor_axis: int = 0) -> Any:
-        """Add a stage with a partial result for each trip of the reduction loop `axis`, so they can run in parallel.
+        """Add a stage with a partial result for each iteration of the reduction loop `axis`, to run in parallel.
 
         That loop is axis `factor_axis` of the new tensor. The tensor's own stage then only combines along it.
         """
@@ -80,7 +80,7 @@ class Schedule(Shown):
         """Refuses before anything is changed."""
         Stage(beside.op).set_scope(scope)
 
-    def _insert(self, stage: Stage, readers: Sequence[Stage], scope: str) -> Operation:
+    def _insert(self, stage: Stage, readers: Sequence[Stage], scope: str) -> TensorOperation:
         self._order.insert(min(self._order.index(reader.op) for reader in readers), stage.op)
         self.stages[stage.op] = stage
         self.stages = {each: self.stages[each] for each in self._order if each in self.stages}
@@ -88,16 +88,16 @@ class Schedule(Shown):
         return stage.op
 
 
-def create_schedule(ops: Operation | Tensor | Sequence[Operation | Tensor]) -> Schedule:
+def create_schedule(ops: TensorOperation | Tensor | Sequence[TensorOperation | Tensor]) -> TensorSchedule:
     """A schedule for one output's `.op`, or a list of them. At first each stage is a plain loop nest."""
     outputs: list[Any] = [op.op if isinstance(op, Tensor) else op for op in as_tuple(ops)]
-    if not outputs or not all(isinstance(op, Operation) and not op.is_input for op in outputs):
+    if not outputs or not all(isinstance(op, TensorOperation) and not op.is_input for op in outputs):
         raise Error("create_schedule takes the results of te.compute.", "te.create_schedule(blur.op).")
-    return Schedule(outputs)
+    return TensorSchedule(outputs)
 
 
-def _producers_first(outputs: list[Operation]) -> list[Operation]:
-    ordered: dict[Operation, None] = {}
+def _producers_first(outputs: list[TensorOperation]) -> list[TensorOperation]:
+    ordered: dict[TensorOperation, None] = {}
     pending = outputs[::-1]
     while pending:
         if waiting := [op for op in pending[-1].inputs if op not in ordered]:

@@ -16,7 +16,7 @@ from workbench.ir.origin import Origin, caller_span
 from workbench.te.axes import Axis, ThreadAxis, whole
 from workbench.te.intrinsics.declare import TensorIntrin
 from workbench.te.intrinsics.lowering import request
-from workbench.te.tensor import Operation
+from workbench.te.tensor import TensorOperation
 
 _TVM_SCOPES = {
     "": "global",
@@ -31,7 +31,9 @@ class Stage:
     intrinsic: TensorIntrin
     """Only once it is tensorized."""
 
-    def __init__(self, op: Operation, made_by: NewStage | None = None, written: Operation | None = None) -> None:
+    def __init__(
+        self, op: TensorOperation, made_by: NewStage | None = None, written: TensorOperation | None = None
+    ) -> None:
         self.op, self.made_by = op, made_by
         self.written = written or op
         """The formula that this stage came from, before `cache_read`, `cache_write` or `rfactor` changed it."""
@@ -52,7 +54,7 @@ class Stage:
     # ---- The order of the points
 
     def split(self, parent: Value, factor: int | None = None, nparts: int | None = None) -> tuple[Axis, ...]:
-        """Cut a loop in two. Returns (outer, inner), where inner has `factor` trips or outer has `nparts`."""
+        """Cut a loop in two. Returns (outer, inner), where inner has `factor` iterations or outer has `nparts`."""
         var = self._own(parent)
         parts = self._add(directives.Split(var, _count(factor), _count(nparts)), f"{var.name}o", f"{var.name}i")
         self._replace_loops([var], parts)
@@ -91,21 +93,21 @@ class Stage:
     # ---- How a loop runs
 
     def bind(self, ivar: Value, thread_ivar: ThreadAxis) -> None:
-        """Give each trip of a loop to another block, thread or virtual thread."""
+        """Give each iteration of a loop to another block, thread or virtual thread."""
         if not isinstance(thread_ivar, ThreadAxis):
             raise Error("bind takes a loop and a thread axis.", 'bind(loop, te.thread_axis("threadIdx.x")).')
         self._add(directives.Bind(self._own(ivar), thread_ivar.tag, thread_ivar.extent))
 
     def unroll(self, var: Value) -> None:
-        """Ask for one copy of the loop's body per trip."""
+        """Ask for one copy of the loop's body per iteration."""
         self._add(directives.Unroll(self._own(var)))
 
     def vectorize(self, var: Value) -> None:
-        """Run neighbouring trips together, in wide instructions."""
+        """Run neighbouring iterations together, in wide instructions."""
         self._add(directives.Vectorize(self._own(var)))
 
     def parallel(self, var: Value) -> None:
-        """Share the trips of a loop among the cores of a CPU."""
+        """Share the iterations of a loop among the cores of a CPU."""
         self._add(directives.Parallelize(self._own(var)))
 
     def pragma(self, var: Value, pragma_type: str, pragma_value: object = None) -> None:
@@ -125,7 +127,7 @@ class Stage:
     # ---- Where the stage is computed and kept
 
     def compute_at(self, parent: Stage, scope: Value) -> None:
-        """Compute this tensor inside loop `scope` of stage `parent`, and only the part that each trip reads."""
+        """Compute this tensor inside loop `scope` of stage `parent`, and only the part that each iteration reads."""
         directive = directives.ComputeAt(self.op.buffer, _loop_of(parent, scope, "compute_at"))
         self.compute_root()
         self._add(directive)
@@ -141,7 +143,7 @@ class Stage:
         self._forget(directives.ComputeAt, directives.ComputeInline)
 
     def store_at(self, parent: Stage, scope: Value) -> None:
-        """Keep results for a whole trip of `scope`, a loop outside that of `compute_at`, and compute none twice."""
+        """Keep results for an iteration of `scope`, a loop outside that of `compute_at`, and compute none twice."""
         self._set(directives.StoreAt(self.op.buffer, _loop_of(parent, scope, "store_at")))
         self.hosts[directives.StoreAt] = parent
 
@@ -167,7 +169,7 @@ class Stage:
             self._add(directives.StorageAlign(buffer, axes.index(var) - len(axes), _count(factor), _count(offset)))
 
     def double_buffer(self) -> None:
-        """Compute this tensor one trip ahead of the loop that it is computed at, into a second copy of its buffer."""
+        """Compute this tensor one iteration ahead of the loop that it is computed at, into a second buffer."""
         self._set(directives.DoubleBuffer(self.op.buffer))
 
     # ---- Bookkeeping

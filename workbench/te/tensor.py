@@ -26,7 +26,7 @@ from workbench.te.reducers import Reduced
 
 
 @dataclass(frozen=True, eq=False)
-class Operation:
+class TensorOperation:
     """How some tensors are made: their elements at `axis` are `body`, combined over any `reduce_axis`.
 
     An input has no body. A schedule may rewrite the formula, so operations are equal if they make the same tensors.
@@ -35,7 +35,7 @@ class Operation:
     buffers: tuple[Buffer, ...]
     axis: tuple[Axis, ...] = ()
     body: tuple[Expr, ...] = field(default=(), repr=False)
-    inputs: tuple[Operation, ...] = field(default=(), repr=False)
+    inputs: tuple[TensorOperation, ...] = field(default=(), repr=False)
     reduce_axis: tuple[ReduceAxis, ...] = ()
     combine: str | Combiner = field(default="+", repr=False)
     identities: tuple[Expr, ...] = field(default=(), repr=False)
@@ -45,7 +45,7 @@ class Operation:
     """How many of the last buffers are no outputs, but only break ties: see ties.py."""
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Operation) and self.buffer is other.buffer
+        return isinstance(other, TensorOperation) and self.buffer is other.buffer
 
     def __hash__(self) -> int:
         return hash(self.buffer)
@@ -104,14 +104,14 @@ class Operation:
 class _Read(Load):
     """A load that remembers how its tensor is made. That is how `compute` learns what a stage depends on."""
 
-    op: Operation
+    op: TensorOperation
 
 
 @dataclass(frozen=True)
 class Tensor:
     """An array that has no data yet. Index it inside a `te.compute` to read it."""
 
-    op: Operation
+    op: TensorOperation
     value_index: int = 0
 
     @property
@@ -144,7 +144,7 @@ class Tensor:
         if any(isinstance(part, slice) for part in given):
             return Slice(self, given)
         if 0 < len(given) < self.ndim:
-            return _Row(self, given)
+            return _PartialIndex(self, given)
         load = build.load(self.buffer, given)
         return Value(_Read(load.buffer, load.indices, self.op))
 
@@ -158,7 +158,7 @@ class Tensor:
         return f"Tensor({self.name!r}, shape={self.shape}, dtype={self.dtype!r})"
 
 
-class _Row(Value):
+class _PartialIndex(Value):
     """`A[i]` on its way to `A[i][j]`. Used as a number, it is refused for its missing indices."""
 
     def __init__(self, tensor: Tensor, indices: tuple[Any, ...]) -> None:
@@ -194,7 +194,7 @@ def as_slice(argument: object) -> Slice | None:
             return argument
         case Tensor():
             return Slice(argument, ())
-        case _Row():
+        case _PartialIndex():
             return Slice(argument.tensor, argument.indices)
         case Value(expr=_Read(buffer, indices, op)):
             return Slice(Tensor(op, op.buffers.index(buffer)), indices)
@@ -204,7 +204,7 @@ def as_slice(argument: object) -> Slice | None:
 class StageMaker:
     """What the function of a `compute` returns if it gives a whole tile, and so takes only the leading indices."""
 
-    def make(self, name: str, shape: tuple[Expr, ...], axis: tuple[Axis, ...]) -> Operation:
+    def make(self, name: str, shape: tuple[Expr, ...], axis: tuple[Axis, ...]) -> TensorOperation:
         raise NotImplementedError
 
 
@@ -218,7 +218,7 @@ def new_buffers(name: str, shape: tuple[Expr, ...], types: Sequence[str]) -> tup
 
 def placeholder(shape: object, dtype: object = "float32", name: str = "placeholder") -> Tensor:
     """An input."""
-    return Tensor(Operation(new_buffers(str(name), _shape(shape), [dtypes.checked(dtype or "float32")])))
+    return Tensor(TensorOperation(new_buffers(str(name), _shape(shape), [dtypes.checked(dtype or "float32")])))
 
 
 def compute(
@@ -249,7 +249,7 @@ def compute(
         raise Error("The function of a te.compute must return at least one number.")
     for value in body:
         check_size(value)
-    op = Operation((), axis, tag=tag)
+    op = TensorOperation((), axis, tag=tag)
     types = [value.dtype for value in body]
     if results := find(body, Reduced):
         reduction = results[0].reduction

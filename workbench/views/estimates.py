@@ -1,7 +1,7 @@
 """The size of a set at once, for the table of costs: exact if that is cheap, and else estimated from a sample.
 
 `polyhedral/counting.py` is always exact, but has isl visit every row, which takes minutes for a triangle of 8192.
-Here NumPy runs the set's loops, all the trips of one loop at a time.
+Here NumPy runs the set's loops, all the iterations of one loop at a time.
 """
 
 from __future__ import annotations
@@ -49,12 +49,12 @@ def _count_group(scan: Scan, group: list[int]) -> tuple[float, bool]:
     weights, is_exact = np.ones(1), True
     for variable in group:
         low, high = _bounds(scan[variable], values, len(weights))
-        trips = np.maximum(high - low + 1, 0)
+        iterations = np.maximum(high - low + 1, 0)
         if not any(row[variable + 1] for rows in scan[variable + 1 :] for row in rows):
-            weights = weights * trips  # nothing depends on it, so its values need not be told apart
+            weights = weights * iterations  # nothing depends on it, so its values need not be told apart
             continue
-        ends = np.cumsum(trips)
-        total = int(trips.sum())
+        ends = np.cumsum(iterations)
+        total = int(iterations.sum())
         if total <= _MOST_POINTS:
             kept = np.arange(total)
         else:
@@ -62,7 +62,7 @@ def _count_group(scan: Scan, group: list[int]) -> tuple[float, bool]:
             weights = weights * (total / _MOST_POINTS)
         parent = np.searchsorted(ends, kept, side="right")
         values = {earlier: column[parent] for earlier, column in values.items()}
-        values[variable], weights = low[parent] + kept - (ends - trips)[parent], weights[parent]
+        values[variable], weights = low[parent] + kept - (ends - iterations)[parent], weights[parent]
     return float(weights.sum()), is_exact
 
 

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from workbench.debugger.execution import Execution, element_name, thread_list
-from workbench.debugger.recording import NOBODY, Tile
+from workbench.debugger.recording import NOBODY, RecordedBuffer
 from workbench.debugger.traced import Traced
 from workbench.ir import dtypes
 from workbench.ir.analysis.warp_costs import BANK_BYTES
@@ -132,7 +132,7 @@ def _shown(value: Any) -> str:
     return str(value) if isinstance(value, int | np.integer | np.bool_) else f"{float(value):.4g}"
 
 
-def _who_wrote(execution: Execution, tile: Tile, position: int) -> dict[str, Any]:
+def _who_wrote(execution: Execution, tile: RecordedBuffer, position: int) -> dict[str, Any]:
     index = tuple(map(int, np.unravel_index(position, tile.shape))) if tile.shape else ()
     if write := execution.who_wrote(tile.name, *index):
         return {"text": repr(write), "step": write.step, "thread": write.thread}
@@ -143,7 +143,7 @@ def _who_wrote(execution: Execution, tile: Tile, position: int) -> dict[str, Any
     return {"text": f"Nothing has written {name} yet."}
 
 
-def _heat_map(execution: Execution, tile: Tile, thread: int) -> dict[str, Any]:
+def _heat_map(execution: Execution, tile: RecordedBuffer, thread: int) -> dict[str, Any]:
     """The last axis runs across and all the others down; a local buffer has a column for each thread instead."""
     step, writes = execution.step, tile.writes
     is_local = tile.buffer.scope == "local"
@@ -177,7 +177,7 @@ def _heat_map(execution: Execution, tile: Tile, thread: int) -> dict[str, Any]:
     }
 
 
-def _window(tile: Tile, step: int, thread: int, pitch: int) -> tuple[int, int, int, int]:
+def _window(tile: RecordedBuffer, step: int, thread: int, pitch: int) -> tuple[int, int, int, int]:
     """Where a buffer is too large to show whole, the part that the block touched most recently."""
     height = -(-math.prod(tile.shape) // pitch)
     if height <= WINDOW and pitch <= WINDOW:

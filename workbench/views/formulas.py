@@ -8,7 +8,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from workbench.ir.expr import Binary, Cast, Check, Const, Expr, Select, Unary, Var
+from workbench.ir.expr import Binary, Cast, Const, Expr, RuntimeCheck, Select, Unary, Var
 
 
 def formula(expr: Expr, variables: Sequence[Var]) -> Any:
@@ -26,6 +26,6 @@ def formula(expr: Expr, variables: Sequence[Var]) -> Any:
             return [op, formula(left, variables), formula(right, variables)]
         case Select(condition, then, otherwise):
             return ["if", *(formula(part, variables) for part in (condition, then, otherwise))]
-        case Check():
+        case RuntimeCheck():
             return formula(expr.condition, variables)
     raise TypeError(f"Cannot draw {expr!r}")

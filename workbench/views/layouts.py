@@ -9,7 +9,7 @@ from workbench.ir.arith.simplify import simplify
 from workbench.ir.expr import TRUE, ZERO, Var, all_of, inside, row_major, unravel
 from workbench.ir.layout import AXES, REGISTER, THREAD, Fragment, Layout, check_table_size
 from workbench.ir.text.expressions import ExpressionPrinter
-from workbench.passes.figures.layouts import Conflict, Picture
+from workbench.passes.figures.layouts import LayoutConflict, LayoutFigure
 from workbench.views.formulas import formula
 from workbench.views.registry import PictureData, draws
 
@@ -19,11 +19,11 @@ ROW, COLUMN = Var("row"), Var("column")
 @draws(Layout, Fragment)
 def bare_layout_picture(layout: Layout | Fragment) -> PictureData:
     """No buffer says what its elements are, so the reader chooses their size."""
-    return layout_picture(Picture("layout", layout)) | {"dtype": None}
+    return layout_picture(LayoutFigure("layout", layout)) | {"dtype": None}
 
 
-@draws(Picture)
-def layout_picture(picture: Picture) -> PictureData:
+@draws(LayoutFigure)
+def layout_picture(picture: LayoutFigure) -> PictureData:
     """The page tabulates each formula over two variables, so the leading axes of a tile become one row number."""
     layout = picture.layout
     common = {"kind": "layout", "tab": "Layouts", "title": picture.title, "shape": layout.shape}
@@ -53,9 +53,9 @@ def layout_picture(picture: Picture) -> PictureData:
     }
 
 
-@draws(Conflict)
-def conflict_picture(conflict: Conflict) -> PictureData:
-    sides = [layout_picture(Picture(who, layout)) for who, layout in (conflict.first, conflict.second)]
+@draws(LayoutConflict)
+def conflict_picture(conflict: LayoutConflict) -> PictureData:
+    sides = [layout_picture(LayoutFigure(who, layout)) for who, layout in (conflict.first, conflict.second)]
     return {
         "kind": "conflict",
         "tab": "Layouts",

@@ -15,7 +15,7 @@ from workbench.passes.schedule.tensorize.binding import Operand
 from workbench.passes.schedule.tensorize.compare import Path, operands
 from workbench.passes.schedule.tensorize.figures import HOLDS, Findings, Formula, Trees
 from workbench.passes.schedule.tensorize.match import Match
-from workbench.passes.schedule.tensorize.timeline import EXAMPLE_SIZE, Call, Calls, calls_in_order
+from workbench.passes.schedule.tensorize.timeline import EXAMPLE_SIZE, CallTimeline, TimedCall, calls_in_order
 from workbench.views.facts import facts_picture
 from workbench.views.graphs import add_node, label_of, new_graph, rendered, role_of, symbol_of
 from workbench.views.registry import PictureData, draws
@@ -77,8 +77,8 @@ def _add_tree(graph: graphviz.Digraph, key: str, formula: Formula, difference: P
     add((), formula.root, "stage", formula.values)
 
 
-@draws(Calls)
-def calls_picture(calls: Calls) -> PictureData:
+@draws(CallTimeline)
+def calls_picture(calls: CallTimeline) -> PictureData:
     first = list(itertools.islice(calls_in_order(calls), MOST_CALLS + 1))
     sizes = dict.fromkeys(calls.sizes, EXAMPLE_SIZE)
     notes = [f"the first {MOST_CALLS} calls"] if len(first) > MOST_CALLS else []
@@ -102,12 +102,12 @@ def calls_picture(calls: Calls) -> PictureData:
     }
 
 
-def _call(call: Call, match: Match, sizes: dict[Var, int]) -> dict[str, Any]:
+def _call(call: TimedCall, match: Match, sizes: dict[Var, int]) -> dict[str, Any]:
     used = match.outputs if call.statement == "reduce_init" else match.operands
     values = dict.fromkeys(match.outer, 0) | sizes | call.loops
     return {
         "statement": call.statement,
-        "at": ", ".join(f"{var.name} = {trip}" for var, trip in call.loops.items()) or "the only call",
+        "at": ", ".join(f"{var.name} = {iteration}" for var, iteration in call.loops.items()) or "the only call",
         "origin": call.region.origin_id,
         "boxes": [_box(each, values) if each in used else None for each in match.operands],
     }

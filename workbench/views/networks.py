@@ -48,7 +48,7 @@ def module_picture(module: Module) -> PictureData:
 def network_picture(
     module: Module, title: str, before: Module | None = None, code: NodeCode | None = None
 ) -> PictureData:
-    drawing = _Drawing(module, before)
+    drawing = _NetworkDrawing(module, before)
     if len(drawing.nodes) > _MOST_NODES:
         raise Error(f"This graph has {len(drawing.nodes)} nodes, and at most {_MOST_NODES} are drawn.", "its text.")
     picture = graphs.rendered(drawing.graph, title)
@@ -72,7 +72,9 @@ def network_picture(
 def _all_nodes(module: Module | None) -> list[GraphNode]:
     """Without the headers and returns that have no values."""
     found = [node for function in module.functions for node in nodes_of(function)] if module else []
-    return [node for node in found if node.inputs or node.results or not isinstance(node, calls.Func | calls.Return)]
+    return [
+        node for node in found if node.inputs or node.results or not isinstance(node, calls.Func | calls.GraphReturn)
+    ]
 
 
 def _settings(node: GraphNode) -> dict[str, Any]:
@@ -100,7 +102,9 @@ def _short(line: str) -> str:
 
 def _lines(node: GraphNode, mark: str) -> list[str]:
     sign = {"added": "+ ", "removed": "− ", "changed": "~ "}.get(mark, "")
-    name = node.array.buffer.name if isinstance(node, calls.Output) else ", ".join(var.name for var in node.results)
+    name = (
+        node.array.buffer.name if isinstance(node, calls.GraphOutput) else ", ".join(var.name for var in node.results)
+    )
     kind = f"@{node.symbol}" if isinstance(node, calls.Func) else node.label
     settings = [
         f"{key} {','.join(map(str, value)) if isinstance(value, tuple) else value}"
@@ -110,7 +114,7 @@ def _lines(node: GraphNode, mark: str) -> list[str]:
     return [_short(line) for line in (f"{sign}{kind} {name}".strip() if name != kind else sign + kind, *rows)]
 
 
-class _Drawing:
+class _NetworkDrawing:
     """Node `n7` of the SVG is `nodes[7]`. Those that the pass removed come last, as ghosts."""
 
     def __init__(self, module: Module, before: Module | None) -> None:

@@ -9,7 +9,7 @@ from workbench.debugger.traced import Traced
 from workbench.ir.layout import Layout
 from workbench.ir.module import Module
 from workbench.ir.stmt import Alloc, Kernel
-from workbench.passes.figures.layouts import Picture
+from workbench.passes.figures.layouts import LayoutFigure
 from workbench.passes.manager import Record
 from workbench.passes.tile.operator import tiles_in
 from workbench.views.offers import PictureOffer, offers
@@ -25,7 +25,7 @@ def new_layouts(_: Traced, record: Record) -> Iterator[PictureOffer]:
         if any(tile.layout and tile.layout != before.get(tile.buffer) for tile in tiles):
             for tile in tiles:
                 buffer = tile.buffer
-                figure = Picture(buffer.name, tile.layout or Layout.row_major(buffer.static_shape), buffer.dtype)
+                figure = LayoutFigure(buffer.name, tile.layout or Layout.row_major(buffer.static_shape), buffer.dtype)
                 yield PictureOffer("Layouts", buffer.name, functools.partial(picture_of, figure), opens=True)
 
 

@@ -75,13 +75,13 @@ def _changed_axes(axes: Sequence[str], before: isl.Map, after: isl.Map) -> list[
 
 def _nest(title: str, visits: isl.Map, outer_loops: int, parameters: Parameters) -> dict[str, Any]:
     """`visits` maps the loops' values to a point. The page needs each loop's range at the sliders' setting."""
-    trips, count = visits.domain(), visits.dim(isl.dim_type.in_)
+    iterations, count = visits.domain(), visits.dim(isl.dim_type.in_)
     alone = [
-        trips.project_out(isl.dim_type.set, loop + 1, count - loop - 1).project_out(isl.dim_type.set, 0, loop)
+        iterations.project_out(isl.dim_type.set, loop + 1, count - loop - 1).project_out(isl.dim_type.set, 0, loop)
         for loop in range(count)
     ]
-    return parameters.relation(title, readable(visits, axis_names(trips))) | {
-        "loops": axis_names(trips),
+    return parameters.relation(title, readable(visits, axis_names(iterations))) | {
+        "loops": axis_names(iterations),
         "ranges": [scans_of(each.remove_divs().simple_hull().to_set(), parameters.names, known=0) for each in alone],
         "outer": outer_loops,
     }

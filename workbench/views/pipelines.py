@@ -1,4 +1,4 @@
-"""The pipeline view: for each trip of a loop, which tile each role loads, waits for and uses, and in which stage."""
+"""The pipeline view: for each iteration, which tile each role loads, waits for and uses, and in which stage."""
 
 from __future__ import annotations
 
@@ -16,19 +16,21 @@ def pipeline_picture(pipeline: Pipeline) -> PictureData:
     roles = [_at_full_lead(role, pipeline) for role in pipeline.roles]
     actions = [action for role in roles for action in role.actions]
     lead = max((action.ahead for action in actions), default=0)
-    columns = _columns(pipeline.trips, lead)
+    columns = _columns(pipeline.iterations, lead)
     return {
         "kind": "pipeline",
         "tab": "Pipeline",
         "title": f"loop {pipeline.loop}",
         "text": "\n".join(f"{role.name}: {'; '.join(each.text for each in role.actions)}" for role in roles),
         "loop": pipeline.loop,
-        "trips": pipeline.trips,
+        "iterations": pipeline.iterations,
         "columns": columns,
         "roles": [
             {"name": role.name, "rows": [_row(action, columns, pipeline) for action in role.actions]} for role in roles
         ],
-        "stages": [[_tenant(stage, trip, actions, pipeline) for trip in columns] for stage in range(pipeline.stages)],
+        "stages": [
+            [_tenant(stage, iteration, actions, pipeline) for iteration in columns] for stage in range(pipeline.stages)
+        ],
     }
 
 
@@ -39,30 +41,37 @@ def _at_full_lead(role: Role, pipeline: Pipeline) -> Role:
     return replace(role, actions=tuple(replace(action, ahead=pipeline.stages - 1) for action in role.actions))
 
 
-def _columns(trips: int | None, lead: int) -> list[int | None]:
-    """The trips to draw. Those before 0 are the prologue, and None stands for the ones left out."""
-    if trips is not None and lead + trips <= _MOST_COLUMNS:
-        return [*range(-lead, trips)]
+def _columns(iterations: int | None, lead: int) -> list[int | None]:
+    """The iterations to draw. Those before 0 are the prologue, and None stands for the ones left out."""
+    if iterations is not None and lead + iterations <= _MOST_COLUMNS:
+        return [*range(-lead, iterations)]
     start = max(3, _MOST_COLUMNS - 2 * lead - 2)
-    return [*range(-lead, start), None, *([] if trips is None else range(max(start, trips - lead - 1), trips))]
+    return [
+        *range(-lead, start),
+        None,
+        *([] if iterations is None else range(max(start, iterations - lead - 1), iterations)),
+    ]
 
 
 def _exists(tile: int, pipeline: Pipeline) -> bool:
-    return tile >= 0 and (pipeline.trips is None or tile < pipeline.trips)
+    return tile >= 0 and (pipeline.iterations is None or tile < pipeline.iterations)
 
 
 def _row(action: Action, columns: list[int | None], pipeline: Pipeline) -> dict[str, Any]:
-    tiles = [None if trip is None else trip + action.ahead for trip in columns]
+    tiles = [None if iteration is None else iteration + action.ahead for iteration in columns]
     cells = [tile if tile is not None and _exists(tile, pipeline) else None for tile in tiles]
     return {"kind": action.kind, "text": action.text, "tiles": cells}
 
 
-def _tenant(stage: int, trip: int | None, actions: list[Action], pipeline: Pipeline) -> dict[str, Any] | None:
-    """The oldest tile that a stage has on a trip. It is there from its load until its use."""
+def _tenant(stage: int, iteration: int | None, actions: list[Action], pipeline: Pipeline) -> dict[str, Any] | None:
+    """The oldest tile that a stage has on an iteration. It is there from its load until its use."""
     filled = max((action.ahead for action in actions if action.kind == "load"), default=0)
-    if trip is None:
+    if iteration is None:
         return None
-    for tile in range(trip, trip + filled + 1):
+    for tile in range(iteration, iteration + filled + 1):
         if _exists(tile, pipeline) and tile % pipeline.stages == stage:
-            return {"tile": tile, "state": "use" if tile == trip else "load" if tile == trip + filled else "hold"}
+            return {
+                "tile": tile,
+                "state": "use" if tile == iteration else "load" if tile == iteration + filled else "hold",
+            }
     return None

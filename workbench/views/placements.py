@@ -98,8 +98,8 @@ def _level(
 ) -> dict[str, Any]:
     with bounded_effort():
         footprint, variables = transform.adjusted_pdomain, {name: Var(name) for name in parameters.names}
-        trips = transform.needs.reverse()
-        work = parameters.fix(trips)
+        iterations = transform.needs.reverse()
+        work = parameters.fix(iterations)
         shape = _largest_box(work)
         origin = [value_of(minimum, variables) for minimum in transform.access_minima]
         shape_formulas: list[Any] = shape
@@ -109,11 +109,11 @@ def _level(
         return _costs(shape, work.wrap()) | {
             "loop": loop,
             "depth": transform.level + 1,
-            "slice": parameters.layer("computed in this trip", "context", transform.slice.apply(writes), axes),
+            "slice": parameters.layer("computed in this iteration", "context", transform.slice.apply(writes), axes),
             "footprint": parameters.layer(
                 "the footprint that it reads", "focus", footprint, axis_names(transform.pdomain)
             ),
-            "trips": relation_scans(trips, parameters.names),
+            "iterations": relation_scans(iterations, parameters.names),
             "origin": [formula(corner, list(variables.values())) for corner in origin],
             "originText": ", ".join(map(str, origin)),
             "shapeFormulas": shape_formulas,
@@ -121,9 +121,9 @@ def _level(
         }
 
 
-def _largest_box(trips: isl.Map) -> list[int | None]:
-    """`trips` maps a point to the trips that compute it, so two points meet in a buffer if they share a trip."""
-    spans = trips.apply_range(trips.reverse()).deltas()
+def _largest_box(iterations: isl.Map) -> list[int | None]:
+    """`iterations` maps a point to those that compute it. Two points meet in a buffer if they share one."""
+    spans = iterations.apply_range(iterations.reverse()).deltas()
     return [None if side is None else (side + 1) // 2 for side in _box(spans)]
 
 

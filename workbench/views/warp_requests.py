@@ -50,7 +50,7 @@ def is_per_lane(access: Access) -> bool:
 
 
 def requests_of(access: Access, kernel: Kernel) -> Requests:
-    """Those of block 0, in the first trips of each loop. Raises `Error` if an address depends on memory."""
+    """Those of block 0, in the first iterations of each loop. Raises `Error` if an address depends on memory."""
     values, active, moments = _lanes_at(access, kernel)
     never_pairs = access.writes
     if isinstance(access.stmt, LoadMatrix | StoreMatrix):  # eight lanes name the rows of each matrix
@@ -65,10 +65,12 @@ def requests_of(access: Access, kernel: Kernel) -> Requests:
 
 
 def _lanes_at(access: Access, kernel: Kernel) -> tuple[dict[Var, Any], Array, dict[str, Array]]:
-    """Each variable's values, whether a lane gets to the access, and when. A row is one warp on one trip."""
+    """Each variable's values, whether a lane gets to the access, and when. A row is one warp on one iteration."""
     warps = -(-kernel.thread_count // WARP)
-    most_trips = max(2, min(16, int((_MOST_REQUESTS / warps) ** (1 / max(1, len(access.loops))))))
-    warp, *trips = (digits.reshape(-1, 1) for digits in np.indices((warps, *[most_trips] * len(access.loops))))
+    most_iterations = max(2, min(16, int((_MOST_REQUESTS / warps) ** (1 / max(1, len(access.loops))))))
+    warp, *iterations = (
+        digits.reshape(-1, 1) for digits in np.indices((warps, *[most_iterations] * len(access.loops)))
+    )
     thread = warp * WARP + np.arange(WARP)
     active = thread < kernel.thread_count
     values: dict[Var, Any] = dict.fromkeys(find(kernel, Var), _RUN_TIME_SIZE)
@@ -76,9 +78,9 @@ def _lanes_at(access: Access, kernel: Kernel) -> tuple[dict[Var, Any], Array, di
     coordinates = np.unravel_index(thread % kernel.thread_count, kernel.block_shape[::-1])
     values |= dict(zip(kernel.threads[::-1], coordinates, strict=True))
     lets, moments = find(kernel, Let), {"warp": warp}
-    for loop, trip in zip(access.loops, trips, strict=True):
+    for loop, iteration in zip(access.loops, iterations, strict=True):
         _bind(lets, values)
-        values[loop.var] = moments[f"{loop.var.name} ="] = tabulate(loop.start, values) + trip
+        values[loop.var] = moments[f"{loop.var.name} ="] = tabulate(loop.start, values) + iteration
         active = active & (values[loop.var] < tabulate(loop.stop, values))
     _bind(lets, values)
     for condition in access.conditions:

@@ -19,7 +19,7 @@ from workbench.passes.pipelining.prefetch import has_pipelines, is_load
 from workbench.passes.tile.infer_layouts import infer_layouts
 from workbench.passes.tile.lower_ops import lower_ops
 from workbench.passes.tile.operator import Site
-from workbench.passes.tile.ops.copy import Copy
+from workbench.passes.tile.ops.copy import TileCopy
 
 _MAX_TILES = 1 << 20
 
@@ -53,7 +53,7 @@ def persist_blocks(kernel: Kernel, context: Context) -> Kernel:
         return _declined(kernel, "its shared tiles fit only by sharing bytes, so early loads would have no room")
     loop = dealing.loop(block)
     # What is loaded once for each tile goes to the producer too. With two versions, the next tile's arrives early.
-    if once := sum(copy.dst.buffer.nbytes for copy in kernel.body if isinstance(copy, Copy) and is_load(copy)):
+    if once := sum(copy.dst.buffer.nbytes for copy in kernel.body if isinstance(copy, TileCopy) and is_load(copy)):
         loop = replace(loop, kind="pipelined", stages=2 if once <= spare else 1)
     persistent = replace(kernel, blocks=(block,), grid=(Const(dealing.blocks),), body=adopt((loop,), kernel.origin))
     if copy := _load_without_producer(persistent, context):
@@ -79,11 +79,11 @@ def _needs_own_blocks(kernel: Kernel) -> str | None:
     return None
 
 
-def _load_without_producer(kernel: Kernel, context: Context) -> Copy | None:
+def _load_without_producer(kernel: Kernel, context: Context) -> TileCopy | None:
     with notes.recording():
         rings = plan_rings(kernel, Site.of(kernel, context)).values()
     produced = {id(load.written) for ring in rings for load in ring.loads}
-    return next((copy for copy in find(kernel, Copy) if is_load(copy) and id(copy) not in produced), None)
+    return next((copy for copy in find(kernel, TileCopy) if is_load(copy) and id(copy) not in produced), None)
 
 
 def _explain(kernel: Kernel, dealing: Dealing) -> None:

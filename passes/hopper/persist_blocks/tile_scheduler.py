@@ -94,8 +94,8 @@ class Dealing:
         numbers = {self.tile: np.arange(self.count, dtype=np.int32)}
         where = {var: tabulate(place, numbers) for var, place in self.places.items()}
         total = np.array(float(math.prod(load.region.extents)))
-        trips = (loop.stop - loop.start for loop in load.loops)
-        for factor in self.names.expand((*trips, *load.conditions)):
+        iterations = (loop.stop - loop.start for loop in load.loops)
+        for factor in self.names.expand((*iterations, *load.conditions)):
             if variables(factor) <= where.keys() and not find(factor, Load):
                 total = total * np.maximum(tabulate(factor, where), 0)
             elif variables(factor) & {*where, *self.names.opaque}:

@@ -53,7 +53,7 @@ def specialize_warps(kernel: Kernel, context: Context) -> Kernel:
     for ring in rings.values():
         why = (
             f"Thread {consumers} loads {prefetch.listed(ring.loads)} with TMA, up to "
-            f"{counted(ring.loop.stages, 'trip')} ahead of the {consumers} threads that use them."
+            f"{counted(ring.loop.stages, 'iteration')} ahead of the {consumers} threads that use them."
         )
         remark(ring.loop, why)
         step(ring.loop, f"Specialize loop {ring.loop.var.name}", why, result=result, figure=ring.figure())

@@ -37,13 +37,15 @@ class _Channel:
 
 def _turn_formula(pipelined: For, around: Body, ranges: Ranges) -> Expr | None:
     """Turns go on counting from one run of the loop to the next. Without a formula, a variable counts them."""
-    trip, trips = cast(pipelined.var - pipelined.start, "int32"), prefetch.trip_count(pipelined)
+    iteration, iterations = cast(pipelined.var - pipelined.start, "int32"), prefetch.iteration_count(pipelined)
     match around:
         case _ if find(pipelined.start, Load):
             return None
-        case (For(outer, Const(0)),) if trips and outer.dtype == "int32" and ranges[outer].high * trips < 2**30:
-            return simplify(outer * trips + trip)
-    return None if any(isinstance(stmt, For) for stmt in around) else simplify(trip)
+        case (For(outer, Const(0)),) if (
+            iterations and outer.dtype == "int32" and ranges[outer].high * iterations < 2**30
+        ):
+            return simplify(outer * iterations + iteration)
+    return None if any(isinstance(stmt, For) for stmt in around) else simplify(iteration)
 
 
 class Ring:
@@ -89,8 +91,8 @@ class Ring:
             full, size = self._barrier(channel.full), sum(load.tile.nbytes for load in channel.loads)
             body += [BarrierWait(self._barrier(channel.empty), self._parity(1)), BarrierExpect(full, Const(size))]
             body += [BulkLoad(each.copy.src, each.copy.dst, full, origin=each.copy.origin) for each in channel.loads]
-        trip = self._trip([*body, *inner])
-        return replace(self.loop, body=trip, kind="serial", stages=0, origin=descend(self.loop.origin))
+        iteration = self._iteration([*body, *inner])
+        return replace(self.loop, body=iteration, kind="serial", stages=0, origin=descend(self.loop.origin))
 
     def consumer(self, work: Body) -> For:
         """`work` has a statement for each of the loop's. It stays a pipelined loop if TMA cannot do all its loads."""
@@ -100,7 +102,7 @@ class Ring:
             body += [] if id(stmt) in self.by_statement else [stmt]
             body += [BarrierArrive(self._barrier(c.empty)) for c in self.channels if c.last_use == at]
         rest = self.loop if any(map(prefetch.is_load, body)) else replace(self.loop, kind="serial", stages=0)
-        return replace(rest, body=self._trip(body))
+        return replace(rest, body=self._iteration(body))
 
     def _barrier(self, barriers: Buffer) -> Region:
         return Region(barriers, (simplify(self.turn % self.loop.stages),), (1,))
@@ -108,7 +110,7 @@ class Ring:
     def _parity(self, behind: int) -> Expr:
         return simplify((self.turn // self.loop.stages + behind) % 2)
 
-    def _trip(self, body: list[Stmt]) -> Body:
+    def _iteration(self, body: list[Stmt]) -> Body:
         if self.counter and isinstance(self.turn, Var):
             body = [
                 Let(self.turn, Load(self.counter, ()) % (2 * self.loop.stages)),
@@ -128,4 +130,4 @@ class Ring:
                 using.append(prefetch.use_action(stmt))
             using += [Action("signal", f"arrive {c.empty.name}") for c in self.channels if c.last_use == at]
         roles = Role("producer", tuple(loading)), Role("consumers", tuple(using))
-        return Pipeline(self.loop.var.name, self.loop.stages, prefetch.trip_count(self.loop), roles)
+        return Pipeline(self.loop.var.name, self.loop.stages, prefetch.iteration_count(self.loop), roles)

@@ -8,7 +8,7 @@ from workbench.ir.analysis.effects import accesses, written_buffers
 from workbench.ir.arith.bounds import Ranges, ranges_of
 from workbench.ir.arith.simplify import simplify
 from workbench.ir.build import cast
-from workbench.ir.expr import Binary, Buffer, Check, Const, Expr, Load, Node, Region, Var, all_of, conjuncts
+from workbench.ir.expr import Binary, Buffer, Const, Expr, Load, Node, Region, RuntimeCheck, Var, all_of, conjuncts
 from workbench.ir.instructions import Move
 from workbench.ir.rewrite import exchange, find, rewrite, statements
 from workbench.ir.stmt import Alloc, Body, For, If, Kernel, Stmt, Store, guarded
@@ -72,7 +72,7 @@ def drop_guards(kernel: Kernel, context: Context) -> Kernel:
 
 def _hazard(nest: For, kernel: Kernel) -> str | None:
     """What could go wrong if the statements that fill registers ran on any numbers at all."""
-    if find(nest, Check):
+    if find(nest, RuntimeCheck):
         return "a bounds check in it might fail past the edge"
     if shared := _registers(nest) & {use.buffer for use in accesses(exchange(kernel, nest, ()).body) if use.reads}:
         return f"`{min(buffer.name for buffer in shared)}` is read outside it"

@@ -30,7 +30,7 @@ Sum = frozenset[tuple[Expr, int]]
 
 @dataclass(frozen=True)
 class _Table:
-    """One access, with an entry for each element on each trip that the unrolled code keeps."""
+    """One access, with an entry for each element on each iteration that the unrolled code keeps."""
 
     writes: bool
     times: Array
@@ -62,10 +62,10 @@ def is_settled(expr: Expr, unrolled: set[Var]) -> bool:
 def length(stmt: Stmt) -> int:
     """How many statements it unrolls into."""
     inner = sum(length(each) for body in bodies(stmt) for each in body) or 1
-    return inner * max(1, len(_trips(stmt))) if isinstance(stmt, For) else inner
+    return inner * max(1, len(_iterations(stmt))) if isinstance(stmt, For) else inner
 
 
-def _trips(loop: For) -> range:
+def _iterations(loop: For) -> range:
     return range(constant(loop.start, "The start of a loop"), constant(loop.stop, "The end of a loop"))
 
 
@@ -85,7 +85,7 @@ def _table(use: Access, time: Expr, unrolled: set[Var]) -> _Table | None:
     indices = (*use.region.starts[:-1], *(last + lane for last in use.region.starts[-1:]))
     if not all(is_settled(index, unrolled) for index in use.region.starts):
         return None
-    axes = {loop.var: _trips(loop) for loop in use.loops} | {lane: range(math.prod(use.region.extents))}
+    axes = {loop.var: _iterations(loop) for loop in use.loops} | {lane: range(math.prod(use.region.extents))}
     values = dict(zip(axes, (each.ravel() for each in np.meshgrid(*axes.values())), strict=True))
 
     def column(expr: Expr) -> Array:

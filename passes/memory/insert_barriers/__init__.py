@@ -36,13 +36,13 @@ def insert_barriers(kernel: Kernel, context: Context) -> Kernel:
         y[tx] = s[63 - tx]    ->    T.sync_threads()
                                     y[tx] = s[63 - tx]
 
-    A loop's body is scanned twice, since the end of one trip comes before the start of the next.
+    A loop's body is scanned twice, since the end of one iteration comes before the start of the next.
     An asynchronous copy counts as happening at its wait, and a thread waits only for its own copies.
     TMA and `wgmma` see what threads have stored only if a fence comes before the barrier.
     """
     placer = _Placer(kernel, context)
     try:
-        body, _ = placer.place(kernel.body, _Pending(), _Place(np.ones(kernel.thread_count, bool)))
+        body, _ = placer.place(kernel.body, _Pending(), _Position(np.ones(kernel.thread_count, bool)))
     except _Divergent as stop:
         raise Error(*stop.args) from None
     if not placer.inserted:
@@ -51,7 +51,7 @@ def insert_barriers(kernel: Kernel, context: Context) -> Kernel:
 
 
 @dataclass(frozen=True)
-class _Place:
+class _Position:
     """What surrounds a statement. `threads` meet at a barrier here, unless only some of them enter `branch`."""
 
     threads: Array
@@ -98,7 +98,7 @@ class _Placer:
         self.free_numbers = sorted(set(NAMED_BARRIERS) - {each.barrier for each in find(kernel, SyncThreads)})
         self.numbers: dict[bytes, int] = {}
 
-    def place(self, body: Body, pending: _Pending, at: _Place) -> tuple[Body, _Pending]:
+    def place(self, body: Body, pending: _Pending, at: _Position) -> tuple[Body, _Pending]:
         """`body` with barriers, and what is pending after it."""
         placed: list[Stmt] = []
         made, flying = History(self.hazards, at.loops, pending.made), pending.flying
@@ -108,7 +108,7 @@ class _Placer:
                 is_cleared, after = at.is_joined_by(stmt), _Pending([], flying)
             elif isinstance(stmt, WaitGroup):
                 after = _after_wait(stmt, flying)
-                # Right here, one barrier also parts the last trip's reads from the copies that refill their tile.
+                # Right here, one barrier also parts the last iteration's reads from the copies that refill their tile.
                 next_uses = self.exposed(body[position + 1 :], at)[0] if after.made else []
                 hazard = self.hazards.between(after.made, next_uses, at.loops)
                 placed += (stmt, self.barrier(hazard, at)) if hazard else (stmt,)
@@ -124,7 +124,7 @@ class _Placer:
             flying = after.flying
         return tuple(placed), _Pending(made.uses, flying)
 
-    def exposed(self, body: Body, at: _Place) -> tuple[list[Access], bool]:
+    def exposed(self, body: Body, at: _Position) -> tuple[list[Access], bool]:
         """The accesses that `body` may make before its first barrier, and whether it is sure to pass one."""
         uses: list[Access] = []
         for stmt in body:
@@ -139,7 +139,7 @@ class _Placer:
                 return uses, True
         return uses, False
 
-    def place_inside(self, stmt: Stmt, before: _Pending, at: _Place) -> tuple[Body, _Pending]:
+    def place_inside(self, stmt: Stmt, before: _Pending, at: _Position) -> tuple[Body, _Pending]:
         own = self.hazards.among(own_accesses(stmt, at.loops, at.conditions))
         uses = self.uses((stmt,), at) if bodies(stmt) else own
         every = _Pending.of(uses)
@@ -163,20 +163,20 @@ class _Placer:
                 return (*lets, self.barrier(hazard, at), rest), before + _Pending(writes)
         return (stmt,), before + every
 
-    def place_in_loop(self, loop: For, start: _Pending, at: _Place) -> tuple[Body, _Pending]:
+    def place_in_loop(self, loop: For, start: _Pending, at: _Position) -> tuple[Body, _Pending]:
         branch = at.branch or (loop if self.hazards.divergence.varies(loop.var) else None)
         inside = replace(at, loops=(*at.loops, loop), branch=branch)
         body, pending = self.place(loop.body, start, inside)
-        # If every trip has a barrier, only the very last trip's accesses can still be pending.
+        # If every iteration has a barrier, only the very last iteration's accesses can still be pending.
         is_fenced = any(map(at.is_joined_by, body))
         earlier = [
-            self.hazards.one_trip_back(use, loop) if is_fenced and use.loops else replace(use, loops=at.loops)
+            self.hazards.one_iteration_back(use, loop) if is_fenced and use.loops else replace(use, loops=at.loops)
             for use in pending.made
         ]
         body, pending = self.place(body, _Pending(earlier, pending.flying), inside)
         return (replace(loop, body=body),), start + pending
 
-    def place_in_sides(self, branch: If, start: _Pending, places: tuple[_Place, _Place]) -> tuple[Body, _Pending]:
+    def place_in_sides(self, branch: If, start: _Pending, places: tuple[_Position, _Position]) -> tuple[Body, _Pending]:
         at, other = (
             replace(place, conditions=(*place.conditions, holds))
             for place, holds in zip(places, (branch.condition, Unary("not", branch.condition)), strict=True)
@@ -186,7 +186,9 @@ class _Placer:
         otherwise, more = self.place(branch.otherwise, start + pending if at.branch else start, other)
         return (replace(branch, body=then, otherwise=otherwise),), _Pending(start.made) + pending + more
 
-    def place_in_divergent(self, branch: If, start: _Pending, at: _Place, uses: list[Access]) -> tuple[Body, _Pending]:
+    def place_in_divergent(
+        self, branch: If, start: _Pending, at: _Position, uses: list[Access]
+    ) -> tuple[Body, _Pending]:
         taken = takers(branch.condition, self.kernel)
         if taken is not None and not at.branch and not start.made and self.may_meet_apart(branch, taken, at):
             sides = replace(at, threads=at.threads & taken), replace(at, threads=at.threads & ~taken)
@@ -201,7 +203,7 @@ class _Placer:
             body, pending = self.place(parts, start.cleared(), at)
             return rejoined(body), pending
 
-    def may_meet_apart(self, branch: If, taken: Array, at: _Place) -> bool:
+    def may_meet_apart(self, branch: If, taken: Array, at: _Position) -> bool:
         """Whether each side is run by whole warps that share nothing with the other, so can have its own barrier."""
         if not fill_warps(taken & at.threads):
             return False
@@ -213,14 +215,14 @@ class _Placer:
         )
         return len(self.free_numbers) >= 2 and not self.hazards.between(then, otherwise, at.loops)
 
-    def uses(self, body: Body, at: _Place) -> list[Access]:
+    def uses(self, body: Body, at: _Position) -> list[Access]:
         return self.hazards.among(accesses(body, at.loops, at.conditions))
 
-    def barrier(self, hazard: Hazard, at: _Place) -> SyncThreads:
+    def barrier(self, hazard: Hazard, at: _Position) -> SyncThreads:
         if at.branch:
             raise _Divergent(
                 f"A barrier is needed because {hazard}, but not all threads pass through `{headline(at.branch)}`.",
-                "the same number of trips for every thread, with an `if` inside the loop.",
+                "the same number of iterations for every thread, with an `if` inside the loop.",
                 hazard.second.stmt.span,
             )
         barrier, count = SyncThreads(origin=descend(hazard.second.stmt.origin)), int(at.threads.sum())
@@ -235,6 +237,6 @@ class _Placer:
 
 
 def _after_wait(wait: WaitGroup, flying: list[Access]) -> _Pending:
-    """What may land at a wait, from whichever trip, and what may still be flying then."""
+    """What may land at a wait, from whichever iteration, and what may still be flying then."""
     landed = [replace(use, loops=()) for use in flying if _queue(use) == wait.queue]
     return _Pending(landed, [use for use in flying if wait.pending or _queue(use) != wait.queue])

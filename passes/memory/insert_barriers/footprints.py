@@ -25,14 +25,14 @@ Element = tuple[int, ...]
 
 
 @dataclass(frozen=True)
-class Footprint:
+class TouchedElements:
     """Each element that an access may touch, counted from `base`, with the thread that touches it."""
 
     base: tuple[Expr, ...]
     touches: Set[tuple[Element, int]]
 
     @staticmethod
-    def of(use: Access, overlaps: Overlaps, varying: Set[Var]) -> Footprint | None:
+    def of(use: Access, overlaps: Overlaps, varying: Set[Var]) -> TouchedElements | None:
         """The base is what does not depend on `varying`. None if the rest cannot be tabulated."""
         starts = [Linear.of(start) for start in overlaps.expand(use.region.starts)]
         parts = [start.partition(lambda atom: variables(atom).isdisjoint(varying)) for start in starts]
@@ -49,7 +49,7 @@ class Footprint:
                 tabulate(start, values) + offset for start, offset in zip(rest, axes[len(limits) :], strict=True)
             ]
         columns = [each.ravel().tolist() for each in np.broadcast_arrays(tabulate(overlaps.owner, values), *indices)]
-        return Footprint(base, {(tuple(element), thread) for thread, *element in zip(*columns, strict=True)})
+        return TouchedElements(base, {(tuple(element), thread) for thread, *element in zip(*columns, strict=True)})
 
 
 @dataclass
@@ -59,12 +59,12 @@ class Shelf:
     numbers: list[int] = field(default_factory=list)
     users: dict[Element, dict[int, list[int]]] = field(default_factory=lambda: defaultdict(dict))
 
-    def add(self, number: int, footprint: Footprint | None) -> None:
+    def add(self, number: int, footprint: TouchedElements | None) -> None:
         self.numbers.append(number)
         for element, thread in footprint.touches if footprint else ():
             self.users[element].setdefault(thread, []).append(number)
 
-    def meeting(self, footprint: Footprint) -> Iterator[int]:
+    def meeting(self, footprint: TouchedElements) -> Iterator[int]:
         """Those in which another thread touches one of its elements, each once."""
         seen: set[int] = set()
         for element, thread in footprint.touches:

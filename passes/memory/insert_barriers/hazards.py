@@ -16,7 +16,7 @@ from workbench.ir.instructions import Instruction
 from workbench.ir.rewrite import find, substitute
 from workbench.ir.stmt import Alloc, For, Kernel
 from workbench.passes.manager import Context
-from workbench.passes.memory.insert_barriers.footprints import Footprint, Shelf
+from workbench.passes.memory.insert_barriers.footprints import Shelf, TouchedElements
 from workbench.passes.notes import at_line
 
 _SHORT_HISTORY = 12
@@ -46,7 +46,7 @@ class Hazards:
         self.overlaps = Overlaps(kernel.body, kernel.thread_index, ranges_of(kernel, context.sizes))
         self.divergence = divergence_within_roles(kernel)
         self.collisions: dict[tuple[object, ...], Collision | None] = {}
-        self.footprints: dict[tuple[object, ...], Footprint | None] = {}
+        self.footprints: dict[tuple[object, ...], TouchedElements | None] = {}
         self.places = {
             alloc.buffer: (alloc.offset, alloc.offset + alloc.buffer.nbytes)
             for alloc in find(kernel, Alloc)
@@ -61,8 +61,8 @@ class Hazards:
         """`loops` are those around the place between the two lists."""
         return History(self, loops, earlier).hazard_for(later)
 
-    def one_trip_back(self, use: Access, loop: For) -> Access:
-        """The access as the previous trip of a loop made it, in terms of the present trip."""
+    def one_iteration_back(self, use: Access, loop: For) -> Access:
+        """The access as the previous iteration of a loop made it, in terms of the present iteration."""
         region, *conditions = substitute(self.overlaps.expand((use.region, *use.conditions)), {loop.var: loop.var - 1})
         return replace(use, region=region, conditions=tuple(conditions))  # type: ignore[arg-type]
 
@@ -71,11 +71,16 @@ class Hazards:
             return None
         if first.buffer is not second.buffer or _is_by_a_unit(first) or _is_by_a_unit(second):
             return POSSIBLE
-        same_trip = self._same_trip(first, loops)
-        key = first.region, first.conditions, second.region, second.conditions, same_trip
+        same_iteration = self._same_iteration(first, loops)
+        key = first.region, first.conditions, second.region, second.conditions, same_iteration
         if key not in self.collisions:
-            found = self.overlaps.between(first, second, same_trip)
-            if found and not found.certain and same_trip and self._are_apart_on_any_trip(first, second, same_trip):
+            found = self.overlaps.between(first, second, same_iteration)
+            if (
+                found
+                and not found.certain
+                and same_iteration
+                and self._are_apart_on_any_iteration(first, second, same_iteration)
+            ):
                 found = None
             self.collisions[key] = found
         return self.collisions[key]
@@ -86,18 +91,18 @@ class Hazards:
             return second.writes and self._share_bytes(first.buffer, second.buffer)
         return (first.writes or second.writes) and not (is_atomic(first) and is_atomic(second))
 
-    def footprint(self, use: Access, loops: tuple[For, ...]) -> Footprint | None:
+    def footprint(self, use: Access, loops: tuple[For, ...]) -> TouchedElements | None:
         if _is_by_a_unit(use):
             return None
-        if (key := (use.region, self._same_trip(use, loops))) not in self.footprints:
-            self.footprints[key] = Footprint.of(use, self.overlaps, self.overlaps.varying.difference(key[1]))
+        if (key := (use.region, self._same_iteration(use, loops))) not in self.footprints:
+            self.footprints[key] = TouchedElements.of(use, self.overlaps, self.overlaps.varying.difference(key[1]))
         return self.footprints[key]
 
-    def _same_trip(self, use: Access, loops: tuple[For, ...]) -> tuple[Var, ...]:
+    def _same_iteration(self, use: Access, loops: tuple[For, ...]) -> tuple[Var, ...]:
         shared = (loop.var for loop, same in zip(loops, use.loops, strict=False) if loop.var is same.var)
         return tuple(var for var in shared if not self.divergence.varies(var))
 
-    def _are_apart_on_any_trip(self, first: Access, second: Access, loops: tuple[Var, ...]) -> bool:
+    def _are_apart_on_any_iteration(self, first: Access, second: Access, loops: tuple[Var, ...]) -> bool:
         """Each loop's index becomes an unknown, which cancels out even from an index that cannot be tabulated."""
         unknown = {var: Var(var.name, var.dtype) for var in loops}
         one, other = substitute(self.overlaps.expand((first.region, second.region)), unknown)

@@ -9,7 +9,7 @@ from workbench.ir.rewrite import find, rewrite
 from workbench.ir.stmt import Alloc, Kernel, Stmt
 from workbench.ir.target import MAX_LOCAL_BYTES
 from workbench.ir.text.printer import headline
-from workbench.passes.figures.memory import MemoryPlan, Tenant
+from workbench.passes.figures.memory import LiveRange, MemoryPlan
 from workbench.passes.manager import Context, block_pass
 from workbench.passes.memory.plan_memory.live_ranges import Lifetime, Lifetimes
 from workbench.passes.notes import remark, step
@@ -95,7 +95,7 @@ def _figure(offsets: dict[Buffer, int], lifetimes: Lifetimes, context: Context) 
     lives: dict[Buffer, Lifetime] = lifetimes.of
     moments = sorted({at for life in lives.values() for at in (life.first, life.last)})
     tenants = tuple(
-        Tenant(
+        LiveRange(
             buffer.name, offset, buffer.nbytes, moments.index(lives[buffer].first), moments.index(lives[buffer].last)
         )
         for buffer, offset in offsets.items()

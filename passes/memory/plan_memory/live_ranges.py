@@ -25,7 +25,7 @@ class Lifetime:
 class Lifetimes:
     """A tile lives from its first use to its last, and through all of:
 
-    - a loop that it was allocated outside, since the next trip may read what this one wrote;
+    - a loop that it was allocated outside, since the next iteration may read what this one wrote;
     - a branch that only some threads take, where no barrier could part it from another tile;
     - the time until an asynchronous operation on it has surely been waited for.
     """

@@ -15,7 +15,7 @@ from workbench.ir.errors import located
 from workbench.ir.expr import Const, Expr, InBounds, Load, Node, Region, Select, Var, all_of
 from workbench.ir.instructions import AtomicFetch, BarrierWait, CpAsync, Instruction
 from workbench.ir.module import Function
-from workbench.ir.ops.pipeline_plan import TripPlan
+from workbench.ir.ops.pipeline_plan import PipelinePlan
 from workbench.ir.rewrite import adopt, find, map_children, rewrite
 from workbench.ir.stmt import Body, For, If, Let, Schedule, Stmt, Store
 from workbench.ir.verify import check_size
@@ -30,12 +30,12 @@ def with_checks(function: Function, found: list[Doubt]) -> Function:
         """A stage is one statement, and a pipeline's plan counts those of its loop. So neither may gain a name."""
         if not isinstance(node, Stmt):
             return node
-        has_plan = isinstance(node, For) and any(isinstance(first, TripPlan) for first in node.body[:1])
+        has_plan = isinstance(node, For) and any(isinstance(first, PipelinePlan) for first in node.body[:1])
         stmt = map_children(node, lambda child: visit(child, is_stage or isinstance(node, Schedule), has_plan))
         if id(node) not in by_statement:
             return stmt
         with located(node.span):
-            guard = _Guard(node, by_statement[id(node)], can_name=not (is_stage or is_counted))
+            guard = _BoundsGuard(node, by_statement[id(node)], can_name=not (is_stage or is_counted))
             return adopt(guard.around(stmt), node.origin)
 
     def checked(block: Stmt) -> Any:
@@ -50,7 +50,7 @@ def _giving_up(node: Node) -> Node | None:
     return replace(node, gives_up=True) if isinstance(node, BarrierWait) else None
 
 
-class _Guard:
+class _BoundsGuard:
     """For one statement. Its accesses are known by identity, so each is looked up before it is rebuilt."""
 
     def __init__(self, stmt: Stmt, needed: list[Reach], can_name: bool) -> None:

@@ -28,13 +28,13 @@ def add_stages(schedule: Schedule, context: Context) -> Schedule:
     """Make two stages out of one, so that each can be given its own place and its own loops.
 
     `cache_read` puts a copy between a tensor and its readers. `cache_write` does the work in a new
-    tensor, and copies that out. `rfactor` keeps a partial result for each trip of a reduction loop:
+    tensor, and copies that out. `rfactor` keeps a partial result for each iteration of a reduction loop:
 
         for ko, ki in grid(8, 4):        ->      for ki, ko in grid(4, 8): p[ki] += x[ko * 4 + ki]
             s += x[ko * 4 + ki]                  for ki in range(4): s += p[ki]
 
     By itself this only adds work. It pays once `compute_at` has moved the new stage into fast
-    memory, or once the trips of `ki`, which no longer share a total, run in parallel.
+    memory, or once the iterations of `ki`, which no longer share a total, run in parallel.
     """
     while directives := pending(schedule, NewStage):
         directive = directives[0]
@@ -115,7 +115,8 @@ def _factored(schedule: Schedule, directive: Rfactor) -> tuple[Schedule, str]:
         order = tuple(var for var in each.loops if var not in summed) if isinstance(each, Reorder) else ()
         schedule = exchange(schedule, each, Reorder(order) if order else ())
     why = (
-        f"`{directive.added[0].name}` has a partial result for each trip of `{directive.loop.name}`, so those trips no "
+        f"`{directive.added[0].name}` has a partial result for each iteration of `{directive.loop.name}`, "
+        "so those iterations no "
         f"longer depend on each other. The stage of `{nest.buffer.name}` only combines them."
     )
     return exchange(schedule, stage, both), why

@@ -67,7 +67,7 @@ def factor(nest: Nest, inner: Nest, directive: Rfactor) -> tuple[Nest, Nest]:
         return [Load(buffer, (*axes[:at], index, *axes[at:])) for buffer in directive.added]
 
     terms = list(update.values)
-    if inner.guard != TRUE:  # a trip past the end adds nothing
+    if inner.guard != TRUE:  # an iteration past the end adds nothing
         terms = [Select(inner.guard, *pair) for pair in zip(terms, update.identities, strict=True)]
     elements, others = _element_loops(nest), [each for each in inner.loops if each.var is not directive.loop]
     before = sum(axis in nest.vars for axis in axes[:at])

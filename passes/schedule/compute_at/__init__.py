@@ -15,9 +15,9 @@ from workbench.passes.polyhedral.footprint import NeverRead
 from workbench.passes.polyhedral.isl_bridge import Translator, bounded_effort
 from workbench.passes.polyhedral.nest import Nest
 from workbench.passes.schedule.compute_at.placement import Footprint
-from workbench.passes.schedule.compute_at.plans import Plan, plan_for
+from workbench.passes.schedule.compute_at.plans import ComputePlan, plan_for
 from workbench.passes.schedule.compute_at.shrink import shrunk
-from workbench.passes.schedule.compute_at.site import Site, footprint_figure
+from workbench.passes.schedule.compute_at.site import AttachSite, footprint_figure
 from workbench.passes.schedule.compute_at.site_checks import check_covered, check_finished
 from workbench.passes.schedule.compute_at.warm_up import started_at
 from workbench.passes.schedule.stages import (
@@ -35,7 +35,7 @@ from workbench.passes.schedule.transform_loops import apply_transforms
 
 @block_pass("stages")
 def compute_at(schedule: Schedule, context: Context) -> Schedule:
-    """Move a producer inside its consumer's loop, and compute only what each trip of that loop reads.
+    """Move a producer inside its consumer's loop, and compute only what each iteration of that loop reads.
 
     That part is the producer's footprint. It is small enough to stay in registers, so the tensor
     never travels to memory and back. The price is that points in several footprints are computed again.
@@ -61,7 +61,7 @@ def _attach(schedule: Schedule, directive: ComputeAt, context: Context) -> Sched
     check_finished(schedule, directive)
     stage = stage_of(schedule, directive.producer)
     try:
-        site = Site.of(schedule, stage, directive, context.sizes)
+        site = AttachSite.of(schedule, stage, directive, context.sizes)
         footprint = site.footprint(len(site.around))
     except NeverRead:
         return _dropped(schedule, stage, directive)
@@ -86,25 +86,27 @@ def _attach(schedule: Schedule, directive: ComputeAt, context: Context) -> Sched
     return apply_transforms(schedule, next(moved), context) if own else schedule
 
 
-def _placed(schedule: Schedule, site: Site, plan: Plan) -> Schedule:
+def _placed(schedule: Schedule, site: AttachSite, plan: ComputePlan) -> Schedule:
     """The stage goes just before the first statement that reads it."""
-    for var, trip in plan.first_trips.items():
-        schedule = exchange(schedule, old := loop_of(schedule, var), started_at(old, trip, site.directive.loop))
+    for var, iteration in plan.first_iterations.items():
+        schedule = exchange(schedule, old := loop_of(schedule, var), started_at(old, iteration, site.directive.loop))
     host = loop_of(schedule, site.directive.loop)
     placed = _moved(site.stage, plan, ranges_of(loop_of(schedule, site.around[0].var), site.sizes))
     first = next(at for at, stmt in enumerate(host.body) if not names(stmt).isdisjoint(site.stage.buffers))
     return exchange(schedule, host, replace(host, body=(*host.body[:first], placed, *host.body[first:])))
 
 
-def _box_text(site: Site, plan: Plan) -> str:
+def _box_text(site: AttachSite, plan: ComputePlan) -> str:
     footprint, name = plan.footprint, site.stage.buffer.name
     text = (
-        f"What a trip computes fits in a box of {' × '.join(map(str, plan.box.shape)) or 1} that starts at "
+        f"What an iteration computes fits in a box of {' × '.join(map(str, plan.box.shape)) or 1} that starts at "
         f"`{name}[{', '.join(map(str, footprint.origin(plan.box)))}]`. The stage's loops now cover that box."
     )
     first_box = None if site.sizes or site.keep else footprint.transform.upstream_shape
     if first_box and first_box != footprint.transform.largest_shape:
-        text += f" The box of the first trip, {' × '.join(map(str, first_box))}, would be too small for a later one."
+        text += (
+            f" The box of the first iteration, {' × '.join(map(str, first_box))}, would be too small for a later one."
+        )
     return text
 
 
@@ -122,7 +124,7 @@ def _dropped(schedule: Schedule, stage: Stmt, directive: ComputeAt) -> Schedule:
     return schedule
 
 
-def _explanation(site: Site, footprint: Footprint) -> str:
+def _explanation(site: AttachSite, footprint: Footprint) -> str:
     frozen = site.frozen(len(site.around))
     held = ", ".join(f"`{a.var.name}` as `{cp}`" for a, cp in zip(frozen, footprint.transform.parameters, strict=False))
     text = (
@@ -134,7 +136,7 @@ def _explanation(site: Site, footprint: Footprint) -> str:
     return text
 
 
-def _moved(nest: Nest, plan: Plan, ranges: Ranges) -> Stmt:
+def _moved(nest: Nest, plan: ComputePlan, ranges: Ranges) -> Stmt:
     """The stage with its loops over the box. Its own guard is already part of the footprint, as far as it is affine."""
     footprint = plan.footprint
     extents = dict(zip(footprint.axes, plan.box.shape, strict=True))

@@ -20,14 +20,14 @@ from workbench.passes.polyhedral.footprint import OUT, SET, ComputeAtTransform
 from workbench.passes.polyhedral.isl_bridge import (
     Translator,
     bounded_effort,
+    iterations,
     limits,
     membership,
-    trips,
     union,
     value_of,
 )
 from workbench.passes.polyhedral.nest import Nest
-from workbench.passes.polyhedral.run_time_terms import Terms
+from workbench.passes.polyhedral.run_time_terms import RunTimeTerms
 from workbench.passes.schedule.stages import written_by
 
 MAX_BOX_NODES = 150
@@ -45,7 +45,7 @@ class Placement:
     """The names of all those loops. The first `transform.level + 1` are held still."""
     find_writes: Callable[[], isl.Map]
     slides: bool = False
-    """Whether `store_at` keeps results between trips, so that less is computed than the footprints add up to."""
+    """Whether `store_at` keeps results between iterations, so that less is computed than the footprints add up to."""
 
     @functools.cached_property
     def writes(self) -> isl.Map:
@@ -72,14 +72,16 @@ class Footprint:
         self.stage, self.ranges = stage, ranges
         self.axes = [axis for axis in stage.targets[0].indices if isinstance(axis, Var)]
         self.frozen = list(frozen) or [loop(_ONCE, 1, ())]
-        terms = Terms(sizes, (each.var for each in frozen), ranges)
+        terms = RunTimeTerms(sizes, (each.var for each in frozen), ranges)
         self._measure(list(map(terms.affine, reads)), sizes, terms, solid)
         self.has_terms = bool(terms.meanings)
         """Whether an index multiplies or divides by a run-time size."""
         if self.has_terms and sum(1 for _ in walk((*self.origin(self.box), *self.box.shape))) > MAX_BOX_NODES:
-            self._measure(list(reads), sizes, Terms(sizes, (), ranges), solid)  # which spans such an index's whole axis
+            self._measure(
+                list(reads), sizes, RunTimeTerms(sizes, (), ranges), solid
+            )  # which spans such an index's whole axis
 
-    def _measure(self, reads: list[Access], sizes: Ranges, terms: Terms, solid: bool) -> None:
+    def _measure(self, reads: list[Access], sizes: Ranges, terms: RunTimeTerms, solid: bool) -> None:
         self.sizes = [*sizes, *terms.sizes]
         self.held = [*(each.var for each in self.frozen), *terms.held]
         self.facts, self.meanings = terms.facts, {**terms.meanings, _ONCE: ZERO}
@@ -102,7 +104,7 @@ class Footprint:
             first, *others = group
             padding = [Var("unused") for _ in range(depth - len(self._moving(first)))]  # all must share one space
             dims = [*self.held, *self._moving(first), *padding]
-            conditions = [*trips(self.frozen[:1]), *trips(first.loops), *first.conditions]
+            conditions = [*iterations(self.frozen[:1]), *iterations(first.loops), *first.conditions]
             conditions += [*(var.equals(0) for var in padding), *limits(self.sizes, self.ranges)]
             stencil = union(translator.map(name, dims, source, read.region.starts) for read in (first, *others))
             stencil = stencil.intersect_domain(translator.set(name, dims, conditions))
@@ -120,14 +122,14 @@ class Footprint:
         return [each.var for each in read.loops if each.var not in self.held]
 
     def _corner(self, read: Access) -> tuple[Expr, ...]:
-        """Most often an index on the moving loops' first trip, plus a constant. That reads better than isl's form.
+        """Most often an index on the moving loops' first iteration, plus a constant. That reads better than isl's form.
 
         A footprint may start at `max(4 * o - 1, 0)`, and its box can still start at `4 * o - 1`.
         """
-        first_trip = dict.fromkeys(self._moving(read), ZERO)
-        on_first_trip = [self._guess(substitute(index, first_trip)) for index in read.region.starts]
+        first_iteration = dict.fromkeys(self._moving(read), ZERO)
+        on_first_iteration = [self._guess(substitute(index, first_iteration)) for index in read.region.starts]
         corner: dict[int, Expr] = {}
-        for guesses in (on_first_trip, [ZERO] * len(self.axes)):
+        for guesses in (on_first_iteration, [ZERO] * len(self.axes)):
             if len(corner) < len(self.axes):
                 corner = dict(self._fitting(guesses)) | corner
         return tuple(corner.get(axis) or value_of(self._unclipped(axis), self.values) for axis in range(len(self.axes)))
@@ -188,8 +190,8 @@ class Footprint:
         return hull.intersect(self.transform.pdomain).remove_redundancies()
 
     def guard(self, points: isl.Set, box: Box, loops: Sequence[For]) -> Expr:
-        """The test for a place in `box` to be among `points`, on some trip of `loops`."""
-        known = [*trips(loops), *inside(self.axes, box.shape), *limits(self.sizes, self.ranges), *self.facts]
+        """The test for a place in `box` to be among `points`, on some iteration of `loops`."""
+        known = [*iterations(loops), *inside(self.axes, box.shape), *limits(self.sizes, self.ranges), *self.facts]
         places = self.translator.set("", self.axes, known)
         test = membership(self._relative(points, box.corner), self.axes, self.values, given=places)
         return substitute(test, self.meanings)

@@ -1,4 +1,4 @@
-"""What a moved stage computes on each trip, and where it keeps that: all of its footprint, or a window's new part."""
+"""What a moved stage computes in each iteration, and where it keeps that: its footprint, or a window's new part."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from workbench.ir.ops.directives import StoreAt
 from workbench.ir.text.printer import headline
 from workbench.passes.notes import Approximation, remark, step
 from workbench.passes.schedule.compute_at.placement import Box, Footprint
-from workbench.passes.schedule.compute_at.site import Site
+from workbench.passes.schedule.compute_at.site import AttachSite
 from workbench.passes.schedule.compute_at.site_checks import storage_depth
 from workbench.passes.schedule.compute_at.sliding_window import slide
 from workbench.passes.schedule.compute_at.storage import Storage
@@ -23,22 +23,26 @@ MAX_PIECES = 4
 
 
 @dataclass(frozen=True)
-class Plan:
-    """Each trip computes the places in `box` that pass `guard`. The first `depth` loops lie outside the storage."""
+class ComputePlan:
+    """Each iteration computes the places in `box` that pass `guard`.
+
+    The first `depth` loops lie outside the storage.
+    """
 
     footprint: Footprint
     box: Box
     guard: Expr
     storage: Storage
     depth: int
-    first_trips: Mapping[Var, int] = field(default_factory=dict)
+    first_iterations: Mapping[Var, int] = field(default_factory=dict)
     """Where the loops start that may have to run ahead of the consumer."""
 
 
-def plan_for(site: Site, footprint: Footprint) -> Plan:
+def plan_for(site: AttachSite, footprint: Footprint) -> ComputePlan:
     if footprint.has_terms:
         text = (
-            f"An index into `{site.stage.buffer.name}` is not affine while the sizes are unknown, so here each trip "
+            f"An index into `{site.stage.buffer.name}` is not affine while the sizes are unknown, "
+            "so here each iteration "
             "computes the box around its needs. A call compiles again for its own sizes, which makes that exact."
         )
         remark(site.directive, text, Approximation)
@@ -48,7 +52,9 @@ def plan_for(site: Site, footprint: Footprint) -> Plan:
     if footprint.has_terms:
         return _whole(site, footprint, len(site.around))
     if not site.is_affine:
-        why = "is not affine, so what earlier trips have computed cannot be worked out. Each computes all it needs."
+        why = (
+            "is not affine, so what earlier iterations have computed cannot be worked out. Each computes all it needs."
+        )
         remark(site.keep, f"An index into `{site.stage.buffer.name}` {why}")
         return _whole(site, footprint, len(site.around))
     motion = Motion.of(footprint, site.around, depth)
@@ -56,43 +62,49 @@ def plan_for(site: Site, footprint: Footprint) -> Plan:
         return _whatever_is_new(site, site.keep, footprint, depth)
     if motion.shifts:
         return _leading_edge(site, site.keep, motion, depth)
-    remark(site.keep, f"No two trips need one element of `{site.stage.buffer.name}`, so each overwrites the last.")
+    remark(site.keep, f"No two iterations need one element of `{site.stage.buffer.name}`, so each overwrites the last.")
     return _whole(site, footprint, depth)
 
 
-def _whole(site: Site, footprint: Footprint, depth: int) -> Plan:
+def _whole(site: AttachSite, footprint: Footprint, depth: int) -> ComputePlan:
     points = footprint.filled(footprint.points) if _must_fill(site, footprint.points) else footprint.points
     guard = footprint.guard(points, footprint.box, footprint.frozen)
-    return Plan(footprint, footprint.box, guard, site.storage(footprint, footprint.box, depth, {}), depth)
+    return ComputePlan(footprint, footprint.box, guard, site.storage(footprint, footprint.box, depth, {}), depth)
 
 
-def _leading_edge(site: Site, keep: StoreAt, motion: Motion, depth: int) -> Plan:
-    footprint, edge, points = motion.footprint, motion.leading_edge, motion.all_trips()
+def _leading_edge(site: AttachSite, keep: StoreAt, motion: Motion, depth: int) -> ComputePlan:
+    footprint, edge, points = motion.footprint, motion.leading_edge, motion.all_iterations()
     if _must_fill(site, points):
         points = motion.within(footprint.filled(points), motion.swept(motion.shifts))
     new = motion.within(points, edge)
-    starts = motion.first_trips(new)
-    early = " and ".join(f"`{var.name}` runs from {trip}" for var, trip in starts.items())
+    starts = motion.first_iterations(new)
+    early = " and ".join(f"`{var.name}` runs from {iteration}" for var, iteration in starts.items())
     why = (
-        "The box moves in even steps, and most of it is still there from earlier trips. So each trip computes only "
+        "The box moves in even steps, and most of it is still there from earlier iterations. "
+        "So each iteration computes only "
         f"its leading edge, and {early}, which fills the window before the consumer starts."
     )
     step(keep, f"{headline(keep)}: slide the window", why, figure=footprint.named(new))
     loops = [replace(each, start=Const(starts[each.var])) if each.var in starts else each for each in footprint.frozen]
     box, folds = motion.storage()
     storage = site.storage(footprint, box, depth, folds)
-    return Plan(footprint, edge, footprint.guard(points, edge, loops), storage, depth, starts)
+    return ComputePlan(footprint, edge, footprint.guard(points, edge, loops), storage, depth, starts)
 
 
-def _whatever_is_new(site: Site, keep: StoreAt, footprint: Footprint, depth: int) -> Plan:
+def _whatever_is_new(site: AttachSite, keep: StoreAt, footprint: Footprint, depth: int) -> ComputePlan:
     """For a box that moves unevenly. Each such window makes the footprints before it more ragged, up to a limit."""
     solid = _must_fill(site, footprint.points)  # the window, its box and its storage must agree on the points
     sliding = site.footprint(len(site.around), solid) if solid else footprint
     if sliding.points.n_basic_set() > MAX_PIECES or not (window := slide(sliding.transform, len(site.frozen(depth)))):
-        remark(keep, f"What is new of `{keep.producer.name}` on a trip is too ragged, so each computes all it needs.")
+        remark(
+            keep, f"What is new of `{keep.producer.name}` on an iteration is too ragged, so each computes all it needs."
+        )
         return _whole(site, footprint, depth)
     footprint, kept = sliding, site.footprint(depth, solid)
-    why = f"What an earlier trip computed of `{keep.producer.name}` is still there, so a trip computes only the rest."
+    why = (
+        f"What an earlier iteration computed of `{keep.producer.name}` is still there, "
+        "so an iteration computes only the rest."
+    )
     step(keep, f"{headline(keep)}: slide the window", why, figure=footprint.named(window.fresh))
     folds = {
         axis: span
@@ -100,10 +112,10 @@ def _whatever_is_new(site: Site, keep: StoreAt, footprint: Footprint, depth: int
         if span is not None and span < bounds(kept.box.shape[axis], site.ranges).high
     }
     guard = footprint.guard(window.fresh, footprint.box, footprint.frozen)
-    return Plan(footprint, footprint.box, guard, site.storage(kept, kept.box, depth, folds), depth)
+    return ComputePlan(footprint, footprint.box, guard, site.storage(kept, kept.box, depth, folds), depth)
 
 
-def _must_fill(site: Site, points: isl.Set) -> bool:
+def _must_fill(site: AttachSite, points: isl.Set) -> bool:
     pieces = points.n_basic_set()
     if pieces > MAX_PIECES:
         reason = f"it has {pieces} pieces, and each would add to every footprint before it"

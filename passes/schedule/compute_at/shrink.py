@@ -13,12 +13,12 @@ from workbench.ir.origin import descend
 from workbench.ir.rewrite import exchange
 from workbench.ir.stmt import Alloc, Pragma, Schedule
 from workbench.passes.notes import remark
-from workbench.passes.schedule.compute_at.site import Site
+from workbench.passes.schedule.compute_at.site import AttachSite
 from workbench.passes.schedule.compute_at.storage import Storage
 from workbench.passes.schedule.stages import loop_of, pending, relocated, without
 
 
-def shrunk(schedule: Schedule, site: Site, storage: Storage, depth: int) -> Schedule:
+def shrunk(schedule: Schedule, site: AttachSite, storage: Storage, depth: int) -> Schedule:
     """The new buffer is allocated inside the first `depth` loops around the stage."""
     if site.is_shared and storage.is_workspace:
         message = f"The footprint of `{site.stage.buffer.name}` grows with a run-time size, so it cannot be shared."

@@ -16,7 +16,7 @@ from workbench.ir.rewrite import find
 from workbench.ir.stmt import THREAD_AXES, Alloc, For, Schedule, Stmt, loop
 from workbench.passes.notes import recording, remark
 from workbench.passes.polyhedral.footprint import NeverRead
-from workbench.passes.polyhedral.isl_bridge import Translator, trips
+from workbench.passes.polyhedral.isl_bridge import Translator, iterations
 from workbench.passes.polyhedral.nest import Nest
 from workbench.passes.schedule.compute_at.placement import Box, Footprint, Placement
 from workbench.passes.schedule.compute_at.storage import Storage
@@ -26,7 +26,7 @@ from workbench.passes.schedule.stages import directives_on, kinds_of, loop_of, s
 
 
 @dataclass(frozen=True)
-class Site:
+class AttachSite:
     """Where a stage is going."""
 
     stage: Nest
@@ -43,13 +43,13 @@ class Site:
     is_argument: bool
 
     @staticmethod
-    def of(schedule: Schedule, stmt: Stmt, directive: ComputeAt, sizes: Ranges) -> Site:
+    def of(schedule: Schedule, stmt: Stmt, directive: ComputeAt, sizes: Ranges) -> AttachSite:
         stage = _with_own_loops(Nest.of(stmt))
         settings, own = settings_of(stage, schedule), directives_on(stage, schedule)
         reads = _reads_of(schedule, stage)
         around = _loops_around(schedule, stage, reads, directive)
         is_argument = not {alloc.buffer for alloc in find(schedule, Alloc)}.issuperset(stage.buffers)
-        return Site(
+        return AttachSite(
             stage=stage,
             reads=reads,
             around=around,
@@ -64,7 +64,7 @@ class Site:
         )
 
     def frozen(self, depth: int) -> list[For]:
-        """Threads fill a shared buffer for each other, so its footprint covers all trips of their loops."""
+        """Threads fill a shared buffer for each other, so its footprint covers all iterations of their loops."""
         together = (*THREAD_AXES, VIRTUAL_THREAD) if self.is_shared else ()
         return [each for each in self.around[:depth] if self.kinds[each.var] not in together]
 
@@ -72,13 +72,13 @@ class Site:
     def is_affine(self) -> bool:
         """Can isl describe the reads exactly?"""
         loops = {each.var: each for read in self.reads for each in read.loops}
-        return not _irregular(self.reads) and all(map(Translator().is_affine, trips(list(loops.values()))))
+        return not _irregular(self.reads) and all(map(Translator().is_affine, iterations(list(loops.values()))))
 
     def footprint(self, depth: int, solid: bool = False) -> Footprint:
         return Footprint(self.stage, self.reads, self.frozen(depth), self.ranges, self.sizes, solid)
 
     def storage(self, footprint: Footprint, box: Box, depth: int, folds: Mapping[int, int]) -> Storage:
-        """A buffer for `box`, which is new on each trip of the first `depth` loops."""
+        """A buffer for `box`, which is new on each iteration of the first `depth` loops."""
         owners = [each for each in self.around[:depth] if self.kinds[each.var] in CONCURRENT]
         return Storage.of(footprint.origin(box), box.shape, owners, folds)
 
@@ -137,7 +137,7 @@ def _irregular(reads: list[Access]) -> Access | None:
     return next((read for read in reads if not all(translator.is_affine(at >= 0) for at in read.region.starts)), None)
 
 
-def footprint_figure(schedule: Schedule, site: Site, footprint: Footprint) -> tuple[Placement, str]:
+def footprint_figure(schedule: Schedule, site: AttachSite, footprint: Footprint) -> tuple[Placement, str]:
     """What to draw, and a sentence on it. If run-time sizes make an index not affine, it is drawn at small ones."""
     figure, example = footprint.figure, example_sizes(schedule, site.sizes) if footprint.has_terms else {}
     if example:
@@ -146,7 +146,7 @@ def footprint_figure(schedule: Schedule, site: Site, footprint: Footprint) -> tu
         directive = cast(ComputeAt, schedule.body[at])
         try:
             with recording():  # its remarks have been made already
-                small = Site.of(schedule, stage_of(schedule, directive.producer), directive, {})
+                small = AttachSite.of(schedule, stage_of(schedule, directive.producer), directive, {})
                 figure = small.footprint(len(small.around)).figure
         except NeverRead:
             example = {}

@@ -10,7 +10,7 @@ from workbench.ir.rewrite import find, variables
 from workbench.ir.stmt import Schedule
 from workbench.passes.polyhedral.isl_bridge import Translator, limits
 from workbench.passes.schedule.compute_at.placement import Footprint
-from workbench.passes.schedule.compute_at.site import Site
+from workbench.passes.schedule.compute_at.site import AttachSite
 from workbench.passes.schedule.legality import CONCURRENT, described
 
 
@@ -34,7 +34,7 @@ def check_finished(schedule: Schedule, directive: ComputeAt) -> None:
             )
 
 
-def check_covered(site: Site, footprint: Footprint) -> None:
+def check_covered(site: AttachSite, footprint: Footprint) -> None:
     """The caller gets all of an argument, so between them the footprints must hold every element."""
     if not site.is_argument:
         return
@@ -50,7 +50,7 @@ def check_covered(site: Site, footprint: Footprint) -> None:
         raise Error(f"`{name}` is an argument, but nothing reads `{name}[{element}]`, so that would be left out.", hint)
 
 
-def storage_depth(site: Site, keep: StoreAt) -> int:
+def storage_depth(site: AttachSite, keep: StoreAt) -> int:
     """How many of the enclosing loops are outside the storage."""
     name, loops = keep.producer.name, [each.var for each in site.around]
     if keep.loop is not None and keep.loop not in loops:
@@ -58,12 +58,13 @@ def storage_depth(site: Site, keep: StoreAt) -> int:
         raise Error(message, f"storing it at one of {', '.join(var.name for var in loops)}.", keep.span)
     depth = 0 if keep.loop is None else loops.index(keep.loop) + 1
     while depth < len(loops) and len(site.frozen(depth + 1)) == len(site.frozen(depth)):
-        depth += 1  # a shared buffer serves all trips of a thread loop, wherever it is allocated
+        depth += 1  # a shared buffer serves all iterations of a thread loop, wherever it is allocated
     sliding = site.around[depth:]
     for each in sliding:
         if (kind := site.kinds[each.var]) in CONCURRENT:
             raise Error(
-                f"Loop `{each.var.name}` is {described(kind)}, so its trips cannot hand `{name}` on to each other in "
+                f"Loop `{each.var.name}` is {described(kind)}, "
+                f"so its iterations cannot hand `{name}` on to each other in "
                 f"{'shared' if site.is_shared else 'local'} memory.",
                 f"storing `{name}` at `{each.var.name}` or inside it, or computing it outside that loop.",
                 keep.span,

@@ -1,10 +1,11 @@
-"""`store_at`: keep a producer's results from one trip to the next, and compute only what is new.
+"""`store_at`: keep a producer's results from one iteration to the next, and compute only what is new.
 
-A blur that reads rows y, y + 1 and y + 2 needs three rows on each trip, and two were there on the trip before:
+A blur that reads rows y, y + 1 and y + 2 needs three rows on each iteration, and two were there on the iteration
+before:
 
-    trip 0      [0  1  2]                 computes 0, 1, 2
-    trip 1          [1  2  3]             computes 3
-    trip 2              [2  3  4]         computes 4
+    iteration 0      [0  1  2]                 computes 0, 1, 2
+    iteration 1          [1  2  3]             computes 3
+    iteration 2              [2  3  4]         computes 4
 
 No more than three rows are ever waiting to be used, so the storage *folds*: row y lives at y % 3.
 
@@ -25,13 +26,13 @@ MAX_NEW_PIECES = 6
 @dataclass(frozen=True)
 class Window:
     fresh: isl.Set
-    """The part of the footprint that no earlier trip has computed."""
+    """The part of the footprint that no earlier iteration has computed."""
     spans: list[int | None]
     """On each axis, how far apart two elements can be that must be kept at one time. None if there is no limit."""
 
 
 def slide(transform: ComputeAtTransform, kept: int) -> Window | None:
-    """Storage is new in each trip of the first `kept` loops, and lasts through the other frozen ones.
+    """Storage is new in each iteration of the first `kept` loops, and lasts through the other frozen ones.
 
     None if the new points have too many pieces for a guard.
     """

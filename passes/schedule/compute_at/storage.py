@@ -15,7 +15,7 @@ class Storage:
     """On each axis an element lies at its distance from `origin`, which wraps round if the axis is `folded`.
 
     Local memory must have a fixed size. A box that grows with a run-time size is a *workspace* in global memory,
-    with a slice for each trip of the loops that run at once, its `owners`.
+    with a slice for each iteration of the loops that run at once, its `owners`.
     """
 
     origin: tuple[Expr, ...]

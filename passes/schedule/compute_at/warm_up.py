@@ -1,15 +1,15 @@
-"""The usual sliding window: a box that moves by the same step on each trip of a loop.
+"""The usual sliding window: a box that moves by the same step on each iteration of a loop.
 
-Such a window needs no special first trip. The loop starts early instead, and every trip computes the box's
+Such a window needs no special first iteration. The loop starts early instead, and every iteration computes the box's
 leading edge. For a blur that reads rows y, y + 1 and y + 2:
 
-    trip -2     [0]                    computes 0, and the consumer waits
-    trip -1     [0  1]                 computes 1
-    trip  0     [0  1  2]              computes 2, and the consumer starts
-    trip  1         [1  2  3]          computes 3
+    iteration -2     [0]                    computes 0, and the consumer waits
+    iteration -1     [0  1]                 computes 1
+    iteration  0     [0  1  2]              computes 2, and the consumer starts
+    iteration  1         [1  2  3]          computes 3
 
 Along a chain of stencils each producer starts earlier than its consumer, and none keeps more than one stencil's rows.
-If the box moves along two axes, each trip computes its leading corner. The parts of a split loop move it as one.
+If the box moves along two axes, each iteration computes its leading corner. The parts of a split loop move it as one.
 """
 
 from __future__ import annotations
@@ -35,7 +35,7 @@ from workbench.passes.schedule.stages import written_by
 
 @dataclass(frozen=True)
 class Shift:
-    """Each trip of `loop` moves the box by `step` along `axis`."""
+    """Each iteration of `loop` moves the box by `step` along `axis`."""
 
     loop: For
     axis: int
@@ -76,7 +76,7 @@ class Motion:
         return [shift for shift in self.shifts if shift.axis == axis]
 
     def overlap(self, axis: int) -> int:
-        """How much of the box on this axis was there on the trip before."""
+        """How much of the box on this axis was there on the iteration before."""
         return max(0, self._extent(axis) - abs(self.along(axis)[-1].step))
 
     def _extent(self, axis: int) -> int:
@@ -107,8 +107,8 @@ class Motion:
         corner = (*waiting.corner[:axis], start, *waiting.corner[axis + 1 :])
         return Box(corner, waiting.shape), {axis: constant(waiting.shape[axis], "A window's size")}
 
-    def all_trips(self) -> isl.Set:
-        """The points that some trip needs."""
+    def all_iterations(self) -> isl.Set:
+        """The points that some iteration needs."""
         points = self.footprint.points
         for shift in self.shifts:
             points = points.eliminate(PARAM, self._parameter(points, shift), 1)
@@ -120,14 +120,14 @@ class Motion:
         name = footprint.stage.buffer.name
         return points.intersect(footprint.translator.set(name, footprint.axes, inside(offsets, box.shape)))
 
-    def first_trips(self, new_points: isl.Set) -> dict[Var, int]:
+    def first_iterations(self, new_points: isl.Set) -> dict[Var, int]:
         """Where the outermost loop on each axis must start: at most as early as it takes the edge to cross the box."""
         starts = {}
         for axis in self.axes:
             outer = self.along(axis)[0]
-            trips = new_points.move_dims(SET, 0, PARAM, self._parameter(new_points, outer), 1)
+            iterations = new_points.move_dims(SET, 0, PARAM, self._parameter(new_points, outer), 1)
             earliest = outer.start + -self.overlap(axis) // abs(outer.step)
-            needed = trips.lower_bound_val(SET, 0, earliest).dim_min_val(0)
+            needed = iterations.lower_bound_val(SET, 0, earliest).dim_min_val(0)
             starts[outer.loop.var] = min(outer.start, needed.to_python())
         return starts
 
@@ -154,8 +154,8 @@ def _can_start_early(footprint: Footprint, around: Sequence[For], depth: int) ->
     return is_open and summed.isdisjoint(each.var for each in around) and inputs.isdisjoint(written_by(outer))
 
 
-def started_at(loop: For, trip: int, host: Var) -> For:
-    """`loop` with extra trips in front. They reach the loop `host`, but all its present statements wait."""
+def started_at(loop: For, iteration: int, host: Var) -> For:
+    """`loop` with extra iterations in front. They reach the loop `host`, but all its present statements wait."""
     start = constant(loop.start, "The start of a loop")
 
     def waiting(body: Body) -> Body:
@@ -166,7 +166,7 @@ def started_at(loop: For, trip: int, host: Var) -> For:
             for stmt in body
         )
 
-    return replace(loop, start=Const(trip), body=waiting(loop.body)) if trip < start else loop
+    return replace(loop, start=Const(iteration), body=waiting(loop.body)) if iteration < start else loop
 
 
 def _not_before(stmt: Stmt, var: Var, start: int) -> Stmt:

@@ -111,8 +111,8 @@ def _check_elements(update: Accumulate, elements: list[For], shared: For) -> Non
 
 def storing_thread(predicate: StorePredicate, threads: Sequence[For], ranges: Ranges) -> dict[Var, int]:
     """The first of the reducing threads that the predicate lets store every element."""
-    for trip in itertools.product(*(range(constant(each.stop, "The number of threads")) for each in threads)):
-        chosen = {each.var: index for each, index in zip(threads, trip, strict=True)}
+    for iteration in itertools.product(*(range(constant(each.stop, "The number of threads")) for each in threads)):
+        chosen = {each.var: index for each, index in zip(threads, iteration, strict=True)}
         if proves(substitute(predicate.condition, {var: Const(index) for var, index in chosen.items()}), ranges):
             return chosen
     raise Error(

@@ -23,8 +23,8 @@ from workbench.passes.schedule.tensorize.computation import Computation, Intrins
 from workbench.passes.schedule.tensorize.emit import Emission, emit
 from workbench.passes.schedule.tensorize.figures import refusal
 from workbench.passes.schedule.tensorize.match import Match, match
-from workbench.passes.schedule.tensorize.scope import Scope
-from workbench.passes.schedule.tensorize.timeline import Calls
+from workbench.passes.schedule.tensorize.scope import IntrinsicScope
+from workbench.passes.schedule.tensorize.timeline import CallTimeline
 
 
 def _is_declaration(function: Function) -> bool:
@@ -99,7 +99,7 @@ def _apply(module: Module, directive: Tensorize, intrinsic: Intrinsic) -> Module
     if summed:
         outermost = next(loop for loop in find(new, For) if loop.var is summed[0].var)
         new = exchange(new, outermost, (*emission.start, outermost))
-    figure = Calls(new.body, function.sizes, matched, emission)
+    figure = CallTimeline(new.body, function.sizes, matched, emission)
     if module.target.kind == "vector":
         new = _without_labels(new, emission)
     module = exchange(module, function, _with_requirements(exchange(new, directive, ()), matched, directive))
@@ -117,14 +117,14 @@ def _check_target(intrinsic: Intrinsic, target: Target) -> None:
         raise Error(message, 'a target such as "sm_80", or another intrinsic.')
 
 
-def _scope_of(function: Function, directive: Tensorize) -> tuple[Stmt, Computation, Scope]:
+def _scope_of(function: Function, directive: Tensorize) -> tuple[Stmt, Computation, IntrinsicScope]:
     """The statement that the intrinsic will replace, what that computes, and the loops inside and around it."""
     leaf, loops, guards = _formula_under(function, directive)
     order = [loop.var for loop in loops]
     depth = order.index(directive.loop) if directive.call is None else max(0, len(loops) - directive.call)
     replaced = loops[depth] if depth < len(loops) else leaf
     stage, ranges = Computation.of((replaced,)), ranges_of(function)
-    scope = Scope(stage.loops, loops[:depth], (), ranges, function.sizes)
+    scope = IntrinsicScope(stage.loops, loops[:depth], (), ranges, function.sizes)
     stage = replace(stage, leaf=simplify(stage.leaf, ranges), guards=tuple(map(scope.for_whole_tile, stage.guards)))
     outer_guards = dict.fromkeys(guard for guard in (*guards, *stage.guards) if not scope.moves(guard))
     return replaced, stage, replace(scope, guards=tuple(outer_guards))
@@ -143,7 +143,9 @@ def _with_requirements(function: Function, matched: Match, directive: Tensorize)
     return replace(function, body=(*adopt(new, directive.origin), *function.body))
 
 
-def _in_terms_of_loops(directive: Tensorize, function: Function, stage: Computation, scope: Scope) -> Tensorize:
+def _in_terms_of_loops(
+    directive: Tensorize, function: Function, stage: Computation, scope: IntrinsicScope
+) -> Tensorize:
     """The directive, with what its scalars and extents say of the stage's axes said of the loops that remain."""
     names = [var for each in find(function, StageAxes) if each.loop is directive.loop for var in each.results]
     output = stage.outputs[0]
@@ -169,7 +171,7 @@ def _in_terms_of_loops(directive: Tensorize, function: Function, stage: Computat
     return directive
 
 
-def _explain(directive: Tensorize, intrinsic: Intrinsic, matched: Match, scope: Scope) -> None:
+def _explain(directive: Tensorize, intrinsic: Intrinsic, matched: Match, scope: IntrinsicScope) -> None:
     name = intrinsic.name
     outer, inner = (", ".join(f"`{loop.var.name}`" for loop in loops) for loops in (scope.outer, scope.loops))
     held = f"Hold {outer} still, and let" if outer else "Let"
@@ -177,5 +179,8 @@ def _explain(directive: Tensorize, intrinsic: Intrinsic, matched: Match, scope: 
     step(directive, f"{name}: find the regions", why, figure=matched)
     why = "In the intrinsic's axes, with each index counted from its region's corner, the stage has the same tree."
     step(directive, f"{name}: compare the formulas", why, figure=matched.trees)
-    why = "A constant in a buffer must hold on every trip of the outer loops. A variable takes the value that it finds."
+    why = (
+        "A constant in a buffer must hold on every iteration of the outer loops. "
+        "A variable takes the value that it finds."
+    )
     step(directive, f"{name}: bind shapes, strides and offsets", why, figure=matched.findings)

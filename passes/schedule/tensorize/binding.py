@@ -15,7 +15,7 @@ from workbench.ir.expr import ONE, ZERO, Binary, Buffer, Const, Expr, Load, Var,
 from workbench.ir.ops.intrinsics import Demands, Require
 from workbench.ir.rewrite import find, substitute, variables
 from workbench.passes.schedule.tensorize.figures import HOLDS, Finding, Findings, refusal
-from workbench.passes.schedule.tensorize.scope import Box, Scope
+from workbench.passes.schedule.tensorize.scope import IntrinsicScope, OperandBox
 
 ALLOCATION_ALIGNMENT = 16
 """The bytes that every allocation is taken to start on a multiple of."""
@@ -36,7 +36,7 @@ class Operand:
 
     buffer: Buffer
     tensor: Buffer
-    region: Box
+    region: OperandBox
 
     @property
     def dropped(self) -> int:
@@ -67,7 +67,7 @@ class Binder:
     """Gives the flexible fields their values one by one, tests the demands, and keeps a record of both."""
 
     name: str
-    scope: Scope
+    scope: IntrinsicScope
     values: dict[Var, Expr] = field(default_factory=dict)
     requirements: list[Require] = field(default_factory=list)
     findings: list[Finding] = field(default_factory=list)
@@ -83,7 +83,10 @@ class Binder:
         return refusal(cause, message, _HINTS[cause] + self.advice, self.figure())
 
     def demand(self, cause: str, subject: str, declared: object, actual: Expr, condition: Expr) -> None:
-        """Refuses a `condition` that fails on some trip. One that depends on run-time sizes becomes a requirement."""
+        """Refuses a `condition` that fails on some iteration.
+
+        One that depends on run-time sizes becomes a requirement.
+        """
         answer = self.scope.counterexample(condition)
         if isinstance(answer, dict):
             number = simplify(substitute(actual, {var: Const(value) for var, value in answer.items()}))

@@ -20,7 +20,7 @@ def node_at(values: tuple[Expr, ...], path: Path) -> Expr:
     return node_at(operands(node), path[1:]) if path[1:] else node
 
 
-class Comparison:
+class FormulaComparison:
     """`tensors` says what each of the intrinsic's buffers stands for, and `equal` proves two integers equal."""
 
     def __init__(self, tensors: Mapping[Buffer, Buffer], equal: Callable[[Expr, Expr], bool]) -> None:

@@ -13,7 +13,7 @@ from workbench.ir.stmt import BLOCK_AXES, THREAD_AXES, Body, For, If, Pragma, St
 from workbench.passes.schedule.tensorize.computation import Intrinsic
 from workbench.passes.schedule.tensorize.figures import refusal
 from workbench.passes.schedule.tensorize.match import Match
-from workbench.passes.schedule.tensorize.scope import Scope
+from workbench.passes.schedule.tensorize.scope import IntrinsicScope
 
 
 @dataclass(frozen=True)
@@ -33,7 +33,9 @@ class Emission:
         return tuple(each.origin for each in regions if each.label.rpartition(".")[2] in STATEMENTS)
 
 
-def emit(intrinsic: Intrinsic, match: Match, scope: Scope, summed: list[For], directive: Tensorize) -> Emission:
+def emit(
+    intrinsic: Intrinsic, match: Match, scope: IntrinsicScope, summed: list[For], directive: Tensorize
+) -> Emission:
     """`summed` are the reduction loops outside the scope, outermost first."""
     names = ", ".join(f"`{loop.var.name}`" for loop in summed)
 
@@ -53,14 +55,14 @@ def emit(intrinsic: Intrinsic, match: Match, scope: Scope, summed: list[For], di
     if "reduce_init" in intrinsic.statements:
         start, originals = _for_each_tile(statement("reduce_init", ""), scope, summed)
         why = f"`reduce_init` starts each tile before loop `{summed[0].var.name}`."
-        return Emission(update, start, f"{why} `reduce_update` runs on every trip of {names}.", originals)
+        return Emission(update, start, f"{why} `reduce_update` runs on every iteration of {names}.", originals)
     first = statement("body", "it has no reduce_init either, so nothing can start a tile")
     for guard in scope.guards:
         if _depends(guard, summed):
             message = f"`{intrinsic.name}` has no reduce_init, and the guard `{guard}` could skip a tile's first step."
             raise refusal("guarded_first_step", message, "giving it a reduce_init.")
     is_first = all_of([loop.var.equals(loop.start) for loop in summed])
-    why = f"There is no `reduce_init`, so `body` starts each tile on the first trip of {names}."
+    why = f"There is no `reduce_init`, so `body` starts each tile on the first iteration of {names}."
     return Emission((If(is_first, first, update),), (), f"{why} `reduce_update` runs on the others.")
 
 
@@ -68,7 +70,7 @@ def _depends(guard: Expr, loops: list[For]) -> bool:
     return any(loop.var in variables(guard) for loop in loops)
 
 
-def _for_each_tile(init: Body, scope: Scope, summed: list[For]) -> tuple[Body, dict[Var, Var]]:
+def _for_each_tile(init: Body, scope: IntrinsicScope, summed: list[For]) -> tuple[Body, dict[Var, Var]]:
     """`init` under copies of the spatial loops that lie inside the outermost reduction loop."""
     order = [loop.var for loop in scope.outer]
     firsts = {loop.var: loop.start for loop in summed}
@@ -80,7 +82,7 @@ def _for_each_tile(init: Body, scope: Scope, summed: list[For]) -> tuple[Body, d
     return simplify(substitute(body, firsts | copies), scope.ranges), {copy: var for var, copy in copies.items()}
 
 
-def _instance(intrinsic: Intrinsic, label: str, match: Match, scope: Scope, directive: Tensorize) -> Pragma:
+def _instance(intrinsic: Intrinsic, label: str, match: Match, scope: IntrinsicScope, directive: Tensorize) -> Pragma:
     """One statement, with names of its own, the flexible fields' values, and the tensors in place of its buffers."""
     template = intrinsic.statements[label]
     own: dict[Var | Buffer, Node] = {name: replace(name) for stmt in statements(template) for name in stmt.binds()}

@@ -20,10 +20,10 @@ from workbench.ir.ops.intrinsics import Require, Tensorize
 from workbench.ir.rewrite import find, rewrite, substitute
 from workbench.ir.stmt import BLOCK_AXES, THREAD_AXES, For, loop
 from workbench.passes.schedule.tensorize.binding import Binder, Operand
-from workbench.passes.schedule.tensorize.compare import Comparison, node_at
+from workbench.passes.schedule.tensorize.compare import FormulaComparison, node_at
 from workbench.passes.schedule.tensorize.computation import Computation, Intrinsic, inputs_of
 from workbench.passes.schedule.tensorize.figures import Findings, Formula, Trees, refusal
-from workbench.passes.schedule.tensorize.scope import Box, Scope
+from workbench.passes.schedule.tensorize.scope import IntrinsicScope, OperandBox
 
 
 @dataclass(frozen=True)
@@ -44,7 +44,9 @@ class Match:
         return self.inputs + self.outputs
 
 
-def match(intrinsic: Intrinsic, stage: Computation, scope: Scope, directive: Tensorize, shared: set[Buffer]) -> Match:
+def match(
+    intrinsic: Intrinsic, stage: Computation, scope: IntrinsicScope, directive: Tensorize, shared: set[Buffer]
+) -> Match:
     """The checks come in a fixed order, and the first to fail is reported. `shared` buffers may still say "local"."""
     declared, binder = intrinsic.computation, Binder(intrinsic.name, scope)
     rank = len(stage.outputs[0].indices)
@@ -62,7 +64,7 @@ def match(intrinsic: Intrinsic, stage: Computation, scope: Scope, directive: Ten
             binder.advice = f" Inputs pair in order of appearance ({pairs}), so swapping operands can matter."
     else:
         inputs = _inputs_of_call(intrinsic, stage, scope, directive, places | binder.values)
-    written = Box(box.starts[:rank], box.extents[:rank])
+    written = OperandBox(box.starts[:rank], box.extents[:rank])
     outputs = [
         Operand(ours, theirs.buffer, written) for ours, theirs in zip(intrinsic.outputs, stage.outputs, strict=True)
     ]
@@ -92,11 +94,11 @@ def match(intrinsic: Intrinsic, stage: Computation, scope: Scope, directive: Ten
 
 
 def _pair_axes(
-    declared: Computation, axes: tuple[Expr, ...], box: Box, rank: int, scope: Scope
+    declared: Computation, axes: tuple[Expr, ...], box: OperandBox, rank: int, scope: IntrinsicScope
 ) -> tuple[dict[Var, Expr], list[For], list[Expr]]:
     """The intrinsic's axes in terms of the stage's loops; its reduction loops; and the lengths of the stage's.
 
-    Axes pair from the right. One that has a single trip is 0 on both sides, and needs no partner.
+    Axes pair from the right. One that has a single iteration is 0 on both sides, and needs no partner.
     """
     spatial = [each.var for each in declared.loops[: len(declared.outputs[0].indices)]]
     summed = [each for each in declared.loops[len(spatial) :] if each.stop != ONE]
@@ -113,7 +115,7 @@ def check_arity(intrinsic: Intrinsic, what: str, declared: int, actual: int) -> 
         raise refusal("arity_mismatch", f"`{intrinsic.name}` has {declared} {what}, but here there are {actual}.")
 
 
-def _check_apart(source: Operand, outputs: list[Operand], scope: Scope) -> None:
+def _check_apart(source: Operand, outputs: list[Operand], scope: IntrinsicScope) -> None:
     """A scan reads the tensor that it writes. An intrinsic may take its points in any order, so no call may do both."""
     for output in (each for each in outputs if each.tensor is source.tensor):
         read, written = source.region, output.region
@@ -134,7 +136,7 @@ def bound_in_scope(var: Var, axis: str) -> Error:
     return refusal("thread_in_scope", message, "binding only loops outside the tensorized one.")
 
 
-def _full_box(stage: Computation, scope: Scope, axes: tuple[Expr, ...]) -> Box:
+def _full_box(stage: Computation, scope: IntrinsicScope, axes: tuple[Expr, ...]) -> OperandBox:
     """The range of each of the stage's axes in one run of the scope."""
     for each in scope.loops:
         if each.kind in BLOCK_AXES + THREAD_AXES:
@@ -153,7 +155,7 @@ def _full_box(stage: Computation, scope: Scope, axes: tuple[Expr, ...]) -> Box:
     return box
 
 
-def _inputs_by_position(intrinsic: Intrinsic, stage: Computation, scope: Scope) -> list[Operand]:
+def _inputs_by_position(intrinsic: Intrinsic, stage: Computation, scope: IntrinsicScope) -> list[Operand]:
     values = simplify(stage.values, scope.ranges)
     tensors, loads = inputs_of(values), find(values, Load)
     check_arity(intrinsic, "inputs", len(intrinsic.inputs), len(tensors))
@@ -165,7 +167,7 @@ def _inputs_by_position(intrinsic: Intrinsic, stage: Computation, scope: Scope) 
 
 
 def _inputs_of_call(
-    intrinsic: Intrinsic, stage: Computation, scope: Scope, directive: Tensorize, known: dict[Var, Expr]
+    intrinsic: Intrinsic, stage: Computation, scope: IntrinsicScope, directive: Tensorize, known: dict[Var, Expr]
 ) -> list[Operand]:
     """The stage is the intrinsic's own formula, moved. A region starts where its loads have been moved to."""
     ours, theirs = (
@@ -184,7 +186,9 @@ def _inputs_of_call(
         if len(extents) < rank or any(map(scope.moves, starts)):
             message = f"The region for `{buffer.name}` is no longer a box of `{actual.buffer.name}`."
             raise refusal("not_a_box", message, "keeping the inputs of a call as stages of their own.")
-        operands.append(Operand(buffer, actual.buffer, Box(starts, simplify(tuple(extents[:rank]), scope.ranges))))
+        operands.append(
+            Operand(buffer, actual.buffer, OperandBox(starts, simplify(tuple(extents[:rank]), scope.ranges)))
+        )
         del extents[:rank]
     return operands
 
@@ -214,7 +218,7 @@ def _compare(
     theirs = substitute(stage.values, scope.solve(places, ranges))
     ours, theirs = (simplify(rewrite(side, move), ranges) for side in (ours, theirs))
     tensors = {each.tensor: each.tensor for each in inputs} | {each.buffer: windows[each.tensor] for each in inputs}
-    comparison = Comparison(tensors, lambda a, b: as_declared.proves(a.equals(b)))
+    comparison = FormulaComparison(tensors, lambda a, b: as_declared.proves(a.equals(b)))
     formulas = Formula(_root(declared), ours), Formula(_root(stage), theirs)
     same_root = formulas[0].root == formulas[1].root and _reducer(declared) == _reducer(stage)
     trees = Trees(intrinsic.name, *formulas, comparison.first_difference(ours, theirs) if same_root else ())

@@ -15,11 +15,11 @@ from workbench.ir.arith.simplify import simplify
 from workbench.ir.expr import FALSE, ONE, TRUE, ZERO, Binary, Buffer, Expr, Unary, Var, all_of, inside
 from workbench.ir.rewrite import find, substitute, variables
 from workbench.ir.stmt import For
-from workbench.passes.polyhedral.isl_bridge import Translator, membership, trips, value_of
+from workbench.passes.polyhedral.isl_bridge import Translator, iterations, membership, value_of
 
 
 @dataclass(frozen=True)
-class Box:
+class OperandBox:
     """A start and an extent along each axis. Both may depend on the outer loops."""
 
     starts: tuple[Expr, ...]
@@ -31,7 +31,7 @@ class Box:
 
 
 @dataclass(frozen=True)
-class Scope:
+class IntrinsicScope:
     """The `loops` that an intrinsic is to replace, and the `outer` ones that stay around it."""
 
     loops: tuple[For, ...]
@@ -48,11 +48,11 @@ class Scope:
     def moves(self, expr: Expr) -> bool:
         return not variables(expr).isdisjoint(self.vars)
 
-    def bounding_box(self, accesses: Sequence[tuple[Expr, ...]], shape: Sequence[Expr]) -> Box:
+    def bounding_box(self, accesses: Sequence[tuple[Expr, ...]], shape: Sequence[Expr]) -> OperandBox:
         """Along an axis whose index is not affine, that is all of `shape`."""
         spans = [self._span(indices) for indices in zip(*accesses, strict=True)]
         pairs = [span or (ZERO, whole) for span, whole in zip(spans, shape, strict=True)]
-        return Box(tuple(start for start, _ in pairs), tuple(extent for _, extent in pairs))
+        return OperandBox(tuple(start for start, _ in pairs), tuple(extent for _, extent in pairs))
 
     def _span(self, indices: Sequence[Expr]) -> tuple[Expr, Expr] | None:
         # What the first index owes to the outer loops alone is the same all through the scope. isl need not see it.
@@ -68,7 +68,7 @@ class Scope:
         low, high = (value_of(end, _named(translator)) for end in (footprint.dim_min(0), footprint.dim_max(0)))
         return simplify((fixed.expr() + low, high - low + 1), self.ranges)
 
-    def hole(self, axes: Sequence[Expr], box: Box) -> tuple[int, ...] | None:
+    def hole(self, axes: Sequence[Expr], box: OperandBox) -> tuple[int, ...] | None:
         """A place in `box`, counted from its corner, that the scope never reaches."""
         places = [simplify(axis - start, self.ranges) for axis, start in zip(axes, box.starts, strict=True)]
         translator, known = self._translator([*places, *box.extents])
@@ -93,7 +93,7 @@ class Scope:
 
     def _translator(self, about: Sequence[Expr]) -> tuple[Translator, list[Expr]]:
         """Everything in `about` that is not a loop of the scope is a parameter, within its known range."""
-        known = list(trips(self.loops))
+        known = list(iterations(self.loops))
         parameters = [var for var in dict.fromkeys(find((*about, *known), Var)) if var not in self.vars]
         for var in filter(self.ranges.__contains__, parameters):
             low, high = self.ranges[var]
@@ -112,7 +112,7 @@ class Scope:
         return at_corner if self.proves(agree) else guard
 
     def proves(self, demand: Expr) -> bool:
-        """Whether it holds on every trip of every loop, whatever the run-time sizes."""
+        """Whether it holds on every iteration of every loop, whatever the run-time sizes."""
         return self.counterexample(demand) is None
 
     def counterexample(self, demand: Expr) -> dict[Var, int] | Expr | None:
@@ -131,7 +131,7 @@ class Scope:
         if not translator.is_affine(demand):
             return {}
         dims = [loop.var for loop in loops]
-        known = [*trips(loops), *self.guards, *(size >= 1 for size in self.sizes)]
+        known = [*iterations(loops), *self.guards, *(size >= 1 for size in self.sizes)]
         failures = translator.set("", dims, [*known, Unary("not", demand)])
         if failures.is_empty():
             return None

@@ -17,7 +17,7 @@ EXAMPLE_SIZE = 256
 
 
 @dataclass(frozen=True)
-class Calls:
+class CallTimeline:
     """A step's figure: a function's body, just after one use of an intrinsic has been put into it."""
 
     body: Body
@@ -27,27 +27,29 @@ class Calls:
 
 
 @dataclass(frozen=True)
-class Call:
+class TimedCall:
     statement: str
     loops: dict[Var, int]
-    """The trip of each loop around it."""
+    """The iteration of each loop around it."""
     region: Pragma
 
 
-def calls_in_order(calls: Calls) -> Iterator[Call]:
+def calls_in_order(calls: CallTimeline) -> Iterator[TimedCall]:
     origins, originals = calls.emission.origins, calls.emission.originals
 
-    def visit(body: Body, loops: dict[Var, int]) -> Iterator[Call]:
+    def visit(body: Body, loops: dict[Var, int]) -> Iterator[TimedCall]:
         known = dict.fromkeys(calls.sizes, EXAMPLE_SIZE) | loops
         for stmt in body:
             match stmt:
                 case Pragma(label) if stmt.origin in origins:
-                    yield Call(label.rpartition(".")[2], {originals.get(var, var): n for var, n in loops.items()}, stmt)
+                    yield TimedCall(
+                        label.rpartition(".")[2], {originals.get(var, var): n for var, n in loops.items()}, stmt
+                    )
                 case _ if not any(each.origin in origins for each in find(stmt, Pragma)):
                     pass
                 case For(var, start, stop, inner):
-                    for trip in range(tabulate(start, known), tabulate(stop, known)):
-                        yield from visit(inner, loops | {var: trip})
+                    for iteration in range(tabulate(start, known), tabulate(stop, known)):
+                        yield from visit(inner, loops | {var: iteration})
                 case If(condition, then, otherwise):
                     yield from visit(then if tabulate(condition, known) else otherwise, loops)
                 case _:

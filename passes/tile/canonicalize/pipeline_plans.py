@@ -1,7 +1,7 @@
 """Checks a pipeline that was planned by hand, and turns it into what the pipelining passes understand.
 
-Those passes have two stages: loads from global to shared memory, and everything else some trips later.
-So the plan gives them the order of the body, which loads go early, and by how many trips.
+Those passes have two stages: loads from global to shared memory, and everything else some iterations later.
+So the plan gives them the order of the body, which loads go early, and by how many iterations.
 """
 
 from __future__ import annotations
@@ -13,7 +13,7 @@ from workbench.ir.analysis.effects import accesses, own_accesses, written_buffer
 from workbench.ir.errors import Error
 from workbench.ir.expr import Buffer, Var
 from workbench.ir.instructions import Instruction
-from workbench.ir.ops.pipeline_plan import TripPlan
+from workbench.ir.ops.pipeline_plan import PipelinePlan
 from workbench.ir.origin import descend
 from workbench.ir.rewrite import exchange, find, variables
 from workbench.ir.stmt import Alloc, Body, For, Kernel, Let, Pragma, Stmt
@@ -32,8 +32,8 @@ class _Entry:
     stage: int
     order: int
 
-    def time(self, trip: int = 0) -> tuple[int, int]:
-        return trip + self.stage, self.order
+    def time(self, iteration: int = 0) -> tuple[int, int]:
+        return iteration + self.stage, self.order
 
     @property
     def reads(self) -> set[Buffer | Var]:
@@ -50,7 +50,7 @@ class _Entry:
 
 
 def follow_plans(kernel: Kernel) -> Kernel:
-    while plans := find(kernel, TripPlan):
+    while plans := find(kernel, PipelinePlan):
         plan = plans[-1]
         loop = next((each for each in find(kernel, For) if each.body and each.body[0] is plan), None)
         if loop is None or not is_pipelined(loop):
@@ -59,7 +59,7 @@ def follow_plans(kernel: Kernel) -> Kernel:
     return kernel
 
 
-def _followed(loop: For, plan: TripPlan, kernel: Kernel) -> For:
+def _followed(loop: For, plan: PipelinePlan, kernel: Kernel) -> For:
     declarations, work = _split(loop, kernel)
     if len(work) != len(plan.order):
         counted = ", ".join(f"{number}{at_line(stmt)}" for number, stmt in enumerate(work)) or "none"
@@ -69,8 +69,8 @@ def _followed(loop: For, plan: TripPlan, kernel: Kernel) -> For:
             plan.span,
         )
     entries = [_Entry(stmt, at, plan.stage[at], plan.order[at]) for at, stmt in enumerate(work)]
-    _check_within_a_trip(entries, plan)
-    _check_between_trips(entries, declarations, plan)
+    _check_within_an_iteration(entries, plan)
+    _check_between_iterations(entries, declarations, plan)
     last = max(plan.stage, default=0)
     early = [entry for entry in entries if is_load(entry.stmt) and entry.stage < last]
     ahead = max((last - entry.stage for entry in early), default=0)
@@ -87,7 +87,7 @@ def _followed(loop: For, plan: TripPlan, kernel: Kernel) -> For:
 
 
 def _split(loop: For, kernel: Kernel) -> tuple[Body, Body]:
-    """What can stand at the top of a trip wherever it is written, and the statements that a plan counts."""
+    """What can stand at the top of an iteration wherever it is written, and the statements that a plan counts."""
     changing: set[Buffer | Var] = {*written_buffers(loop.body)}
     changing.update(use.buffer for use in concurrent_accesses(loop, kernel) if use.writes)
     declarations: list[Stmt] = []
@@ -100,11 +100,11 @@ def _split(loop: For, kernel: Kernel) -> tuple[Body, Body]:
     return tuple(declarations), tuple(work)
 
 
-def _check_within_a_trip(entries: list[_Entry], plan: TripPlan) -> None:
+def _check_within_an_iteration(entries: list[_Entry], plan: PipelinePlan) -> None:
     for first, second in itertools.combinations(entries, 2):
         if first.time() < second.time():
             continue
-        message = f"This plan runs {second} before {first} of the same trip"
+        message = f"This plan runs {second} before {first} of the same iteration"
         hint = f"a later stage for statement {second.number}, or the same stage and a later order."
         if shared := (first.writes & (second.reads | second.writes)) | (first.reads & second.writes):
             name = min(each.name for each in shared)
@@ -113,8 +113,8 @@ def _check_within_a_trip(entries: list[_Entry], plan: TripPlan) -> None:
             raise Error(f"{message}, but nothing may cross a barrier or a wait.", hint, plan.span)
 
 
-def _check_between_trips(entries: list[_Entry], declarations: Body, plan: TripPlan) -> None:
-    """A statement may overtake the trip before it only where each trip can have a version of its own."""
+def _check_between_iterations(entries: list[_Entry], declarations: Body, plan: PipelinePlan) -> None:
+    """A statement may overtake the iteration before it only where each iteration can have a version of its own."""
     renewed = {stmt.buffer for stmt in declarations if isinstance(stmt, Alloc)}
     for first in entries:
         fills = (use for use in own_accesses(first.stmt) if use.writes and use.region.is_whole)
@@ -122,10 +122,10 @@ def _check_between_trips(entries: list[_Entry], declarations: Body, plan: TripPl
         for second in entries:
             shared = (first.writes & (second.reads | second.writes)) | (first.reads & second.writes)
             carried = [each.name for each in shared - renewed if isinstance(each, Buffer)]
-            if carried and first.time(trip=1) < second.time():
+            if carried and first.time(iteration=1) < second.time():
                 raise Error(
-                    f"This plan runs {first} of the next trip before {second} of this one, "
-                    f"but `{min(carried)}` passes from trip to trip and one of them writes it.",
+                    f"This plan runs {first} of the next iteration before {second} of this one, "
+                    f"but `{min(carried)}` passes from iteration to iteration and one of them writes it.",
                     "the same stage for both.",
                     plan.span,
                 )
@@ -135,7 +135,9 @@ def _explain(loop: For, entries: list[_Entry], early: list[_Entry], ahead: int) 
     last = max((entry.stage for entry in entries), default=0)
     loads = [entry.number for entry in early]
     rest = [entry.number for entry in entries if entry.number not in loads]
-    asked = f"asks for statements {loads} to load {counted(ahead, 'trip')} early" if early else "loads nothing early"
+    asked = (
+        f"asks for statements {loads} to load {counted(ahead, 'iteration')} early" if early else "loads nothing early"
+    )
     remark(loop, f"The plan of loop `{loop.var.name}` {asked}, and runs statements {rest} in that order.")
     for entry in entries:
         if entry.number in rest and entry.stage < last:
@@ -146,6 +148,8 @@ def _explain(loop: For, entries: list[_Entry], early: list[_Entry], ahead: int) 
             continue
         remark(entry.stmt, f"The plan puts {entry} in stage {entry.stage}, but {why}.")
     if early and max(entry.order for entry in early) >= sorted(entry.order for entry in entries)[len(early)]:
-        remark(loop, "Early loads start at the top of a trip, though the plan's `order` has other work before them.")
+        remark(
+            loop, "Early loads start at the top of an iteration, though the plan's `order` has other work before them."
+        )
     if loop.stages not in (0, ahead + 1):
         remark(loop, f"The plan takes the place of num_stages={loop.stages}.")

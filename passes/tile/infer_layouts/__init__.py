@@ -10,7 +10,7 @@ from workbench.ir.expr import Buffer, Node
 from workbench.ir.layout import Fragment, Layout, swizzled
 from workbench.ir.rewrite import find, rewrite
 from workbench.ir.stmt import Alloc, Kernel, Parallel, Stmt
-from workbench.passes.figures.layouts import Conflict, Decision
+from workbench.passes.figures.layouts import Decision, LayoutConflict
 from workbench.passes.manager import Context, block_pass
 from workbench.passes.notes import at_line, remark, step
 from workbench.passes.tile.infer_layouts.conversions import clashing_element, convert, in_registers, in_shared_memory
@@ -161,7 +161,7 @@ class _Inference:
         """For an operator that demands another layout than the one that is fixed."""
         buffer, owner = proposal.buffer, self.fixed_by[proposal.buffer]
         element = clashing_element(known, needed)
-        figure = Conflict(buffer.name, (_describe(owner), known), (_describe(user), needed), element)
+        figure = LayoutConflict(buffer.name, (_describe(owner), known), (_describe(user), needed), element)
         clash = f"Two layouts are demanded of `{buffer.name}`. Take element {element}: {_places(figure)}."
         overrules_pin = isinstance(owner, Alloc) and level is Level.STRICT and buffer in written_buffers((user,))
         if overrules_pin or buffer in self.twins or len(self.twins) >= MAX_CONVERSIONS:
@@ -187,7 +187,7 @@ class _Inference:
         buffer, known = problem.buffer, self.site.fragment(problem.buffer)
         owner, figure = _describe(self.fixed_by[buffer]), None
         if known and problem.needed:
-            figure = Conflict(buffer.name, (owner, known), (_describe(user), problem.needed), problem.element)
+            figure = LayoutConflict(buffer.name, (owner, known), (_describe(user), problem.needed), problem.element)
         why = f"{problem.message} {owner} fixed that layout, so {_describe(user)} goes through shared memory."
         twin = in_shared_memory(buffer, user)
         self.convert(user, buffer, twin, why, figure)
@@ -195,7 +195,7 @@ class _Inference:
             because = "it is written and read in different orders, and neither should crowd into a few banks"
             self.fix(user, Level.FREE, Proposal(twin, swizzled(twin.static_shape, twin.dtype), because))
 
-    def convert(self, user: Collective, buffer: Buffer, twin: Buffer, why: str, figure: Conflict | None) -> None:
+    def convert(self, user: Collective, buffer: Buffer, twin: Buffer, why: str, figure: LayoutConflict | None) -> None:
         self.kernel = convert(self.kernel, self.site, user, buffer, twin)
         self.users = collectives(self.kernel.body, self.site)
         self.holders[twin] = self.holders[buffer]
@@ -223,7 +223,7 @@ def _describe(user: Stmt) -> str:
     return f"{word_for(user) if isinstance(user, Collective) else 'A statement'}{at_line(user)}"
 
 
-def _places(conflict: Conflict) -> str:
+def _places(conflict: LayoutConflict) -> str:
     places = []
     for who, layout in (conflict.first, conflict.second):
         thread, register = layout.holders(conflict.element)[0]

@@ -12,7 +12,7 @@ from workbench.ir.layout import NOTHING, Fragment
 from workbench.ir.rewrite import exchange, find, substitute
 from workbench.ir.stmt import Alloc, Body, If, Kernel, Parallel, Stmt
 from workbench.passes.tile.operator import Collective, Site
-from workbench.passes.tile.ops.copy import Copy
+from workbench.passes.tile.ops.copy import TileCopy
 from workbench.passes.tile.ops.fill import Fill
 from workbench.passes.tile.thread_ranges import collectives, rewrite_at
 
@@ -27,7 +27,7 @@ def in_registers(fragment: Buffer) -> Buffer:
 def in_shared_memory(fragment: Buffer, user: Collective) -> Buffer:
     """A twin that every thread can reach. If `user` only copies it to another dtype, it has that dtype already."""
     twin = replace(fragment, name=f"{fragment.name}_shared", scope="shared")
-    if isinstance(user, Copy) and user.src.buffer is fragment:
+    if isinstance(user, TileCopy) and user.src.buffer is fragment:
         return replace(twin, dtype=user.dst.buffer.dtype)
     return twin
 
@@ -37,8 +37,8 @@ def convert(kernel: Kernel, site: Site, user: Collective, buffer: Buffer, twin: 
     uses = [use for use in accesses((user,)) if use.buffer is buffer]
     old, new = Region.whole(buffer), Region.whole(twin)
     needs_contents = not _overwrites(uses[0], user)
-    before = (Copy(old, new),) if needs_contents else ()
-    after = (Copy(new, old),) if any(use.writes for use in uses) else ()
+    before = (TileCopy(old, new),) if needs_contents else ()
+    after = (TileCopy(new, old),) if any(use.writes for use in uses) else ()
     # The copy reads every element, even one that the program has not set and never reads.
     may_be_unset = needs_contents and not _starts_overwritten(kernel, buffer)
     clearing = (Fill(old, Const(0, buffer.dtype)),) if may_be_unset else ()

@@ -2,7 +2,7 @@
 
 from workbench.passes.tile.ops.atomic_add import AtomicAdd
 from workbench.passes.tile.ops.block_order import UseSwizzle
-from workbench.passes.tile.ops.copy import Copy
+from workbench.passes.tile.ops.copy import TileCopy
 from workbench.passes.tile.ops.cumsum import CumSum
 from workbench.passes.tile.ops.fill import Clear, Fill
 from workbench.passes.tile.ops.gemm import Gemm, GemmWarpPolicy
@@ -13,7 +13,6 @@ from workbench.passes.tile.ops.reducer import FinalizeReducer
 __all__ = [
     "AtomicAdd",
     "Clear",
-    "Copy",
     "CumSum",
     "Fill",
     "FinalizeReducer",
@@ -21,5 +20,6 @@ __all__ = [
     "GemmWarpPolicy",
     "Print",
     "Reduce",
+    "TileCopy",
     "UseSwizzle",
 ]

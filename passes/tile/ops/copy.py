@@ -16,7 +16,7 @@ from workbench.passes.tile.ops.elementwise import Elementwise, assign, element
 
 
 @register("copy")
-class Copy(Elementwise):
+class TileCopy(Elementwise):
     """`T.copy(src, dst)` copies a tile, converting its dtype if needed.
 
     Each side is a buffer, a slice such as `A[y:y + 64, :]`, or a corner such as `A[y, x]`, which takes its
@@ -73,7 +73,7 @@ class Copy(Elementwise):
         return Elementwise.lower(self, site)
 
 
-ROUTES: tuple[Callable[[Copy, Site], Body | None], ...] = (copy_matrix.route,)
+ROUTES: tuple[Callable[[TileCopy, Site], Body | None], ...] = (copy_matrix.route,)
 """Special instructions, best first. Each gives the statements, or None. Failing all, a copy is a parallel loop."""
 
 

@@ -16,7 +16,7 @@ from workbench.ir.layout import REGISTER, THREAD, Fragment, Layout
 from workbench.ir.operation import Mask, operand, register
 from workbench.ir.rewrite import substitute
 from workbench.ir.stmt import Body, guarded, loop
-from workbench.passes.figures.layouts import Picture
+from workbench.passes.figures.layouts import LayoutFigure
 from workbench.passes.notes import remark, step
 from workbench.passes.tile.operator import Operator, Site
 
@@ -69,7 +69,7 @@ class AsyncCopy(Transfer, Asynchronous):
             self,
             f"Lower T.async_copy({src.buffer.name}, {dst.buffer.name})",
             why,
-            figure=Picture(dst.buffer.name, pieces),
+            figure=LayoutFigure(dst.buffer.name, pieces),
         )
         within = all_of([valid, *inside(target, dst.buffer.shape)])
         return (loop(r, pieces.registers // run, guarded(within, (copy,)), "unroll"),)

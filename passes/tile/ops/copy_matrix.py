@@ -24,10 +24,10 @@ from workbench.passes.notes import remark
 from workbench.passes.tile.operator import Level, Proposal, Site
 
 if TYPE_CHECKING:
-    from workbench.passes.tile.ops.copy import Copy
+    from workbench.passes.tile.ops.copy import TileCopy
 
 
-def _sides(copy: Copy, site: Site) -> tuple[Region, Region, Fragment, bool] | None:
+def _sides(copy: TileCopy, site: Site) -> tuple[Region, Region, Fragment, bool] | None:
     """The shared side, the fragment's side, its layout and its orientation, if it is made of matrices."""
     tile, held = (copy.src, copy.dst) if copy.src.buffer.scope == "shared" else (copy.dst, copy.src)
     fragment = site.fragment(held.buffer)
@@ -70,7 +70,7 @@ def _first_register(held: Region, fragment: Fragment, instruction: Expr, site: S
     return substitute(first, {number: left // width * instructions + instruction})
 
 
-def infer_layout(copy: Copy, site: Site, level: Level) -> list[Proposal]:
+def infer_layout(copy: TileCopy, site: Site, level: Level) -> list[Proposal]:
     sides = _sides(copy, site) if level is Level.FREE else None
     if not sides or sides[0].buffer in site.layouts or len(sides[0].shape) != 2:
         return []
@@ -82,7 +82,7 @@ def infer_layout(copy: Copy, site: Site, level: Level) -> list[Proposal]:
     return [] if layout == Layout.row_major(layout.shape) else [Proposal(tile, layout, because)]
 
 
-def route(copy: Copy, site: Site) -> Body | None:
+def route(copy: TileCopy, site: Site) -> Body | None:
     if not (sides := _sides(copy, site)):
         return None
     tile, held, fragment, transposed = sides
@@ -121,7 +121,7 @@ def _row_start(fragment: Fragment, thread: Expr, first: Expr, count: int, transp
     return substitute(fragment.holds, {THREAD: thread // WARP * WARP + lane, REGISTER: register})
 
 
-def _obstacle(copy: Copy, tile: Region, row: Region, fragment: Fragment, site: Site) -> str | None:
+def _obstacle(copy: TileCopy, tile: Region, row: Region, fragment: Fragment, site: Site) -> str | None:
     layout, name = site.layouts.get(tile.buffer), tile.buffer.name
     last = tile.element(tuple(Const(extent - 1) for extent in tile.shape))
     if tile is copy.src and copy.dst.buffer.dtype != tile.buffer.dtype:

@@ -23,7 +23,7 @@ from workbench.ir.stmt import Alloc, Body, If, Stmt, Store, loop
 from workbench.ir.target import WARP
 from workbench.passes.notes import remark, step
 from workbench.passes.tile.operator import Operator, Site
-from workbench.passes.tile.ops.copy import Copy
+from workbench.passes.tile.ops.copy import TileCopy
 from workbench.passes.tile.ops.reduce import checked_axis, widened
 
 
@@ -65,9 +65,9 @@ class CumSum(Operator):
         sums = Region.whole(Buffer(f"{self.dst.buffer.name}_sums", shape, widened(self.src, self.dst), "shared"))
         return (
             Alloc(sums.buffer),
-            Copy(self.src, sums),
+            TileCopy(self.src, sums),
             CumSum(sums, sums, self.dim, self.reverse),
-            Copy(sums, self.dst),
+            TileCopy(sums, self.dst),
         )
 
     def lower(self, site: Site) -> Body:

@@ -19,7 +19,7 @@ from workbench.ir.instructions.mma import COLUMNS, ROWS, left_element, right_ele
 from workbench.ir.layout import REGISTER, THREAD, Fragment, Layout, swizzled
 from workbench.ir.stmt import Alloc, Body, loop
 from workbench.ir.target import WARP
-from workbench.passes.figures.layouts import Picture
+from workbench.passes.figures.layouts import LayoutFigure
 from workbench.passes.notes import step
 from workbench.passes.tile.operator import Level, Proposal, Site
 
@@ -180,7 +180,7 @@ def lower(gemm: Gemm, site: Site) -> Body:
         f"then runs {warps.row_tiles} × {warps.column_tiles} `mma.m16n8k{depth}` on them, {steps * len(products)} "
         "times along k."
     )
-    step(gemm, "Lower T.gemm", why, figure=Picture(gemm.C.buffer.name, warps.accumulator()))
+    step(gemm, "Lower T.gemm", why, figure=LayoutFigure(gemm.C.buffer.name, warps.accumulator()))
     scratch = (Alloc(registers) for registers, load in ((left, load_a), (right, load_b)) if load)
     return *scratch, loop(kk, steps, (*load_a, *load_b, multiply), "unroll")
 

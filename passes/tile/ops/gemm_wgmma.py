@@ -20,7 +20,7 @@ from workbench.ir.instructions.wgmma import DEPTH, GROUP_ROWS, MAX_COLUMNS, WARP
 from workbench.ir.layout import REGISTER, THREAD, Fragment, Layout, swizzled
 from workbench.ir.stmt import Body, loop
 from workbench.ir.target import WARP
-from workbench.passes.figures.layouts import Picture
+from workbench.passes.figures.layouts import LayoutFigure
 from workbench.passes.notes import step
 from workbench.passes.tile.operator import Level, Proposal, Site
 from workbench.passes.tile.ops.copy_tma import hardware_swizzle
@@ -147,7 +147,7 @@ def lower(gemm: Gemm, site: Site) -> Body:
         f"Each warpgroup starts {groups.row_tiles} × {depth // DEPTH} `wgmma.m64n{groups.columns}k16`, and then waits "
         "for them all. A fence comes first, so that they see what the threads have put in their registers."
     )
-    step(gemm, "Lower T.gemm", why, figure=Picture(gemm.C.buffer.name, _accumulator(groups)))
+    step(gemm, "Lower T.gemm", why, figure=LayoutFigure(gemm.C.buffer.name, _accumulator(groups)))
     products = loop(kk, depth // DEPTH, (loop(i, groups.row_tiles, (product,), "unroll"),), "unroll")
     inputs = pins[1:] if gemm.clear_accum else pins
     return *inputs, WgmmaFence(), products, CommitGroup("wgmma"), WaitGroup("wgmma"), *pins

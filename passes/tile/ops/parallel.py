@@ -14,7 +14,7 @@ from workbench.ir.instructions.atomic import AtomicFetch
 from workbench.ir.layout import REGISTER, THREAD, Fragment
 from workbench.ir.rewrite import find, rewrite, substitute
 from workbench.ir.stmt import Body, Parallel, Store, guarded, loop
-from workbench.passes.figures.layouts import Picture
+from workbench.passes.figures.layouts import LayoutFigure
 from workbench.passes.loops.simplify import tidy
 from workbench.passes.notes import step
 from workbench.passes.tile.loop_layouts import choose_layout, forced_layout, fragment_uses, implied_layout
@@ -93,5 +93,5 @@ def lower(parallel: Parallel, site: Site, what: str = "T.Parallel", kind: str = 
     iteration = dict(zip(parallel.vars, substitute(layout.holds, place), strict=True))
     body = substitute(guarded(layout.valid, rewrite(parallel.body, to_registers)), place | iteration)
     why = f"Each thread runs {layout.registers} of the {math.prod(parallel.extents)} iterations: {because}."
-    step(parallel, f"Lower {what}", why, figure=Picture(f"iterations of {what}", layout))
+    step(parallel, f"Lower {what}", why, figure=LayoutFigure(f"iterations of {what}", layout))
     return tidy((loop(slot, layout.registers, body, kind),), {**site.ranges, slot: upto(layout.registers)})

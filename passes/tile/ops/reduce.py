@@ -28,7 +28,7 @@ from workbench.ir.ops.reduction import identity_of
 from workbench.ir.rewrite import substitute
 from workbench.ir.stmt import Alloc, Body, Stmt, Store, guarded, loop
 from workbench.ir.target import WARP
-from workbench.passes.figures.layouts import Picture
+from workbench.passes.figures.layouts import LayoutFigure
 from workbench.passes.notes import remark, step
 from workbench.passes.tile.aliasing import with_scalars_first
 from workbench.passes.tile.butterfly import PEER, Butterfly, butterfly
@@ -147,7 +147,7 @@ class Reduce(Operator):
             *self._into_result(partial, result, site),
         )
         why = f"Each thread folds its {source.registers} registers into {rows}. {plan}"
-        step(self, f"Lower T.{self.name}", why, figure=Picture(self.out.buffer.name, result))
+        step(self, f"Lower T.{self.name}", why, figure=LayoutFigure(self.out.buffer.name, result))
         return substitute(body, {THREAD: site.thread})
 
     def _start(self, partial: Buffer, row: Expr) -> Store:

@@ -98,7 +98,7 @@ def _check_finalized(body: Body, pending: set[Buffer]) -> set[Buffer]:
             pending = pending | {stmt.dst.buffer}
         elif isinstance(stmt, Alloc):
             pending = pending - {stmt.buffer}
-        trips = 2 if isinstance(stmt, For | Parallel) and find(stmt, Contribute) else 1
-        for _ in range(trips):  # a second trip meets what the first left pending
+        iterations = 2 if isinstance(stmt, For | Parallel) and find(stmt, Contribute) else 1
+        for _ in range(iterations):  # a second iteration meets what the first left pending
             pending = pending.union(*(_check_finalized(inner, pending) for inner in bodies(stmt)))
     return pending

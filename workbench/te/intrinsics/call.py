@@ -21,17 +21,17 @@ from workbench.passes.polyhedral.nest import Nest
 from workbench.passes.schedule.tensorize.binding import Binder, Operand
 from workbench.passes.schedule.tensorize.figures import refusal
 from workbench.passes.schedule.tensorize.match import check_arity
-from workbench.passes.schedule.tensorize.scope import Box, Scope
+from workbench.passes.schedule.tensorize.scope import IntrinsicScope, OperandBox
 from workbench.te.axes import Axis, ReduceAxis
 from workbench.te.expressions import is_size
-from workbench.te.tensor import Operation, Slice, StageMaker, as_slice, new_buffers
+from workbench.te.tensor import Slice, StageMaker, TensorOperation, as_slice, new_buffers
 
 if TYPE_CHECKING:
     from workbench.te.intrinsics.declare import TensorIntrin
 
 
 @dataclass(frozen=True, eq=False)
-class CallOperation(Operation):
+class CallOperation(TensorOperation):
     """Only `axis` and `reduce_axis` can be scheduled. The inner axes are the intrinsic's, and stay innermost."""
 
     intrin: Any = field(default=None, repr=False)
@@ -42,9 +42,11 @@ class CallOperation(Operation):
     """Of the input regions, end to end."""
 
     @property
-    def written_out(self) -> Operation:
+    def written_out(self) -> TensorOperation:
         axes, summed = (*self.axis, *self.inner_axis), (*self.reduce_axis, *self.inner_reduce_axis)
-        return Operation(self.buffers, axes, self.body, self.inputs, summed, self.combine, self.identities, self.span)
+        return TensorOperation(
+            self.buffers, axes, self.body, self.inputs, summed, self.combine, self.identities, self.span
+        )
 
     def nest(self) -> Nest:
         nest = self.written_out.nest()
@@ -71,7 +73,7 @@ class IntrinsicCall(StageMaker):
             raise refusal("missing_statement", f"`{intrin.name}` is no reduction, so it cannot carry on a total.")
         return IntrinsicCall(intrin, regions, scalars, reduce_axis)
 
-    def make(self, name: str, shape: tuple[Expr, ...], axis: tuple[Axis, ...]) -> Operation:
+    def make(self, name: str, shape: tuple[Expr, ...], axis: tuple[Axis, ...]) -> TensorOperation:
         declared, op = self.intrin.declaration, self.intrin.op
         buffers = new_buffers(name, shape, [each.dtype for each in declared.outputs])
         inputs = [
@@ -79,7 +81,7 @@ class IntrinsicCall(StageMaker):
             for buffer, each in zip(declared.inputs, self.regions, strict=True)
         ]
         rest = shape[len(axis) :]
-        tile = Box((*(each.expr for each in axis), *(ZERO,) * len(rest)), (*(ONE,) * len(axis), *rest))
+        tile = OperandBox((*(each.expr for each in axis), *(ZERO,) * len(rest)), (*(ONE,) * len(axis), *rest))
         outputs = [Operand(ours, theirs, tile) for ours, theirs in zip(declared.outputs, buffers, strict=True)]
         extents = [*shape[: len(axis)], *(each.extent for each in self.reduce_axis)]
         around = [loop(each.expr, n, ()) for each, n in zip((*axis, *self.reduce_axis), extents, strict=True)]
@@ -115,7 +117,7 @@ class IntrinsicCall(StageMaker):
         declared = self.intrin.declaration
         parts = tuple(part for each in (*inputs, *outputs) for part in (*each.tensor.shape, *each.region.extents))
         sizes = tuple(filter(is_size, dict.fromkeys(find((*parts, *around), Var))))
-        scope = Scope((), around, (), ranges_of(around, dict.fromkeys(sizes, SIZE)), sizes)
+        scope = IntrinsicScope((), around, (), ranges_of(around, dict.fromkeys(sizes, SIZE)), sizes)
         binder = Binder(declared.name, scope, declared.scalar_values(self.scalars))
         binder.ranks_and_types([*inputs, *outputs])
         binder.shapes([*inputs, *outputs])
@@ -133,7 +135,7 @@ class IntrinsicCall(StageMaker):
         return binder.values
 
 
-def _box(region: Slice) -> Box:
+def _box(region: Slice) -> OperandBox:
     buffer: Buffer = region.tensor.buffer
     build.check_rank(buffer, len(region.parts))
     starts, extents = [], []
@@ -146,4 +148,4 @@ def _box(region: Slice) -> Box:
             raise Error("The place of a region cannot be read from memory.", "a stage that gathers it first.")
         starts.append(start)
         extents.append(simplify(stop - start))
-    return Box(tuple(starts), tuple(extents))
+    return OperandBox(tuple(starts), tuple(extents))

@@ -24,7 +24,7 @@ from workbench.passes.schedule.tensorize.computation import Intrinsic
 from workbench.passes.schedule.tensorize.figures import refusal
 from workbench.te.axes import as_python
 from workbench.te.intrinsics.call import IntrinsicCall
-from workbench.te.tensor import Operation, Tensor
+from workbench.te.tensor import Tensor, TensorOperation
 
 _SCOPES = {"": "global", "shared.dyn": "shared", "warp": "local"}
 
@@ -70,7 +70,7 @@ def decl_buffer(
 class TensorIntrin:
     """Give it to `s[C].tensorize`, or call it on regions inside a `te.compute`: `gemm(A[i, k, 0:8], reduce_axis=k)`."""
 
-    def __init__(self, function: Function, op: Operation, buffers: Sequence[DeclaredBuffer]) -> None:
+    def __init__(self, function: Function, op: TensorOperation, buffers: Sequence[DeclaredBuffer]) -> None:
         self.function, self.op, self.buffers = function, op, list(buffers)
         self.declaration = Intrinsic.of(function)
         self.name, self.inputs = function.name, op.input_tensors
@@ -83,7 +83,7 @@ class TensorIntrin:
 
 
 def decl_tensor_intrin(
-    op: Operation,
+    op: TensorOperation,
     fcompute: Callable[..., Any],
     name: str = "tensor_intrin",
     binds: Mapping[Tensor, DeclaredBuffer] | None = None,
@@ -99,7 +99,7 @@ def decl_tensor_intrin(
     binds     a `te.decl_buffer` for any of the tensors. The others get one made with `default_buffer_params`
     """
     op = op.op if isinstance(op, Tensor) else op
-    if type(op) is not Operation or not op.body or not all(each.is_input for each in op.inputs):
+    if type(op) is not TensorOperation or not op.body or not all(each.is_input for each in op.inputs):
         raise refusal("bad_declaration", "An intrinsic computes one te.compute over placeholders.", "passing its .op.")
     tensors, binds = [*op.input_tensors, *op.outputs], dict(binds or {})
     for tensor, buffer in binds.items():

@@ -67,7 +67,7 @@ class Declarations:
         if intrinsic not in self._functions:
             self._functions[intrinsic] = replace(intrinsic.function, name=self._names.fresh(intrinsic.name))
         op = stage.op.written_out if isinstance(stage.op, CallOperation) else stage.op
-        # A reduction axis of one trip leaves no trace in the stage's formula.
+        # A reduction axis of one iteration leaves no trace in the stage's formula.
         axes = [axis.expr for axis in (*op.axis, *(each for each in op.reduce_axis if each.extent != ONE))]
         names: dict[Var, Expr] = {axis.expr: ZERO for axis in op.reduce_axis}
         names |= {var: Var(f"{var.name}_index") for var in axes}

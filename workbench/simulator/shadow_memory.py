@@ -20,7 +20,7 @@ _PAGE = 1 << _PAGE_BITS
 _SCATTERED = 8  # bundles unpacked at once, beyond which packing would cost more than it saves
 
 
-class Ledger:
+class ShadowMemory:
     def __init__(self, size: int, may_pack: bool) -> None:
         self.paged = may_pack and size > OPEN_STAMPS
         self.stamps = np.zeros(0 if self.paged else size, np.int64)

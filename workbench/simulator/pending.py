@@ -20,7 +20,7 @@ from workbench.simulator.witness import Party, quoted, race
 
 
 @dataclass(frozen=True)
-class Flight:
+class PendingOperation:
     memory: Memory
     use: Use
     queue: str
@@ -36,14 +36,14 @@ class Flight:
         return f'T.commit_group("{self.queue}") and then a T.wait_group("{self.queue}") that leaves fewer pending.'
 
 
-class Flights:
+class PendingOperations:
     """`memory.marks` has the number of the flight that writes each element, or minus that of one that reads it."""
 
     def __init__(self) -> None:
-        self.flying: dict[int, Flight] = {}
+        self.flying: dict[int, PendingOperation] = {}
         self.started = 0
 
-    def start(self, flight: Flight) -> None:
+    def start(self, flight: PendingOperation) -> None:
         self.started += 1
         mark = self.started if flight.use.verb == "writes" else -self.started
         self.flying[mark], memory = flight, flight.memory
@@ -63,7 +63,7 @@ class Flights:
         how = ", while that is still in flight"
         raise race(memory, address, starter, Party.of(lanes, lane, use.verb, use.stmt), how, flight.remedy)
 
-    def land(self, queue: str, is_done: Callable[[Flight], Any]) -> Iterator[tuple[Memory, Use]]:
+    def land(self, queue: str, is_done: Callable[[PendingOperation], Any]) -> Iterator[tuple[Memory, Use]]:
         """Ends the flights on a queue in the lanes where they are done, and yields what they accessed there."""
         for mark, flight in list(self.flying.items()):
             use, marks = flight.use, flight.memory.marks
