@@ -9,15 +9,24 @@ CUDA := $(if $(DRIVER),$(shell [ $(DRIVER) -ge 580 ] && echo gpu || echo gpu-cud
 LOCK := locks/$(if $(filter gpu-cuda12,$(CUDA)),cuda12,cuda13).txt
 INSTALL := $(BIN)/uv pip install --quiet --python $(BIN)/python --constraints $(LOCK)
 
-.PHONY: lab test bench lock
+.PHONY: lab quick test bench lock
 
 lab: .venv/.lab-$(CUDA)
 	$(BIN)/jupyter lab --ip=127.0.0.1 $(if $(filter 0,$(shell id -u)),--allow-root) \
 		--LabApp.default_url=/lab/tree/notebooks/tour.ipynb $(LAB_FLAGS)
 
+QUICK := tests/golden tests/ir tests/simulator tests/test_trace.py tests/fuzz/test_slice.py
+
+quick: .venv/.dev-$(CUDA)
+	$(BIN)/ruff check
+	$(BIN)/pytest -n 2 $(QUICK)
+
+test: export DENO_NO_UPDATE_CHECK := 1
 test: .venv/.dev-$(CUDA)
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
+	$(BIN)/deno lint assets benchmarks
+	$(BIN)/deno fmt --check assets benchmarks
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 	$(BIN)/pytest -n 2 --dist loadgroup

@@ -1,7 +1,8 @@
 // Makes a gesture in a widget `count` times, and gives the seconds from each until its effect has been painted.
-async (root, [name, count]) => {
+(async (root, [name, count]) => {
   const painted = () => new Promise((done) => requestAnimationFrame(() => setTimeout(done)));
-  const isWaitingForPython = () => [...root.querySelectorAll(".wb-stand-in")].some((each) => each.textContent === "Working…");
+  const isWaitingForPython = () =>
+    [...root.querySelectorAll(".wb-stand-in")].some((each) => each.textContent === "Working…");
   const gestures = {
     step: () => root.dispatchEvent(new KeyboardEvent("keydown", { key: "ArrowRight" })),
     click: (at) => [...root.querySelectorAll(".wb-upper .wb-line:not(.wb-absent)")].at(at % 4).click(),
@@ -26,4 +27,4 @@ async (root, [name, count]) => {
     times.push((performance.now() - start) / 1000);
   }
   return times;
-}
+});

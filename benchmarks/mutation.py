@@ -58,6 +58,8 @@ def false_alarms(seeds):
     counts = Counter()
     for seed in seeds:
         for program, trace in random_traces(seed):
+            if program.races:  # it is meant to be blamed
+                continue
             verdict, outcome = trace.verify(), "passed"
             if verdict.first_bad == "input" and getattr(verdict.fault, "kind", "") == "race":
                 # Some are written to race unless their indices are special, so they get their own.

@@ -23,7 +23,7 @@ WALK = """([whole, fromTwo]) => ({
 @pytest.fixture(scope="module")
 def page(lab):
     page = lab.browser.new_page()
-    page.add_script_tag(content=script("scans.js").replace("export ", ""))
+    page.add_script_tag(content=script("views/parts/scans.js").replace("export ", ""))
     yield page
     page.close()
 

@@ -18,10 +18,10 @@ NAME = "fuzzed"
 """What every text calls its function. Programs that are built together each get a name of their own in its place."""
 _FENCE = 256
 _NO_THRESHOLDS = {
-    "gpu.large_kernels.is_large": lambda kernel, options: True,
-    "gpu.pad_operands._MIN_BYTES": 0,
-    "gpu.pad_operands._MIN_READS": 0,
-    "gpu.pad_operands._MAX_GROWTH": 1000,
+    "hopper.large_kernels.is_large": lambda kernel, options: True,
+    "hopper.pad_operands._MIN_BYTES": 0,
+    "hopper.pad_operands._MIN_READS": 0,
+    "hopper.pad_operands._MAX_GROWTH": 1000,
     "graph.schedules.WORTH_THREADS": 0,
     "graph.schedules.WORTH_PACKING": 0,
 }

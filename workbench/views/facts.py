@@ -1,4 +1,4 @@
-"""A small table as a picture, for `assets/facts_view.js`. Names in `backticks` are set as code."""
+"""A small table as a picture, for `assets/views/facts_view.js`. Names in `backticks` are set as code."""
 
 from __future__ import annotations
 

@@ -1,7 +1,7 @@
 """Which function draws which figure. Each file of this package registers its own.
 
 A *figure* is a plain object that a pass attaches to a step or an error, or that a user shows. Its *picture* is
-JSON with a `kind`, which names the view in `assets/*_view.js` that draws it, a `title`, and the stepper's `tab`.
+JSON with a `kind`, which names the view in `assets/views/*_view.js` that draws it, a `title`, and the stepper's `tab`.
 
     @draws(Timeline)
     def timeline_picture(timeline: Timeline) -> PictureData:

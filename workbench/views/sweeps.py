@@ -1,4 +1,4 @@
-"""A sweep of `wb.tune`, for `assets/sweep_view.js`: the configurations by rank, and the effect of each parameter."""
+"""A sweep of `wb.tune`, for `assets/views/sweep_view.js`: the configurations by rank, and each parameter's effect."""
 
 from __future__ import annotations
 

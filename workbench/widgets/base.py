@@ -17,7 +17,7 @@ Answer = Callable[[Message], None]
 
 
 class Widget(anywidget.AnyWidget):
-    """A widget that answers the requests of assets/kernel_link.js, and closes with the output that shows it."""
+    """A widget that answers the requests of assets/lib/kernel_link.js, and closes with the output that shows it."""
 
     _css = style_sheet()
 

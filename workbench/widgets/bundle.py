@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import base64
-import fnmatch
 import gzip
+import posixpath
 import re
-from importlib.resources import files
+from pathlib import Path
 
-_ASSETS = files("workbench.assets")
-_IMPORT = re.compile(r'^import (?:(\{[^}]*\}) from )?"\./(.+)";$', re.MULTILINE)
+from workbench import assets
+
+_ASSETS = Path(assets.__file__).parent
+_IMPORT = re.compile(r'^import (?:(\{[^}]*\}) from )?"(.+)";$', re.MULTILINE)
 _EXPORT = re.compile(r"^export (?=(?:async )?(?:function\*?|class|const) (\w+))", re.MULTILINE)
 
 
@@ -18,19 +20,24 @@ def script(entry: str) -> str:
 
     Each of those keeps a scope of its own, and `import "./*_view.js";` runs every file that matches.
     """
-    names = sorted(each.name for each in _ASSETS.iterdir())
     modules: dict[str, str] = {}
 
-    def link(line: re.Match[str]) -> str:
-        for name in fnmatch.filter(names, line[2]):
-            if name not in modules:
-                text = linked(name)
-                exports = ", ".join(_EXPORT.findall(text))
-                modules[name] = f'MODULES["{name}"] = (() => {{\n{_EXPORT.sub("", text)}return {{ {exports} }};\n}})();'
-        return f'const {line[1]} = MODULES["{line[2]}"];' if line[1] else ""
-
     def linked(name: str) -> str:
+        """A file's text, with each import replaced by a look-up in `MODULES`."""
+
+        def link(line: re.Match[str]) -> str:
+            pattern = posixpath.normpath(posixpath.join(posixpath.dirname(name), line[2]))
+            for path in sorted(_ASSETS.glob(pattern)):
+                add(path.relative_to(_ASSETS).as_posix())
+            return f'const {line[1]} = MODULES["{pattern}"];' if line[1] else ""
+
         return _IMPORT.sub(link, (_ASSETS / name).read_text(encoding="utf-8"))
+
+    def add(name: str) -> None:
+        if name not in modules:
+            text = linked(name)
+            exports = ", ".join(_EXPORT.findall(text))
+            modules[name] = f'MODULES["{name}"] = (() => {{\n{_EXPORT.sub("", text)}return {{ {exports} }};\n}})();'
 
     main = linked(entry)
     return "\n".join(["const MODULES = {};", *modules.values(), main])
@@ -38,7 +45,7 @@ def script(entry: str) -> str:
 
 def widget_script(entry: str) -> str:
     """Every widget carries its script, to the browser and into a saved notebook, so it travels packed."""
-    return script("loader.js").replace("PACKED_MODULE", packed(script(entry)))
+    return script("lib/loader.js").replace("PACKED_MODULE", packed(script(entry)))
 
 
 def packed(text: str) -> str:
@@ -46,5 +53,5 @@ def packed(text: str) -> str:
 
 
 def style_sheet() -> str:
-    sheets = sorted((each for each in _ASSETS.iterdir() if each.name.endswith(".css")), key=lambda each: each.name)
+    sheets = sorted(_ASSETS.rglob("*.css"), key=lambda each: each.name)
     return "\n".join(each.read_text(encoding="utf-8") for each in sheets)

@@ -15,7 +15,7 @@ from workbench.widgets.bundle import widget_script
 
 
 class SideBySide(Widget):
-    _esm = widget_script("comparison_widget.js")
+    _esm = widget_script("stepper/comparison_widget.js")
     data = traitlets.Dict().tag(sync=True)
 
     def __init__(self, comparison: Comparison) -> None:

@@ -18,7 +18,7 @@ from workbench.widgets.bundle import widget_script
 class Picture(Widget):
     """Any picture. `selection` follows the reader, and can be set: docs/views.md lists the keys of each view."""
 
-    _esm = widget_script("picture_widget.js")
+    _esm = widget_script("views/picture_widget.js")
     data = traitlets.Dict().tag(sync=True)
     selection = traitlets.Dict().tag(sync=True)
 

@@ -55,7 +55,7 @@ def saved_html(trace: Traced, report: dict[str, Any] | None = None) -> str:
         styles=style_sheet(),
         trace=_embedded(to_json(trace)),
         page=packed(_embedded({"page": shown, "selected": page.first_change})),
-        script=script("stepper_file.js"),
+        script=script("stepper/stepper_file.js"),
     )
 
 

@@ -29,7 +29,7 @@ class Stepper(Widget):
     After an edit, `trace` is the new trace.
     """
 
-    _esm = widget_script("stepper_widget.js")
+    _esm = widget_script("stepper/stepper_widget.js")
     data = traitlets.Dict().tag(sync=True)
     selected = traitlets.Unicode().tag(sync=True)
     verdict = traitlets.Dict().tag(sync=True)

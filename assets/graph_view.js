@@ -1,7 +1,0 @@
-// A picture that is only a drawing by Graphviz: a schedule's stages, or an expression as a tree.
-import { graphvizSvg, h } from "./dom.js";
-import { registerView } from "./registry.js";
-
-registerView("graph", ({ title, svg }) => ({
-  element: h(".wb-picture.wb-graph", h(".wb-muted", title), graphvizSvg(svg)),
-}));

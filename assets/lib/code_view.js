@@ -1,0 +1,161 @@
+// Lines of code, alone or as a side-by-side diff, from views/listings.py.
+import { syntaxColors } from "./code_colors.js";
+import { h, prose } from "./dom.js";
+
+const CONTEXT = 1;
+const BATCH = 24;
+
+// One line, cut wherever its colour, a changed token or a search hit starts or ends.
+export function codeLine(text, label, { language = "python", origin = 0, changed = [], search = "", note } = {}) {
+  const units = (position) => [...text].slice(0, position).join("").length; // Python counts characters, not UTF-16 units
+  const ranges = [
+    ...changed.map(([start, stop]) => [units(start), units(stop), "changed"]),
+    ...syntaxColors(text, language),
+  ];
+  for (let at = search ? text.indexOf(search) : -1; at >= 0; at = text.indexOf(search, at + 1)) {
+    ranges.push([at, at + search.length, "hit"]);
+  }
+  const indent = Math.max(0, text.search(/\S/));
+  const cuts = [...new Set([indent, text.length, ...ranges.flatMap(([start, stop]) => [start, stop])])]
+    .filter((at) => at >= indent)
+    .sort((a, b) => a - b);
+  const pieces = cuts.slice(1).map((stop, at) => {
+    const piece = text.slice(cuts[at], stop);
+    const classes = ranges
+      .filter((range) => range[0] <= cuts[at] && stop <= range[1])
+      .map((range) => `.wb-${range[2]}`);
+    return classes.length ? h(`span${classes.join("")}`, piece) : piece;
+  });
+  // Half-width indentation leaves room for deep nests, and a wrapped line hangs under its own start.
+  const code = h("span.wb-text", pieces, { style: `padding-left: ${indent / 2 + 2}ch` });
+  const aside = note &&
+    h("span.wb-annotation", note.text, { title: note.detail, style: `--wb-heat: ${Math.round(note.heat * 100)}%` });
+  return h(".wb-line", { "data-origin": origin }, h("span.wb-number", label), code, aside);
+}
+
+// A function that draws any row of a listing. Of several rows with one origin, the first gets its note.
+export function rowDrawer(store, listing, { search, notes } = {}) {
+  const { language, rows } = store.listings[listing];
+  const firstWith = new Map();
+  if (notes) rows.forEach(([, origin], at) => firstWith.has(origin) || firstWith.set(origin, at));
+  return (at, changed) => {
+    const [line, origin] = rows[at];
+    return codeLine(store.lines[line], at + 1, {
+      language,
+      origin,
+      changed,
+      search,
+      note: firstWith.get(origin) === at && notes[origin],
+    });
+  };
+}
+
+// Draws only the rows near `start`, and more as the reader nears them, so a long listing opens as fast as a short one.
+export function fillLazily(scroller, count, draw, start, onAdded) {
+  let first = start > BATCH / 2 ? start - BATCH / 4 : 0;
+  let next = first;
+  const rows = (from, to) => Array.from({ length: to - from }, (_, at) => draw(from + at));
+  const earlier = () =>
+    h("button.wb-fold", "⋯ earlier lines", {
+      onclick({ currentTarget }) {
+        const stop = first;
+        first = Math.max(0, first - 8 * BATCH);
+        currentTarget.replaceWith(...(first ? [earlier()] : []), ...rows(first, stop));
+        onAdded();
+      },
+    });
+  const later = () => scroller.append(...rows(next, next = Math.min(count, next + BATCH)));
+  scroller.onscroll = () => {
+    if (next < count && scroller.scrollTop + 2 * scroller.clientHeight > scroller.scrollHeight) {
+      later();
+      onAdded();
+    }
+  };
+  scroller.replaceChildren(...(first ? [earlier()] : []));
+  later();
+}
+
+export function codeFrame(captions, content) {
+  return h(
+    ".wb-frame",
+    h(
+      ".wb-row.wb-captions",
+      captions.map((caption) => h("span", caption)),
+    ),
+    content,
+  );
+}
+
+// What stands in for a part that has not arrived, or that Python refused.
+export function standIn(part) {
+  return h(".wb-stand-in", part ? prose(part.refused) : "Working…");
+}
+
+// Unchanged lines are folded away, but for those that `isMarked` or contain `search`. With `notes`, only the result shows.
+export function diffView(
+  store,
+  diff,
+  { search = "", isMarked = () => false, notes, captions, aside, onAdded = () => {} },
+) {
+  const after = store.listings[diff.after].rows;
+  const rows = notes ? [{ same: [0, 0, after.length] }] : diff.rows;
+  const isChanged = rows.some(Array.isArray);
+  const scroller = h(".wb-code.wb-diff");
+  const drawBefore = rowDrawer(store, diff.before, { search });
+  const drawAfter = rowDrawer(store, diff.after, { search, notes });
+  const side = (draw, at, kind, changed) => {
+    if (at === null) return h(".wb-line.wb-absent");
+    const line = draw(at, changed);
+    line.classList.add(kind);
+    return line;
+  };
+  const same = (left, right) => h(".wb-row", isChanged && drawBefore(left), drawAfter(right));
+  const fold = (left, right, count) =>
+    h("button.wb-fold", `⋯ ${count} unchanged lines`, {
+      onclick({ currentTarget }) {
+        const opened = Math.min(count, 8 * BATCH);
+        const rest = count > opened ? [fold(left + opened, right + opened, count - opened)] : [];
+        currentTarget.replaceWith(...Array.from({ length: opened }, (_, at) => same(left + at, right + at)), ...rest);
+        onAdded();
+      },
+    });
+
+  const makers = [];
+  let firstMarked = -1;
+  let firstAdded = -1;
+  const isWanted = ([line, origin]) => isMarked(origin) || (search && store.lines[line].includes(search));
+  const add = (make, right) => {
+    if (firstMarked < 0 && right !== null && isWanted(after[right])) firstMarked = makers.length;
+    makers.push(make);
+  };
+  rows.forEach((row, index) => {
+    if (Array.isArray(row) && row[1] !== null && firstAdded < 0) firstAdded = makers.length;
+    if (Array.isArray(row)) {
+      return add(
+        () => h(".wb-row", side(drawBefore, row[0], "wb-removed", row[2]), side(drawAfter, row[1], "wb-added", row[3])),
+        row[1],
+      );
+    }
+    const [left, right, count] = row.same;
+    const isShown = (at) =>
+      !isChanged ||
+      (index > 0 && at < CONTEXT) ||
+      (index < rows.length - 1 && at >= count - CONTEXT) ||
+      isWanted(after[right + at]);
+    for (let at = 0; at < count;) {
+      const start = at;
+      while (at < count && !isShown(at)) at++;
+      const hidden = at - start;
+      if (hidden > 1) add(() => fold(left + start, right + start, hidden), null);
+      else {
+        add(() => same(left + start, right + start), right + start);
+        at = start + 1;
+      }
+    }
+  });
+  fillLazily(scroller, makers.length, (at) => makers[at](), firstMarked < 0 ? firstAdded : firstMarked, onAdded);
+  const labels = isChanged
+    ? (captions ?? ["before", "after"])
+    : [notes ? "the program" : captions ? "the same in both" : "the program, unchanged"];
+  return codeFrame([...labels.slice(0, -1), [labels.at(-1), aside]], scroller);
+}

@@ -1,0 +1,103 @@
+// Building elements. Strings always become text nodes, so users' names are never read as HTML.
+
+// `h("td.wb-muted", { colspan: 2, onclick }, "text", child)`. Lists are flattened, and null and false are left out.
+export function h(spec, ...parts) {
+  const [tag, ...classes] = spec.split(".");
+  const element = document.createElement(tag || "div");
+  if (classes.length) element.className = classes.join(" ");
+  for (const part of parts.flat()) {
+    if (part === null || part === undefined || part === false) continue;
+    if (part instanceof Node || typeof part !== "object") element.append(part);
+    else {
+      for (const [key, value] of Object.entries(part)) {
+        if (key.startsWith("on")) element[key] = value;
+        else element.setAttribute(key, value);
+      }
+    }
+  }
+  return element;
+}
+
+// An SVG element. Like `h`, it takes attributes and children, and strings stay text.
+export function svg(spec, attributes = {}, ...children) {
+  const [tag, ...classes] = spec.split(".");
+  const element = document.createElementNS("http://www.w3.org/2000/svg", tag);
+  if (classes.length) element.setAttribute("class", classes.join(" "));
+  for (const [name, value] of Object.entries(attributes)) element.setAttribute(name, value);
+  element.append(...children.flat().filter((child) => child || child === 0));
+  return element;
+}
+
+// A drawing that Graphviz laid out, which escapes every label. Its tooltips would only show the nodes' ids.
+export function graphvizSvg(text) {
+  const drawing = new DOMParser().parseFromString(text, "image/svg+xml").documentElement;
+  for (const title of drawing.querySelectorAll("title")) title.remove();
+  return drawing;
+}
+
+// Text in which `backticks` mark code, and *stars* a term that it introduces.
+export function prose(text) {
+  const terms = (words) =>
+    words.split(/(?<=^|\s)\*([a-z][a-z ]*[a-z])\*(?!\w)/).map((part, at) => (at % 2 ? h("em", part) : part));
+  return text.split("`").flatMap((part, at) => (at % 2 ? h("code", part) : terms(part)));
+}
+
+// A button whose text is only a sign, so that it needs a title.
+export const button = (text, title, onclick) => h("button", text, { title, "aria-label": title, onclick });
+
+export function press(row, at) {
+  [...row.children].forEach((each, index) => each.setAttribute("aria-pressed", index === at));
+}
+
+// A row of buttons of which one is pressed.
+export function choices(labels, chosen, onChoose, kind = "wb-segments") {
+  const row = h(`.${kind}`);
+  row.append(
+    ...labels.map((label, at) =>
+      h("button", label, {
+        onclick: () => {
+          press(row, at);
+          onChoose(at);
+        },
+      })
+    ),
+  );
+  press(row, chosen);
+  return row;
+}
+
+// Runs the action for a key, if there is one, and then keeps that key from the stepper and from JupyterLab.
+export function keyHandler(actions) {
+  return (event) => {
+    if (!actions[event.key]) return;
+    event.preventDefault();
+    event.stopPropagation();
+    actions[event.key](event);
+  };
+}
+
+// The root of a widget. It follows the page's theme, and calls `onTheme` when canvases need repainting.
+// JupyterLab keeps the element of a closed widget for good, so `dispose` takes the root out of it.
+export function themedRoot(parent, onTheme) {
+  const root = h(".wb", { "data-lm-suppress-shortcuts": "true" });
+  const follow = () => {
+    const lab = document.body.dataset.jpThemeLight;
+    const others = document.body.classList.contains("vscode-dark") ||
+      document.documentElement.getAttribute("theme") === "dark";
+    root.classList.toggle("wb-dark", lab ? lab === "false" : others);
+  };
+  const observer = new MutationObserver(() => {
+    follow();
+    onTheme();
+  });
+  observer.observe(document.body, { attributeFilter: ["data-jp-theme-light"] });
+  follow();
+  parent.append(root);
+  return {
+    root,
+    dispose() {
+      observer.disconnect();
+      root.remove();
+    },
+  };
+}

@@ -1,0 +1,246 @@
+// The stepper: the list of passes, one pass's diff and explanation, and the pictures below them.
+import { codeFrame, diffView, standIn } from "../lib/code_view.js";
+import { h, prose } from "../lib/dom.js";
+import { familyTree, scrollToLine } from "./relatives.js";
+import { StepperActions } from "./stepper_actions.js";
+import { SnapshotEditor } from "./stepper_editor.js";
+import { passNotes } from "./stepper_notes.js";
+import { PassRail } from "./stepper_rail.js";
+import { PageStore } from "./stepper_store.js";
+import { StepperTabs } from "./stepper_tabs.js";
+
+const WHOLE_PASS = -1;
+
+export class Stepper {
+  pass = 0;
+  step = WHOLE_PASS;
+  search = "";
+  annotation = null;
+  marked = []; // the origins that were clicked or blamed
+  relatives = new Set(); // those, with their ancestors and descendants
+  sourceLines = new Set(); // where the user wrote them
+  editors = Object.create(null); // by the name of their pass, so that an edit outlasts a look elsewhere
+  isEditing = false;
+  upper = h(".wb-upper");
+
+  // `host.ask(request)` gives a promise of Python's answer, if there is a Python. `host.onSelect(name)` follows the reader.
+  constructor(root, data, host) {
+    Object.assign(this, { root, data, host });
+    this.store = new PageStore(data, host.ask);
+    this.family = familyTree(this.store);
+    this.tabs = new StepperTabs(this);
+    this.actions = new StepperActions(this);
+    this.rail = new PassRail(data.passes, this.store, (at) => this.go(at));
+    const search = h("input.wb-search", {
+      type: "search",
+      placeholder: "Find in every pass",
+      "aria-label": "Find in every pass",
+    });
+    search.oninput = () => {
+      this.search = search.value;
+      this.rail.draw(this.search);
+      this.drawPass();
+    };
+    root.classList.add("wb-stepper");
+    root.tabIndex = 0;
+    root.replaceChildren(
+      h(
+        ".wb-header",
+        h("b", data.title),
+        h("span.wb-chip", data.target),
+        h("span.wb-push"),
+        search,
+        h(".wb-buttons", this.actions.buttons),
+      ),
+      this.actions.banner,
+      h(".wb-columns", this.rail.element, h(".wb-main", this.upper, this.tabs.element)),
+    );
+    root.onkeydown = (event) => this.onKey(event);
+    root.onclick = ({ target }) =>
+      target.closest(".wb-line") && getSelection().isCollapsed && this.onLine(target.closest(".wb-line"));
+    this.rail.draw(this.search);
+  }
+
+  get current() {
+    return this.data.passes[this.pass];
+  }
+
+  open(name) {
+    this.select(name);
+    if (this.data.report) this.actions.report(this.data.report);
+    this.loadDiffs();
+  }
+
+  // One at a time, so that whatever the reader asks for meanwhile need not wait long.
+  async loadDiffs() {
+    for (const { diff } of this.data.passes.filter((pass) => !this.store.parts[pass.diff])) {
+      await this.store.load(diff);
+      if (this.isClosed) return;
+      this.rail.draw(this.search);
+    }
+  }
+
+  close() {
+    this.isClosed = true;
+    this.tabs.view?.dispose?.();
+  }
+
+  select(name) {
+    const at = this.data.passes.findIndex((pass) => pass.name === name);
+    if (!this.upper.firstChild || (at >= 0 && at !== this.pass)) this.go(Math.max(at, 0));
+  }
+
+  go(pass, step = WHOLE_PASS) {
+    if (!this.data.passes[pass]) return;
+    const hadFocus = this.root.contains(document.activeElement);
+    Object.assign(this, { pass, step, isEditing: false });
+    this.store.forgetFailures();
+    this.rail.select(pass);
+    this.drawPass();
+    this.tabs.follow(this.current, this.current.steps[step]);
+    if (hadFocus && !this.root.contains(document.activeElement)) this.root.focus({ preventScroll: true });
+    this.host.onSelect(this.current.name);
+  }
+
+  // Forwards or backwards through every step of every pass.
+  advance(by) {
+    const step = this.step + by;
+    if (step >= this.current.steps.length) this.go(this.pass + 1);
+    else if (step >= WHOLE_PASS) this.go(this.pass, step);
+    else if (this.pass > 0) this.go(this.pass - 1, this.data.passes[this.pass - 1].steps.length - 1);
+  }
+
+  onKey(event) {
+    const isChord = event.ctrlKey || event.metaKey || event.altKey;
+    if (isChord || event.defaultPrevented || event.target.matches("input, select")) return;
+    const action = {
+      ArrowDown: () => this.go(this.pass + 1),
+      ArrowUp: () => this.go(this.pass - 1),
+      ArrowRight: () => this.advance(1),
+      ArrowLeft: () => this.advance(-1),
+      Home: () => this.go(0),
+      End: () => this.go(this.data.passes.length - 1),
+      Escape: () => this.relate([]),
+      "/": () => this.root.querySelector(".wb-search").focus(),
+    }[event.key];
+    if (!action) return;
+    event.preventDefault();
+    event.stopPropagation();
+    action();
+  }
+
+  // ---- The pass
+
+  drawPass() {
+    if (this.isClosed) return;
+    const pass = this.current;
+    const step = pass.steps[this.step];
+    const position = step
+      ? `step ${this.step + 1} of ${pass.steps.length}`
+      : (["whole pass", "1 step"][pass.steps.length] ?? `all ${pass.steps.length} steps`);
+    const arrow = (label, title, by) =>
+      h("button.wb-arrow", label, { title, "aria-label": title, onclick: () => this.advance(by) });
+    const title = h(
+      ".wb-title",
+      h("div", h("h3", pass.name), h("span", prose(pass.summary))),
+      h(".wb-stepping", arrow("◀", "Previous step", -1), h("span", position), arrow("▶", "Next step", 1)),
+    );
+    const diff = this.store.get(
+      step?.diff ?? pass.diff,
+      () => this.relate(this.marked, { reveal: false, takesFocus: false }),
+    );
+    if (this.isEditing && diff?.rows) return this.upper.replaceChildren(title, this.editor(pass, diff).element);
+    const relatives = step && step.diff === null ? this.family.relativesOf([step.origin]) : this.relatives;
+    const options = {
+      search: this.search,
+      isMarked: (origin) => relatives.has(origin),
+      onAdded: () => this.mark(relatives),
+    };
+    const links = { onStep: (at) => this.go(this.pass, at), onRemark: (origin) => this.relate([origin]) };
+    this.upper.replaceChildren(
+      title,
+      diff?.rows
+        ? diffView(this.store, diff, { ...options, ...(step ? {} : this.annotationsOf(pass)) })
+        : codeFrame(["the program"], standIn(diff)),
+      step ? h(".wb-why", h("b", prose(step.title)), h("p", prose(step.why))) : passNotes(pass, links),
+    );
+    this.mark(relatives);
+    const scroller = this.upper.querySelector(".wb-diff");
+    scrollToLine(
+      scroller,
+      scroller?.querySelector(".wb-related, .wb-hit") ?? scroller?.querySelector(".wb-annotation"),
+    );
+    const nextDiff = pass.steps[this.step + 1]?.diff;
+    if (nextDiff) this.store.load(nextDiff);
+  }
+
+  annotationsOf(pass) {
+    const redraw = () => {
+      this.drawPass();
+      this.tabs.showRelatives(false);
+    };
+    const chosen = pass.annotations.find(({ name }) => name === this.annotation);
+    const part = chosen && this.store.get(chosen.part, redraw);
+    const toggle = (name) => {
+      this.annotation = name === this.annotation ? null : name;
+      redraw();
+      this.root.focus({ preventScroll: true });
+    };
+    const switches = pass.annotations.map(({ name }) =>
+      h("button", name, { "aria-pressed": name === this.annotation, onclick: () => toggle(name) })
+    );
+    return { notes: part?.notes, aside: h(".wb-switches", chosen && !part?.notes && standIn(part), switches) };
+  }
+
+  get finalNotes() {
+    const chosen = this.data.passes.at(-1).annotations.find(({ name }) => name === this.annotation);
+    return this.store.parts[chosen?.part]?.notes;
+  }
+
+  // ---- Editing
+
+  edit(isEditing) {
+    Object.assign(this, { isEditing, step: WHOLE_PASS });
+    this.drawPass();
+    (this.upper.querySelector("textarea") ?? this.root).focus({ preventScroll: true });
+  }
+
+  editor({ name }, diff) {
+    const onRun = async (text) => {
+      const { mistake, failure, line } = await this.host.ask({ action: "resume", snapshot: name, text });
+      this.editors[name].showMistake(mistake ?? failure, line);
+    };
+    return (this.editors[name] ??= new SnapshotEditor(name, this.store.textOf(diff.after), {
+      onRun,
+      onClose: () => this.edit(false),
+    }));
+  }
+
+  // ---- Relatives
+
+  onLine(line) {
+    const place = line.dataset.source?.split(":").map(Number);
+    const origin = +line.dataset.origin;
+    this.relate(place ? this.family.writtenAt(...place) : origin ? [origin] : [], { clicked: line });
+  }
+
+  relate(origins, { clicked = null, reveal = origins.length > 0, takesFocus = true } = {}) {
+    const hadFocus = this.upper.contains(document.activeElement);
+    Object.assign(this, { marked: origins, relatives: this.family.relativesOf(origins) });
+    // Only ancestors say where a line was written; its descendants may also stem from other lines.
+    this.sourceLines = this.family.sourceLinesOf(this.family.ancestorsOf(origins));
+    if (this.upper.contains(clicked)) this.mark();
+    else this.drawPass();
+    this.tabs.showRelatives(reveal, clicked);
+    if (takesFocus || hadFocus) this.root.focus({ preventScroll: true });
+  }
+
+  mark(relatives = this.relatives) {
+    for (const line of this.root.querySelectorAll(":is(.wb-upper, .wb-ends) .wb-line")) {
+      line.classList.toggle(
+        "wb-related",
+        this.sourceLines.has(line.dataset.source) || relatives.has(+line.dataset.origin),
+      );
+    }
+  }
+}

@@ -1,0 +1,147 @@
+// The lower half of the stepper: the pictures, under their tabs, and the source beside the final code.
+import { standIn } from "../lib/code_view.js";
+import { choices, h } from "../lib/dom.js";
+import { mountPicture } from "../views/pictures.js";
+import { SourceAndCode } from "./relatives.js";
+
+export class StepperTabs {
+  constructor(stepper) {
+    const { data, store } = stepper;
+    Object.assign(this, {
+      stepper,
+      data,
+      store,
+      element: h(".wb-lower"),
+      picture: null,
+      selections: {},
+      isPinned: false,
+    });
+    this.endsTab = `Source and ${data.endings[0].name}`;
+    this.ends = new SourceAndCode(
+      store,
+      data.endings,
+      (place) => stepper.sourceLines.has(place),
+      () => stepper.mark(),
+    );
+    // The pictures that passes open with come first, which gives the tabs their order.
+    this.passOf = new Map(
+      ["pictures", "others"].flatMap((kind) =>
+        data.passes.flatMap((pass) => pass[kind].map((picture) => [picture, pass]))
+      ),
+    );
+    this.bar = h(".wb-tabbar");
+    this.body = h("div");
+    this.element.append(this.bar, this.body);
+  }
+
+  // A step's figure has no tab or title until it has been computed.
+  about(picture) {
+    return { ...this.store.parts[this.data.pictures[picture].part], ...this.data.pictures[picture] };
+  }
+
+  // Shows what the reader's pass or step has to show. A tab that the reader chose stays, if this pass has a picture for it.
+  follow(pass, step) {
+    const sameTab = this.picture === null ? undefined : this.inTab(this.about(this.picture).tab, pass)[0];
+    const staysInTab = this.isPinned &&
+      sameTab !== undefined &&
+      (!step || this.about(step.picture ?? sameTab).tab !== this.about(sameTab).tab);
+    const own = this.passOf.get(this.picture) === pass ? this.picture : undefined;
+    this.picture = staysInTab
+      ? (own ?? sameTab)
+      : (step?.picture ?? (step ? own : undefined) ?? pass.pictures[0] ?? sameTab ?? this.picture);
+    this.draw();
+    this.showStep();
+    const next = pass.steps[this.stepper.step + 1]?.picture ?? null;
+    if (next !== null) this.store.load(this.data.pictures[next].part);
+  }
+
+  inTab(tab, pass) {
+    return (pass ? [...pass.pictures, ...pass.others] : [...this.passOf.keys()]).filter(
+      (picture) => this.about(picture).tab === tab,
+    );
+  }
+
+  choose(picture) {
+    Object.assign(this, { picture, isPinned: true });
+    this.draw();
+    this.stepper.root.focus({ preventScroll: true });
+  }
+
+  draw() {
+    const { picture, store, stepper } = this;
+    const part = picture === null ? null : store.get(this.data.pictures[picture].part, () => this.draw());
+    this.drawBar();
+    const key = `${picture} ${Boolean(part)} ${part?.refused}`;
+    if (key === this.drawn) return;
+    this.drawn = key;
+    this.view?.dispose?.();
+    this.view = null;
+    this.body.replaceChildren();
+    if (picture === null) {
+      this.body.append(this.ends.element);
+      this.ends.reveal(stepper.relatives, stepper.finalNotes);
+    } else if (!part || part.refused) {
+      this.body.append(standIn(part));
+    } else {
+      const host = {
+        live: Boolean(store.ask),
+        ask: (parameters) => store.compute(this.data.pictures[picture].part, parameters),
+        mark: (origins, { reveal = false } = {}) => stepper.relate(origins, { reveal, takesFocus: false }),
+      };
+      this.view = mountPicture(
+        this.body,
+        part,
+        this.selections[picture] ?? {},
+        (selection) => {
+          this.selections[picture] = selection;
+        },
+        host,
+      );
+      this.view.mark?.(stepper.relatives);
+      this.showStep();
+    }
+  }
+
+  showStep() {
+    this.view?.showStep?.(this.passOf.get(this.picture) === this.stepper.current ? this.stepper.step : -1);
+  }
+
+  drawBar() {
+    const { picture, passOf } = this;
+    const { current } = this.stepper;
+    const tabs = [...new Set([...passOf.keys()].map((each) => this.about(each).tab).filter(Boolean)), this.endsTab];
+    const tab = picture === null ? this.endsTab : this.about(picture).tab;
+    const offered = this.inTab(tab);
+    const choose = (at) => this.choose(this.inTab(tabs[at], current)[0] ?? this.inTab(tabs[at]).at(-1) ?? null);
+    const picker = h("select", { "aria-label": "Picture", onchange: () => this.choose(+picker.value) });
+    for (
+      const [pass, pictures] of this.data.passes
+        .map((each) => [each, this.inTab(tab, each)])
+        .filter(([, pictures]) => pictures.length)
+    ) {
+      const byTitle = new Map(pictures.map((each) => [this.about(each).title, each]));
+      if (pictures.includes(picture)) byTitle.set(this.about(picture).title, picture);
+      picker.append(
+        h(
+          "optgroup",
+          { label: pass.name },
+          [...byTitle].map(([title, each]) => h("option", title, { value: each })),
+        ),
+      );
+    }
+    picker.value = picture;
+    const hint = picture === null && h("span.wb-muted", "Click any line to mark its relatives.");
+    this.bar.replaceChildren(
+      choices(tabs, tabs.indexOf(tab), choose, "wb-tabs"),
+      h("span.wb-push"),
+      (offered.length > 1 ? picker : hint) || "",
+    );
+  }
+
+  // After the marked lines have changed. `reveal` turns to the source and the final code.
+  showRelatives(reveal, clicked) {
+    if (reveal && this.picture !== null) Object.assign(this, { picture: null, isPinned: false }).draw();
+    else if (this.picture === null) this.ends.reveal(this.stepper.relatives, this.stepper.finalNotes, clicked);
+    else this.view?.mark?.(this.stepper.relatives);
+  }
+}

@@ -1,0 +1,160 @@
+// One warp's request to shared memory: a column for each bank, and a row for each turn that the banks take.
+import { key } from "../lib/controls.js";
+import { h, svg } from "../lib/dom.js";
+import { clamp, counted, range } from "../lib/numbers.js";
+import { registerView } from "./registry.js";
+
+const BANKS = 32;
+const BANK_BYTES = 4;
+const COLUMN = 12;
+const TOP = 14;
+const LEFT = 20;
+
+const laneOf = ([lane, byte, turn, waits]) => ({
+  lane,
+  byte,
+  turn,
+  waits,
+  bank: Math.floor(byte / BANK_BYTES) % BANKS,
+});
+
+// Lanes that are given the same word on the same turn share a box.
+function laneBoxes(lanes, bytes, rowHeight) {
+  const cells = new Map();
+  const banksWide = Math.max(1, bytes / BANK_BYTES);
+  const width = banksWide * COLUMN - 1;
+  for (const each of lanes.map(laneOf)) {
+    const cell = each.turn * BANKS + each.bank;
+    cells.set(cell, [...(cells.get(cell) ?? []), each]);
+  }
+  return [...cells.values()].map((sharing) => {
+    const [{ lane, turn, bank, waits }] = sharing;
+    const x = LEFT + bank * COLUMN;
+    const y = TOP + turn * rowHeight;
+    const label = sharing.length > 1 && banksWide > 1 ? `${lane}+` : `${lane}`;
+    return svg(
+      `g.wb-lane.wb-${waits ? "late" : "prompt"}`,
+      { "data-lanes": sharing.map((each) => each.lane).join(" ") },
+      svg("rect", { x, y, width, height: rowHeight - 1, rx: 2 }),
+      svg("text", { x: x + width / 2, y: y + rowHeight / 2 }, label),
+    );
+  });
+}
+
+// One side of the comparison. `mostTurns` is over all the sides, so that they have one scale.
+function bankChart({ title, turns, fewest, lanes }, bytes, mostTurns) {
+  const isTall = mostTurns > 16;
+  const rowHeight = isTall ? 10 : 15;
+  const width = LEFT + BANKS * COLUMN;
+  const every = (step, count) => range(count).filter((at) => at % step === 0);
+  const bankTick = (bank) => svg("text.wb-tick", { x: LEFT + bank * COLUMN + 2, y: 6 }, `${bank}`);
+  const turnTick = (turn) =>
+    svg("text.wb-tick", { x: LEFT - 5, y: TOP + (turn + 0.5) * rowHeight, "text-anchor": "end" }, `${turn + 1}`);
+  const drawing = svg(
+    "svg",
+    { viewBox: `0 0 ${width} ${TOP + turns * rowHeight}`, width, role: "img", "aria-label": title },
+    svg("rect.wb-field", { x: LEFT, y: TOP, width: BANKS * COLUMN, height: turns * rowHeight }),
+    every(4, BANKS).map(bankTick),
+    every(isTall ? 2 : 1, turns).map(turnTick),
+    laneBoxes(lanes, bytes, rowHeight),
+  );
+  const verdict = turns > fewest
+    ? h("span.wb-bad", `${+(turns / fewest).toFixed(1)} times the ${fewest} that it needs`)
+    : h("span.wb-good", "no conflict");
+  return h(
+    ".wb-side",
+    h("div", h("b", title), ` ${counted(turns, "wavefront")}, `, verdict),
+    h(".wb-drawing", drawing),
+  );
+}
+
+function accessView(picture, onSelect, host) {
+  const { accesses } = picture;
+  const sides = h(".wb-panels");
+  const readout = h(".wb-readout");
+  const code = h(".wb-formula");
+  const where = h("span");
+  let lane = null;
+  const report = () => onSelect({ access: +picker.value, request: +position.value, lane });
+  const picker = h(
+    "select",
+    {
+      "aria-label": "Access",
+      onchange() {
+        draw();
+        report();
+        host.mark([current().origin]);
+      },
+    },
+    accesses.map(({ title }, at) => h("option", title, { value: at })),
+  );
+  const position = h("input", { type: "range", min: 0, "aria-label": "Request", oninput: draw, onchange: report });
+  const current = () => accesses[picker.value];
+  const request = () => current().requests[position.value];
+
+  function draw() {
+    position.max = current().requests.length - 1;
+    const rows = Math.max(...request().sides.map(({ turns }) => turns));
+    sides.replaceChildren(...request().sides.map((side) => bankChart(side, current().width, rows)));
+    code.textContent = current().code;
+    where.textContent = request().label;
+    show(lane);
+  }
+
+  function show(chosen) {
+    for (const box of sides.querySelectorAll(".wb-lane")) {
+      box.classList.toggle("wb-chosen", box.dataset.lanes.split(" ").includes(`${chosen}`));
+    }
+    const places = request().sides.flatMap(({ title, lanes }) =>
+      lanes
+        .map(laneOf)
+        .filter((each) => each.lane === chosen)
+        .map(({ byte, bank }) => `byte ${byte}, bank ${bank} ${title}`)
+    );
+    readout.replaceChildren(
+      ...(places.length ? [h("b", `lane ${chosen}`), `: ${places.join("; ")}`] : [
+        h(
+          "span.wb-muted",
+          `Banks run across and wavefronts down. Each box is a lane's ${counted(current().width, "byte")}.`,
+        ),
+      ]),
+    );
+  }
+
+  function select(selection) {
+    if (!accesses.length) return;
+    picker.value = clamp(
+      Number.isInteger(selection.access) ? selection.access : picture.selection.access,
+      0,
+      accesses.length - 1,
+    );
+    position.max = current().requests.length - 1;
+    position.value = selection.request ?? 0;
+    lane = selection.lane ?? null;
+    draw();
+  }
+
+  const under = ({ target }) =>
+    target.closest(".wb-lane") ? parseInt(target.closest(".wb-lane").dataset.lanes, 10) : null;
+  sides.onmouseover = (event) => show(under(event) ?? lane);
+  sides.onmouseleave = () => show(lane);
+  sides.onclick = (event) => {
+    lane = under(event);
+    show(lane);
+    report();
+  };
+  const element = h(
+    ".wb-picture.wb-access",
+    accesses.length > 0 && [
+      h(".wb-toolbar", picker, h("label.wb-slider", position, where)),
+      code,
+      sides,
+      h(".wb-legend", key("prompt", "served at once"), key("late", "waits for its bank")),
+      readout,
+    ],
+    picture.note && h(".wb-muted", picture.note),
+  );
+  return { element, select };
+}
+
+registerView("access", accessView);

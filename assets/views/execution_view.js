@@ -1,0 +1,253 @@
+// Steps through one block. Python moves and computes each frame (views/execution.py); this only asks and draws.
+import { codeLine } from "../lib/code_view.js";
+import { swatch } from "../lib/controls.js";
+import { button, h, keyHandler, prose } from "../lib/dom.js";
+import { decoded, heatMap } from "./parts/heat_map.js";
+import { clamp, percent } from "../lib/numbers.js";
+import { registerView } from "./registry.js";
+
+const HINT = "Click an element to learn who wrote it, or a line number for a breakpoint.";
+
+const LEGEND = {
+  negative: "negative",
+  positive: "positive",
+  special: "NaN or infinite",
+  unset: "not written yet",
+  touched: "touched by this statement",
+  own: "and by the chosen thread",
+};
+
+const link = (text, onclick) => h("button.wb-link", text, { onclick });
+
+function indexInput(label, value, count, onChoose) {
+  const input = h("input", { type: "number", min: 0, max: count - 1, value });
+  input.onchange = () => {
+    const index = clamp(Math.round(Number(input.value)) || 0, 0, count - 1);
+    input.value = index;
+    onChoose(index);
+  };
+  input.onkeydown = (event) => event.stopPropagation();
+  return h("label", `${label} `, input);
+}
+
+class ExecutionView {
+  constructor(picture, host) {
+    this.host = host;
+    this.element = h(".wb-picture.wb-execution", { tabindex: 0 });
+    this.element.onkeydown = keyHandler({
+      ArrowLeft: ({ shiftKey }) => (shiftKey ? this.ask("barrier back") : this.go(this.step - 1)),
+      ArrowRight: ({ shiftKey }) => (shiftKey ? this.ask("barrier forward") : this.go(this.step + 1)),
+    });
+    this.open(picture);
+  }
+
+  open(picture) {
+    Object.assign(this, {
+      picture,
+      step: picture.frame.step,
+      thread: picture.thread,
+      chosen: picture.suspect,
+      breakpoints: new Set(picture.breakpoints),
+      maps: [],
+    });
+    this.slider = h("input", {
+      type: "range",
+      min: 0,
+      max: picture.steps,
+      "aria-label": "Step",
+      oninput: () => this.go(Number(this.slider.value)),
+    });
+    this.threadInput = indexInput("thread", 0, picture.threads, (thread) => this.chooseThread(thread));
+    this.rows = picture.lines.map(([text, origin], at) => this.row(text, origin, picture.first + at));
+    for (const part of ["status", "ending", "threads", "registers", "tiles", "readout", "answer"]) {
+      this[part] = h(`.wb-execution-${part}`);
+    }
+    this.code = h(".wb-code", this.rows);
+    const ticks = picture.barriers.map((step) => h("i", { style: `left: ${percent(step / picture.steps)}` }));
+    this.element.replaceChildren(
+      h(
+        ".wb-toolbar",
+        h(
+          ".wb-segments",
+          button("◀◀", "Back to a breakpoint, or to the start", () => this.ask("breakpoint back")),
+          button("◀ barrier", "Back to a barrier", () => this.ask("barrier back")),
+          button("◀ step", "Back one statement", () => this.go(this.step - 1)),
+          button("step ▶", "Forward one statement", () => this.go(this.step + 1)),
+          button("barrier ▶", "On to a barrier", () => this.ask("barrier forward")),
+          button("▶▶", "On to a breakpoint, or to the end", () => this.ask("breakpoint forward")),
+        ),
+        h(".wb-scrubber", this.slider, h(".wb-ticks", { title: "barriers" }, ticks)),
+        picture.kernels > 1 &&
+          indexInput("kernel", picture.kernel, picture.kernels, (kernel) => this.reopen(kernel, 0)),
+        picture.blocks > 1 &&
+          indexInput("block", picture.block, picture.blocks, (block) => this.reopen(picture.kernel, block)),
+      ),
+      this.status,
+      this.ending,
+      h(
+        ".wb-execution-panes",
+        h(".wb-frame", this.code),
+        h(
+          ".wb-execution-thread",
+          h(".wb-toolbar", h("b", "Registers of"), this.threadInput),
+          this.threads,
+          this.registers,
+        ),
+      ),
+      this.readout,
+      this.answer,
+      this.tiles,
+      h(
+        ".wb-legend",
+        Object.entries(LEGEND).map(([kind, text]) => swatch(kind, text)),
+      ),
+    );
+    this.readout.textContent = HINT;
+    this.show(picture.frame);
+  }
+
+  row(text, origin, line) {
+    const row = codeLine(text, line, { origin });
+    row.classList.toggle("wb-breakpoint", this.breakpoints.has(line));
+    row.onclick = (event) => {
+      event.stopPropagation();
+      if (!event.target.closest(".wb-number")) return this.host.mark([origin], { reveal: true });
+      if (row.classList.toggle("wb-breakpoint")) this.breakpoints.add(line);
+      else this.breakpoints.delete(line);
+      this.ask();
+    };
+    return row;
+  }
+
+  chooseThread(thread) {
+    this.thread = thread;
+    this.ask();
+  }
+
+  go(step) {
+    this.step = clamp(step, 0, this.picture.steps);
+    this.ask();
+  }
+
+  // One request is in flight at a time. Whatever the reader does meanwhile becomes the next.
+  async ask(move = "stay") {
+    this.next = move;
+    if (this.isWaiting) return;
+    this.isWaiting = true;
+    while (this.next) {
+      const { picture, step, thread, chosen, next } = this;
+      this.next = null;
+      const { kernel, block } = picture;
+      const frame = await this.host.ask({
+        kernel,
+        block,
+        move: next,
+        step,
+        thread,
+        element: chosen,
+        breakpoints: [...this.breakpoints],
+      });
+      if (frame.refused) this.status.replaceChildren(...prose(frame.refused));
+      else if (picture === this.picture) {
+        if (this.step === step) this.step = frame.step;
+        this.show(frame);
+      }
+    }
+    this.isWaiting = false;
+  }
+
+  async reopen(kernel, block) {
+    this.status.textContent = "Recording…";
+    const picture = await this.host.ask({
+      kernel,
+      block,
+      move: "open",
+      step: kernel === this.picture.kernel ? this.step : 0,
+      breakpoints: [...this.breakpoints],
+    });
+    if (picture.refused) this.status.replaceChildren(...prose(picture.refused));
+    else this.open(picture);
+  }
+
+  show(frame) {
+    const { first } = this.picture;
+    this.slider.value = this.step;
+    this.rows.forEach((row, at) => row.classList.toggle("wb-current", first + at === frame.line));
+    this.current = this.rows[frame.line - first];
+    this.showStatus(frame);
+    this.showThreads(frame);
+    this.showTiles(frame);
+    this.showAnswer(frame.answer);
+    this.paint();
+  }
+
+  showStatus({ step, line, threads }) {
+    const { steps, ending } = this.picture;
+    const hasStopped = ending && step === steps;
+    const what = step
+      ? `Line ${line} ${hasStopped ? "is where it stopped," : "has just run"} in ${threads}.`
+      : "The block is about to start.";
+    this.status.replaceChildren(h("b", `Step ${step} of ${steps}. `), what);
+    this.ending.replaceChildren();
+    if (hasStopped) this.ending.append(...prose(ending));
+    else if (ending) this.ending.append(link("This run ends early. Go to where it stops.", () => this.go(steps)));
+  }
+
+  showThreads({ active, registers }) {
+    const square = (isActive, thread) => {
+      const element = h("i", { title: `thread ${thread}${isActive ? "" : ", which did not run this line"}` });
+      element.classList.toggle("wb-on", Boolean(isActive));
+      element.classList.toggle("wb-chosen", thread === this.thread);
+      element.onclick = () => this.chooseThread(thread);
+      return element;
+    };
+    this.threadInput.lastChild.value = this.thread;
+    this.threads.replaceChildren(...Array.from(decoded(active, Uint8Array), square));
+    this.registers.replaceChildren(...registers.flatMap(([name, value]) => [h("b", name), h("span", value)]));
+  }
+
+  showTiles({ tiles }) {
+    this.maps = tiles.map((tile) =>
+      heatMap(tile, {
+        chosen: this.chosen?.[0] === tile.name ? this.chosen[1] : -1,
+        onHover: (text) => {
+          this.readout.textContent = text || HINT;
+        },
+        onChoose: (position) => {
+          this.chosen = [tile.name, position];
+          this.ask();
+        },
+      })
+    );
+    this.tiles.replaceChildren(...this.maps.map((map) => map.element));
+  }
+
+  // Who wrote the chosen element.
+  showAnswer(answer) {
+    this.answer.replaceChildren();
+    if (!answer) return;
+    const visit = () => {
+      this.thread = answer.thread ?? this.thread;
+      this.go(answer.step);
+    };
+    this.answer.append(answer.text);
+    if (answer.step !== undefined) this.answer.append(" ", link("Go there", visit));
+  }
+
+  paint() {
+    this.maps.forEach((map) => map.paint());
+    const { code, current } = this;
+    if (
+      current.offsetTop < code.scrollTop ||
+      current.offsetTop + current.offsetHeight > code.scrollTop + code.clientHeight
+    ) {
+      code.scrollTop = current.offsetTop - code.clientHeight / 3;
+    }
+  }
+
+  select() {
+    this.paint();
+  }
+}
+
+registerView("execution", (picture, _onSelect, host) => new ExecutionView(picture, host));

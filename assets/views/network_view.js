@@ -1,0 +1,97 @@
+// The graph view. Graphviz has laid it out; this pans it, and shows a clicked node's kernel beside it.
+import { codeLine } from "../lib/code_view.js";
+import { button, graphvizSvg, h, prose } from "../lib/dom.js";
+import { memoryOrders } from "./parts/memory_orders.js";
+import { panZoom } from "./parts/pan_zoom.js";
+import { registerView } from "./registry.js";
+
+const READABLE = 0.95;
+const MARKS = { added: "+ added", changed: "~ changed", removed: "− removed", fused: "fused" };
+
+function networkView(picture, onSelect, host) {
+  const drawing = graphvizSvg(picture.svg);
+  const boxes = picture.nodes.map((_, at) => drawing.querySelector(`.node.n${at}`));
+  const side = h(".wb-network-side");
+  const select = ({ node: chosen }) => {
+    boxes.forEach((box, at) => box.classList.toggle("chosen", at === chosen));
+    const node = picture.nodes[chosen];
+    if (node) side.replaceChildren(...details(node, picture.code[node.code] ?? [], () => choose(-1)));
+    else side.replaceChildren(...(picture.orders ? [memoryOrders(picture.orders)] : []));
+  };
+  const choose = (at) => {
+    const selection = at < 0 ? {} : { node: at };
+    select(selection);
+    onSelect(selection);
+    host.mark(at < 0 ? [] : [picture.nodes[at].origin]);
+  };
+  const viewport = panZoom(drawing, (target) => choose(boxes.indexOf(target.closest(".node"))));
+  const sample = (kind, text) => h("span", h(`i.wb-swatch.${kind}`), text);
+  const legend = h(
+    ".wb-legend",
+    sample("x86", "X86"),
+    sample("cuda", "CUDA"),
+    Object.entries(MARKS).map(([mark, text]) => picture.marks[mark] && sample(mark, `${text}: ${picture.marks[mark]}`)),
+  );
+  const zooms = h(
+    ".wb-segments",
+    button("−", "Zoom out", () => viewport.zoom(0.8)),
+    button("+", "Zoom in", () => viewport.zoom(1.25)),
+    button("Fit", "Show the whole graph", viewport.fit),
+  );
+  const element = h(
+    ".wb-picture.wb-network",
+    h(
+      ".wb-toolbar",
+      legend,
+      h(
+        "span.wb-push.wb-muted",
+        picture.code.length ? "Drag to pan. Click a node for its kernel." : "Drag to pan. Click a node.",
+      ),
+      zooms,
+    ),
+    h(".wb-network-body", viewport.element, side),
+  );
+  let isPlaced = false;
+  const paint = () => {
+    if (isPlaced || !element.offsetWidth) return;
+    isPlaced = true;
+    viewport.show(
+      READABLE,
+      drawing.querySelector(".node.chosen") ?? boxes.find((_, at) => picture.nodes[at].mark) ?? boxes[0],
+    );
+  };
+  const mark = (relatives) =>
+    boxes.forEach((box, at) => box.classList.toggle("related", relatives.has(picture.nodes[at].origin)));
+  return {
+    element,
+    paint,
+    mark,
+    select(selection) {
+      select(selection);
+      paint();
+    },
+  };
+}
+
+function details(node, lines, onClose) {
+  const listing = h(
+    ".wb-frame",
+    h(".wb-row.wb-captions", h("span", "what it became")),
+    h(
+      ".wb-code",
+      lines.map(([number, text]) => codeLine(text, number, { language: "c" })),
+    ),
+  );
+  return [
+    h(
+      ".wb-network-title",
+      h("code", node.text),
+      h("button.wb-muted", "✕", { title: "Close", "aria-label": "Close", onclick: onClose }),
+    ),
+    h(".wb-muted", prose(node.about)),
+    lines.length ? listing : "",
+  ];
+}
+
+registerView("network", networkView);
+registerView("tensor_layouts", ({ orders }) => ({ element: h(".wb-picture", memoryOrders(orders)) }));

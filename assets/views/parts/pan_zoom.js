@@ -1,0 +1,80 @@
+// A window onto an SVG. Drag to pan, and pinch or hold Ctrl and scroll to zoom. Plain scrolling is left to the page
+// until the window has focus.
+import { h, keyHandler } from "../../lib/dom.js";
+import { clamp } from "../../lib/numbers.js";
+
+const LEAST = 0.03;
+const MOST = 3;
+const DRAG = 4;
+const KEY_STEP = 60;
+
+export function panZoom(svg, onClick) {
+  const [, , width, height] = svg.getAttribute("viewBox").split(" ").map(Number);
+  const element = h(".wb-viewport", { tabindex: 0, "aria-label": "The graph. Arrow keys pan, and + and − zoom." }, svg);
+  const view = { x: 0, y: 0, scale: 1 };
+  const move = (change) => {
+    Object.assign(view, change);
+    Object.assign(svg.style, {
+      width: `${width * view.scale}px`,
+      height: `${height * view.scale}px`,
+      left: `${view.x}px`,
+      top: `${view.y}px`,
+    });
+  };
+  const zoom = (factor, x = element.clientWidth / 2, y = element.clientHeight / 2) => {
+    const by = clamp(view.scale * factor, LEAST, MOST) / view.scale;
+    move({ scale: view.scale * by, x: x - (x - view.x) * by, y: y - (y - view.y) * by });
+  };
+  // Centres a picture that fits. One that does not shows `part`, or its top, and leaves no gap at an edge.
+  const show = (least, part) => {
+    const { clientWidth, clientHeight } = element;
+    move({ scale: clamp(Math.min(clientWidth / width, clientHeight / height), least, 1.25), x: 0, y: 0 });
+    const frame = svg.getBoundingClientRect();
+    const box = part?.getBoundingClientRect();
+    const place = (room, size, centre) => (size <= room ? (room - size) / 2 : clamp(room / 2 - centre, room - size, 0));
+    move({
+      x: place(clientWidth, frame.width, box ? box.x + box.width / 2 - frame.x : frame.width / 2),
+      y: place(clientHeight, frame.height, box ? box.y + box.height / 2 - frame.y + clientHeight / 5 : 0),
+    });
+  };
+  element.onpointerdown = (down) => {
+    const start = { ...view };
+    let dragged = false;
+    element.setPointerCapture(down.pointerId);
+    element.onpointermove = ({ clientX, clientY }) => {
+      const dx = clientX - down.clientX;
+      const dy = clientY - down.clientY;
+      dragged ||= Math.hypot(dx, dy) > DRAG;
+      if (dragged) move({ x: start.x + dx, y: start.y + dy });
+    };
+    element.onpointerup = () => {
+      if (!dragged) onClick(down.target);
+    };
+    element.onlostpointercapture = () => {
+      element.onpointermove = element.onpointerup = null;
+    };
+  };
+  element.addEventListener(
+    "wheel",
+    (event) => {
+      if (!event.ctrlKey && !element.matches(":focus")) return;
+      event.preventDefault();
+      const frame = element.getBoundingClientRect();
+      if (event.ctrlKey) {
+        zoom(Math.exp(-clamp(event.deltaY, -40, 40) / 150), event.clientX - frame.x, event.clientY - frame.y);
+      } else move({ x: view.x - event.deltaX, y: view.y - event.deltaY });
+    },
+    { passive: false },
+  );
+  const pan = (right, down) => () => move({ x: view.x - right * KEY_STEP, y: view.y - down * KEY_STEP });
+  element.onkeydown = keyHandler({
+    ArrowLeft: pan(-1, 0),
+    ArrowRight: pan(1, 0),
+    ArrowUp: pan(0, -1),
+    ArrowDown: pan(0, 1),
+    "+": () => zoom(1.25),
+    "=": () => zoom(1.25),
+    "-": () => zoom(0.8),
+  });
+  return { element, zoom, show, fit: () => show(LEAST) };
+}
