@@ -7,9 +7,9 @@ from pathlib import Path
 
 import workbench as wb
 from benchmarks.compiling import SAMPLES
-from benchmarks.debugger import long_kernel
 from benchmarks.timing import Row
 from tests.browser.lab import running_lab
+from tests.debugger.programs import long_kernel
 
 GESTURES = Path(__file__).with_name("gestures.js").read_text(encoding="utf-8")
 INSTANT, PATIENCE_MS = 0.05, 300_000

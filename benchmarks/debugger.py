@@ -9,13 +9,6 @@ from workbench.assets.samples.blur import blur
 from workbench.assets.samples.matmul import matmul
 
 
-def long_kernel(statements):
-    lines = [f"            y[{number}, t] = x[t] + {number}" for number in range(statements)]
-    head = f'@T.prim_func\ndef long(x: T.Tensor((32,), "int32"), y: T.Tensor(({statements}, 32), "int32")):'
-    body = ['    with T.Kernel(1, threads=1, level="cpu"):', "        for t in range(32):", *lines]
-    return wb.parse("\n".join([head, *body]))
-
-
 def verify(trace):
     assert trace.verify(launch=False).ok
 

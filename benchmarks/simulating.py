@@ -1,41 +1,17 @@
 """The simulator, with every check on."""
 
-import tracemalloc
-
 import numpy as np
 
 import workbench as wb
 from benchmarks.timing import Row, median_seconds
+from tests.debugger.programs import peak_bytes
 from workbench.assets.samples.blur import blur
 from workbench.assets.samples.matmul import matmul
-
-GROWING_GRID = """
-@T.prim_func
-def grid(y: T.Tensor(({blocks},), "int32")):
-    with T.Kernel({blocks}, threads=256) as bx:
-        s = T.alloc_shared((4096,), "int32")
-        for i in T.Parallel(4096):
-            s[i] = i + bx
-        if T.get_thread_binding() == 0:
-            y[bx] = s[4095]
-"""
 
 
 def simulation(snapshot):
     arrays = [np.ones(param.static_shape, param.dtype) for param in snapshot.ir.entry.params]
     return median_seconds(lambda: snapshot.run(*arrays), repeats=3)
-
-
-def peak_bytes(blocks):
-    """What the simulator allocates for so many blocks of 256 threads, each with 16 KB of shared memory."""
-    module = wb.parse(GROWING_GRID.format(blocks=blocks))
-    trace, sums = wb.compile(module, target="sm_80"), np.zeros(blocks, np.int32)
-    tracemalloc.start()
-    trace.run(sums)
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
-    assert list(sums) == [4095 + block for block in range(blocks)]
-    return peak
 
 
 def measurements():

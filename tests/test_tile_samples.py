@@ -4,26 +4,13 @@ import numpy as np
 import pytest
 
 import workbench as wb
+from tests.sample_cases import attention_case, numpy_softmax, random
 from tests.support import assert_close, check_every_snapshot, check_launch, needs_nvrtc
 from workbench.assets.samples.attention import attention
 from workbench.assets.samples.gemv import gemv
 from workbench.assets.samples.rms_norm import rms_norm
 from workbench.assets.samples.softmax import softmax
 from workbench.assets.samples.split_k import split_k
-
-random = np.random.default_rng(0)
-
-
-def numpy_softmax(x):
-    powers = np.exp(np.float64(x) - x.max(axis=-1, keepdims=True))
-    return powers / powers.sum(axis=-1, keepdims=True)
-
-
-def attention_case(length, dim=32, causal=False, **options):
-    q, k, v = np.float16(random.standard_normal((3, 2, length, dim)))
-    scores = np.float64(q) @ np.float64(k).mT / np.sqrt(dim)
-    weights = numpy_softmax(np.where(np.tri(length) + (not causal), scores, -np.inf))
-    return attention(2, length, dim, causal, **options), [q, k, v], np.float16(weights @ v), 3e-3
 
 
 def gemv_case(m, k):

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import workbench as wb
-from tests.backends.test_cuda import CASES, NAMES
+from tests.backends.cases import CASES, CPU, NAMES, on_cpu
 from tests.support import check_every_snapshot, check_launch
 from workbench import te
 from workbench.assets.samples.blur import blur
@@ -19,15 +19,6 @@ from workbench.ir import dtypes
 from workbench.ir.functions import MATHS
 from workbench.ir.rewrite import find
 from workbench.ir.stmt import Kernel
-
-CPU = 'with T.Kernel(1, threads=1, level="cpu"):'
-
-
-def on_cpu(arrays, body, scalars="", **options):
-    """A trace of `body`, with a parameter like each of the arrays."""
-    tensors = ", ".join(f"{name}: T.Tensor({a.shape}, '{a.dtype}')" for name, a in arrays.items())
-    lines = "".join(f"        {line}\n" for line in body.strip("\n").splitlines())
-    return wb.compile(wb.parse(f"@T.prim_func\ndef f({scalars}{tensors}):\n    {CPU}\n{lines}"), target="c", **options)
 
 
 def elementwise(text, x, y):

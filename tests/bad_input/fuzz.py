@@ -19,7 +19,7 @@ from pathlib import Path
 
 import workbench as wb
 from tests.bad_input import mutations
-from tests.graphs.test_weights import saved
+from tests.graphs.parameter_files import saved
 from workbench import dt, te
 from workbench.assets.samples.blur import blur
 from workbench.assets.samples.matmul import matmul

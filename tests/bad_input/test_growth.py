@@ -2,7 +2,7 @@
 
 import pytest
 
-from benchmarks.growth import PROGRAMS, counts
+from tests.bad_input.growth import PROGRAMS, counts
 
 SLACK = 1.25  # quadratic growth would give 10
 

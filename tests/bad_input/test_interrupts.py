@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import workbench as wb
-from benchmarks.growth import calls
+from tests.bad_input.growth import calls
 from workbench.assets.samples.blur import blur
 from workbench.assets.samples.matmul import matmul
 

@@ -6,7 +6,7 @@ import pytest
 from playwright.sync_api import expect
 
 import workbench as wb
-from benchmarks.debugger import long_kernel
+from tests.debugger.programs import long_kernel
 from workbench.assets.samples.matmul import matmul
 
 pytestmark = pytest.mark.xdist_group("browser")

@@ -4,7 +4,7 @@ import islpy as isl
 import pytest
 from hypothesis import given, settings
 
-from tests.views.test_points import enumerated, random_sets
+from tests.views.sets import enumerated, random_sets
 from workbench.views.scans import scans_of
 from workbench.widgets.bundle import script
 

@@ -1,5 +1,10 @@
 """Small programs that between them meet every kind of pass."""
 
+import tracemalloc
+
+import numpy as np
+
+import workbench as wb
 from tests.support import kernel
 from workbench import te
 from workbench.assets.samples.blur import blur
@@ -55,3 +60,45 @@ PROGRAMS = {
     "network": (lambda: [small_network()[0]], "c"),
     "vector": (lambda: as_arguments(vector_rows()), "vector"),
 }
+
+
+def two_kernels(size):
+    x = te.placeholder((size,), "float32", name="x")
+    half = te.compute((size,), lambda i: x[i] * 0.5, name="half")
+    y = te.compute((size,), lambda i: half[size - 1 - i] + 1, name="y")
+    s = te.create_schedule(y.op)
+    for stage in (half, y):
+        for loop, axis in zip(s[stage].split(stage.op.axis[0], 64), ("blockIdx.x", "threadIdx.x"), strict=True):
+            s[stage].bind(loop, te.thread_axis(axis))
+    return wb.compile(s, [x, y], target="sm_80")
+
+
+def long_kernel(statements):
+    lines = [f"            y[{number}, t] = x[t] + {number}" for number in range(statements)]
+    head = f'@T.prim_func\ndef long(x: T.Tensor((32,), "int32"), y: T.Tensor(({statements}, 32), "int32")):'
+    body = ['    with T.Kernel(1, threads=1, level="cpu"):', "        for t in range(32):", *lines]
+    return wb.parse("\n".join([head, *body]))
+
+
+GROWING_GRID = """
+@T.prim_func
+def grid(y: T.Tensor(({blocks},), "int32")):
+    with T.Kernel({blocks}, threads=256) as bx:
+        s = T.alloc_shared((4096,), "int32")
+        for i in T.Parallel(4096):
+            s[i] = i + bx
+        if T.get_thread_binding() == 0:
+            y[bx] = s[4095]
+"""
+
+
+def peak_bytes(blocks):
+    """What the simulator allocates for so many blocks of 256 threads, each with 16 KB of shared memory."""
+    module = wb.parse(GROWING_GRID.format(blocks=blocks))
+    trace, sums = wb.compile(module, target="sm_80"), np.zeros(blocks, np.int32)
+    tracemalloc.start()
+    trace.run(sums)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert list(sums) == [4095 + block for block in range(blocks)]
+    return peak

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import workbench as wb
-from tests.debugger.test_profile import two_kernels
+from tests.debugger.programs import two_kernels
 from tests.support import kernel
 from workbench.assets.samples.matmul import matmul
 from workbench.assets.samples.transpose import transpose

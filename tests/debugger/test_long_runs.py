@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import workbench as wb
-from benchmarks.simulating import peak_bytes
+from tests.debugger.programs import peak_bytes
 from workbench.backends.worker import WORKER
 
 CHASE = """

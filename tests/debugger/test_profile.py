@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import workbench as wb
+from tests.debugger.programs import two_kernels
 from tests.support import data, kernel, needs_nvrtc
 from workbench import te
 from workbench.assets.samples.blur import blur
@@ -80,17 +81,6 @@ def test_a_reduction_counts_each_term_once():
     y = te.compute((4,), lambda i: te.sum(x[i, k] * 3, axis=k), name="y")
     trace = wb.compile(te.create_schedule(y.op), [x, y], target="c")
     assert [snapshot.profile().counters["flops"] for snapshot in (trace[0], trace[-1])] == [80, 80]
-
-
-def two_kernels(size):
-    x = te.placeholder((size,), "float32", name="x")
-    half = te.compute((size,), lambda i: x[i] * 0.5, name="half")
-    y = te.compute((size,), lambda i: half[size - 1 - i] + 1, name="y")
-    s = te.create_schedule(y.op)
-    for stage in (half, y):
-        for loop, axis in zip(s[stage].split(stage.op.axis[0], 64), ("blockIdx.x", "threadIdx.x"), strict=True):
-            s[stage].bind(loop, te.thread_axis(axis))
-    return wb.compile(s, [x, y], target="sm_80")
 
 
 def test_a_large_grid_is_sampled_and_called_an_estimate(monkeypatch):

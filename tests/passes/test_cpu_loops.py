@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import workbench as wb
-from tests.backends.test_c import on_cpu
+from tests.backends.cases import on_cpu
 from tests.support import check_every_snapshot, check_launch
 
 X = np.arange(100, dtype=np.int32)

@@ -7,8 +7,8 @@ import pytest
 
 import workbench as wb
 from tests.host_cuda.hopper import pretend_hopper
+from tests.sample_cases import attention_case
 from tests.support import blank, check_every_snapshot, check_launch, kernel
-from tests.test_tile_samples import attention_case
 from workbench.assets.samples.attention import attention
 from workbench.assets.samples.h100 import TALL, WIDE
 from workbench.assets.samples.matmul import matmul

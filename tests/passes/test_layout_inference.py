@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import workbench as wb
-from tests.passes.test_tile import LAYOUTS, gemm, inferred, recorded
+from tests.passes.layouts import LAYOUTS, gemm, inferred, recorded
 from tests.support import check_every_snapshot, check_launch, kernel
 from workbench.assets.samples.attention import attention
 from workbench.ir.instructions import Shuffle

@@ -4,7 +4,7 @@ import importlib.util
 
 import pytest
 
-from benchmarks.sass import generated, opcodes
+from tests.passes.sass import generated, opcodes
 from workbench.assets.samples import h100
 from workbench.assets.samples.attention import attention
 from workbench.assets.samples.matmul import matmul

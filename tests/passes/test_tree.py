@@ -23,6 +23,11 @@ def test_each_pass_stands_under_the_heading_of_its_folder():
     assert listed == set(PASSES)
 
 
+def test_tests_import_neither_each_other_nor_the_benchmarks():
+    forbidden = re.compile(r"^ *(from|import) (benchmarks|tests[\w.]*(\.| import )test_)", re.MULTILINE)
+    assert [path for path in (ROOT / "tests").rglob("*.py") if forbidden.search(path.read_text(encoding="utf-8"))] == []
+
+
 def test_no_two_classes_share_a_name():
     files = {path.resolve() for folder in ("ir", "passes", "workbench") for path in (ROOT / folder).rglob("*.py")}
     nodes = (node for path in files for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))))

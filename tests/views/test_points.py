@@ -5,35 +5,13 @@ import json
 import islpy as isl
 import pytest
 from hypothesis import given, settings
-from hypothesis import strategies as st
 
 import workbench as wb
 from tests.support import data
+from tests.views.sets import enumerated, random_sets
 from workbench.assets.samples.blur import blur
 from workbench.views.estimates import count
 from workbench.views.pictures import picture_of
-
-small = st.integers(-3, 3)
-terms = st.builds("{}i + {}j + {}k + {}".format, small, small, small, small)
-constraints = st.one_of(
-    terms.map("{} >= 0".format),
-    st.builds("({}) mod {} = 1".format, terms, st.integers(2, 4)),
-    st.builds("floor(({}) / {}) <= j".format, terms, st.integers(2, 4)),
-    st.builds("(exists e : 0 <= 3e - ({}) <= 1)".format, terms),
-)
-pieces = st.lists(constraints, max_size=3).map(lambda parts: " and ".join(["-4 <= i, j, k <= 5", *parts]))
-random_sets = st.lists(pieces, min_size=1, max_size=2).map(
-    lambda parts: isl.Set(f"{{ [i, j, k] : ({') or ('.join(parts)}) }}")
-)
-
-
-def enumerated(points):
-    found = []
-    axes = range(points.dim(isl.dim_type.set))
-    points.foreach_point(
-        lambda at: found.append([at.get_coordinate_val(isl.dim_type.set, a).to_python() for a in axes])
-    )
-    return sorted(found)
 
 
 @settings(max_examples=60)

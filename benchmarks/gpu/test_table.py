@@ -44,7 +44,7 @@ with pretend_gpu(pytest.MonkeyPatch()):
     runpy.run_module("benchmarks.gpu", run_name="__main__")
 """
     result = subprocess.run(
-        [sys.executable, "-c", program], cwd=Path(__file__).parents[1], capture_output=True, text=True
+        [sys.executable, "-c", program], cwd=Path(__file__).parents[2], capture_output=True, text=True
     )
     assert result.returncode == 0, result.stdout + result.stderr
     rows = [line[2:-2].split(" | ") for line in result.stdout.splitlines() if line.startswith("|")][2:]

@@ -1,0 +1,3 @@
+from tests.conftest import emulated_gpu
+
+__all__ = ["emulated_gpu"]
