@@ -5,13 +5,14 @@ from __future__ import annotations
 import functools
 import itertools
 import operator
+import re
 from collections.abc import Callable, Iterator, Mapping
 from contextvars import ContextVar
 from dataclasses import fields, replace
 from typing import Any, TypeVar, cast
 
 from workbench.ir.errors import Error
-from workbench.ir.expr import Binary, Buffer, Const, Expr, Load, Node, Select, Var
+from workbench.ir.expr import Binary, Buffer, Const, Expr, Load, Node, Var
 from workbench.ir.origin import Origin, descend
 from workbench.ir.stmt import Body, For, If, Parallel, Stmt
 
@@ -32,7 +33,9 @@ def _fields_with_children(cls: type) -> tuple[str, ...]:
 
 
 def _fields_with_statements(cls: type) -> tuple[str, ...]:
-    return tuple(name for name in child_fields(cls) if name in ("functions", "body", "otherwise") and cls is not Select)
+    """They are known by their types, so that a new statement cannot hide a body under another name."""
+    specs = fields(cast(Any, cls)) if child_fields(cls) else ()
+    return tuple(spec.name for spec in specs if re.search(r"\b(Body|Stmt|Function)\b", str(spec.type)))
 
 
 child_fields: Callable[[type], tuple[str, ...]] = functools.cache(_fields_with_children)
@@ -78,6 +81,11 @@ def bodies(node: Node) -> list[Body]:
     """The statement lists directly inside a node."""
     holders = _body_fields(type(node))
     return [body for name in holders if (body := getattr(node, name))] if holders else []
+
+
+def has_body(stmt: Stmt) -> bool:
+    """Whether it holds a statement list, even an empty one. The names that it binds then end with it."""
+    return bool(_body_fields(type(stmt)))
 
 
 def statements(tree: Node | tuple[Node, ...]) -> Iterator[Stmt]:

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import assert_never
 
+from workbench.ir.control_flow import AnyStmt, exhaustive
 from workbench.ir.errors import Error
 from workbench.ir.expr import Binary, Buffer, Cast, Const, Expr, Load, Node, Region, RuntimeCheck, Select, Unary, Var
 from workbench.ir.graph.node import GraphNode, is_graph
@@ -14,7 +16,7 @@ from workbench.ir.operation import HostOperation, Operation, TileOperation
 from workbench.ir.ops.directives import Directive
 from workbench.ir.ops.intrinsics import Demands, Require
 from workbench.ir.ops.reduction import Accumulate
-from workbench.ir.rewrite import bodies, children, find, names, variables
+from workbench.ir.rewrite import bodies, children, find, has_body, names, variables
 from workbench.ir.stmt import (
     BLOCK_AXES,
     THREAD_AXES,
@@ -108,7 +110,7 @@ class _Verifier:
         self.visible: set[Var | Buffer] = set()
 
     def body(self, body: Body, level: LevelRules, depth: int) -> None:
-        for stmt in body:
+        for stmt in exhaustive(body):
             if not isinstance(stmt, Stmt):
                 raise Error(f"A body holds statements, not a {type(stmt).__name__}.")
             try:
@@ -116,10 +118,9 @@ class _Verifier:
             except Error as error:
                 error.locate(stmt.span)
                 raise
-        for stmt in body:
-            self.visible.difference_update(stmt.binds())
+        self.visible.difference_update(*(stmt.binds() for stmt in body))
 
-    def stmt(self, stmt: Stmt, level: LevelRules, depth: int) -> None:
+    def stmt(self, stmt: AnyStmt | Function, level: LevelRules, depth: int) -> None:
         if not isinstance(stmt, level.statements) and not (isinstance(stmt, Function) and depth == 0):
             what = f"T.{stmt.name}" if isinstance(stmt, Operation) else _DESCRIPTIONS.get(type(stmt), "This")
             raise Error(f"{what} cannot stand {level.where}.", "moving it directly inside `with T.Kernel(...)`.")
@@ -134,7 +135,7 @@ class _Verifier:
         self.visible.update(bound)
         for body in bodies(stmt):
             self.body(body, _level_inside(stmt) or level, depth + 1)
-        if hasattr(stmt, "body"):
+        if has_body(stmt):
             self.visible.difference_update(bound)
 
     def operands(self, stmt: Stmt, bound: tuple[Var | Buffer, ...], depth: int) -> None:
@@ -187,7 +188,7 @@ def _level_inside(stmt: Stmt) -> LevelRules | None:
     return None
 
 
-def _check(stmt: Stmt, level: LevelRules) -> None:
+def _check(stmt: AnyStmt | Function, level: LevelRules) -> None:
     match stmt:
         case Function(params=params):
             direct = {extent for param in params if isinstance(param, Buffer) for extent in param.shape}
@@ -215,6 +216,10 @@ def _check(stmt: Stmt, level: LevelRules) -> None:
             if stmt.results and not isinstance(stmt, Directive | GraphNode):
                 raise Error(f"T.{stmt.name} has no result to assign.", "writing the call on a line of its own.")
             stmt.check()
+        case Pragma() | Schedule():
+            pass
+        case _:
+            assert_never(stmt)
 
 
 def check_launch_limits(kernel: Kernel) -> None:

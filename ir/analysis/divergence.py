@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from typing import assert_never
 
+from workbench.ir.control_flow import exhaustive
 from workbench.ir.expr import Buffer, Node, Var
 from workbench.ir.operation import Mask, Operation
 from workbench.ir.rewrite import walk
-from workbench.ir.stmt import Alloc, Body, For, If, Kernel, Let, Pragma, Store
+from workbench.ir.stmt import Alloc, Body, For, If, Kernel, Let, Parallel, Pragma, Schedule, Store
 
 
 class Divergence:
@@ -27,7 +29,7 @@ class Divergence:
 
     def _spread(self, body: Body, in_step: set[Buffer]) -> None:
         """`in_step` are the local buffers that every thread which has one updates here, with no branch between."""
-        for stmt in body:
+        for stmt in exhaustive(body):
             match stmt:
                 case Alloc(buffer):
                     in_step.add(buffer)
@@ -46,3 +48,9 @@ class Divergence:
                     if self.varies((start, stop)):
                         self.varying.add(var)
                     self._spread(stmt.body, set() if var in self.varying else in_step)
+                case Let() | Store() | Kernel() | Schedule():
+                    pass
+                case Parallel():
+                    pass  # its values belong to iterations, and not to threads
+                case _:
+                    assert_never(stmt)

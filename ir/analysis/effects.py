@@ -4,11 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
+from typing import assert_never
 
+from workbench.ir.control_flow import exhaustive
 from workbench.ir.expr import Binary, Buffer, Expr, Load, Node, Region, Select, Unary
 from workbench.ir.operation import Mask, Operation
 from workbench.ir.rewrite import bodies, children, mentions_buffer, names, statements
-from workbench.ir.stmt import Body, For, If, Stmt, Store
+from workbench.ir.stmt import Alloc, Body, For, If, Kernel, Let, Parallel, Pragma, Schedule, Stmt, Store
 
 
 @dataclass(frozen=True, slots=True)
@@ -41,7 +43,7 @@ def accesses(
     buffers: Collection[Buffer] | None = None,
 ) -> Iterator[Access]:
     """Every access in `body`, in the order in which one thread makes them. Naming the `buffers` saves time."""
-    for stmt in body:
+    for stmt in exhaustive(body):
         if buffers is not None and isinstance(stmt, For) and names(stmt).isdisjoint(buffers):
             continue
         yield from own_accesses(stmt, loops, conditions, buffers)
@@ -51,8 +53,12 @@ def accesses(
                 yield from accesses(otherwise, loops, (*conditions, Unary("not", condition)), buffers)
             case For():
                 yield from accesses(stmt.body, (*loops, stmt), conditions, buffers)
+            case Parallel() | Pragma() | Kernel() | Schedule():
+                yield from accesses(stmt.body, loops, conditions, buffers)
+            case Alloc() | Let() | Store() | Operation():
+                pass
             case _:
-                yield from accesses(getattr(stmt, "body", ()), loops, conditions, buffers)
+                assert_never(stmt)
 
 
 def own_accesses(
@@ -106,7 +112,7 @@ def conditions_around(inner: Stmt, body: Body) -> tuple[Expr, ...]:
     if holder is inner:
         return ()
     if not isinstance(holder, If):
-        return conditions_around(inner, bodies(holder)[0])
+        return conditions_around(inner, sum(bodies(holder), ()))
     if _holds(holder.body, inner):
         return holder.condition, *conditions_around(inner, holder.body)
     return Unary("not", holder.condition), *conditions_around(inner, holder.otherwise)

@@ -9,14 +9,17 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import assert_never
 
 from workbench.ir.analysis.divergence import Divergence
 from workbench.ir.analysis.effects import Access, own_accesses
 from workbench.ir.analysis.warps import takers
+from workbench.ir.control_flow import exhaustive
 from workbench.ir.expr import Binary, Buffer, Const, Expr, Load, Node, Region, Unary, Var, conjuncts
 from workbench.ir.instructions import SyncThreads
+from workbench.ir.operation import Operation
 from workbench.ir.rewrite import Tree, find, mentions_buffer, names, substitute, variables
-from workbench.ir.stmt import Body, For, If, Kernel, Let, Pragma, Stmt, Store
+from workbench.ir.stmt import Alloc, Body, For, If, Kernel, Let, Parallel, Pragma, Schedule, Stmt, Store
 
 _MAX_DEFINITION = 50  # nodes in a name's value, beyond which it is not written out in an index
 
@@ -73,7 +76,7 @@ class _Sources:
         self, body: Body, loops: tuple[For, ...], conditions: tuple[Expr, ...]
     ) -> Iterator[tuple[Access, bool]]:
         """Each update, and whether it is a counter."""
-        for stmt in body:
+        for stmt in exhaustive(body):
             match stmt:
                 case Let(var, value):
                     self.read_into[var] = self.elements(value)
@@ -96,6 +99,10 @@ class _Sources:
                     yield from self.updates(stmt.body, (*loops, stmt), conditions)
                 case Pragma(_, inside):
                     yield from self.updates(inside, loops, conditions)
+                case Alloc() | Store() | Operation() | Parallel() | Kernel() | Schedule():
+                    pass
+                case _:
+                    assert_never(stmt)
 
     def expand(self, tree: Tree) -> Tree:
         return substitute(tree, {var: self.definitions[var] for var in variables(tree) if var in self.definitions})

@@ -3,18 +3,30 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import assert_never
 
 from workbench.ir.arith.bounds import Ranges
 from workbench.ir.arith.linear import Linear
+from workbench.ir.control_flow import AnyStmt, exhaustive
+from workbench.ir.operation import Operation
 from workbench.ir.rewrite import bodies
-from workbench.ir.stmt import For, Stmt
+from workbench.ir.stmt import Alloc, For, If, Kernel, Let, Parallel, Pragma, Schedule, Stmt, Store
 
 
 def statements_run(body: Sequence[Stmt], ranges: Ranges) -> float:
     """The most statements that one thread's run of `body` can take. Infinite if a loop has no known bound."""
     total = 0.0
-    for stmt in body:
+    for stmt in exhaustive(body):
         inside = sum(statements_run(each, ranges) for each in bodies(stmt))
-        iterations = Linear.of(stmt.stop - stmt.start).bounds(ranges).high if isinstance(stmt, For) else 1
-        total += max(iterations, 1) * max(inside, 1)
+        total += max(_most_iterations(stmt, ranges), 1) * max(inside, 1)
     return total
+
+
+def _most_iterations(stmt: AnyStmt, ranges: Ranges) -> float:
+    match stmt:
+        case For(_, start, stop):
+            return Linear.of(stop - start).bounds(ranges).high
+        case Alloc() | Let() | Store() | Operation() | If() | Parallel() | Pragma() | Kernel() | Schedule():
+            return 1
+        case _:
+            assert_never(stmt)

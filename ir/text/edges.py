@@ -11,19 +11,35 @@ An access that provably stays inside its array, or that the user has guarded, ge
 from __future__ import annotations
 
 from dataclasses import replace
-from typing import Any
+from typing import Any, assert_never
 
+from workbench.ir import control_flow
 from workbench.ir.analysis.effects import written_buffers
 from workbench.ir.arith.bounds import ranges_of
 from workbench.ir.arith.linear import Linear
 from workbench.ir.arith.simplify import proves, simplify
 from workbench.ir.build import cast
+from workbench.ir.control_flow import AnyStmt
 from workbench.ir.errors import Error
-from workbench.ir.expr import Binary, Buffer, Const, Expr, Load, Node, Select, Unary, Var, all_of, conjuncts, inside
+from workbench.ir.expr import (
+    Binary,
+    Buffer,
+    Const,
+    Expr,
+    Load,
+    Node,
+    Select,
+    Unary,
+    Var,
+    all_of,
+    conjuncts,
+    inside,
+)
 from workbench.ir.instructions.atomic import Atomic, AtomicFetch
 from workbench.ir.module import Function
+from workbench.ir.operation import Operation
 from workbench.ir.rewrite import adopt, bodies, find, map_children, names, rewrite, substitute
-from workbench.ir.stmt import Body, For, If, Let, Parallel, Pragma, Stmt, Store
+from workbench.ir.stmt import Alloc, Body, For, If, Kernel, Let, Parallel, Pragma, Schedule, Stmt, Store
 
 Known = tuple[Expr, ...]
 """The conditions that hold at some place."""
@@ -47,18 +63,34 @@ class _EdgeGuard:
         self.values = {let.var: let.value for let in find(node, Let) if not find(let.value, Load)}
         return self.inside(node, ())
 
-    def inside(self, node: Node, known: Known) -> Any:
-        match node:
+    def inside(self, node: Any, known: Known) -> Any:
+        return (
+            self.statement(control_flow.known(node), known) if isinstance(node, Stmt) else self.expression(node, known)
+        )
+
+    def statement(self, stmt: AnyStmt, known: Known) -> Any:
+        match stmt:
             case If(condition, then, otherwise):
                 return replace(
-                    node,
+                    stmt,
                     condition=self.inside(condition, known),
                     body=self.sequence(then, (*known, condition)),
                     otherwise=self.sequence(otherwise, (*known, Unary("not", condition))),
                 )
-            case For() | Parallel() | Pragma():  # a later iteration sees what an earlier one wrote
-                needed = []
-                known = _unchanged_by((node,), known)
+            case For() | Parallel() | Pragma() | Kernel() | Schedule():
+                # A later iteration sees what an earlier one wrote.
+                return self.guarded(stmt, [], _unchanged_by((stmt,), known))
+            case Store(buffer, indices):
+                return self.guarded(stmt, self.needed(buffer, indices, known), known)
+            case Atomic(dst):
+                return self.guarded(stmt, self.needed(dst.buffer, dst.starts, known), known)
+            case Alloc() | Let() | Operation():
+                return self.guarded(stmt, [], known)
+            case _:
+                assert_never(stmt)
+
+    def expression(self, node: Node, known: Known) -> Any:
+        match node:
             case Select(condition, then, otherwise):
                 chosen = self.inside(then, (*known, condition))
                 return Select(
@@ -66,12 +98,11 @@ class _EdgeGuard:
                 )
             case Binary("and", left, right):
                 return Binary("and", self.inside(left, known), self.inside(right, (*known, left)))
-            case Load(buffer, indices) | Store(buffer, indices):
-                needed = self.needed(buffer, indices, known)
-            case Atomic(dst):
-                needed = self.needed(dst.buffer, dst.starts, known)
-            case _:
-                needed = []
+            case Load(buffer, indices):
+                return self.guarded(node, self.needed(buffer, indices, known), known)
+        return self.guarded(node, [], known)
+
+    def guarded(self, node: Node, needed: list[Expr], known: Known) -> Any:
         guarded = map_children(node, lambda child: self.inside(child, (*known, *needed)))
         if not needed:
             return guarded

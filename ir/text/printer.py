@@ -5,8 +5,9 @@ from __future__ import annotations
 import contextlib
 from collections.abc import Iterable
 from dataclasses import MISSING, fields
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, assert_never
 
+from workbench.ir.control_flow import AnyStmt, exhaustive, known
 from workbench.ir.expr import TRUE, ZERO, Binary, Buffer, Expr, Load, Region, Var
 from workbench.ir.layout import AXES, Fragment, Layout
 from workbench.ir.module import Function, Module
@@ -45,7 +46,7 @@ def text_of(lines: Iterable[Line]) -> str:
 def headline(stmt: Stmt) -> str:
     """The first line of a statement, for use in a message."""
     printer = _Printer()
-    printer.stmt(stmt, 0)
+    printer.stmt(known(stmt), 0)
     return printer.lines[0].text.removesuffix(":")
 
 
@@ -76,7 +77,7 @@ class _Printer(ExpressionPrinter):
 
     def body(self, body: Body, owner: Stmt, depth: int) -> None:
         with self.scope():
-            for stmt in body:
+            for stmt in exhaustive(body):
                 self.stmt(stmt, depth + 1)
         if not body:
             self.emit("pass", owner, depth + 1)
@@ -84,7 +85,7 @@ class _Printer(ExpressionPrinter):
     def declare(self, *names: Var | Buffer) -> str:
         return ", ".join(map(self.names.declare, names))
 
-    def stmt(self, stmt: Stmt, depth: int) -> None:
+    def stmt(self, stmt: AnyStmt | Function, depth: int) -> None:
         match stmt:
             case Function():
                 self.function(stmt)
@@ -112,11 +113,13 @@ class _Printer(ExpressionPrinter):
                 if otherwise:
                     self.emit("else:", stmt, depth)
                     self.body(otherwise, stmt, depth)
-            case _:
+            case Alloc() | Let() | Store() | Operation():
                 text = self.simple(stmt)
                 self.emit(f"{self.declare(*stmt.binds())} = {text}" if stmt.binds() else text, stmt, depth)
+            case _:
+                assert_never(stmt)
 
-    def simple(self, stmt: Stmt) -> str:
+    def simple(self, stmt: Alloc | Let | Store | Operation) -> str:
         match stmt:
             case Alloc(buffer, layout, offset):
                 extras = f", layout={layout_text(layout)}" if layout else ""
@@ -136,7 +139,6 @@ class _Printer(ExpressionPrinter):
                     if value != spec.default
                 ]
                 return f"T.{stmt.name}({', '.join(arguments)})"
-        raise TypeError(f"Cannot print {stmt!r}")
 
     def argument(self, value: Any) -> str:
         match value:

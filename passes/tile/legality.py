@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from workbench.ir.analysis.divergence import Divergence
 from workbench.ir.analysis.effects import accesses
+from workbench.ir.control_flow import controls, exhaustive
 from workbench.ir.errors import Error, located
-from workbench.ir.rewrite import find
-from workbench.ir.stmt import Alloc, Body, For, If, Kernel, Parallel, Pragma, Stmt
+from workbench.ir.rewrite import bodies, find
+from workbench.ir.stmt import Alloc, Body, If, Kernel, Parallel, Stmt
 from workbench.ir.target import MAX_LOCAL_BYTES
 from workbench.passes.notes import at_line
 from workbench.passes.tile.operator import Collective, Site, word_for
@@ -19,7 +20,7 @@ def check_collectives(kernel: Kernel, site: Site) -> None:
 
     def visit(body: Body, branch: Stmt | None, site: Site) -> None:
         """`branch` is an enclosing `if` or loop at which the threads part ways, if there is one."""
-        for stmt in body:
+        for stmt in exhaustive(body):
             if isinstance(stmt, Collective):
                 with located(stmt.span):
                     _check_collective(stmt, branch, divergence)
@@ -27,10 +28,9 @@ def check_collectives(kernel: Kernel, site: Site) -> None:
                 for side, inside in zip((stmt.body, stmt.otherwise), branch_sites(stmt, site), strict=True):
                     scattered = inside is None and divergence.varies(stmt.condition)
                     visit(side, stmt if scattered else branch, inside or site)
-            elif isinstance(stmt, Pragma):
-                visit(stmt.body, branch, site)
-            elif isinstance(stmt, For):
-                visit(stmt.body, stmt if divergence.varies(stmt.var) else branch, site)
+            else:
+                for inner in bodies(stmt):
+                    visit(inner, stmt if divergence.varies(controls(stmt)) else branch, site)
 
     visit(kernel.body, None, site)
 

@@ -14,11 +14,12 @@ from workbench.ir.analysis.divergence import Divergence
 from workbench.ir.analysis.effects import Access, conditions_around, own_accesses, written_buffers
 from workbench.ir.analysis.updates import updates_in
 from workbench.ir.analysis.warps import threads_under
+from workbench.ir.control_flow import controls, exhaustive
 from workbench.ir.errors import Error
 from workbench.ir.expr import Buffer, Node
 from workbench.ir.instructions import Instruction
 from workbench.ir.rewrite import bodies, exchange, find, rewrite, statements
-from workbench.ir.stmt import Alloc, Body, For, If, Kernel, Parallel, Stmt
+from workbench.ir.stmt import Alloc, Body, For, If, Kernel, Parallel
 from workbench.passes.notes import at_line, remark
 from workbench.passes.tile.operator import Collective, Operator, Site
 from workbench.passes.tile.thread_ranges import users_by_threads
@@ -27,8 +28,8 @@ MAX_REPLICATED = 16
 
 
 def lone_accesses(body: Body, around: tuple[Node, ...] = ()) -> Iterator[tuple[Access, tuple[Node, ...]]]:
-    """Each such access, with the conditions and loop indices around it."""
-    for stmt in body:
+    """Each such access, with the conditions and loop bounds around it."""
+    for stmt in exhaustive(body):
         if isinstance(stmt, Parallel):
             continue
         operands = [id(region) for region, _ in stmt.operands()] if isinstance(stmt, Operator) else []
@@ -36,17 +37,7 @@ def lone_accesses(body: Body, around: tuple[Node, ...] = ()) -> Iterator[tuple[A
             if use.buffer.scope == "fragment" and id(use.region) not in operands:
                 yield use, around
         for inner in bodies(stmt):
-            yield from lone_accesses(inner, around + _deciders(stmt))
-
-
-def _deciders(stmt: Stmt) -> tuple[Node, ...]:
-    """What decides whether a statement's body runs, and how often."""
-    match stmt:
-        case If(condition):
-            return (condition,)
-        case For(var):
-            return (var,)
-    return ()
+            yield from lone_accesses(inner, around + controls(stmt))
 
 
 def share_scattered_fragments(kernel: Kernel, site: Site) -> Kernel:

@@ -8,11 +8,11 @@ from typing import ClassVar
 from workbench.backends.c_expressions import Ranked, call
 from workbench.backends.c_statements import CStatements
 from workbench.backends.fault_record import RECORD
+from workbench.ir.control_flow import AnyStmt
 from workbench.ir.expr import Const, Expr, InBounds, NonZero, RuntimeCheck
 from workbench.ir.instructions.printf import BLOCK_NUMBER, THREAD_NUMBER
 from workbench.ir.module import Module
 from workbench.ir.origin import Span
-from workbench.ir.stmt import Stmt
 
 _IN_CUDA = """\
 static __device__ __forceinline__ bool {name}(long long* fault, int check, {parameters}) {{
@@ -43,7 +43,7 @@ class CChecks(CStatements):
         """The code numbers them from 1."""
         self._span: Span | None = None
 
-    def stmt(self, stmt: Stmt, depth: int) -> None:
+    def stmt(self, stmt: AnyStmt, depth: int) -> None:
         self._span = stmt.span
         super().stmt(stmt, depth)
 

@@ -4,17 +4,20 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
+from typing import assert_never
 
 from workbench.backends.c_expressions import CExpressions
 from workbench.backends.c_names import c_identifier
 from workbench.ir import dtypes
 from workbench.ir.arith.bounds import ranges_of
 from workbench.ir.arith.inequalities import narrowed
+from workbench.ir.control_flow import AnyStmt, exhaustive
 from workbench.ir.errors import Error, located
 from workbench.ir.expr import Binary, Buffer, Load, Var
 from workbench.ir.module import Module
+from workbench.ir.operation import Operation
 from workbench.ir.rewrite import find
-from workbench.ir.stmt import Alloc, Body, For, If, Kernel, Let, Pragma, Stmt, Store
+from workbench.ir.stmt import Alloc, Body, For, If, Kernel, Let, Parallel, Pragma, Schedule, Stmt, Store
 from workbench.ir.text.printer import Line
 
 
@@ -54,12 +57,12 @@ class CStatements(CExpressions, ABC):
 
     def block(self, body: Body, owner: Stmt, depth: int, closing: str = "}") -> None:
         with self.names.scope():
-            for stmt in body:
+            for stmt in exhaustive(body):
                 with located(stmt.span):
                     self.stmt(stmt, depth + 1)
         self.emit(closing, owner, depth)
 
-    def stmt(self, stmt: Stmt, depth: int) -> None:
+    def stmt(self, stmt: AnyStmt, depth: int) -> None:
         match stmt:
             case For():
                 self.loop(stmt, depth)
@@ -73,8 +76,12 @@ class CStatements(CExpressions, ABC):
                 self.ranges = outside
                 if otherwise:
                     self.block(otherwise, stmt, depth)
-            case _:
+            case Alloc() | Let() | Store() | Operation():
                 self.emit(self.simple(stmt), stmt, depth)
+            case Parallel() | Kernel() | Schedule():
+                raise Error("This was not lowered to the program of one thread.", "keeping the lowering passes.")
+            case _:
+                assert_never(stmt)
 
     def loop(self, loop: For, depth: int) -> None:
         var, stop = loop.var, loop.stop

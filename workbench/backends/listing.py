@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import assert_never
 
+from workbench.ir.control_flow import exhaustive
 from workbench.ir.errors import Error
 from workbench.ir.expr import Const, Expr, Region
 from workbench.ir.module import Module
+from workbench.ir.operation import Operation
 from workbench.ir.rewrite import find
-from workbench.ir.stmt import Alloc, Body, For, If, Kernel, Let, Pragma, Stmt
+from workbench.ir.stmt import Alloc, Body, For, If, Kernel, Let, Parallel, Pragma, Schedule, Stmt, Store
 from workbench.ir.text.expressions import ExpressionPrinter
 from workbench.ir.text.names import python_identifier
 from workbench.ir.text.printer import Line, text_of
@@ -59,7 +62,7 @@ class _ListingEmitter(ExpressionPrinter):
         self.body(kernel.body, 0)
 
     def body(self, body: Body, depth: int) -> None:
-        for stmt in body:
+        for stmt in exhaustive(body):
             match stmt:
                 case Pragma(label, inner) if label != ARGUMENT:
                     self.emit(f"# region: {python_identifier(label)}", stmt, depth)
@@ -79,8 +82,12 @@ class _ListingEmitter(ExpressionPrinter):
                         self.body(otherwise, depth + 1)
                 case Let(var, value):
                     self.emit(f"{self.names.declare(var)} = {self.number(value)}", stmt, depth)
-                case _:
+                case Operation():
                     self.emit(self.instruction(stmt), stmt, depth)
+                case Store() | Parallel() | Kernel() | Schedule():
+                    raise _not_lowered(stmt)
+                case _:
+                    assert_never(stmt)
 
     def instruction(self, stmt: Stmt) -> str:
         match stmt:

@@ -8,19 +8,20 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, assert_never
 
 import numpy as np
 
 from workbench.ir import dtypes
 from workbench.ir.analysis.effects import own_accesses
 from workbench.ir.arith.tables import tabulate
+from workbench.ir.control_flow import AnyStmt, exhaustive
 from workbench.ir.expr import Binary, Buffer, Cast, Const, Expr, Load, Node, Region, Select, Unary, Var
 from workbench.ir.functions import COMPARISONS, DIVISIONS
 from workbench.ir.module import Function
 from workbench.ir.operation import Mask, Operation
 from workbench.ir.rewrite import children, statements, variables, walk
-from workbench.ir.stmt import Alloc, For, Kernel, Let, Parallel, Stmt, Store
+from workbench.ir.stmt import Alloc, For, If, Kernel, Let, Parallel, Pragma, Schedule, Stmt, Store
 
 Reach = dict[Buffer | Var | None, float]
 """A value is at most a sum of parameters, each times its factor here, and of the number under None."""
@@ -47,7 +48,7 @@ class DataFlow:
         self._positions: dict[Buffer | Var, int] = {}
         self._reach: dict[Node, Reach] = {param: {param: 1} for param in function.params}
         self._reach |= {size: {None: value} for size, value in sizes.items()}
-        every = list(statements(function.body))
+        every = list(exhaustive(statements(function.body)))
         for stmt in every * _ROUNDS:
             self._follow(stmt)
         for stmt in every:
@@ -61,7 +62,7 @@ class DataFlow:
 
     # ---- Where values go
 
-    def _follow(self, stmt: Stmt) -> None:
+    def _follow(self, stmt: AnyStmt) -> None:
         match stmt:
             case Let(var, value):
                 self._flows(var, self._of(value))
@@ -81,6 +82,10 @@ class DataFlow:
                 for region, mask in stmt.operands():
                     if Mask.WRITE in mask:
                         self._flows(region.buffer, *sources)
+            case Alloc() | If() | Pragma() | Schedule():
+                pass
+            case _:
+                assert_never(stmt)
 
     def _flows(self, name: Node, *sources: Reach) -> None:
         self._reach[name] = _either(self._reach.get(name, {}), *sources)

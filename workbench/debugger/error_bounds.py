@@ -23,6 +23,7 @@ from workbench.ir import dtypes
 from workbench.ir.analysis.effects import accesses
 from workbench.ir.arguments import bind_arguments
 from workbench.ir.arith.tables import tabulate
+from workbench.ir.control_flow import controls, known
 from workbench.ir.dtypes import Array
 from workbench.ir.expr import Binary, Cast, Const, Expr, Load, Node, Region, Select, Unary, Var, conjuncts
 from workbench.ir.graph.calls import GraphOutput
@@ -35,7 +36,7 @@ from workbench.ir.module import Module
 from workbench.ir.operation import HostOperation, Mask, Operation, TileOperation
 from workbench.ir.ops.reduction import Accumulate
 from workbench.ir.rewrite import children, find, mentions_buffer, names, statements, variables, walk
-from workbench.ir.stmt import For, If, Let, Stmt, Store
+from workbench.ir.stmt import If, Let, Stmt, Store
 from workbench.ir.vector import Masked, ScalarStore, Vec
 from workbench.simulator import Observer, Touch
 from workbench.simulator.graph import GraphMachine
@@ -323,14 +324,10 @@ def _is_integer_arithmetic(node: Node) -> bool:
 
 def _deciders(stmt: Stmt) -> Sequence[Expr]:
     """The expressions that decide which elements a statement writes."""
-    match stmt:
-        case If(condition):
-            return [condition]
-        case For(_, start, stop):
-            return [start, stop]
-        case Store(_, indices):
-            return indices
-    return [start for part in children(stmt) if isinstance(part, Region) for start in part.starts]
+    if isinstance(stmt, Store):
+        return stmt.indices
+    starts = (start for part in children(stmt) if isinstance(part, Region) for start in part.starts)
+    return *controls(known(stmt)), *starts
 
 
 def _is_bounds_check(stmt: Stmt) -> bool:

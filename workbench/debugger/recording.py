@@ -17,7 +17,7 @@ from workbench.ir.expr import Buffer, Node, Var
 from workbench.ir.instructions import BarrierWait, SyncThreads
 from workbench.ir.module import Module
 from workbench.ir.origin import descend
-from workbench.ir.rewrite import bodies, find, rewrite
+from workbench.ir.rewrite import bodies, find, has_body, rewrite
 from workbench.ir.stmt import Alloc, Body, Kernel, Stmt
 from workbench.ir.text.printer import Line, print_lines
 from workbench.simulator import Observer, Touch, simulate
@@ -155,7 +155,7 @@ class _BlockRecorder(Observer):
             inner = outer + stmt.binds()
             for each in bodies(stmt):
                 self._name(each, inner)
-            outer = outer if hasattr(stmt, "body") else inner
+            outer = outer if has_body(stmt) else inner
             self.recording.visible[id(stmt)] = inner if isinstance(stmt, Kernel) else outer
 
     def choose(self, kernel: Kernel, grid: tuple[int, ...]) -> list[int] | None:
@@ -218,7 +218,7 @@ class _BlockRecorder(Observer):
         moment = self.recording.moments[-1]
         if isinstance(moment.stmt, Alloc) and (memory := self.memory.get(moment.stmt.buffer)):
             self._allocated(memory, self.lanes)
-        elif not hasattr(moment.stmt, "body"):
+        elif not has_body(moment.stmt):
             moment.values.update({v: self.lanes.values[v] for v in moment.stmt.binds() if v in self.lanes.values})
         self.lanes = None
 

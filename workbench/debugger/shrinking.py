@@ -4,11 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from typing import assert_never
 
+from workbench.ir.control_flow import exhaustive
 from workbench.ir.expr import Binary, Const, Expr, Load, Node, Select, Unary
 from workbench.ir.module import Module
+from workbench.ir.operation import Operation
 from workbench.ir.rewrite import bodies, child_fields, exchange, find, rewrite, statements, substitute, walk
-from workbench.ir.stmt import Alloc, Body, For, If, Kernel, Let, Pragma, Store
+from workbench.ir.stmt import Alloc, Body, For, If, Kernel, Let, Parallel, Pragma, Schedule, Store
 
 Move = Callable[[Module], Iterator[Module]]
 
@@ -55,7 +58,7 @@ def _without(module: Module, doomed: Body) -> Module:
 
 
 def less_nesting(module: Module) -> Iterator[Module]:
-    for stmt in statements(module):
+    for stmt in exhaustive(statements(module.entry.body)):
         match stmt:
             case For(var, start, _, body):
                 yield exchange(module, stmt, substitute(body, {var: start}))
@@ -65,6 +68,10 @@ def less_nesting(module: Module) -> Iterator[Module]:
                 yield exchange(module, stmt, body)
             case Let(var, value):
                 yield substitute(exchange(module, stmt, ()), {var: value})
+            case Alloc() | Store() | Operation() | Parallel() | Kernel() | Schedule():
+                pass
+            case _:
+                assert_never(stmt)
 
 
 def shorter_expressions(module: Module) -> Iterator[Module]:

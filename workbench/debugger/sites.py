@@ -5,19 +5,21 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, assert_never
 
 import numpy as np
 
 from workbench.ir.analysis.effects import Access, own_accesses, written_buffers
 from workbench.ir.arith.bounds import ANYTHING, Interval, bounds, upto
 from workbench.ir.arith.tables import tabulate
+from workbench.ir.control_flow import AnyStmt, known
 from workbench.ir.dtypes import Array
 from workbench.ir.expr import Buffer, Const, Expr, Load, Unary, Var, all_of, conjuncts, inside, row_major, unravel
 from workbench.ir.instructions import Instruction
 from workbench.ir.module import Function
+from workbench.ir.operation import Operation
 from workbench.ir.rewrite import bodies, find, substitute, variables
-from workbench.ir.stmt import Alloc, Body, For, If, Kernel, Let, Parallel, Pragma, Schedule, Stmt
+from workbench.ir.stmt import Alloc, Body, For, If, Kernel, Let, Parallel, Pragma, Schedule, Stmt, Store
 from workbench.ir.target import MAX_THREADS
 
 _POINTS_AT_ONCE = 1 << 18
@@ -143,11 +145,11 @@ class Survey:
         if isinstance(stmt, Let):
             scope.values[stmt.var] = substitute(stmt.value, scope.values)
         for body in bodies(stmt):
-            inner = self._inside(stmt, body, scope)
+            inner = self._inside(known(stmt), body, scope)
             for child in body:
                 self._visit(child, inner)
 
-    def _inside(self, stmt: Stmt, body: Body, scope: _Enclosure) -> _Enclosure:
+    def _inside(self, stmt: AnyStmt, body: Body, scope: _Enclosure) -> _Enclosure:
         match stmt:
             case If(condition) if stmt.body is not stmt.otherwise:
                 return scope.given(
@@ -169,7 +171,10 @@ class Survey:
                 return scope.within(dict(zip(indices, map(upto, extents), strict=True)))
             case Kernel():
                 return self._on_grid(stmt, scope)
-        return scope
+            case Alloc() | Let() | Store() | Operation() | If() | Pragma() | Schedule():
+                return scope
+            case _:
+                assert_never(stmt)
 
     def _on_grid(self, kernel: Kernel, scope: _Enclosure) -> _Enclosure:
         """The grid becomes one loop over the block's number."""
@@ -194,12 +199,12 @@ class Survey:
         indices = substitute(region.element(tuple(offsets)), scope.values)
         extents = shape if len(indices) == len(shape) else (math.prod(shape),)
         position = row_major(indices, extents)
-        known = {var: each for var, each in (scope.ranges | offsets).items() if math.isfinite(each.high - each.low)}
+        finite = {var: each for var, each in (scope.ranges | offsets).items() if math.isfinite(each.high - each.low)}
         used = variables(position)
 
         def is_decidable(expr: Expr) -> bool:
-            return not find(expr, Load) and variables(expr) <= used & known.keys()
+            return not find(expr, Load) and variables(expr) <= used & finite.keys()
 
         condition = all_of([each for each in (*scope.conditions, *inside(indices, extents)) if is_decidable(each)])
-        ranges = {var: each for var, each in known.items() if var in used}
+        ranges = {var: each for var, each in finite.items() if var in used}
         return AccessSite(access, position if is_decidable(position) else None, condition, ranges, scope.cuts)

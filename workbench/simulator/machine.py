@@ -5,12 +5,13 @@ from __future__ import annotations
 import math
 import weakref
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from typing import Any, assert_never
 
 import numpy as np
 
 from workbench.ir import dtypes
 from workbench.ir.analysis.effects import written_buffers
+from workbench.ir.control_flow import AnyStmt, exhaustive
 from workbench.ir.errors import Error, TooLarge
 from workbench.ir.expr import Buffer
 from workbench.ir.instructions import SyncThreads
@@ -56,7 +57,7 @@ class Machine(Evaluator):
     def run(self, body: Body, lanes: Lanes | None) -> None:
         if lanes is None:
             return
-        for stmt in body:
+        for stmt in exhaustive(body):
             try:
                 self.enter(stmt, lanes)
                 self.execute(stmt, lanes)
@@ -70,7 +71,7 @@ class Machine(Evaluator):
         if self.observer:
             self.observer.statement(stmt, lanes, self)
 
-    def execute(self, stmt: Stmt, lanes: Lanes) -> None:
+    def execute(self, stmt: AnyStmt, lanes: Lanes) -> None:
         match stmt:
             case Store(buffer, indices, value):
                 result = self.evaluate(value, lanes)
@@ -104,6 +105,8 @@ class Machine(Evaluator):
                 self.run(meaning, lanes)
             case Operation():
                 perform(self, stmt, lanes)
+            case _:
+                assert_never(stmt)
 
     def write(self, memory: Memory, address: Any, values: Any, lanes: Lanes, operand_axes: int = 0) -> None:
         if self.monitor:

@@ -10,11 +10,13 @@ import contextlib
 import math
 from collections.abc import Iterator
 from contextvars import ContextVar
+from typing import assert_never
 
 from workbench.ir.arith.linear import Linear
+from workbench.ir.control_flow import AnyStmt, exhaustive
 from workbench.ir.errors import TooLarge
-from workbench.ir.rewrite import bodies
-from workbench.ir.stmt import Body, For, If, Kernel, Stmt
+from workbench.ir.operation import Operation
+from workbench.ir.stmt import Alloc, Body, For, If, Kernel, Let, Parallel, Pragma, Schedule, Store
 from workbench.simulator.lanes import Lanes
 from workbench.simulator.plan import RunPlan
 
@@ -52,17 +54,20 @@ class Steps:
             raise self._refusal(f"This run needs at least {needed:,.0f} steps")
 
     def _at_least(self, body: Body, kernel: Kernel | None) -> float:
-        return max(1, sum(1 + self._inside(stmt, kernel) for stmt in body))
+        return max(1, sum(1 + self._inside(stmt, kernel) for stmt in exhaustive(body)))
 
-    def _inside(self, stmt: Stmt, kernel: Kernel | None) -> float:
+    def _inside(self, stmt: AnyStmt, kernel: Kernel | None) -> float:
         match stmt:
-            case If():
+            case Alloc() | Let() | Store() | Operation() | If():
                 return 0
             case For(_, start, stop, body):
                 iterations = max(0, Linear.of(stop - start).bounds(self.plan.ranges).low)
                 at_once = LANES_PER_STEP if iterations > 1 and self.plan.runs_together(stmt, kernel) else 1
                 return iterations / at_once * self._at_least(body, kernel)
-        return sum(self._at_least(body, kernel) for body in bodies(stmt) if body)
+            case Parallel() | Pragma() | Kernel() | Schedule():
+                return self._at_least(stmt.body, kernel) if stmt.body else 0
+            case _:
+                assert_never(stmt)
 
     def _refusal(self, what: str) -> TooLarge:
         return TooLarge(f"{what}, and the limit is {self.limit:,}.", "smaller sizes, or checking this loop's bounds.")

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from typing import assert_never
 
 from workbench.ir import dtypes
 from workbench.ir.analysis.effects import written_buffers
@@ -13,10 +14,12 @@ from workbench.ir.arith.iterations import Loop
 from workbench.ir.arith.linear import Linear
 from workbench.ir.arith.symbolic import SymbolicState, range_of_dtype
 from workbench.ir.arith.unknowns import at_most, number
+from workbench.ir.control_flow import AnyStmt, exhaustive
 from workbench.ir.expr import ZERO, Buffer, Const, Expr, Load, Unary, Var, conjuncts
 from workbench.ir.instructions import Instruction
 from workbench.ir.layout import Layout
 from workbench.ir.module import Function
+from workbench.ir.operation import Operation
 from workbench.ir.ops.intrinsics import COMPUTES, Require
 from workbench.ir.rewrite import find
 from workbench.ir.stmt import Alloc, Body, For, If, Kernel, Let, Parallel, Pragma, Schedule, Stmt, Store
@@ -79,12 +82,12 @@ class Walk:
     def _body(self, body: Body, around: Sequence[Around]) -> Iterator[Stmt]:
         outside = len(self.around)
         self.around += around
-        for stmt in body:
+        for stmt in exhaustive(body):
             yield stmt
             yield from self._inside(stmt)
         del self.around[outside:]
 
-    def _inside(self, stmt: Stmt) -> Iterator[Stmt]:
+    def _inside(self, stmt: AnyStmt) -> Iterator[Stmt]:
         match stmt:
             case Let(var, value):
                 self.state.let(var, value)
@@ -116,11 +119,13 @@ class Walk:
                 pass  # it is only matched against a schedule, and never runs
             case Schedule(body) | Pragma(_, body):
                 yield from self._body(body, ())
-            case _:
+            case Store() | Operation():
                 changed = self._changed_by(stmt)
                 self.state.forget(changed)
                 for variable in filter(_is_variable, changed):
                     self._note(variable, range_of_dtype(variable.dtype))
+            case _:
+                assert_never(stmt)
 
     def _note(self, variable: Buffer, values: Interval) -> None:
         self.assigned[variable] = _hull(values, self.assigned.get(variable, values))

@@ -1,6 +1,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field, replace
+from typing import assert_never
 
 import numpy as np
 
@@ -8,14 +9,16 @@ from workbench.ir.analysis.effects import Access, accesses, own_accesses
 from workbench.ir.analysis.roles import fill_warps
 from workbench.ir.analysis.warps import splits_roles, takers
 from workbench.ir.arith.simplify import proves
+from workbench.ir.control_flow import AnyStmt, exhaustive
 from workbench.ir.dtypes import Array
 from workbench.ir.errors import Error
 from workbench.ir.expr import Expr, Unary
 from workbench.ir.instructions import Asynchronous, Atomic, SyncThreads, WaitGroup
 from workbench.ir.instructions.sync import NAMED_BARRIERS
+from workbench.ir.operation import Operation
 from workbench.ir.origin import descend
 from workbench.ir.rewrite import bodies, find, statements
-from workbench.ir.stmt import Body, For, If, Kernel, Pragma, Stmt, Store
+from workbench.ir.stmt import Alloc, Body, For, If, Kernel, Let, Parallel, Pragma, Schedule, Stmt, Store
 from workbench.ir.text.printer import headline
 from workbench.passes.loops.named_reads import with_named_reads
 from workbench.passes.manager import Context, block_pass
@@ -102,7 +105,7 @@ class _Placer:
         """`body` with barriers, and what is pending after it."""
         placed: list[Stmt] = []
         made, flying = History(self.hazards, at.loops, pending.made), pending.flying
-        for position, stmt in enumerate(body):
+        for position, stmt in enumerate(exhaustive(body)):
             if isinstance(stmt, SyncThreads):
                 placed.append(stmt)
                 is_cleared, after = at.is_joined_by(stmt), _Pending([], flying)
@@ -139,7 +142,7 @@ class _Placer:
                 return uses, True
         return uses, False
 
-    def place_inside(self, stmt: Stmt, before: _Pending, at: _Position) -> tuple[Body, _Pending]:
+    def place_inside(self, stmt: AnyStmt, before: _Pending, at: _Position) -> tuple[Body, _Pending]:
         own = self.hazards.among(own_accesses(stmt, at.loops, at.conditions))
         uses = self.uses((stmt,), at) if bodies(stmt) else own
         every = _Pending.of(uses)
@@ -161,7 +164,12 @@ class _Placer:
             case Store() | Atomic() if hazard := self.hazards.between(own[:-1], writes, at.loops):
                 lets, rest = with_named_reads(stmt, self.hazards.watched)
                 return (*lets, self.barrier(hazard, at), rest), before + _Pending(writes)
-        return (stmt,), before + every
+            case Alloc() | Let() | Store() | Operation():
+                return (stmt,), before + every
+            case Parallel() | Kernel() | Schedule():
+                raise Error(f"`{headline(stmt)}` cannot stand at the thread level.", span=stmt.span)
+            case _:
+                assert_never(stmt)
 
     def place_in_loop(self, loop: For, start: _Pending, at: _Position) -> tuple[Body, _Pending]:
         branch = at.branch or (loop if self.hazards.divergence.varies(loop.var) else None)

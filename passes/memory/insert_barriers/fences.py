@@ -12,8 +12,10 @@ So a thread that has used one of their tiles needs a fence before it tells anybo
 from __future__ import annotations
 
 from dataclasses import replace
+from typing import assert_never
 
 from workbench.ir.analysis.effects import own_accesses
+from workbench.ir.control_flow import AnyStmt, is_loop, known
 from workbench.ir.instructions import (
     BarrierArrive,
     BarrierInit,
@@ -24,9 +26,10 @@ from workbench.ir.instructions import (
     TmaLoad,
     WaitGroup,
 )
+from workbench.ir.operation import Operation
 from workbench.ir.origin import descend
 from workbench.ir.rewrite import find, statements
-from workbench.ir.stmt import Body, For, If, Kernel, Pragma, Stmt
+from workbench.ir.stmt import Alloc, Body, For, If, Kernel, Let, Parallel, Pragma, Schedule, Stmt, Store
 from workbench.passes.notes import at_line, remark
 
 
@@ -66,17 +69,22 @@ class _Fencer:
             own = next(filter(self.is_cause, statements(stmt)), None)
             cause = own or (None if tells or isinstance(stmt, FenceAsync) else cause)
             if own and tells:
-                stmt, cause = self.fence_inside(stmt)
+                stmt, cause = self.fence_inside(known(stmt))
             result.append(stmt)
         return tuple(result), cause
 
-    def fence_inside(self, stmt: Stmt) -> tuple[Stmt, Stmt | None]:
-        cause = stmt if self.is_cause(stmt) else None
+    def fence_inside(self, stmt: AnyStmt) -> tuple[Stmt, Stmt | None]:
+        cause: Stmt | None = stmt if self.is_cause(stmt) else None
         match stmt:
             case If(_, then, otherwise):
                 (then, first), (otherwise, second) = self.fence(then, cause), self.fence(otherwise, cause)
                 return replace(stmt, body=then, otherwise=otherwise), first or second
-            case For(body=body) | Pragma(body=body):
-                body, cause = self.fence(body, cause)
-                return replace(stmt, body=self.fence(body, cause)[0] if isinstance(stmt, For) else body), cause
-        return stmt, cause
+            case For() | Parallel() | Pragma() | Kernel() | Schedule():
+                body, cause = self.fence(stmt.body, cause)
+                if is_loop(stmt):  # the end of one iteration comes before the start of the next
+                    body, _ = self.fence(body, cause)
+                return replace(stmt, body=body), cause
+            case Alloc() | Let() | Store() | Operation():
+                return stmt, cause
+            case _:
+                assert_never(stmt)

@@ -7,10 +7,11 @@ from dataclasses import dataclass
 from workbench.ir.analysis.effects import own_accesses
 from workbench.ir.analysis.roles import only_loads
 from workbench.ir.analysis.warps import divergence_within_roles, splits_roles
+from workbench.ir.control_flow import AnyStmt, controls, exhaustive, is_loop
 from workbench.ir.expr import Buffer
 from workbench.ir.instructions import Asynchronous, BarrierInstruction, BarrierWait, TmaLoad, WaitGroup
 from workbench.ir.rewrite import bodies, find, statements
-from workbench.ir.stmt import Alloc, Body, For, If, Kernel, Stmt
+from workbench.ir.stmt import Alloc, Body, If, Kernel, Stmt
 
 
 @dataclass(frozen=True)
@@ -42,7 +43,7 @@ class Lifetimes:
 
     def _visit(self, body: Body, around: list[tuple[Lifetime, bool]]) -> None:
         """`around` has the enclosing statements that prolong a life, and whether each does so for every tile."""
-        for stmt in body:
+        for stmt in exhaustive(body):
             self._now += 1
             if isinstance(stmt, Alloc) and stmt.buffer.scope == "shared":
                 self.allocated[stmt.buffer] = self._now
@@ -56,14 +57,12 @@ class Lifetimes:
             if inner := bodies(stmt):
                 span, apart = Lifetime(self._now, self._now + len(list(statements(stmt))) - 1), self._runs_apart(stmt)
                 for each in inner:
-                    self._visit(each, [*around, (span, apart)] if apart or isinstance(stmt, For) else around)
+                    self._visit(each, [*around, (span, apart)] if apart or is_loop(stmt) else around)
 
-    def _runs_apart(self, stmt: Stmt) -> bool:
+    def _runs_apart(self, stmt: AnyStmt) -> bool:
         if isinstance(stmt, If) and splits_roles(stmt):
             return not only_loads(stmt.body)
-        if isinstance(stmt, If):
-            return self.divergence.varies(stmt.condition)
-        return isinstance(stmt, For) and self.divergence.varies(stmt.var)
+        return self.divergence.varies(controls(stmt))
 
     def _use(self, stmt: Stmt, buffer: Buffer) -> Lifetime:
         end = len(self.order) - 1

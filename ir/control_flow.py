@@ -1,0 +1,62 @@
+"""The closed list of statements, which makes dispatch over them exhaustive.
+
+Code whose result depends on knowing all control flow names every class, and has no default case:
+
+    for stmt in exhaustive(body):
+        match stmt:
+            case If(): ...
+            case Alloc() | Let() | Store() | Operation():
+                pass
+            case _:
+                assert_never(stmt)
+
+To add a statement, put its class in `AnyStmt`. mypy then names each place that must learn of it. Were one of them to
+take a new loop for straight-line code, the simulator would skip its body, or it would get no barriers. A new
+`Operation` needs none of this, since it has no body.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import assert_never, cast
+
+from workbench.ir.expr import Expr
+from workbench.ir.operation import Operation
+from workbench.ir.stmt import Alloc, For, If, Kernel, Let, Parallel, Pragma, Schedule, Stmt, Store
+
+AnyStmt = Alloc | Let | Store | Operation | If | For | Parallel | Pragma | Kernel | Schedule
+"""All that a body can hold. A `Function` is the root, and stands in no body."""
+
+
+def known(stmt: Stmt) -> AnyStmt:
+    """The same statement, with a type that lets mypy check a `match` on it."""
+    return cast("AnyStmt", stmt)
+
+
+def exhaustive(body: Iterable[Stmt]) -> Iterable[AnyStmt]:
+    """Like `known`, for a whole body."""
+    return cast("Iterable[AnyStmt]", body)
+
+
+def controls(stmt: AnyStmt) -> tuple[Expr, ...]:
+    """The values that decide, for one thread, whether a statement's body runs and how often."""
+    match stmt:
+        case If(condition):
+            return (condition,)
+        case For(_, start, stop):
+            return start, stop
+        case Alloc() | Let() | Store() | Operation() | Parallel() | Pragma() | Kernel() | Schedule():
+            return ()
+        case _:
+            assert_never(stmt)
+
+
+def is_loop(stmt: AnyStmt) -> bool:
+    """Whether one thread may run its body several times in order, so that a value can be loop-carried."""
+    match stmt:
+        case For():
+            return True
+        case Alloc() | Let() | Store() | Operation() | If() | Parallel() | Pragma() | Kernel() | Schedule():
+            return False
+        case _:
+            assert_never(stmt)
