@@ -12,18 +12,20 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from workbench.ir.analysis.access_table import AccessTable, point_count
+from workbench.ir.analysis.definitions import Definitions
 from workbench.ir.analysis.effects import Access
 from workbench.ir.arith.bounds import Interval, Ranges, bounds, upto
 from workbench.ir.arith.linear import Linear
-from workbench.ir.arith.tables import tabulate
+from workbench.ir.arith.tables import depends_only_on
 from workbench.ir.dtypes import Array
-from workbench.ir.expr import Binary, Const, Expr, Load, Node, Region, Var, conjuncts
-from workbench.ir.rewrite import Tree, find, rewrite, statements, substitute, variables
-from workbench.ir.stmt import For, Let
+from workbench.ir.expr import Binary, Const, Expr, Load, Node, Region, Var
+from workbench.ir.rewrite import find, rewrite, statements, substitute, variables
+from workbench.ir.stmt import For
 
 MAX_POINTS = 1 << 18
-_MAX_SHARED_ITERATIONS, _SHORT = 64, 8
-_MAX_DEFINITION = 200  # nodes in a name's value, beyond which it is not written out
+_MAX_SHARED_ITERATIONS = 64
+_SHORT = 8
 
 
 @dataclass(frozen=True)
@@ -43,17 +45,12 @@ class Overlaps:
     """For the accesses inside `scope`. A variable from outside it has one value for both."""
 
     def __init__(self, scope: Node | tuple[Node, ...], owner: Expr, ranges: Ranges) -> None:
-        self.owner, self.ranges = owner, dict(ranges)
+        self.owner = owner
+        self.ranges = dict(ranges)
         bound = {name for stmt in statements(scope) for name in stmt.binds() if isinstance(name, Var)}
         self.varying = bound | variables(owner)
-        self.definitions: dict[Var, Expr] = {}
-        self.opaque: set[Var] = set()
+        self.definitions = Definitions(scope)
         self._reaches: dict[Region, list[Interval]] = {}
-        for let in find(scope, Let):
-            if not find(let.value, Load) and len(find(value := self.expand(let.value), Expr)) < _MAX_DEFINITION:
-                self.definitions[let.var] = value
-            else:
-                self.opaque.add(let.var)
 
     def between(self, first: Access, second: Access, same_iteration: Sequence[Var] = ()) -> Collision | None:
         """`same_iteration` lists the loops in which both accesses are known to be on one iteration."""
@@ -62,17 +59,15 @@ class Overlaps:
         reaches = zip(self._reach(first.region), self._reach(second.region), strict=True)
         if any(one.high < other.low or other.high < one.low for one, other in reaches):
             return None
-        regions = self.expand((first.region, second.region))
+        regions = self.definitions.expand((first.region, second.region))
         phases = self._phases(regions)
-        regions, same_iteration = substitute(regions, phases), [phases.get(var, var) for var in same_iteration]
-        first, second, mentioned = (
-            replace(first, region=regions[0]),
-            replace(second, region=regions[1]),
-            variables(regions),
-        )
-        iterations = tuple(var for var in same_iteration if var in mentioned)
+        regions = substitute(regions, phases)
+        same_iteration = [phases.get(var, var) for var in same_iteration]
+        first = replace(first, region=regions[0])
+        second = replace(second, region=regions[1])
+        iterations = tuple(var for var in same_iteration if var in variables(regions))
         # A short loop is tried iteration by iteration, as one more axis. A long one can only cancel out.
-        iterations = iterations if self._points(set(iterations)) <= _MAX_SHARED_ITERATIONS else ()
+        iterations = iterations if point_count(iterations, self.ranges) <= _MAX_SHARED_ITERATIONS else ()
         varying = self.varying - set(same_iteration) | set(iterations)
         keys: list[tuple[Expr, ...]] = [iterations, iterations]
         for axis in range(len(first.region.starts)):
@@ -94,14 +89,10 @@ class Overlaps:
                 return Collision(int(rival[clash.argmax()]), int(other_owners[clash.argmax()]), certain)
         return None
 
-    def expand(self, tree: Tree) -> Tree:
-        return substitute(tree, self.definitions)
-
     def _phases(self, regions: tuple[Region, ...]) -> dict[Var, Var]:
         """A short stand-in for each long loop that shows only as in `(k + 1) % 3`, so that its effect repeats."""
-        long = {
-            var for var in variables(regions) & self.varying - variables(self.owner) if self._points({var}) > _SHORT
-        }
+        loops = variables(regions) & self.varying - variables(self.owner)
+        long = {var for var in loops if point_count([var], self.ranges) > _SHORT}
         periods: dict[Var, int] = {}
 
         def drop_remainder(node: Node) -> Node | None:
@@ -136,29 +127,18 @@ class Overlaps:
         varying.add(within)
         return fixed, rest.expr(start.dtype) + within
 
-    def _points(self, used: set[Var]) -> float:
-        return math.prod(high - low + 1 for low, high in (bounds(var, self.ranges) for var in used))
-
     def _can_tabulate(self, key: tuple[Expr, ...], varying: set[Var]) -> bool:
         used = variables((*key, self.owner))
-        return used <= varying and not find(key, Load) and self._points(used) <= MAX_POINTS
+        return depends_only_on((*key, self.owner), varying) and point_count(used, self.ranges) <= MAX_POINTS
 
     def _touched(self, access: Access, key: tuple[Expr, ...]) -> tuple[Array, Array, bool]:
         """A column of indices and an owner for each touch, and whether all those touches really happen."""
-        used = list(dict.fromkeys(find((self.owner, *key), Var)))
-        axes = np.ix_(*(np.arange(int(self.ranges[var].low), int(self.ranges[var].high) + 1) for var in used))
-        values = dict(zip(used, axes, strict=True))
-        conditions = [part for condition in self.expand(access.conditions) for part in conjuncts(condition)]
-        usable = [part for part in conditions if variables(part) <= values.keys() and not find(part, Load)]
-        happens = np.ones([axis.size for axis in axes], bool)
-        with np.errstate(all="ignore"):
-            for condition in usable:
-                happens &= tabulate(condition, values)
-            owners, *places = (np.broadcast_to(tabulate(e, values), happens.shape)[happens] for e in (self.owner, *key))
-        exact = (
-            len(usable) == len(conditions) and all(map(is_sure_to_run, access.loops)) and self.opaque.isdisjoint(used)
-        )
-        return np.array(places, np.int64).reshape(len(key), len(owners)), owners.astype(np.int64), exact
+        used = dict.fromkeys(find((self.owner, *key), Var))
+        table = AccessTable.over(used, self.ranges, self.definitions.expand(access.conditions))
+        owners = table.column(self.owner).astype(np.int64)
+        places = np.array([table.column(index) for index in key], np.int64).reshape(len(key), len(owners))
+        is_sure = not table.undecided and all(map(is_sure_to_run, access.loops))
+        return places, owners, is_sure and self.definitions.opaque.isdisjoint(used)
 
 
 def is_sure_to_run(loop: For) -> bool:

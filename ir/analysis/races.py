@@ -83,7 +83,7 @@ def between_blocks(kernel: Kernel, ranges: Ranges, arrays: Collection[Buffer] | 
     for write, other in _pairs(uses):
         if collision := overlaps.between(_by_any_thread(write, kernel), _by_any_thread(other, kernel)):
             # Two tiles may meet only past the edge of the array, where nothing is read or written.
-            are_inside = all(_is_inside(overlaps.expand(use.region), ranges) for use in (write, other))
+            are_inside = all(_is_inside(overlaps.definitions.expand(use.region), ranges) for use in (write, other))
             yield Conflict(write, other, collision if are_inside else POSSIBLE)
 
 

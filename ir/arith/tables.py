@@ -6,7 +6,7 @@ both everywhere. `fit_digits` goes the other way, and finds the formula behind a
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Set
 from typing import Any
 
 import numpy as np
@@ -14,8 +14,9 @@ import numpy as np
 from workbench.ir import dtypes
 from workbench.ir.dtypes import Array
 from workbench.ir.errors import Error
-from workbench.ir.expr import ZERO, Binary, Cast, Const, Expr, RuntimeCheck, Select, Unary, Var
+from workbench.ir.expr import ZERO, Binary, Cast, Const, Expr, Node, RuntimeCheck, Select, Unary, Var
 from workbench.ir.functions import BINARY, UNARY
+from workbench.ir.rewrite import names
 
 
 def tabulate(expr: Expr, values: Mapping[Var, Any]) -> Any:
@@ -36,6 +37,11 @@ def tabulate(expr: Expr, values: Mapping[Var, Any]) -> Any:
         case RuntimeCheck():
             return tabulate(expr.condition, values)
     raise Error(f"`{expr}` is not known at this point.", "a value that depends only on sizes and indices.")
+
+
+def depends_only_on(tree: Node | tuple[Node, ...], known: Set[Var]) -> bool:
+    """Whether it reads no memory and uses no other variable, so that values for those are enough to `tabulate` it."""
+    return all(name in known for name in names(tree))
 
 
 def grid(extents: Mapping[Var, int]) -> dict[Var, Array]:

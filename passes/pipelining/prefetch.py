@@ -5,16 +5,17 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 
 from workbench.ir import dtypes
+from workbench.ir.analysis.definitions import Definitions
 from workbench.ir.analysis.effects import accesses, own_accesses
 from workbench.ir.arith.bounds import Ranges
 from workbench.ir.arith.simplify import proves, simplify
-from workbench.ir.expr import Buffer, Const, Expr, Load, Node, Region, Var, all_of, inside
+from workbench.ir.expr import Buffer, Const, Expr, Load, Node, Region, all_of, inside
 from workbench.ir.instructions.tma import tile_alignment
 from workbench.ir.layout import AXES, Layout
 from workbench.ir.operation import Operation
 from workbench.ir.origin import descend
-from workbench.ir.rewrite import Tree, bodies, find, rewrite, statements, substitute
-from workbench.ir.stmt import Alloc, Body, For, Kernel, Let, Parallel, Stmt, Store
+from workbench.ir.rewrite import Tree, bodies, find, rewrite, statements
+from workbench.ir.stmt import Alloc, Body, For, Kernel, Parallel, Stmt, Store
 from workbench.passes.figures.pipeline import Action
 from workbench.passes.notes import at_line
 from workbench.passes.pipelining.concurrent import concurrent_accesses, is_in_flight
@@ -58,14 +59,9 @@ def is_load(stmt: Stmt) -> bool:
 
 def prefetches(loop: For, kernel: Kernel) -> list[Prefetch]:
     allocs = {alloc.buffer: alloc for alloc in find(kernel, Alloc)}
-    names: dict[Var, Expr] = {}
-    found = []
-    for stmt in loop.body:
-        if isinstance(stmt, Let):
-            names[stmt.var] = substitute(stmt.value, names)
-        elif isinstance(stmt, TileCopy) and is_load(stmt):
-            found.append(Prefetch(stmt, substitute(stmt, names), allocs[stmt.dst.buffer]))
-    return found
+    definitions = Definitions(loop.body, with_loads=True, max_nodes=None)  # `dependence` looks for the stores
+    copies = [stmt for stmt in loop.body if isinstance(stmt, TileCopy) and is_load(stmt)]
+    return [Prefetch(copy, definitions.expand(copy), allocs[copy.dst.buffer]) for copy in copies]
 
 
 def dependence(load: Prefetch, loop: For, kernel: Kernel) -> str | None:

@@ -2,8 +2,9 @@ from __future__ import annotations
 
 from dataclasses import replace
 
+from workbench.ir.analysis.definitions import Definitions
 from workbench.ir.errors import Error
-from workbench.ir.expr import ONE, ZERO, Buffer, Const, Load, Node, Var
+from workbench.ir.expr import ONE, ZERO, Buffer, Const, Load, Node
 from workbench.ir.module import Function, Module
 from workbench.ir.operation import Operation
 from workbench.ir.ops.directives import Directive
@@ -100,12 +101,9 @@ def _as_regions(body: Body) -> Body:
 
 def _plain(body: Body) -> Body:
     """With every loop serial, and every name written out that does not read memory."""
-    names = {let.var: let.value for let in find(body, Let) if not find(let.value, Load)}
 
     def lower(node: Node) -> Node | Body | None:
         match node:
-            case Var() if node in names:
-                return rewrite(names[node], lower)
             case For() if node.kind != "serial":
                 return replace(node, kind="serial", stages=0)
             case Parallel(indices, extents, inner):
@@ -116,5 +114,4 @@ def _plain(body: Body) -> Body:
                 raise Error(f"The vector unit has no T.{node.name}.", 'plain loops inside `with T.pragma("..."):`.')
         return None
 
-    unnamed = rewrite(body, lambda node: () if isinstance(node, Let) and node.var in names else None, expressions=False)
-    return rewrite(unnamed, lower)
+    return rewrite(Definitions(body, max_nodes=None).inlined(body), lower, expressions=False)

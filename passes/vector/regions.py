@@ -5,10 +5,11 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from workbench.ir.analysis.definitions import Definitions
 from workbench.ir.arith.linear import Linear
 from workbench.ir.expr import Buffer, Load, Node, Var, row_major
-from workbench.ir.rewrite import bodies, children, substitute, variables
-from workbench.ir.stmt import Body, For, If, Let, Pragma, Store
+from workbench.ir.rewrite import bodies, children, variables
+from workbench.ir.stmt import Body, For, If, Pragma, Store
 from workbench.passes.notes import at_line
 
 MASKED = ("mask_broadcast", "opt_broadcast")
@@ -77,19 +78,21 @@ class Assignment:
         return Address.of(self.store.value) if isinstance(self.store.value, Load) else None
 
 
-def assignments(body: Body, loops: tuple[For, ...] = (), is_guarded: bool = False) -> Iterator[Assignment]:
-    for position, stmt in enumerate(body):
+def assignments(body: Body) -> Iterator[Assignment]:
+    """Loads may move to their uses, because an instruction reads no other element of the buffer that it writes."""
+    return _assignments(Definitions(body, with_loads=True, max_nodes=None).inlined(body), (), is_guarded=False)
+
+
+def _assignments(body: Body, loops: tuple[For, ...], is_guarded: bool) -> Iterator[Assignment]:
+    for stmt in body:
         match stmt:
-            case Let(var, value):
-                yield from assignments(substitute(body[position + 1 :], {var: value}), loops, is_guarded)
-                return
             case Store():
                 yield Assignment(stmt, loops, is_guarded)
             case For():
-                yield from assignments(stmt.body, (*loops, stmt), is_guarded)
+                yield from _assignments(stmt.body, (*loops, stmt), is_guarded)
             case _:
                 for inner in bodies(stmt):
-                    yield from assignments(inner, loops, is_guarded or isinstance(stmt, If))
+                    yield from _assignments(inner, loops, is_guarded or isinstance(stmt, If))
 
 
 def value_loads(value: Node) -> Iterator[Load]:

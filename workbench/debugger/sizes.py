@@ -11,6 +11,7 @@ from typing import Literal
 import numpy as np
 
 from workbench.debugger.sites import Survey
+from workbench.ir.analysis.definitions import Definitions
 from workbench.ir.arith.bounds import Interval, bounds, ranges_of
 from workbench.ir.arith.tables import tabulate
 from workbench.ir.errors import Error, Fault
@@ -18,8 +19,8 @@ from workbench.ir.expr import Binary, Buffer, Const, Expr, Var
 from workbench.ir.functions import COMPARISONS, DIVISIONS
 from workbench.ir.module import Function
 from workbench.ir.ops.intrinsics import Require
-from workbench.ir.rewrite import find, substitute, variables
-from workbench.ir.stmt import For, Let
+from workbench.ir.rewrite import find, variables
+from workbench.ir.stmt import For
 
 Sizes = dict[Var, int]
 Style = Literal["ragged", "whole", "long", "tiny", "equal", "past"]
@@ -162,12 +163,12 @@ def _size_variables(function: Function) -> list[Var]:
 
 def _tiles(function: Function) -> list[int]:
     tiles = dict.fromkeys(_size_variables(function), 1)
-    named = {let.var: let.value for let in find(function, Let) if variables(let.value) <= tiles.keys()}
+    definitions = Definitions(function)
     for node in find(function, Binary):
         if node.op in (*DIVISIONS, *COMPARISONS, "min", "max") and node.left.dtype in ("int32", "int64"):
             for side, other in ((node.left, node.right), (node.right, node.left)):
                 if isinstance(other, Const) and other.value <= _LARGEST_TILE:
-                    for size in variables(substitute(side, named)) & tiles.keys():
+                    for size in variables(definitions.expand(side)) & tiles.keys():
                         tiles[size] = max(tiles[size], int(other.value))
     return list(tiles.values())
 

@@ -2,24 +2,22 @@
 
 from __future__ import annotations
 
-import contextlib
 import math
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
 from workbench.ir import dtypes
+from workbench.ir.analysis.access_table import AccessTable
+from workbench.ir.analysis.definitions import Definitions
 from workbench.ir.analysis.effects import Access
 from workbench.ir.analysis.warp_costs import IDLE, WIDTHS
-from workbench.ir.arith.tables import tabulate
 from workbench.ir.dtypes import Array
-from workbench.ir.errors import Error
-from workbench.ir.expr import Var, row_major
+from workbench.ir.expr import Var, row_major, unravel
 from workbench.ir.instructions import BarrierInstruction, Instruction, LoadMatrix, StoreMatrix
 from workbench.ir.instructions.base import byte_count
-from workbench.ir.rewrite import find
-from workbench.ir.stmt import Kernel, Let
+from workbench.ir.rewrite import variables
+from workbench.ir.stmt import Kernel
 from workbench.ir.target import WARP
 
 _MOST_REQUESTS = 1024
@@ -51,49 +49,41 @@ def is_per_lane(access: Access) -> bool:
 
 def requests_of(access: Access, kernel: Kernel) -> Requests:
     """Those of block 0, in the first iterations of each loop. Raises `Error` if an address depends on memory."""
-    values, active, moments = _lanes_at(access, kernel)
+    definitions = Definitions(kernel, max_nodes=None)
+    table, moments = _lanes_at(access, kernel, definitions)
+    active = table.happens.reshape(-1, WARP)
     never_pairs = access.writes
     if isinstance(access.stmt, LoadMatrix | StoreMatrix):  # eight lanes name the rows of each matrix
-        active, never_pairs = active & (np.arange(WARP) < 8 * access.stmt.count), True
-    starts, shape = access.region.starts, access.buffer.static_shape
-    element = tabulate(starts[0] if len(starts) == 1 else row_major(starts, shape), values)
+        active = active & (np.arange(WARP) < 8 * access.stmt.count)
+        never_pairs = True
+    shape = access.buffer.static_shape
+    starts = definitions.expand(access.region.starts)
+    position = starts[0] if len(starts) == 1 else row_major(starts, shape)
+    element = table.everywhere(position).reshape(-1, WARP).astype(np.int64)
     itemsize = dtypes.size_of(access.buffer.dtype)
     offsets = np.where(active & (element >= 0) & (element < math.prod(shape)), element * itemsize, IDLE)
     made = (offsets != IDLE).any(axis=1)
-    when = {name: np.broadcast_to(value, offsets.shape)[made, 0] for name, value in moments.items()}
+    when = {name: table.everywhere(var)[..., 0].ravel()[made] for name, var in moments.items()}
     return Requests(offsets[made], when, byte_count(access.region), itemsize, never_pairs)
 
 
-def _lanes_at(access: Access, kernel: Kernel) -> tuple[dict[Var, Any], Array, dict[str, Array]]:
-    """Each variable's values, whether a lane gets to the access, and when. A row is one warp on one iteration."""
+def _lanes_at(access: Access, kernel: Kernel, definitions: Definitions) -> tuple[AccessTable, dict[str, Var]]:
+    """A table with an axis for the warp, each loop and the lane, and the variables that tell its requests apart."""
     warps = -(-kernel.thread_count // WARP)
     most_iterations = max(2, min(16, int((_MOST_REQUESTS / warps) ** (1 / max(1, len(access.loops))))))
-    warp, *iterations = (
-        digits.reshape(-1, 1) for digits in np.indices((warps, *[most_iterations] * len(access.loops)))
-    )
-    thread = warp * WARP + np.arange(WARP)
-    active = thread < kernel.thread_count
-    values: dict[Var, Any] = dict.fromkeys(find(kernel, Var), _RUN_TIME_SIZE)
-    values |= dict.fromkeys(kernel.blocks, 0)
-    coordinates = np.unravel_index(thread % kernel.thread_count, kernel.block_shape[::-1])
-    values |= dict(zip(kernel.threads[::-1], coordinates, strict=True))
-    lets, moments = find(kernel, Let), {"warp": warp}
-    for loop, iteration in zip(access.loops, iterations, strict=True):
-        _bind(lets, values)
-        values[loop.var] = moments[f"{loop.var.name} ="] = tabulate(loop.start, values) + iteration
-        active = active & (values[loop.var] < tabulate(loop.stop, values))
-    _bind(lets, values)
-    for condition in access.conditions:
-        with contextlib.suppress(Error):  # a condition on data may hold, so the lane is drawn
-            active = active & tabulate(condition, values)
-    return values, active, moments
-
-
-def _bind(lets: list[Let], values: dict[Var, Any]) -> None:
-    """Names that read memory are forgotten, so that whatever uses them is unknown too."""
-    for let in lets:
-        try:
-            with np.errstate(all="ignore"):
-                values[let.var] = tabulate(let.value, values)
-        except Error:
-            values.pop(let.var, None)
+    warp = Var("warp")
+    lane = Var("lane")
+    iterations = {loop.var: np.arange(most_iterations) for loop in access.loops}
+    table = AccessTable({warp: np.arange(warps), **iterations, lane: np.arange(WARP)})
+    thread = warp * WARP + lane
+    table.require(thread < kernel.thread_count)
+    coordinates = map(table.everywhere, unravel(thread, kernel.block_shape[::-1]))
+    table.values |= dict(zip(kernel.threads[::-1], coordinates, strict=True))
+    table.values |= dict.fromkeys(kernel.blocks, 0)
+    table.values |= dict.fromkeys(variables(kernel) - definitions.opaque - table.values.keys(), _RUN_TIME_SIZE)
+    for loop in access.loops:  # so far its axis counts from 0
+        table.values[loop.var] = table.everywhere(definitions.expand(loop.start) + loop.var)
+        table.require(loop.var < definitions.expand(loop.stop))
+    for condition in definitions.expand(access.conditions):
+        table.require(condition)
+    return table, {"warp": warp} | {f"{loop.var.name} =": loop.var for loop in access.loops}

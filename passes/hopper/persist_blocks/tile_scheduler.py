@@ -14,14 +14,14 @@ import math
 
 import numpy as np
 
+from workbench.ir.analysis.definitions import Definitions
 from workbench.ir.analysis.effects import Access, accesses
-from workbench.ir.analysis.overlap import Overlaps
 from workbench.ir.arith.bounds import upto
 from workbench.ir.arith.simplify import ceildiv, simplify
-from workbench.ir.arith.tables import tabulate
+from workbench.ir.arith.tables import depends_only_on, tabulate
 from workbench.ir.dtypes import Array
-from workbench.ir.expr import ZERO, Binary, Const, Expr, Load, Select, Var, constant, unravel
-from workbench.ir.rewrite import find, variables
+from workbench.ir.expr import ZERO, Binary, Const, Expr, Select, Var, constant, unravel
+from workbench.ir.rewrite import variables
 from workbench.ir.stmt import For, Kernel, Let
 from workbench.passes.pipelining.prefetch import is_load
 from workbench.passes.tile.ops.block_order import in_panels
@@ -34,7 +34,7 @@ class Dealing:
         self.kernel, self.multiprocessors = kernel, multiprocessors
         self.grid = tuple(constant(extent, "The grid") for extent in kernel.grid)
         self.count, self.tile = math.prod(self.grid), Var("tile")
-        self.names = Overlaps(kernel.body, ZERO, {})
+        self.definitions = Definitions(kernel.body)
         self.loads = [use for use in accesses(kernel.body) if is_load(use.stmt) and use.reads]
         self.panel = self._panel_height()
         self.places = self._places()
@@ -72,7 +72,7 @@ class Dealing:
         axes = self.kernel.blocks[:2]
         sizes = dict.fromkeys(axes, 0)
         for load in self.loads:
-            if len(moving := variables(self.names.expand(load.region)).intersection(axes)) == 1:
+            if len(moving := variables(self.definitions.expand(load.region)).intersection(axes)) == 1:
                 sizes[moving.pop()] += math.prod(load.region.extents)
         if len(axes) < 2 or not all(sizes.values()):
             return None
@@ -95,10 +95,10 @@ class Dealing:
         where = {var: tabulate(place, numbers) for var, place in self.places.items()}
         total = np.array(float(math.prod(load.region.extents)))
         iterations = (loop.stop - loop.start for loop in load.loops)
-        for factor in self.names.expand((*iterations, *load.conditions)):
-            if variables(factor) <= where.keys() and not find(factor, Load):
+        for factor in self.definitions.expand((*iterations, *load.conditions)):
+            if depends_only_on(factor, where.keys()):
                 total = total * np.maximum(tabulate(factor, where), 0)
-            elif variables(factor) & {*where, *self.names.opaque}:
+            elif variables(factor) & {*where, *self.definitions.opaque}:
                 self.problem = "how long each takes is not known yet, and only the GPU can then deal them out evenly"
         return total
 

@@ -7,12 +7,13 @@ from workbench.ir import dtypes
 from workbench.ir.analysis.effects import accesses, written_buffers
 from workbench.ir.arith.bounds import Ranges, ranges_of
 from workbench.ir.arith.simplify import simplify
+from workbench.ir.arith.tables import depends_only_on
 from workbench.ir.build import cast
 from workbench.ir.expr import Binary, Buffer, Const, Expr, Load, Node, Region, RuntimeCheck, Var, all_of, conjuncts
 from workbench.ir.instructions import Move
 from workbench.ir.rewrite import exchange, find, rewrite, statements
 from workbench.ir.stmt import Alloc, Body, For, If, Kernel, Stmt, Store, guarded
-from workbench.passes.loops.drop_guards.reaching_definitions import is_settled, length, obstacle
+from workbench.passes.loops.drop_guards.reaching_definitions import length, obstacle
 from workbench.passes.manager import Context, block_pass
 from workbench.passes.notes import remark
 
@@ -31,7 +32,7 @@ def _is_chain(nest: For) -> bool:
         return False
     unrolled = {each.var for each in find(nest, For)}
     stages = [stmt for stmt in nest.body if _registers(stmt)]
-    return len(stages) > 1 and not all(is_settled(each.condition, unrolled) for each in find(nest, If))
+    return len(stages) > 1 and not all(depends_only_on(each.condition, unrolled) for each in find(nest, If))
 
 
 def _is_plain(stmt: Stmt) -> bool:
@@ -104,7 +105,7 @@ def _unguarded(body: Body, edges: tuple[Expr, ...], unrolled: set[Var], ranges: 
     for stmt in body:
         match stmt:
             case If(condition, then):
-                settled = [part for part in conjuncts(condition) if is_settled(part, unrolled)]
+                settled = [part for part in conjuncts(condition) if depends_only_on(part, unrolled)]
                 others = [part for part in conjuncts(condition) if part not in settled]
                 yield from guarded(all_of(settled), tuple(_unguarded(then, (*edges, *others), unrolled, ranges)))
             case For():

@@ -15,13 +15,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from workbench.ir.analysis.access_table import AccessTable
 from workbench.ir.analysis.effects import Access, accesses
 from workbench.ir.arith.bounds import Ranges
 from workbench.ir.arith.inequalities import excess
 from workbench.ir.arith.linear import Linear
-from workbench.ir.arith.tables import tabulate
+from workbench.ir.arith.tables import depends_only_on
 from workbench.ir.dtypes import Array
-from workbench.ir.expr import ZERO, Buffer, Expr, Load, Var, all_of, conjuncts, constant, inside, row_major
+from workbench.ir.expr import ZERO, Buffer, Expr, Var, all_of, constant, inside, row_major
 from workbench.ir.rewrite import bodies, find, variables
 from workbench.ir.stmt import For, Stmt
 
@@ -54,11 +55,6 @@ def obstacle(nest: For, buffers: set[Buffer], ranges: Ranges) -> str | None:
     return None
 
 
-def is_settled(expr: Expr, unrolled: set[Var]) -> bool:
-    """Is it a constant once the loops are unrolled?"""
-    return variables(expr) <= unrolled and not find(expr, Load)
-
-
 def length(stmt: Stmt) -> int:
     """How many statements it unrolls into."""
     inner = sum(length(each) for body in bodies(stmt) for each in body) or 1
@@ -81,30 +77,26 @@ def _times(stmt: Stmt, start: Expr) -> Iterator[tuple[int, Expr]]:
 
 
 def _table(use: Access, time: Expr, unrolled: set[Var]) -> _Table | None:
-    lane, tests = Var("lane"), [part for condition in use.conditions for part in conjuncts(condition)]
-    indices = (*use.region.starts[:-1], *(last + lane for last in use.region.starts[-1:]))
-    if not all(is_settled(index, unrolled) for index in use.region.starts):
+    if not depends_only_on(use.region.starts, unrolled):
         return None
-    axes = {loop.var: _iterations(loop) for loop in use.loops} | {lane: range(math.prod(use.region.extents))}
-    values = dict(zip(axes, (each.ravel() for each in np.meshgrid(*axes.values())), strict=True))
-
-    def column(expr: Expr) -> Array:
-        return np.broadcast_to(tabulate(expr, values), values[lane].shape)
-
-    kept = column(all_of([test for test in tests if is_settled(test, unrolled)]))
-    if not column(all_of(inside(indices, use.buffer.shape)))[kept].all():
+    lane = Var("lane")
+    indices = (*use.region.starts[:-1], *(last + lane for last in use.region.starts[-1:]))
+    axes = {loop.var: np.array(_iterations(loop), np.int64) for loop in use.loops}
+    table = AccessTable(axes | {lane: np.arange(math.prod(use.region.extents))}, use.conditions)
+    if not table.column(all_of(inside(indices, use.buffer.shape))).all():
         return None
     margins: dict[Sum, Array] = {}
-    for test in (test for test in tests if not is_settled(test, unrolled)):
-        unknown, known = (excess(test) or Linear()).partition(lambda atom: not is_settled(atom, unrolled))
+    for test in table.undecided:
+        unknown, known = (excess(test) or Linear()).partition(lambda atom: not depends_only_on(atom, unrolled))
         if unknown.terms and variables(tuple(unknown.terms)).isdisjoint(unrolled):
             unit = math.gcd(*unknown.terms.values())
-            key, margin = frozenset(unknown.divmod(unit)[0].terms.items()), -(-column(known.expr())[kept] // unit)
+            key = frozenset(unknown.divmod(unit)[0].terms.items())
+            margin = -(-table.column(known.expr()) // unit)
             margins[key] = np.maximum(margins.get(key, margin), margin)
         elif use.writes:
             return None
-    times = column(time)[kept] * 2 + use.writes  # a statement reads before it writes
-    return _Table(use.writes, times, column(row_major(indices, use.buffer.shape))[kept], margins)
+    times = table.column(time) * 2 + use.writes  # a statement reads before it writes
+    return _Table(use.writes, times, table.column(row_major(indices, use.buffer.shape)), margins)
 
 
 def _reads_see_their_stores(tables: list[_Table], ranges: Ranges) -> bool:

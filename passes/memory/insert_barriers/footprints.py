@@ -5,18 +5,15 @@ After `s[t]`, `s[64 + t]` and `s[128 + t]`, thread 5 of `s[127 - t]` looks up el
 
 from __future__ import annotations
 
-import math
-from collections import defaultdict
+from collections import ChainMap, defaultdict
 from collections.abc import Iterator, Set
 from dataclasses import dataclass, field
 
-import numpy as np
-
+from workbench.ir.analysis.access_table import AccessTable, point_count
 from workbench.ir.analysis.effects import Access
 from workbench.ir.analysis.overlap import Overlaps
-from workbench.ir.arith.bounds import bounds
+from workbench.ir.arith.bounds import upto
 from workbench.ir.arith.linear import Linear
-from workbench.ir.arith.tables import tabulate
 from workbench.ir.expr import Expr, Load, Var
 from workbench.ir.rewrite import find, variables
 
@@ -34,21 +31,17 @@ class TouchedElements:
     @staticmethod
     def of(use: Access, overlaps: Overlaps, varying: Set[Var]) -> TouchedElements | None:
         """The base is what does not depend on `varying`. None if the rest cannot be tabulated."""
-        starts = [Linear.of(start) for start in overlaps.expand(use.region.starts)]
+        starts = [Linear.of(start) for start in overlaps.definitions.expand(use.region.starts)]
         parts = [start.partition(lambda atom: variables(atom).isdisjoint(varying)) for start in starts]
-        base, rest = (tuple(part[side].expr() for part in parts) for side in (0, 1))
-        limits = {var: bounds(var, overlaps.ranges) for var in variables((*rest, overlaps.owner))}
-        count = math.prod(high - low + 1 for low, high in limits.values()) * math.prod(use.region.extents)
-        if find((*base, *rest), Load) or count > _MAX_TOUCHES:
+        offsets = {Var("offset"): upto(extent) for extent in use.region.extents}
+        base = tuple(fixed.expr() for fixed, _ in parts)
+        indices = tuple(rest.expr() + offset for (_, rest), offset in zip(parts, offsets, strict=True))
+        used = variables((*indices, overlaps.owner))
+        ranges = ChainMap(offsets, overlaps.ranges)
+        if find((*base, *indices), Load) or point_count(used, ranges) > _MAX_TOUCHES:
             return None
-        sides = [np.arange(int(low), int(high) + 1) for low, high in limits.values()]
-        axes = np.ix_(*sides, *map(np.arange, use.region.extents))
-        values = dict(zip(limits, axes, strict=False))
-        with np.errstate(all="ignore"):
-            indices = [
-                tabulate(start, values) + offset for start, offset in zip(rest, axes[len(limits) :], strict=True)
-            ]
-        columns = [each.ravel().tolist() for each in np.broadcast_arrays(tabulate(overlaps.owner, values), *indices)]
+        table = AccessTable.over(used, ranges)
+        columns = [table.column(each).tolist() for each in (overlaps.owner, *indices)]
         return TouchedElements(base, {(tuple(element), thread) for thread, *element in zip(*columns, strict=True)})
 
 

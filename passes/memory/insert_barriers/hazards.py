@@ -44,6 +44,7 @@ class Hazards:
     def __init__(self, kernel: Kernel, context: Context) -> None:
         self.watched = {buffer for buffer in written_buffers(kernel.body) if buffer.scope != "local"}
         self.overlaps = Overlaps(kernel.body, kernel.thread_index, ranges_of(kernel, context.sizes))
+        self.expand = self.overlaps.definitions.expand
         self.divergence = divergence_within_roles(kernel)
         self.collisions: dict[tuple[object, ...], Collision | None] = {}
         self.footprints: dict[tuple[object, ...], TouchedElements | None] = {}
@@ -63,7 +64,7 @@ class Hazards:
 
     def one_iteration_back(self, use: Access, loop: For) -> Access:
         """The access as the previous iteration of a loop made it, in terms of the present iteration."""
-        region, *conditions = substitute(self.overlaps.expand((use.region, *use.conditions)), {loop.var: loop.var - 1})
+        region, *conditions = substitute(self.expand((use.region, *use.conditions)), {loop.var: loop.var - 1})
         return replace(use, region=region, conditions=tuple(conditions))  # type: ignore[arg-type]
 
     def collision(self, first: Access, second: Access, loops: tuple[For, ...]) -> Collision | None:
@@ -105,7 +106,7 @@ class Hazards:
     def _are_apart_on_any_iteration(self, first: Access, second: Access, loops: tuple[Var, ...]) -> bool:
         """Each loop's index becomes an unknown, which cancels out even from an index that cannot be tabulated."""
         unknown = {var: Var(var.name, var.dtype) for var in loops}
-        one, other = substitute(self.overlaps.expand((first.region, second.region)), unknown)
+        one, other = substitute(self.expand((first.region, second.region)), unknown)
         anywhere = replace(first, region=one, conditions=()), replace(second, region=other, conditions=())
         return not self.overlaps.between(*anywhere)
 
