@@ -9,8 +9,7 @@ import pytest
 import workbench as wb
 from tests.support import kernel
 from workbench.assets.samples.matmul import matmul
-from workbench.simulator import plan
-from workbench.simulator import shadow_memory as ledger
+from workbench.simulator import plan, shadow_memory
 
 EXPLICIT = 'threads=64, level="thread", barriers="explicit"'
 
@@ -100,8 +99,8 @@ def test_a_fault_has_its_witness_as_data(body, kind, buffer, element):
     assert fault.span.text in TILES + body
 
 
-def test_packed_stamps_still_name_the_block_that_came_first(monkeypatch):
-    monkeypatch.setattr(ledger, "OPEN_STAMPS", 128)
+def test_packed_epochs_still_name_the_block_that_came_first(monkeypatch):
+    monkeypatch.setattr(shadow_memory, "OPEN_EPOCHS", 128)
     monkeypatch.setattr(plan, "LANE_BUDGET", 64)
     program = kernel({"y": "(40, 64)"}, "y[bx if bx < 39 else 7, t] += 1", f"40, {EXPLICIT}")
     fault = fault_of(program, np.zeros((40, 64), np.float32))
@@ -109,7 +108,7 @@ def test_packed_stamps_still_name_the_block_that_came_first(monkeypatch):
 
 
 def test_memory_stays_bounded_as_the_grid_grows(monkeypatch):
-    monkeypatch.setattr(ledger, "OPEN_STAMPS", 1 << 14)
+    monkeypatch.setattr(shadow_memory, "OPEN_EPOCHS", 1 << 14)
     monkeypatch.setattr(plan, "LANE_BUDGET", 1 << 14)
 
     def overhead(blocks):

@@ -20,8 +20,8 @@ from workbench.ir.rewrite import child_fields, find, statements
 from workbench.ir.stmt import Kernel, Stmt
 from workbench.ir.target import WARP
 from workbench.simulator import Observer, Touch
+from workbench.simulator.evaluator import Evaluator
 from workbench.simulator.lanes import THREAD_AXIS, Lanes
-from workbench.simulator.machine import Machine
 
 
 class CostCounter(Observer):
@@ -36,7 +36,7 @@ class CostCounter(Observer):
         self._kernel: Kernel | None = None
         self._is_peeking = False
 
-    def statement(self, stmt: Stmt, lanes: Lanes, machine: Machine) -> None:
+    def statement(self, stmt: Stmt, lanes: Lanes, machine: Evaluator) -> None:
         self._kernel = machine.kernel
         if id(stmt) in self._own:  # the statements that define an operation count towards the operation
             self._stmt = stmt
@@ -49,7 +49,7 @@ class CostCounter(Observer):
         for expr in _expressions(stmt):
             cost["flops"] += self._flops(expr, lanes, machine)
 
-    def _flops(self, expr: Expr, lanes: Lanes | None, machine: Machine) -> int:
+    def _flops(self, expr: Expr, lanes: Lanes | None, machine: Evaluator) -> int:
         if lanes is None:
             return 0
         match expr:

@@ -39,9 +39,9 @@ from workbench.ir.rewrite import children, find, mentions_buffer, names, stateme
 from workbench.ir.stmt import If, Let, Stmt, Store
 from workbench.ir.vector import Masked, ScalarStore, Vec
 from workbench.simulator import Observer, Touch
+from workbench.simulator.evaluator import Evaluator
 from workbench.simulator.graph import GraphMachine
 from workbench.simulator.lanes import Lanes
-from workbench.simulator.machine import Machine
 from workbench.simulator.memory import Memory, active_only
 
 _PRINTED_DIGITS = 1e-5  # a graph prints six
@@ -209,7 +209,7 @@ class _Analysis(Observer):
             self._floatless[id(expr)] = expr, all(map(_is_integer_arithmetic, walk(expr)))
         return self._floatless[id(expr)][1] and self._twins.keys().isdisjoint(names(expr))
 
-    def _load(self, machine: Machine, load: Load, lanes: Lanes) -> Bounded:
+    def _load(self, machine: Evaluator, load: Load, lanes: Lanes) -> Bounded:
         memory = machine.memory[load.buffer]
         indices = [self.evaluate(index, lanes, functools.partial(self._load, machine)) for index in load.indices]
         address = _unchecked_address(memory, indices, lanes)
@@ -217,7 +217,7 @@ class _Analysis(Observer):
 
     # ---- Statements
 
-    def statement(self, stmt: Stmt, lanes: Lanes, machine: Machine) -> None:
+    def statement(self, stmt: Stmt, lanes: Lanes, machine: Evaluator) -> None:
         self._progress.statement(stmt, lanes, machine)
         if not self.parameters:
             self.parameters = list(machine.memory.values())
@@ -291,7 +291,7 @@ class _Analysis(Observer):
         new_axes = (..., *(None,) * (2 if isinstance(stmt, Masked) else touch.operand_axes))
         return self.arithmetic.cast(self._scalar.map(lambda field: field[new_axes]), touch.memory.buffer.dtype)
 
-    def _on_host(self, operation: HostOperation, machine: Machine) -> None:
+    def _on_host(self, operation: HostOperation, machine: Evaluator) -> None:
         """The host copies or prints whole arrays."""
         operands = [(machine.memory[region.buffer], mask) for region, mask in operation.operands()]
         sources = [self.whole(memory) for memory, mask in operands if Mask.READ in mask]
@@ -301,7 +301,7 @@ class _Analysis(Observer):
         if not targets:
             self.printed += sources
 
-    def _doubt_writes(self, stmt: Stmt, lanes: Lanes, machine: Machine) -> None:
+    def _doubt_writes(self, stmt: Stmt, lanes: Lanes, machine: Evaluator) -> None:
         """In these lanes, another right program might take the other branch, or write another element."""
         inner_names = {name for inner in statements(stmt) for name in inner.binds()}
         for access in accesses((stmt,)):

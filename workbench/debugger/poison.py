@@ -23,8 +23,8 @@ from workbench.simulator import Observer, Touch
 from workbench.simulator.memory import active_only
 
 if TYPE_CHECKING:
+    from workbench.simulator.evaluator import Evaluator
     from workbench.simulator.lanes import Lanes
-    from workbench.simulator.machine import Machine
 
 _UNUSED, _WRITTEN, _READ = range(3)
 
@@ -41,7 +41,7 @@ class FirstUses(Observer):
         self._on_host = {each.buffer for each in every if isinstance(each.stmt, HostOperation | GraphNode)}
         """The host works on whole arrays, and no observer sees that."""
 
-    def statement(self, stmt: Stmt, lanes: Lanes, machine: Machine) -> None:
+    def statement(self, stmt: Stmt, lanes: Lanes, machine: Evaluator) -> None:
         self._progress.statement(stmt, lanes, machine)
 
     def progress(self, kernel: Kernel, done: int, total: int) -> None:

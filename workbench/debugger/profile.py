@@ -25,8 +25,8 @@ from workbench.ir.stmt import Alloc, Kernel, Schedule, Stmt
 from workbench.ir.support.shown import Shown
 from workbench.ir.text.printer import headline
 from workbench.simulator import simulate
+from workbench.simulator.evaluator import Evaluator
 from workbench.simulator.lanes import Lanes
-from workbench.simulator.machine import Machine
 
 STATEMENT_BUDGET = 10_000_000
 """A kernel whose threads may run more statements than this, all told, is sampled."""
@@ -175,7 +175,7 @@ class _Sampler(CostCounter):
         self.blocks[id(kernel)] = total, count
         return random.Random(0).sample(range(total), count) if count < total else None
 
-    def statement(self, stmt: Stmt, lanes: Lanes, machine: Machine) -> None:
+    def statement(self, stmt: Stmt, lanes: Lanes, machine: Evaluator) -> None:
         if machine.kernel is None and any(count < total for total, count in self.blocks.values()):
             for buffer, memory in machine.memory.items():  # what the skipped blocks would have written reads as zero
                 if buffer.scope == "global":

@@ -21,8 +21,8 @@ from workbench.ir.rewrite import bodies, find, has_body, rewrite
 from workbench.ir.stmt import Alloc, Body, Kernel, Stmt
 from workbench.ir.text.printer import Line, print_lines
 from workbench.simulator import Observer, Touch, simulate
+from workbench.simulator.evaluator import Evaluator
 from workbench.simulator.lanes import THREAD_AXIS, Lanes
-from workbench.simulator.machine import Machine
 from workbench.simulator.memory import Memory, active_only
 
 MOST_STEPS = 50_000
@@ -174,7 +174,7 @@ class _BlockRecorder(Observer):
         self.recording.grid, self.recording.block = grid, number
         return [number]
 
-    def statement(self, stmt: Stmt, lanes: Lanes, machine: Machine) -> None:
+    def statement(self, stmt: Stmt, lanes: Lanes, machine: Evaluator) -> None:
         recording = self.recording
         if stmt is recording.kernel:
             self._start(machine)
@@ -199,7 +199,7 @@ class _BlockRecorder(Observer):
             active[threads] = lanes.mask[0].reshape(len(threads), -1).any(1)
         self.recording.moments.append(Moment(stmt, self.line_of[id(stmt.origin)], active, dict(lanes.values), threads))
 
-    def _start(self, machine: Machine) -> None:
+    def _start(self, machine: Evaluator) -> None:
         machine.plan.in_order = True
         for buffer in dict.fromkeys(find(self.recording.kernel.body, Buffer)):
             if buffer.scope == "global":

@@ -29,8 +29,8 @@ from workbench.ir.ops.reduction import Accumulate, Combiner
 from workbench.ir.rewrite import find
 from workbench.ir.stmt import Kernel, Stmt
 from workbench.simulator import Observer, Touch
+from workbench.simulator.evaluator import Evaluator
 from workbench.simulator.lanes import Lanes
-from workbench.simulator.machine import Machine
 from workbench.simulator.steps import LANES_PER_STEP, step_limit
 
 GIVEN = "your arrays"
@@ -55,7 +55,7 @@ class _StepMeter(Observer):
         self._progress = progress
         self.steps = 0.0
 
-    def statement(self, stmt: Stmt, lanes: Lanes, machine: Machine) -> None:
+    def statement(self, stmt: Stmt, lanes: Lanes, machine: Evaluator) -> None:
         self._progress.statement(stmt, lanes, machine)
 
     def access(self, touch: Touch) -> None:

@@ -8,9 +8,10 @@ from typing import Any
 from workbench.ir.graph.node import is_graph
 from workbench.ir.module import Module
 from workbench.simulator.machine import BlockChoice
-from workbench.simulator.observer import Observer, Touch
+from workbench.simulator.observer import Observer
 from workbench.simulator.run import Run, run_kernels
 from workbench.simulator.steps import step_limit
+from workbench.simulator.touch import Touch
 
 __all__ = ["Observer", "Run", "Touch", "simulate", "step_limit"]
 

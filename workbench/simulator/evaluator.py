@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import operator
 from collections import Counter
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -15,11 +16,13 @@ from workbench.ir.errors import located
 from workbench.ir.expr import Binary, Buffer, Cast, Const, Expr, InBounds, Load, NonZero, Select, Unary, Var
 from workbench.ir.functions import BINARY, DIVISIONS, UNARY
 from workbench.ir.layout import Layout
-from workbench.ir.stmt import Alloc, Stmt
+from workbench.ir.stmt import Alloc, Kernel, Stmt
 from workbench.simulator.lanes import BLOCK_AXIS, Lanes
+from workbench.simulator.mbarriers import Mbarriers
 from workbench.simulator.memory import Memory, check_inside
 from workbench.simulator.monitor import Monitor
-from workbench.simulator.observer import Observer, Touch
+from workbench.simulator.plan import RunPlan
+from workbench.simulator.touch import Touch
 from workbench.simulator.witness import who
 
 _ALWAYS_DEFINED = {op: function for op, function in BINARY.items() if op not in ("and", "or", *DIVISIONS)}
@@ -35,10 +38,15 @@ def _check_divisor(divisor: Any, division: Expr | str, lanes: Lanes) -> None:
 
 
 class Evaluator:
-    """The part of the machine that holds memory."""
+    """The state of the machine, with all that can be done to it without running a statement."""
 
-    def __init__(self, observer: Observer | None) -> None:
-        self.observer = observer
+    def __init__(self, plan: RunPlan, on_access: Callable[[Touch], None] | None) -> None:
+        self.plan = plan
+        self.on_access = on_access
+        self.kernel: Kernel | None = None
+        self.mbarriers: dict[Buffer, Mbarriers] = {}
+        self.printed: list[tuple[int, str]] = []
+        """Each line with its block."""
         self.memory: dict[Buffer, Memory] = {}
         self.counters: Counter[str] = Counter()
         self.monitor: Monitor | None = None
@@ -102,6 +110,8 @@ class Evaluator:
         return values
 
     def write(self, memory: Memory, address: Any, values: Any, lanes: Lanes, operand_axes: int = 0) -> None:
+        if self.monitor:
+            self.monitor.before_store(self.stmt, memory, address, lanes, values)
         memory.write(address, values, lanes)
         self.note(memory, "writes", address, values, lanes, operand_axes)
 
@@ -110,17 +120,16 @@ class Evaluator:
         if self.monitor:
             self.monitor.access(self.stmt, memory, verb, address, lanes, values)
         self.counters[f"{memory.buffer.scope}_{'loads' if verb == 'reads' else 'stores'}"] += lanes.count
-        if self.observer:
-            self.observer.access(Touch(self.stmt, memory, address, values, lanes, verb != "reads", operand_axes))
+        if self.on_access:
+            self.on_access(Touch(self.stmt, memory, address, values, lanes, verb != "reads", operand_axes))
 
     def allocate(self, alloc: Alloc, lanes: Lanes) -> None:
         buffer, monitor = alloc.buffer, self.monitor
         shape = tuple(int(self.evaluate(extent, lanes)) for extent in buffer.shape)
         own_axes = {"global": 0, "local": len(lanes.shape)}.get(buffer.scope, BLOCK_AXIS + 1)
         owners = lanes.shape[:own_axes] + (1,) * (len(lanes.shape) - own_axes)
-        if (
-            monitor and buffer in monitor.tiles
-        ):  # it is the same memory on every iteration of a loop, and for every role
+        if monitor and buffer in monitor.tiles:
+            # It is the same memory on every iteration of a loop, and for every role.
             memory = monitor.tiles[buffer]
             memory.written = memory.written if monitor.clocks.warps else np.zeros(len(memory.data), bool)
         else:
@@ -128,6 +137,8 @@ class Evaluator:
             if monitor and buffer.scope == "shared":
                 memory.first_byte, memory.is_placed = alloc.offset or 0, alloc.offset is not None
                 memory.layout = alloc.layout if isinstance(alloc.layout, Layout) else None
+                monitor.add_tile(memory)
+            if monitor and buffer in monitor.watch.common_fragments:
                 monitor.add_tile(memory)
         self.memory[buffer] = memory
         lanes.bases[buffer] = np.arange(math.prod(owners)).reshape(owners) * memory.size

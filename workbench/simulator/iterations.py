@@ -1,6 +1,6 @@
 """Finds races between the iterations of a `T.Parallel` loop, before any of them has been given to a thread.
 
-No barrier can order two iterations, just as none can order two blocks. So each iteration is stamped as if it were a
+No barrier can order two iterations, just as none can order two blocks. So each iteration gets epochs as if it were a
 block of its own, and `races.py` does the rest.
 """
 
@@ -15,11 +15,11 @@ import numpy as np
 from workbench.ir.analysis.races import iteration_space
 from workbench.ir.errors import Fault, TooLarge
 from workbench.ir.stmt import Parallel, Stmt
-from workbench.simulator.clocks import MAX_BLOCKS, block_of, stamp_of
+from workbench.simulator.clocks import MAX_BLOCKS, block_of, epoch_of
 from workbench.simulator.lanes import Lanes
 from workbench.simulator.memory import Memory
-from workbench.simulator.races import Clash, Shadow
-from workbench.simulator.witness import quoted, race_fault
+from workbench.simulator.races import Clash, Shadow, race_fault
+from workbench.simulator.witness import quoted
 
 
 class ParallelIterations:
@@ -32,14 +32,14 @@ class ParallelIterations:
             raise TooLarge(message, "more blocks, each with a smaller loop.")
         self.shadows: dict[Memory, Shadow] = {memory: _IterationShadow(memory, self) for memory in watched}
 
-    def identity(self, lanes: Lanes) -> Any:
+    def epoch(self, lanes: Lanes) -> Any:
         number: Any = np.int64(0)
         for var, extent in self.space.items():
             number = number * extent + lanes.values.get(var, 0)  # an inner loop's index may not exist yet
-        return stamp_of(number, 0, 0)
+        return epoch_of(number, 0, 0)
 
-    def describe(self, stamp: int) -> str:
-        values = np.unravel_index(block_of(stamp), tuple(self.space.values()))
+    def describe(self, epoch: int) -> str:
+        values = np.unravel_index(block_of(epoch), tuple(self.space.values()))
         return ", ".join(f"{var.name} = {value}" for var, value in zip(self.space, values, strict=True))
 
 
@@ -54,7 +54,7 @@ class _IterationShadow(Shadow):
 
     def fault(self, clash: Clash) -> Fault:
         first, second = (
-            f"the iteration {self.names(side.stamp)} {side.verb} it in {quoted(side.stmt)}"
+            f"the iteration {self.names(side.epoch)} {side.verb} it in {quoted(side.stmt)}"
             for side in (clash.first, clash.second)
         )
         story = f"{first}, and {second}. The iterations of T.Parallel run in any order"

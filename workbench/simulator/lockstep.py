@@ -9,8 +9,8 @@ from __future__ import annotations
 import numpy as np
 
 from workbench.simulator.memory import Memory, active_only
-from workbench.simulator.races import IN_ONE_STATEMENT, Use, differs
-from workbench.simulator.witness import Party, race
+from workbench.simulator.races import IN_ONE_STATEMENT, Use, differs, race
+from workbench.simulator.witness import Party
 
 
 def check_store_in_lockstep(memory: Memory, store: Use) -> None:

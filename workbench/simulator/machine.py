@@ -11,10 +11,9 @@ import numpy as np
 
 from workbench.ir import dtypes
 from workbench.ir.analysis.effects import written_buffers
-from workbench.ir.control_flow import AnyStmt, exhaustive
+from workbench.ir.control_flow import exhaustive
 from workbench.ir.errors import Error, TooLarge
-from workbench.ir.expr import Buffer
-from workbench.ir.instructions import SyncThreads
+from workbench.ir.instructions import BarrierWait, SyncThreads
 from workbench.ir.operation import HostOperation, Mask, Operation
 from workbench.ir.ops.directives import Directive
 from workbench.ir.stmt import Alloc, Body, For, If, Kernel, Let, Parallel, Pragma, Schedule, Stmt, Store
@@ -23,14 +22,13 @@ from workbench.simulator.clocks import MAX_BLOCKS
 from workbench.simulator.evaluator import Evaluator
 from workbench.simulator.iterations import ParallelIterations
 from workbench.simulator.lanes import THREAD_AXIS, Lanes
-from workbench.simulator.mbarriers import Mbarriers
-from workbench.simulator.memory import Memory, active_only
+from workbench.simulator.memory import active_only
 from workbench.simulator.monitor import Monitor
 from workbench.simulator.observer import Observer
 from workbench.simulator.operations import converged, perform
 from workbench.simulator.plan import RunPlan, Watch, roles_of
 from workbench.simulator.races import Shadow
-from workbench.simulator.roles import Roles
+from workbench.simulator.roles import RoleCursor, RoleScheduler, Suspensions
 from workbench.simulator.steps import LANES_PER_STEP, Steps
 from workbench.simulator.vector_unit import VectorUnit
 from workbench.simulator.witness import blame
@@ -45,22 +43,67 @@ BlockChoice = Callable[[Kernel, tuple[int, ...]], Sequence[int] | None]
 
 class Machine(Evaluator):
     def __init__(self, plan: RunPlan, observer: Observer | None = None, blocks: BlockChoice | None = None) -> None:
-        super().__init__(observer)
-        self.plan, self.chosen_blocks = plan, blocks
-        self.kernel: Kernel | None = None
-        self.mbarriers: dict[Buffer, Mbarriers] = {}
-        self.printed: list[tuple[int, str]] = []
-        """Each line with its block."""
+        super().__init__(plan, observer.access if observer else None)
+        self.observer = observer
+        self.chosen_blocks = blocks
         self.steps = Steps(plan)
         self.vector_unit = VectorUnit(weakref.proxy(self))  # a cycle would keep every array until a collection
 
-    def run(self, body: Body, lanes: Lanes | None) -> None:
+    def run(self, body: Body, lanes: Lanes) -> None:
+        """Runs statements that have nobody to wait for, to their end."""
+        for suspension in self.interpret(body, lanes, None):
+            raise AssertionError(f"Only a role can be suspended, as at {suspension}.")
+
+    def interpret(self, body: Body, lanes: Lanes | None, outer: RoleCursor | None) -> Suspensions:
+        """The meaning of each statement.
+
+        Where warps have roles, each role runs this as a coroutine, and yields wherever it must let the others go on.
+        Its cursor says where it is. With no cursor, nothing is ever yielded.
+        """
         if lanes is None:
             return
-        for stmt in exhaustive(body):
+        for number, stmt in enumerate(exhaustive(body)):
+            cursor = None
+            if outer:
+                cursor = outer.inside(number)
+                is_left_to_do = yield from cursor.reach(stmt)
+                if not is_left_to_do:
+                    continue
+                cursor = cursor if cursor.may_suspend(stmt) else None
             try:
                 self.enter(stmt, lanes)
-                self.execute(stmt, lanes)
+                match stmt:
+                    case Store(buffer, indices, value):
+                        result = self.evaluate(value, lanes)
+                        element = [self.evaluate(index, lanes) for index in indices]
+                        if cursor:
+                            yield from cursor.before_writing(stmt)
+                        self.store(buffer, element, result, lanes)
+                    case Let(var, value):
+                        lanes.values[var] = self.evaluate(value, lanes)
+                    case If(condition, then, otherwise):
+                        chosen = self.evaluate(condition, lanes)
+                        yield from self.interpret(then, lanes.where(chosen), cursor and cursor.on_side(stmt, True))
+                        if otherwise:
+                            others = lanes.where(~chosen)
+                            yield from self.interpret(otherwise, others, cursor and cursor.on_side(stmt, False))
+                    case For():
+                        yield from self.for_loop(stmt, lanes, cursor)
+                    case Pragma() | Schedule():
+                        yield from self.interpret(stmt.body, lanes, cursor)
+                    case Parallel():
+                        self.run_parallel(stmt, lanes)
+                    case Alloc():
+                        self.allocate(stmt, lanes)
+                    case Kernel():
+                        self.launch(stmt, lanes)
+                    case SyncThreads() | BarrierWait() if cursor:
+                        yield from cursor.scheduler.wait(stmt, lanes)
+                        self.report_barrier(stmt, lanes)
+                    case Operation():
+                        self.execute(stmt, lanes)
+                    case _:
+                        assert_never(stmt)
             except Error as error:
                 blame(error, stmt)
                 raise
@@ -71,52 +114,26 @@ class Machine(Evaluator):
         if self.observer:
             self.observer.statement(stmt, lanes, self)
 
-    def execute(self, stmt: AnyStmt, lanes: Lanes) -> None:
-        match stmt:
-            case Store(buffer, indices, value):
-                result = self.evaluate(value, lanes)
-                self.store(buffer, [self.evaluate(index, lanes) for index in indices], result, lanes)
-            case Let(var, value):
-                lanes.values[var] = self.evaluate(value, lanes)
-            case If(condition, body, otherwise):
-                chosen = self.evaluate(condition, lanes)
-                self.run(body, lanes.where(chosen))
-                self.run(otherwise, lanes.where(~chosen) if otherwise else None)
-            case For(body=body):
-                for iteration in self.iterations(stmt, lanes):
-                    self.run(body, iteration)
-            case Parallel():
-                self.run_parallel(stmt, lanes)
-            case Alloc():
-                self.allocate(stmt, lanes)
-            case Kernel():
-                self.launch(stmt, lanes)
-            case Schedule(body) | Pragma(_, body):
-                self.run(body, lanes)
+    def execute(self, operation: Operation, lanes: Lanes) -> None:
+        match operation:
             case Directive():
                 pass
             case HostOperation():
-                self.perform_on_host(stmt, lanes)
+                self.perform_on_host(operation, lanes)
             case UnitInstruction():
-                self.vector_unit.execute(stmt, lanes)
+                self.vector_unit.execute(operation, lanes)
             case SyncThreads():
                 self.barrier(lanes)
-            case Operation() if (meaning := self.plan.meaning(stmt)) is not None:
+            case _ if (meaning := self.plan.meaning(operation)) is not None:
                 self.run(meaning, lanes)
-            case Operation():
-                perform(self, stmt, lanes)
             case _:
-                assert_never(stmt)
+                perform(self, operation, lanes)
 
-    def write(self, memory: Memory, address: Any, values: Any, lanes: Lanes, operand_axes: int = 0) -> None:
-        if self.monitor:
-            self.monitor.before_store(self.stmt, memory, address, lanes, values)
-        super().write(memory, address, values, lanes, operand_axes)
-
-    def allocate(self, alloc: Alloc, lanes: Lanes) -> None:
-        super().allocate(alloc, lanes)
-        if self.monitor and alloc.buffer in self.monitor.watch.common_fragments:
-            self.monitor.add_tile(self.memory[alloc.buffer])
+    def for_loop(self, loop: For, lanes: Lanes, cursor: RoleCursor | None) -> Suspensions:
+        in_order = cursor is not None and cursor.is_in_step
+        for running in self.iterations(loop, lanes, in_order):
+            index = int(lanes.values[loop.var]) if in_order else 0
+            yield from self.interpret(loop.body, running, cursor and cursor.inside(index))
 
     def run_parallel(self, loop: Parallel, lanes: Lanes) -> None:
         """All iterations take each statement together. That is as good as any order, unless two of them race."""
@@ -143,7 +160,7 @@ class Machine(Evaluator):
             memory.written = None
         self.printed.append((0, operation.perform(*(memory.data.reshape(memory.shape) for memory in memories))))
 
-    def iterations(self, loop: For, lanes: Lanes, in_order: bool = False) -> Iterator[Lanes | None]:
+    def iterations(self, loop: For, lanes: Lanes, in_order: bool) -> Iterator[Lanes | None]:
         """The lanes of each iteration in turn, or of many iterations at once if they are independent."""
         start, stop = self.evaluate(loop.start, lanes), self.evaluate(loop.stop, lanes)
         uniform = start.ndim == stop.ndim == 0
@@ -167,7 +184,9 @@ class Machine(Evaluator):
 
     def launch(self, kernel: Kernel, host: Lanes) -> None:
         grid = [int(self.evaluate(extent, host)) for extent in kernel.grid]
-        blocks, roles, first_line = self.blocks_to_run(kernel, grid), roles_of(kernel), len(self.printed)
+        blocks = self.blocks_to_run(kernel, grid)
+        roles = roles_of(kernel)
+        first_line = len(self.printed)
         may_race = len(blocks) * kernel.thread_count > 1
         outputs = [buffer for buffer in written_buffers(kernel.body) if buffer.scope == "global" and may_race]
         across_blocks = {buffer: Shadow(self.memory[buffer], spans_blocks=True) for buffer in outputs}
@@ -180,12 +199,13 @@ class Machine(Evaluator):
             lanes.block, lanes.thread = numbers[:, None], lanes.last_coordinates(1)[0]
             lanes.values.update(zip(kernel.blocks, _digits(lanes.block, grid), strict=True))
             lanes.values.update(zip(kernel.threads, _digits(lanes.thread, kernel.block_shape), strict=True))
-            self.monitor, self.mbarriers = Monitor(kernel, len(numbers), across_blocks, bool(roles), watch), {}
+            self.monitor = Monitor(kernel, len(numbers), across_blocks, bool(roles), watch)
+            self.mbarriers = {}
             if roles:
-                Roles(self, kernel).run(roles, lanes)
+                RoleScheduler(self, kernel).run(roles, lanes, self.interpret)
             else:
                 self.run(kernel.body, lanes)
-            self.monitor.flights.check_none_left()
+            self.monitor.pending.check_none_left()
             if self.observer:
                 self.observer.progress(kernel, first + len(numbers), len(blocks))
         self.printed[first_line:] = sorted(self.printed[first_line:], key=lambda line: line[0])
@@ -206,8 +226,11 @@ class Machine(Evaluator):
         arrived = converged(lanes, lanes.shape[THREAD_AXIS], "barrier").ravel()
         self.monitor.pass_barrier(arrived)
         self.counters["barriers"] += int(arrived.sum())
+        self.report_barrier(self.stmt, lanes)
+
+    def report_barrier(self, stmt: Stmt, lanes: Lanes) -> None:
         if self.observer:
-            self.observer.barrier(self.stmt, lanes)
+            self.observer.barrier(stmt, lanes)
 
 
 def _digits(number: Any, extents: Sequence[int]) -> list[Any]:

@@ -41,7 +41,7 @@ class Mbarriers:
     def start(self, address: Any, memory: Memory, use: Use) -> None:
         """An operand of a TMA load stays in flight until the present phase of the barrier at `address` has ended."""
         barrier = np.asarray(address)[(..., *(None,) * (len(use.lanes.shape) - np.ndim(address)))]
-        self.monitor.flights.start(PendingOperation(memory, use, "mbarrier", self.phase[barrier], (self, barrier)))
+        self.monitor.pending.start(PendingOperation(memory, use, "mbarrier", self.phase[barrier], (self, barrier)))
 
     def deliver(self, address: Any, size: int, lanes: Lanes) -> None:
         """A TMA load by `lanes` has brought `size` bytes."""
@@ -64,11 +64,11 @@ class Mbarriers:
         ended = np.zeros_like(self.phase)
         ended[places] = self.phase[places]
 
-        def is_done(flight: PendingOperation) -> Any:
-            owner, barrier = flight.barrier
-            return flight.ticket < ended[barrier] if owner is self else np.False_
+        def is_done(operation: PendingOperation) -> Any:
+            owner, barrier = operation.barrier
+            return operation.ticket < ended[barrier] if owner is self else np.False_
 
-        list(self.monitor.flights.land("mbarrier", is_done))
+        list(self.monitor.pending.complete("mbarrier", is_done))
 
     def describe(self, address: int) -> str:
         return (

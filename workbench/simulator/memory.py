@@ -43,7 +43,7 @@ class Memory:
         self.is_placed = False
         self.layout: Layout | None = None
         self.marks: Array | None = None
-        """What is in flight. See `flights.py`."""
+        """What is in flight. See `pending.py`."""
         self.evicted_by: Buffer | None = None
 
     def extents(self, indices: Sequence[Any]) -> tuple[int, ...]:

@@ -15,7 +15,7 @@ from workbench.ir.expr import Buffer
 from workbench.ir.instructions import Asynchronous, Instruction
 from workbench.ir.stmt import Kernel, Stmt
 from workbench.ir.target import WARP
-from workbench.simulator.clocks import Clocks, stamp_of
+from workbench.simulator.clocks import Clocks, epoch_of
 from workbench.simulator.iterations import ParallelIterations
 from workbench.simulator.lanes import Lanes
 from workbench.simulator.lockstep import check_store_in_lockstep
@@ -35,8 +35,10 @@ class Monitor:
         has_roles: bool,
         watch: Watch,
     ) -> None:
-        self.explicit, self.shape = kernel.barriers == "explicit", (blocks, kernel.thread_count)
-        self.shadows, self.flights = dict(across_blocks), PendingOperations()
+        self.explicit = kernel.barriers == "explicit"
+        self.shape = blocks, kernel.thread_count
+        self.shadows = dict(across_blocks)
+        self.pending = PendingOperations()
         self.clocks = Clocks(blocks, -(-kernel.thread_count // WARP) * has_roles)
         self.role = range(kernel.thread_count)
         """The threads that are running now."""
@@ -47,8 +49,8 @@ class Monitor:
         self.watch = watch
         self.iterations: ParallelIterations | None = None
         """Those of the `T.Parallel` loop that is running, if they may conflict."""
-        self._stamped: tuple[Any, Any, Any] = None, None, None
-        self._identity: Any = None
+        self._epoch_parts: tuple[Any, Any, Any] = None, None, None
+        self._epoch: Any = None
 
     def add_tile(self, memory: Memory) -> None:
         if memory.buffer in self.tiles:
@@ -57,14 +59,14 @@ class Monitor:
         if self.explicit or self.clocks.warps:
             self.shadows[memory.buffer] = Shadow(memory, self.clocks.warps)
 
-    def identity(self, lanes: Lanes) -> Any:
+    def epoch(self, lanes: Lanes) -> Any:
         """Under implicit barriers the threads of one role cannot race with each other, so they count as one."""
         thread = lanes.thread if self.explicit else self.role.start
         parts = lanes.block, self.clocks.now, thread
-        if not all(map(operator.is_, parts, self._stamped)):  # between two barriers it seldom changes
-            self._stamped = parts
-            self._identity = stamp_of(lanes.block, self.clocks.now.reshape(lanes.block.shape), thread)
-        return self._identity
+        if not all(map(operator.is_, parts, self._epoch_parts)):  # between two barriers it seldom changes
+            self._epoch_parts = parts
+            self._epoch = epoch_of(lanes.block, self.clocks.now.reshape(lanes.block.shape), thread)
+        return self._epoch
 
     def before_store(self, stmt: Stmt, memory: Memory, address: Any, lanes: Lanes, value: Any) -> None:
         """Checks a store while memory still holds what it will overwrite. `access` follows."""
@@ -82,7 +84,7 @@ class Monitor:
         if shadow := self.shadows.get(memory.buffer):
             shadow.record(use, self.clocks)
         if self.iterations and (shadow := self.iterations.shadows.get(memory)):
-            shadow.record(replace(use, identity=self.iterations.identity(lanes)), self.clocks)
+            shadow.record(replace(use, epoch=self.iterations.epoch(lanes)), self.clocks)
         if verb != "reads" and memory.buffer.scope == "shared":
             self._evict_others(memory, use)
         if is_store and not self.explicit and memory.buffer.scope != "local" and not lanes.speaks_for_block:
@@ -95,18 +97,18 @@ class Monitor:
         return memory.buffer.scope == "local" and memory.marks is None and memory.buffer not in self.watch.fenced
 
     def _use(self, stmt: Stmt, memory: Memory, verb: str, address: Any, lanes: Lanes, value: Any) -> Use:
-        is_stamped = memory.buffer in self.shadows or memory.buffer.scope == "shared"
-        identity = self.identity(lanes) if is_stamped else None
-        return Use(stmt, verb, address, identity, lanes, value, id(stmt) in self.watch.updates)
+        needs_epoch = memory.buffer in self.shadows or memory.buffer.scope == "shared"
+        epoch = self.epoch(lanes) if needs_epoch else None
+        return Use(stmt, verb, address, epoch, lanes, value, id(stmt) in self.watch.updates)
 
     def _check(self, memory: Memory, use: Use) -> None:
         queue = use.stmt.queue if isinstance(use.stmt, Asynchronous) else None
         if queue != "wgmma" or memory.buffer.scope != "local":  # products may queue up on one accumulator
-            self.flights.check(memory, use)
+            self.pending.check(memory, use)
         if shadow := self.shadows.get(memory.buffer):
             shadow.check(use, self.clocks)
         if self.iterations and (shadow := self.iterations.shadows.get(memory)):
-            shadow.check(replace(use, identity=self.iterations.identity(use.lanes)), self.clocks)
+            shadow.check(replace(use, epoch=self.iterations.epoch(use.lanes)), self.clocks)
 
     def start(self, stmt: Stmt, memory: Memory, verb: str, address: Any, lanes: Lanes) -> None:
         """Puts an operand of an asynchronous operation in flight, in each thread's open group."""
@@ -114,7 +116,7 @@ class Monitor:
         if memory.buffer.scope == "global" and memory.buffer not in self.watch.contested:
             return
         group = per_thread(self.commits[stmt.queue], lanes)
-        self.flights.start(PendingOperation(memory, Use(stmt, verb, address, None, lanes), stmt.queue, group))
+        self.pending.start(PendingOperation(memory, Use(stmt, verb, address, None, lanes), stmt.queue, group))
 
     def commit(self, queue: str, lanes: Lanes) -> None:
         self.commits[queue] += self.present(lanes)
@@ -123,13 +125,13 @@ class Monitor:
         """For all that others can know, what the lanes waited for has happened only now."""
         complete = np.where(self.present(lanes), self.commits[queue] - pending, 0)
 
-        def is_done(flight: PendingOperation) -> Any:
-            is_covered = not only_reads or flight.use.verb == "reads"
-            return (flight.ticket < per_thread(complete, flight.use.lanes)) & is_covered
+        def is_done(operation: PendingOperation) -> Any:
+            is_covered = not only_reads or operation.use.verb == "reads"
+            return (operation.ticket < per_thread(complete, operation.use.lanes)) & is_covered
 
-        for memory, use in self.flights.land(queue, is_done):
+        for memory, use in self.pending.complete(queue, is_done):
             if shadow := self.shadows.get(memory.buffer):
-                shadow.record(replace(use, identity=self.identity(use.lanes)), self.clocks)
+                shadow.record(replace(use, epoch=self.epoch(use.lanes)), self.clocks)
             if use.verb == "writes" and memory.buffer in self.watch.fenced and queue == "copy":
                 self.unfenced[memory].append(use)
 
@@ -159,8 +161,8 @@ class Monitor:
         """A store to bytes that tiles share is a store to each of them, after which only one has a value there."""
         for other in self.tiles.values():
             for address, lanes in other.aliases(memory, use.address, use.lanes) if other is not memory else ():
-                theirs = Use(use.stmt, f"overwrites (as `{memory.buffer.name}`)", address, use.identity, lanes)
-                self.flights.check(other, theirs)
+                theirs = Use(use.stmt, f"overwrites (as `{memory.buffer.name}`)", address, use.epoch, lanes)
+                self.pending.check(other, theirs)
                 if shadow := self.shadows.get(other.buffer):
                     shadow.check(theirs, self.clocks)
                 other.evict(address, lanes, memory.buffer)

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
 import numpy as np
 
 from workbench.ir.dtypes import Array
@@ -12,15 +10,13 @@ from workbench.ir.instructions import Asynchronous, Atomic, AtomicFetch, Instruc
 from workbench.ir.operation import Mask, Operation, TileOperation, arguments_of
 from workbench.ir.target import WARP
 from workbench.simulator import units
+from workbench.simulator.evaluator import Evaluator
 from workbench.simulator.lanes import BLOCK_AXIS, THREAD_AXIS, Lanes
 from workbench.simulator.places import Place
 from workbench.simulator.witness import missing_threads
 
-if TYPE_CHECKING:
-    from workbench.simulator.machine import Machine
 
-
-def perform(machine: Machine, operation: Operation, lanes: Lanes) -> None:
+def perform(machine: Evaluator, operation: Operation, lanes: Lanes) -> None:
     if isinstance(operation, TileOperation):
         lanes = lanes.as_block()
     together = operation.together if isinstance(operation, Instruction) else 1
@@ -37,7 +33,7 @@ def perform(machine: Machine, operation: Operation, lanes: Lanes) -> None:
         _apply_reference(machine, operation, lanes, together)
 
 
-def _apply_reference(machine: Machine, operation: Operation, lanes: Lanes, together: int) -> None:
+def _apply_reference(machine: Evaluator, operation: Operation, lanes: Lanes, together: int) -> None:
     inputs = []
     sources: list[Place] = []
     outputs: list[Place] = []
@@ -68,7 +64,7 @@ def _apply_reference(machine: Machine, operation: Operation, lanes: Lanes, toget
             place.start("writes")
 
 
-def _update(machine: Machine, atomic: Atomic, lanes: Lanes) -> None:
+def _update(machine: Evaluator, atomic: Atomic, lanes: Lanes) -> None:
     value, place = machine.evaluate(atomic.value, lanes), Place(machine, atomic, atomic.dst, lanes)
     address, active = place.address("updates"), lanes.mask
     addresses, values = (np.broadcast_to(each, lanes.shape)[active] for each in (address, value))
@@ -81,7 +77,7 @@ def _update(machine: Machine, atomic: Atomic, lanes: Lanes) -> None:
         Place(machine, atomic, atomic.previous, lanes).write(results)
 
 
-def _update_run(machine: Machine, atomic: WideAtomic, lanes: Lanes) -> None:
+def _update_run(machine: Evaluator, atomic: WideAtomic, lanes: Lanes) -> None:
     value, place = Place(machine, atomic, atomic.src, lanes).read(), Place(machine, atomic, atomic.dst, lanes)
     address, elements = place.address("updates"), place.lanes
     addresses, values = (np.broadcast_to(each, elements.shape)[elements.mask] for each in (address, value))
@@ -90,7 +86,7 @@ def _update_run(machine: Machine, atomic: WideAtomic, lanes: Lanes) -> None:
     machine.note(place.memory, "atomically updates", address, place.memory.data.take(address), elements, 1)
 
 
-def _print(machine: Machine, printf: Printf, lanes: Lanes) -> None:
+def _print(machine: Evaluator, printf: Printf, lanes: Lanes) -> None:
     columns = lanes.block, lanes.thread, machine.evaluate(printf.value, lanes), machine.evaluate(printf.position, lanes)
     for block, thread, value, position in zip(
         *(np.broadcast_to(column, lanes.shape)[lanes.mask] for column in columns), strict=True

@@ -15,8 +15,8 @@ import numpy as np
 from workbench.ir.errors import Fault
 from workbench.simulator.lanes import Lanes
 from workbench.simulator.memory import Memory, active_only
-from workbench.simulator.races import Use
-from workbench.simulator.witness import Party, quoted, race
+from workbench.simulator.races import Use, race
+from workbench.simulator.witness import Party, quoted
 
 
 @dataclass(frozen=True)
@@ -37,61 +37,67 @@ class PendingOperation:
 
 
 class PendingOperations:
-    """`memory.marks` has the number of the flight that writes each element, or minus that of one that reads it."""
+    """`memory.marks` has the number of the operation that writes each element, or minus that of one that reads it."""
 
     def __init__(self) -> None:
-        self.flying: dict[int, PendingOperation] = {}
+        self.by_mark: dict[int, PendingOperation] = {}
         self.started = 0
 
-    def start(self, flight: PendingOperation) -> None:
+    def start(self, operation: PendingOperation) -> None:
         self.started += 1
-        mark = self.started if flight.use.verb == "writes" else -self.started
-        self.flying[mark], memory = flight, flight.memory
+        mark = self.started if operation.use.verb == "writes" else -self.started
+        self.by_mark[mark] = operation
+        memory = operation.memory
         if memory.marks is None:
             memory.marks = np.zeros(len(memory.data), np.int32)
-        memory.marks[active_only(flight.use.lanes, flight.use.address)[0]] = mark
+        memory.marks[active_only(operation.use.lanes, operation.use.address)[0]] = mark
 
     def check(self, memory: Memory, use: Use) -> None:
-        if memory.marks is None or not self.flying:
+        if memory.marks is None or not self.by_mark:
             return
         marks, lanes = memory.marks.take(use.address), use.lanes
         if (lane := lanes.first(marks > 0 if use.verb == "reads" else marks != 0)) is None:
             return
-        flight, address = self.flying[lanes.value_at(marks, lane)], lanes.value_at(use.address, lane)
-        old = flight.use
+        operation = self.by_mark[lanes.value_at(marks, lane)]
+        address = lanes.value_at(use.address, lane)
+        old = operation.use
         starter = Party.of(old.lanes, old.lanes.first(old.address == address) or (), old.verb, old.stmt)
         how = ", while that is still in flight"
-        raise race(memory, address, starter, Party.of(lanes, lane, use.verb, use.stmt), how, flight.remedy)
+        raise race(memory, address, starter, Party.of(lanes, lane, use.verb, use.stmt), how, operation.remedy)
 
-    def land(self, queue: str, is_done: Callable[[PendingOperation], Any]) -> Iterator[tuple[Memory, Use]]:
-        """Ends the flights on a queue in the lanes where they are done, and yields what they accessed there."""
-        for mark, flight in list(self.flying.items()):
-            use, marks = flight.use, flight.memory.marks
-            if flight.queue != queue or marks is None or not (landed := use.lanes.where(done := is_done(flight))):
+    def complete(self, queue: str, is_done: Callable[[PendingOperation], Any]) -> Iterator[tuple[Memory, Use]]:
+        """Ends the operations on a queue in the lanes where they are done, and yields what they accessed there."""
+        for mark, operation in list(self.by_mark.items()):
+            use = operation.use
+            marks = operation.memory.marks
+            if operation.queue != queue or marks is None:
                 continue
-            (places,) = active_only(landed, use.address)
+            done = is_done(operation)
+            if not (finished := use.lanes.where(done)):
+                continue
+            (places,) = active_only(finished, use.address)
             marks[places[marks[places] == mark]] = 0
             if rest := use.lanes.where(~done):
-                self.flying[mark] = replace(flight, use=replace(use, lanes=rest))
+                self.by_mark[mark] = replace(operation, use=replace(use, lanes=rest))
             else:
-                del self.flying[mark]
-            yield flight.memory, replace(use, lanes=landed)
+                del self.by_mark[mark]
+            yield operation.memory, replace(use, lanes=finished)
 
     def check_none_left(self) -> None:
-        if not self.flying:
+        if not self.by_mark:
             return
-        flight = next(iter(self.flying.values()))
-        use, lanes = flight.use, flight.use.lanes
+        operation = next(iter(self.by_mark.values()))
+        use, lanes = operation.use, operation.use.lanes
         lane = lanes.first(np.True_) or ()
         starter, address = Party.of(lanes, lane, use.verb, use.stmt), lanes.value_at(use.address, lane)
         fault = Fault(
             "race",
-            f"Block {starter.block} ends while {flight.memory.element(address)} is still in flight: thread "
+            f"Block {starter.block} ends while {operation.memory.element(address)} is still in flight: thread "
             f"{starter.thread} started {quoted(use.stmt)}, and never waits for it.",
-            flight.remedy,
+            operation.remedy,
             use.stmt.span,
         )
-        fault.buffer, fault.element = flight.memory.buffer.name, flight.memory.indices(address)
+        fault.buffer, fault.element = operation.memory.buffer.name, operation.memory.indices(address)
         fault.threads, fault.statements = ((starter.block, starter.thread),), (use.stmt,)
         raise fault
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -11,16 +11,14 @@ from workbench.ir.dtypes import Array
 from workbench.ir.expr import Region
 from workbench.ir.instructions import Instruction
 from workbench.ir.operation import Operation
+from workbench.simulator.evaluator import Evaluator
 from workbench.simulator.lanes import Lanes
-
-if TYPE_CHECKING:
-    from workbench.simulator.machine import Machine
 
 
 class Place:
     """The operand of an instruction must be aligned and in bounds. Any other is clipped to its buffer."""
 
-    def __init__(self, machine: Machine, operation: Operation | None, region: Region, lanes: Lanes) -> None:
+    def __init__(self, machine: Evaluator, operation: Operation | None, region: Region, lanes: Lanes) -> None:
         self.machine, self.region, self.memory = machine, region, machine.memory[region.buffer]
         starts = [machine.evaluate(start, lanes) for start in region.starts]
         is_instruction, fits = isinstance(operation, Instruction), self.memory.holds(starts, region.extents)

@@ -1,8 +1,8 @@
 """Finds data races: two threads touch one element, one of them writes, and nothing orders them.
 
-Each element remembers a stamp for its last write, and for two of its latest reads: the highest and the lowest
+Each element remembers an epoch for its last write, and for two of its latest reads: the highest and the lowest
 reader. If anybody else has read it, one of those two shows it. Atomic updates are remembered like reads,
-since they too race with everything but each other. `clocks.py` says whether two stamps are ordered.
+since they too race with everything but each other. `clocks.py` says whether two epochs are ordered.
 
 Two stores of the same number by the same line are no race, since memory ends up the same in either order.
 """
@@ -22,7 +22,7 @@ from workbench.simulator.clocks import BLOCK, THREAD, THREAD_BITS, Clocks, block
 from workbench.simulator.lanes import THREAD_AXIS, Lanes
 from workbench.simulator.memory import Memory, active_only
 from workbench.simulator.shadow_memory import ShadowMemory
-from workbench.simulator.witness import Party, race
+from workbench.simulator.witness import Party
 
 _MIRROR = ((1 << 63) - (1 << BLOCK)) | THREAD_BITS  # reverses the order of blocks and threads
 _MAX_UNRECORDED = 1 << 21
@@ -31,12 +31,12 @@ IN_ONE_STATEMENT = "T.atomic_add if they add to it, a second buffer to write to,
 
 @dataclass(frozen=True, slots=True)
 class Use:
-    """An access as the checks see it. `identity` is each lane's stamp, still without the statement."""
+    """An access as the checks see it. `epoch` is each lane's epoch, still without the statement."""
 
     stmt: Stmt
     verb: str
     address: Any
-    identity: Any
+    epoch: Any
     lanes: Lanes
     value: Any = None
     """What a store writes."""
@@ -44,9 +44,9 @@ class Use:
     """Whether that value was computed from the element's old one."""
 
 
-def _own_axes(stamps: Any) -> tuple[int, ...]:
+def _own_axes(epochs: Any) -> tuple[int, ...]:
     """The axes of an access along which the thread stays the same: loops, and the elements of an operand."""
-    return tuple(range(THREAD_AXIS + 1, stamps.ndim))
+    return tuple(range(THREAD_AXIS + 1, epochs.ndim))
 
 
 class _Visits:
@@ -54,50 +54,49 @@ class _Visits:
 
     def __init__(self, size: int, warps: int, spans_blocks: bool) -> None:
         self.size, self.warps, self.spans_blocks = size, warps, spans_blocks
-        self.ledgers: list[ShadowMemory] = []
+        self.shadows: list[ShadowMemory] = []
         self.visitors: set[int] = set()
-        """The warps that have entries in the ledgers. Without clocks of their own, all count as warp 0."""
+        """The warps that have entries in shadow memory. Without clocks of their own, all count as warp 0."""
         self.forget()
 
     def forget(self) -> None:
         self.waiting: list[tuple[Any, Any, int, Any]] = []
         self.unrecorded, self.recent = 0, False
 
-    def add(self, address: Any, identity: Any, statement: int, lanes: Lanes) -> None:
-        self.waiting.append((address, identity, statement, lanes.active))
+    def add(self, address: Any, epoch: Any, statement: int, lanes: Lanes) -> None:
+        self.waiting.append((address, epoch, statement, lanes.active))
         self.unrecorded += address.size + 100
         self.recent = True
         if self.unrecorded > _MAX_UNRECORDED:
             self._record()
 
-    def stamps(self, use: Use, clocks: Clocks) -> Iterator[Any]:
+    def epochs(self, use: Use, clocks: Clocks) -> Iterator[Any]:
         """Those that may race with `use`. Warps with clocks of their own are each remembered apart."""
         if not self.recent:
             return
         self._record()
-        highest, lowest = self.ledgers
+        highest, lowest = self.shadows
         for warp in sorted(self.visitors):
             address = use.address + warp * self.size if warp else use.address
-            stamps = highest.take(address)
+            epochs = highest.take(address)
             # In a block's own memory, whatever comes after the latest visit comes after all the others.
-            latest = stamps.max(_own_axes(stamps), keepdims=True)
-            if np.any(latest if self.spans_blocks else clocks.is_unseen(latest, use.identity, use.lanes)):
-                yield stamps
-                yield np.where(stamps, lowest.take(address) ^ _MIRROR, 0)
+            latest = epochs.max(_own_axes(epochs), keepdims=True)
+            if np.any(latest if self.spans_blocks else clocks.is_unseen(latest, use.epoch, use.lanes)):
+                yield epochs
+                yield np.where(epochs, lowest.take(address) ^ _MIRROR, 0)
 
     def _record(self) -> None:
-        self.ledgers = self.ledgers or [
+        self.shadows = self.shadows or [
             ShadowMemory(self.size * max(1, self.warps), self.spans_blocks) for _ in range(2)
         ]
-        highest, lowest = self.ledgers
-        for address, identity, statement, active in self.waiting:
-            stamp = identity | statement
-            warps = thread_of(stamp) // WARP if self.warps else 0
+        highest, lowest = self.shadows
+        for address, epoch, statement, active in self.waiting:
+            warps = thread_of(epoch) // WARP if self.warps else 0
             self.visitors.update(np.ravel(warps).tolist())
             address = address + warps * self.size if self.warps else address
-            places, stamps = (array.ravel() for array in active_only(Lanes(active=active), address, stamp))
-            highest.raise_to(places, stamps)
-            lowest.raise_to(places, stamps ^ _MIRROR)
+            places, epochs = (array.ravel() for array in active_only(Lanes(active=active), address, epoch | statement))
+            highest.raise_to(places, epochs)
+            lowest.raise_to(places, epochs ^ _MIRROR)
         self.waiting, self.unrecorded = [], 0
 
 
@@ -105,7 +104,7 @@ class _Visits:
 class Side:
     """One of the two accesses in a race."""
 
-    stamp: int
+    epoch: int
     verb: str
     stmt: Stmt
 
@@ -141,23 +140,23 @@ class Shadow:
         if self.recent_writes:
             self._compare(self.writer.take(use.address), "writes", use, clocks)
         for verb, visits in self.visits.items():
-            for earlier in visits.stamps(use, clocks) if verb != use.verb or verb == "writes" else ():
+            for earlier in visits.epochs(use, clocks) if verb != use.verb or verb == "writes" else ():
                 self._compare(earlier, verb, use, clocks)
 
     def record(self, use: Use, clocks: Clocks) -> None:
         """Call it once a store is in memory. Threads that store one value to one place at once do no harm."""
         statement = self._number(use.stmt)
         if use.verb != "writes":
-            self.visits[use.verb].add(use.address, use.identity, statement, use.lanes)
+            self.visits[use.verb].add(use.address, use.epoch, statement, use.lanes)
             return
         self.recent_writes = True
-        places, stamps = active_only(use.lanes, use.address, use.identity | statement)
-        if np.array_equal(self.writer.put(places, stamps), stamps):
+        places, epochs = active_only(use.lanes, use.address, use.epoch | statement)
+        if np.array_equal(self.writer.put(places, epochs), epochs):
             return
-        self.visits["writes"].add(use.address, use.identity, statement, use.lanes)
+        self.visits["writes"].add(use.address, use.epoch, statement, use.lanes)
         if use.value is not None and use.lanes.first(lost := differs(self.memory, use)) is not None:
-            places, stamps, losers = active_only(use.lanes, use.address, use.identity | statement, lost)
-            self.writer.put(places[~losers], stamps[~losers])
+            places, epochs, losers = active_only(use.lanes, use.address, use.epoch | statement, lost)
+            self.writer.put(places[~losers], epochs[~losers])
             self._compare(np.where(lost, self.writer.take(use.address), 0), "writes", use, clocks)
 
     def may_repeat(self, earlier: Stmt, later: Stmt) -> bool:
@@ -166,7 +165,7 @@ class Shadow:
 
     def fault(self, clash: Clash) -> Fault:
         first, second = (
-            Party(block_of(side.stamp), thread_of(side.stamp), side.verb, side.stmt)
+            Party(block_of(side.epoch), thread_of(side.epoch), side.verb, side.stmt)
             for side in (clash.first, clash.second)
         )
         if first.block != second.block:
@@ -191,7 +190,7 @@ class Shadow:
         corner = earlier[(..., *[slice(1)] * len(_own_axes(earlier)))]
         if corner.size < earlier.size and not np.count_nonzero(earlier != corner):
             earlier = corner  # as for a tile that one instruction wrote
-        unordered = clocks.unordered(earlier, use.identity, lanes)
+        unordered = clocks.unordered(earlier, use.epoch, lanes)
         if not (racing := lanes.where(unordered)):
             return
         statements = [stmt for _, stmt in self.statements.values()]
@@ -201,7 +200,7 @@ class Shadow:
         if (lane := lanes.first(unordered)) is None:
             self.visits["writes"].add(use.address, earlier, 0, racing)  # this store will take their place in `writer`
             return
-        old, new = lanes.value_at(earlier, lane), lanes.value_at(use.identity, lane)
+        old, new = lanes.value_at(earlier, lane), lanes.value_at(use.epoch, lane)
         first, second = Side(old, did, statements[old % (1 << THREAD)]), Side(new, use.verb, use.stmt)
         raise self.fault(Clash(lanes.value_at(use.address, lane), first, second))
 
@@ -214,3 +213,16 @@ def differs(memory: Memory, store: Use) -> Any:
     held = memory.data.take(store.address)
     are_both_nan = (held != held) & (store.value != store.value)
     return (held != store.value) & ~are_both_nan
+
+
+def race(memory: Memory, address: int, first: Party, second: Party, how: str, hint: str) -> Fault:
+    fault = race_fault(memory, address, f"{first}, and {second}{how}", hint, (first.stmt, second.stmt))
+    fault.threads = (first.block, first.thread), (second.block, second.thread)
+    return fault
+
+
+def race_fault(memory: Memory, address: int, story: str, hint: str, statements: tuple[Stmt, Stmt]) -> Fault:
+    fault = Fault("race", f"Race on {memory.element(address)}: {story}.", hint)
+    fault.buffer, fault.element = memory.buffer.name, memory.indices(address)
+    fault.statements = statements
+    return fault

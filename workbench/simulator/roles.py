@@ -1,7 +1,7 @@
 """Runs a block whose warps wait for each other at mbarriers or named barriers.
 
-The warps that take the same branches on the way to every wait form a *role*. Each role runs the whole kernel as
-a generator, which yields when it cannot go on. If all of them yield and nothing has changed, it is a deadlock.
+The warps that take the same branches on the way to every wait form a *role*. Each role runs the interpreter
+as a coroutine, which yields when it cannot go on. If all of them yield and nothing has changed, it is a deadlock.
 
 While barriers are implicit, threads finish each statement together, except on the two sides of a branch that gives
 them different jobs. So roles that are on the same side form a *team*, which keeps in step: a role pauses before each
@@ -12,27 +12,25 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator, Iterator
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from workbench.ir.analysis.effects import own_accesses, written_buffers
 from workbench.ir.analysis.warps import splits_roles, takers
 from workbench.ir.dtypes import Array
-from workbench.ir.errors import Error, Fault
+from workbench.ir.errors import Fault
 from workbench.ir.instructions import BarrierWait, SyncThreads
 from workbench.ir.operation import TileOperation
-from workbench.ir.stmt import Body, For, If, Kernel, Parallel, Pragma, Stmt, Store
+from workbench.ir.rewrite import has_body
+from workbench.ir.stmt import Body, If, Kernel, Parallel, Stmt, Store
 from workbench.ir.target import WARP
+from workbench.simulator.evaluator import Evaluator
 from workbench.simulator.lanes import Lanes
 from workbench.simulator.operations import converged
 from workbench.simulator.units import barrier_at
-from workbench.simulator.witness import blame, missing_threads, misstep, quoted
-
-if TYPE_CHECKING:
-    from workbench.simulator.machine import Machine
+from workbench.simulator.witness import missing_threads, misstep, quoted
 
 Position = tuple[float, ...]
 """A place in a run: the number of each enclosing statement, side of a branch and iteration. Earlier is less."""
@@ -55,41 +53,106 @@ class _Pause:
     team: tuple[range, ...]
 
 
-Stuck = Iterator[_Wait | _Pause]
+Suspensions = Iterator[_Wait | _Pause]
 
 
-class Roles:
-    def __init__(self, machine: Machine, kernel: Kernel) -> None:
+@dataclass(frozen=True, slots=True)
+class RoleCursor:
+    """Where one role is in the kernel, and which roles it keeps in step with there."""
+
+    scheduler: RoleScheduler
+    at: Position
+    team: tuple[range, ...]
+
+    @property
+    def is_in_step(self) -> bool:
+        return len(self.team) > 1
+
+    def inside(self, number: int) -> RoleCursor:
+        """For one statement of a body, or one iteration of a loop."""
+        return RoleCursor(self.scheduler, (*self.at, number), self.team)
+
+    def on_side(self, branch: If, holds: bool) -> RoleCursor:
+        team = self.team
+        if self.is_in_step and splits_roles(branch):
+            if (mask := takers(branch.condition, self.scheduler.kernel)) is not None:
+                team = tuple(role for role in team if (mask[role.start : role.stop] == holds).any())
+        return RoleCursor(self.scheduler, (*self.at, 0 if holds else 1), team)
+
+    def may_suspend(self, stmt: Stmt) -> bool:
+        """Whether the role may have to let others run in the middle of this statement."""
+        if self.scheduler.machine.plan.may_wait(stmt):
+            return True
+        return self.is_in_step and (isinstance(stmt, Store) or has_body(stmt))
+
+    def reach(self, stmt: Stmt) -> Generator[_Pause, None, bool]:
+        """Lets the team catch up. The result is false for a block-wide operator that another role has run."""
+        scheduler = self.scheduler
+        scheduler.steps += 1
+        scheduler.positions[scheduler.monitor.role] = self.at
+        if not self.is_in_step:
+            return True
+        if scheduler.uses_memory(stmt):
+            yield from self._pause()
+        if isinstance(stmt, TileOperation | Parallel):
+            if self.at in scheduler.done:
+                return False
+            scheduler.done.add(self.at)
+        return True
+
+    def before_writing(self, store: Store) -> Suspensions:
+        """The whole team reads its operands before any of it writes."""
+        if store.buffer in self.scheduler.written:
+            yield from self.inside(0)._pause()
+            self.scheduler.machine.stmt = store
+
+    def _pause(self) -> Iterator[_Pause]:
+        self.scheduler.positions[self.scheduler.monitor.role] = self.at
+        yield _Pause(self.at, self.team)
+        self.scheduler.steps += 1
+
+
+class RoleScheduler:
+    """Runs the roles of some blocks in turn, each for as long as it can go on."""
+
+    def __init__(self, machine: Evaluator, kernel: Kernel) -> None:
         assert machine.monitor
-        self.machine, self.kernel, self.monitor = machine, kernel, machine.monitor
+        self.machine = machine
+        self.kernel = kernel
+        self.monitor = machine.monitor
         self.waiting: dict[int, Array] = defaultdict(lambda: np.zeros(self.monitor.clocks.seen.shape[:2], bool))
+        """For each barrier, the warps of each block that have arrived."""
         self.steps = 0
+        """It grows whenever a role gets anywhere."""
         self.positions: dict[range, Position] = {}
         self.done: set[Position] = set()
         """The block-wide operators that some role has run."""
         self.written = {buffer for buffer in written_buffers(kernel.body) if buffer.scope != "local"}
 
-    def run(self, roles: list[range], lanes: Lanes) -> None:
-        outside, team = self.machine.memory, () if self.monitor.explicit else tuple(roles)
-        running = {
-            role: (
-                dict(outside),
-                self._body(self.kernel.body, lanes.of_threads(slice(role.start, role.stop)), (), team),
-            )
-            for role in roles
-        }
+    def run(
+        self, roles: list[range], lanes: Lanes, interpret: Callable[[Body, Lanes, RoleCursor], Suspensions]
+    ) -> None:
+        outside = self.machine.memory
+        start = RoleCursor(self, (), () if self.monitor.explicit else tuple(roles))
+        running = {}
+        for role in roles:
+            own_lanes = lanes.of_threads(slice(role.start, role.stop))
+            running[role] = dict(outside), interpret(self.kernel.body, own_lanes, start)
         paused: dict[range, _Pause] = {}
         unwritten: Fault | None = None
         while running:
-            before, stuck = self.steps, []
+            before = self.steps
+            stuck = []
             for role, (memory, steps) in [each for each in running.items() if each[0] not in paused]:
-                self.monitor.role, self.machine.memory = role, memory
+                self.monitor.role = role
+                self.machine.memory = memory
                 try:
                     place = next(steps, None)
                 except Fault as fault:
                     if fault.kind != "uninitialized":
                         raise
-                    place, unwritten = None, unwritten or fault  # if another role goes on to write it, it is a race
+                    place = None
+                    unwritten = unwritten or fault  # if another role goes on to write it, it is a race
                 if isinstance(place, _Pause):
                     paused[role] = place
                 elif place:
@@ -116,79 +179,21 @@ class Roles:
         clocks.acquire(party, clocks.release(party))
         return {role: pause for role, pause in paused.items() if pause.at != earliest.at}
 
-    def _body(self, body: Body, lanes: Lanes | None, outer: Position, team: tuple[range, ...]) -> Stuck:
-        if lanes is None:
-            return
-        in_step = len(team) > 1
-        for number, stmt in enumerate(body):
-            self.steps += 1
-            at = self.positions[self.monitor.role] = (*outer, number)
-            if in_step and self._uses_memory(stmt):
-                yield _Pause(at, team)
-                self.steps += 1
-            if in_step and isinstance(stmt, TileOperation | Parallel):
-                if at in self.done:
-                    continue
-                self.done.add(at)
-            if not self.machine.plan.may_wait(stmt) and not (in_step and isinstance(stmt, If | For | Pragma | Store)):
-                self.machine.run((stmt,), lanes)
-                continue
-            try:
-                self.machine.enter(stmt, lanes)
-                yield from self._statement(stmt, lanes, at, team)
-            except Error as error:
-                blame(error, stmt)
-                raise
-
-    def _uses_memory(self, stmt: Stmt) -> bool:
+    def uses_memory(self, stmt: Stmt) -> bool:
         """A branch that splits a team counts too, because its sides come after all that the team did before."""
         if isinstance(stmt, TileOperation | Parallel) or (isinstance(stmt, If) and splits_roles(stmt)):
             return True
         return any(use.buffer in self.written for use in own_accesses(stmt))
 
-    def _statement(self, stmt: Stmt, lanes: Lanes, at: Position, team: tuple[range, ...]) -> Stuck:
-        match stmt:
-            case If(condition, body, otherwise):
-                chosen = self.machine.evaluate(condition, lanes)
-                first, second = self._teams(stmt, team)
-                yield from self._body(body, lanes.where(chosen), (*at, 0), first)
-                yield from self._body(otherwise, lanes.where(~chosen), (*at, 1), second)
-            case For(var, body=body):
-                for running in self.machine.iterations(stmt, lanes, in_order=len(team) > 1):
-                    iteration = int(lanes.values[var]) if len(team) > 1 else 0
-                    yield from self._body(body, running, (*at, iteration), team)
-            case Pragma(_, body):
-                yield from self._body(body, lanes, at, team)
-            case Store():
-                yield from self._store(stmt, lanes, (*at, 0), team)
-            case SyncThreads():
-                yield from self._meet(stmt, lanes)
-            case BarrierWait():
-                yield from self._wait(stmt, lanes)
+    def wait(self, stmt: SyncThreads | BarrierWait, lanes: Lanes) -> Suspensions:
+        yield from self._meet(stmt, lanes) if isinstance(stmt, SyncThreads) else self._wait_for_phase(stmt, lanes)
+        self.steps += 1
 
-    def _teams(self, branch: If, team: tuple[range, ...]) -> tuple[tuple[range, ...], tuple[range, ...]]:
-        """Those of the two sides."""
-        if len(team) < 2 or not splits_roles(branch) or (taken := takers(branch.condition, self.kernel)) is None:
-            return team, team
-        first = tuple(role for role in team if taken[role.start : role.stop].any())
-        second = tuple(role for role in team if not taken[role.start : role.stop].all())
-        return first, second
-
-    def _store(self, store: Store, lanes: Lanes, at: Position, team: tuple[range, ...]) -> Stuck:
-        """The whole team reads its operands before any of it writes."""
-        value = self.machine.evaluate(store.value, lanes)
-        indices = [self.machine.evaluate(index, lanes) for index in store.indices]
-        if store.buffer in self.written:
-            self.positions[self.monitor.role] = at
-            yield _Pause(at, team)
-            self.steps += 1
-        self.machine.stmt = store
-        self.machine.store(store.buffer, indices, value, lanes)
-
-    def _meet(self, barrier: SyncThreads, lanes: Lanes) -> Stuck:
+    def _meet(self, barrier: SyncThreads, lanes: Lanes) -> Suspensions:
         converged(lanes, WARP, "barrier")
         here = self.monitor.present(lanes)[:, ::WARP]
-        expected, waiting = barrier.threads or self.kernel.thread_count, self.waiting[barrier.barrier]
+        expected = barrier.threads or self.kernel.thread_count
+        waiting = self.waiting[barrier.barrier]
         waiting |= here
 
         def never() -> Fault:
@@ -208,11 +213,8 @@ class Roles:
             self.machine.counters["barriers"] += int(complete.sum())
         while (waiting & here).any():
             yield _Wait(barrier, never)
-        self.steps += 1
-        if self.machine.observer:
-            self.machine.observer.barrier(barrier, lanes)
 
-    def _wait(self, wait: BarrierWait, lanes: Lanes) -> Stuck:
+    def _wait_for_phase(self, wait: BarrierWait, lanes: Lanes) -> Suspensions:
         barriers, address = barrier_at(self.machine, wait.barrier, lanes)
         parity = self.machine.evaluate(wait.parity, lanes)
 
@@ -227,9 +229,6 @@ class Roles:
             yield _Wait(wait, never)
         barriers.pass_through(address, lanes)
         self.machine.counters[wait.name] += lanes.count
-        self.steps += 1
-        if self.machine.observer:
-            self.machine.observer.barrier(wait, lanes)
 
 
 def _deadlock(stuck: list[tuple[range, _Wait]]) -> Fault:

@@ -1,7 +1,7 @@
-"""A stamp for each element of an array, in memory that stays small however large the array is.
+"""An epoch for each element of an array, in memory that stays small however large the array is.
 
 Only the pages that recent blocks have touched are kept open. Older ones are compressed together, and
-stamps are so regular that they shrink to almost nothing. A page that is touched again is unpacked.
+epochs are so regular that they shrink to almost nothing. A page that is touched again is unpacked.
 """
 
 from __future__ import annotations
@@ -14,7 +14,7 @@ import numpy as np
 
 from workbench.ir.dtypes import Array
 
-OPEN_STAMPS = 1 << 20
+OPEN_EPOCHS = 1 << 20
 _PAGE_BITS = 6
 _PAGE = 1 << _PAGE_BITS
 _SCATTERED = 8  # bundles unpacked at once, beyond which packing would cost more than it saves
@@ -22,29 +22,29 @@ _SCATTERED = 8  # bundles unpacked at once, beyond which packing would cost more
 
 class ShadowMemory:
     def __init__(self, size: int, may_pack: bool) -> None:
-        self.paged = may_pack and size > OPEN_STAMPS
-        self.stamps = np.zeros(0 if self.paged else size, np.int64)
+        self.paged = may_pack and size > OPEN_EPOCHS
+        self.epochs = np.zeros(0 if self.paged else size, np.int64)
         self.slots = np.full(-(-size // _PAGE) * self.paged, -1, np.int32)
-        """Each page's place in `stamps`, or -1."""
+        """Each page's place in `epochs`, or -1."""
         self.bundle_of = np.zeros_like(self.slots)
-        """The number, from 1, of the bundle with each page's latest stamps."""
+        """The number, from 1, of the bundle with each page's latest epochs."""
         self.bundles: list[tuple[Array, bytes]] = []
         self.open_pages = np.zeros(0, np.int32)
-        self.budget: float = OPEN_STAMPS // _PAGE
+        self.budget: float = OPEN_EPOCHS // _PAGE
 
     def take(self, address: Any) -> Any:
         places = self._places(address)
-        return self.stamps.take(places)
+        return self.epochs.take(places)
 
-    def put(self, address: Array, stamps: Array) -> Any:
-        """Gives the stamp that each address then has, which is another one's where an address comes twice."""
+    def put(self, address: Array, epochs: Array) -> Any:
+        """Gives the epoch that each address then has, which is another one's where an address comes twice."""
         places = self._places(address)
-        self.stamps[places] = stamps
-        return self.stamps.take(places)
+        self.epochs[places] = epochs
+        return self.epochs.take(places)
 
-    def raise_to(self, address: Array, stamps: Array) -> None:
+    def raise_to(self, address: Array, epochs: Array) -> None:
         places = self._places(address)
-        np.maximum.at(self.stamps, places, stamps)
+        np.maximum.at(self.epochs, places, epochs)
 
     def _places(self, address: Any) -> Any:
         if not self.paged:
@@ -59,21 +59,21 @@ class ShadowMemory:
         return slots.astype(np.intp) << _PAGE_BITS | address & _PAGE - 1
 
     def _pack(self) -> None:
-        steps = np.diff(self.stamps[: len(self.open_pages) * _PAGE], prepend=0)
+        steps = np.diff(self.epochs[: len(self.open_pages) * _PAGE], prepend=0)
         self.bundles.append((self.open_pages, zlib.compress(steps.data, 1)))
         self.slots[self.open_pages], self.bundle_of[self.open_pages] = -1, len(self.bundles)
-        self.stamps, self.open_pages = self.stamps[:0].copy(), self.open_pages[:0]
+        self.epochs, self.open_pages = self.epochs[:0].copy(), self.open_pages[:0]
 
     def _open(self, pages: Array) -> None:
         first = len(self.open_pages)
         self.open_pages = np.concatenate([self.open_pages, pages], dtype=np.int32)
         self.slots[pages] = np.arange(first, len(self.open_pages))
-        if (short := len(self.open_pages) * _PAGE - len(self.stamps)) > 0:
-            self.stamps = np.pad(self.stamps, (0, max(short, len(self.stamps))))
+        if (short := len(self.open_pages) * _PAGE - len(self.epochs)) > 0:
+            self.epochs = np.pad(self.epochs, (0, max(short, len(self.epochs))))
         numbers = np.setdiff1d(self.bundle_of[pages], [0])
         self.budget = math.inf if len(numbers) > _SCATTERED else self.budget
         for number in numbers:
             packed, data = self.bundles[number - 1]
-            stamps = np.frombuffer(zlib.decompress(data), np.int64).cumsum().reshape(-1, _PAGE)
+            epochs = np.frombuffer(zlib.decompress(data), np.int64).cumsum().reshape(-1, _PAGE)
             wanted = (self.slots[packed] >= first) & (self.bundle_of[packed] == number)
-            self.stamps.reshape(-1, _PAGE)[self.slots[packed[wanted]]] = stamps[wanted]
+            self.epochs.reshape(-1, _PAGE)[self.slots[packed[wanted]]] = epochs[wanted]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -28,6 +28,7 @@ from workbench.ir.instructions.tma import GRAIN, swizzle_address, tile_alignment
 from workbench.ir.instructions.wgmma import DEPTH, GROUP_ROWS, operand_bytes
 from workbench.ir.operation import Operation
 from workbench.ir.target import WARP
+from workbench.simulator.evaluator import Evaluator
 from workbench.simulator.lanes import Lanes
 from workbench.simulator.mbarriers import Mbarriers
 from workbench.simulator.memory import Memory
@@ -35,11 +36,8 @@ from workbench.simulator.places import Place
 from workbench.simulator.races import Use
 from workbench.simulator.witness import misstep
 
-if TYPE_CHECKING:
-    from workbench.simulator.machine import Machine
 
-
-def execute(machine: Machine, instruction: Instruction, lanes: Lanes) -> bool:
+def execute(machine: Evaluator, instruction: Instruction, lanes: Lanes) -> bool:
     """Whether it was one of these."""
     monitor = machine.monitor
     assert monitor
@@ -77,7 +75,7 @@ def execute(machine: Machine, instruction: Instruction, lanes: Lanes) -> bool:
     return True
 
 
-def barrier_at(machine: Machine, barrier: Region, lanes: Lanes) -> tuple[Mbarriers, Any]:
+def barrier_at(machine: Evaluator, barrier: Region, lanes: Lanes) -> tuple[Mbarriers, Any]:
     memory = machine.memory[barrier.buffer]
     address = memory.address([machine.evaluate(index, lanes) for index in barrier.starts], lanes, "uses")
     machine.read(memory, address, lanes)
@@ -87,7 +85,7 @@ def barrier_at(machine: Machine, barrier: Region, lanes: Lanes) -> tuple[Mbarrie
     return machine.mbarriers[barrier.buffer], address
 
 
-def signal(machine: Machine, load: Operation, lanes: Lanes, source: Place, tile: Memory, at: Any) -> None:
+def signal(machine: Evaluator, load: Operation, lanes: Lanes, source: Place, tile: Memory, at: Any) -> None:
     """Puts a TMA load in flight, which `lanes` started and which wrote `tile` at `at`, and counts its bytes."""
     assert machine.monitor
     barriers, address = barrier_at(machine, getattr(load, "barrier"), lanes)  # noqa: B009
@@ -97,7 +95,7 @@ def signal(machine: Machine, load: Operation, lanes: Lanes, source: Place, tile:
     barriers.deliver(address, math.prod(source.region.shape) * tile.data.itemsize, lanes)
 
 
-def _swizzled(machine: Machine, start: Region, lanes: Lanes, offsets: Any, swizzle: int, alignment: int) -> Any:
+def _swizzled(machine: Evaluator, start: Region, lanes: Lanes, offsets: Any, swizzle: int, alignment: int) -> Any:
     """The addresses at `offsets` bytes from the element `start`. The last axes of `lanes` are those of `offsets`."""
     memory = machine.memory[start.buffer]
     first = memory.address([machine.evaluate(index, lanes) for index in start.starts], lanes, "accesses")
@@ -105,7 +103,7 @@ def _swizzled(machine: Machine, start: Region, lanes: Lanes, offsets: Any, swizz
     return memory.at_byte(swizzle_address(memory.byte(first) + offsets, swizzle), lanes)
 
 
-def _move_box(machine: Machine, move: TmaInstruction, lanes: Lanes) -> None:
+def _move_box(machine: Evaluator, move: TmaInstruction, lanes: Lanes) -> None:
     assert machine.monitor
     array, tile = Region(move.array, move.corner, move.box), machine.memory[move.tile.buffer]
     corner, itemsize = [machine.evaluate(index, lanes) for index in move.corner], tile.data.itemsize
@@ -130,7 +128,7 @@ def _move_box(machine: Machine, move: TmaInstruction, lanes: Lanes) -> None:
         box.start("writes")
 
 
-def _multiply(machine: Machine, product: Wgmma, lanes: Lanes) -> None:
+def _multiply(machine: Evaluator, product: Wgmma, lanes: Lanes) -> None:
     """Each warp reads its 16 rows of A and all of B."""
     assert machine.monitor
     monitor, warps = machine.monitor, lanes.of_threads(slice(None, None, WARP))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from workbench.ir.errors import Error, Fault
 from workbench.ir.expr import Buffer, Expr, Load, Node, Region, Var, row_major
@@ -18,17 +18,15 @@ from workbench.ir.vector import (
     block_elements,
     repeat_lanes,
 )
+from workbench.simulator.evaluator import Evaluator
 from workbench.simulator.lanes import Lanes
-
-if TYPE_CHECKING:
-    from workbench.simulator.machine import Machine
 
 _STEP = Var("step")
 """How far a lane's element is from the operand's first."""
 
 
 class VectorUnit:
-    def __init__(self, machine: Machine) -> None:
+    def __init__(self, machine: Evaluator) -> None:
         self.machine = machine
         self.mask: SetMask | None = None
 

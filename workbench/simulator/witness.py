@@ -3,15 +3,11 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 from workbench.ir.errors import Error, Fault, FaultKind
 from workbench.ir.stmt import Stmt
 from workbench.ir.text.printer import headline
 from workbench.simulator.lanes import Lanes
-
-if TYPE_CHECKING:
-    from workbench.simulator.memory import Memory
 
 
 @dataclass(frozen=True)
@@ -48,19 +44,6 @@ def blame(error: Error, stmt: Stmt) -> None:
     if isinstance(error, Fault) and not error.statements:
         error.statements = (stmt,)
         error.message += f" The statement is `{headline(stmt)}`."
-
-
-def race(memory: Memory, address: int, first: Party, second: Party, how: str, hint: str) -> Fault:
-    fault = race_fault(memory, address, f"{first}, and {second}{how}", hint, (first.stmt, second.stmt))
-    fault.threads = (first.block, first.thread), (second.block, second.thread)
-    return fault
-
-
-def race_fault(memory: Memory, address: int, story: str, hint: str, statements: tuple[Stmt, Stmt]) -> Fault:
-    fault = Fault("race", f"Race on {memory.element(address)}: {story}.", hint)
-    fault.buffer, fault.element = memory.buffer.name, memory.indices(address)
-    fault.statements = statements
-    return fault
 
 
 def misstep(
