@@ -17,7 +17,7 @@ from workbench.ir.errors import Error, Fault
 from workbench.ir.text.parser import parse
 from workbench.jitting import PassConfigKey, cdiv, jit, next_power_of_2
 from workbench.passes.manager import compiler_pass
-from workbench.passes.polyhedral.footprint import ComputeAtTransform
+from workbench.te.compute_at_transform import ComputeAtTransform
 from workbench.trace import Snapshot, Trace
 
 if TYPE_CHECKING:

@@ -11,6 +11,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import assert_never
 
+from workbench.ir.analysis.definitions import Definitions
 from workbench.ir.analysis.divergence import Divergence
 from workbench.ir.analysis.effects import Access, own_accesses
 from workbench.ir.analysis.warps import takers
@@ -18,10 +19,8 @@ from workbench.ir.control_flow import exhaustive
 from workbench.ir.expr import Binary, Buffer, Const, Expr, Load, Node, Region, Unary, Var, conjuncts
 from workbench.ir.instructions import SyncThreads
 from workbench.ir.operation import Operation
-from workbench.ir.rewrite import Tree, find, mentions_buffer, names, substitute, variables
+from workbench.ir.rewrite import find, mentions_buffer, names, variables
 from workbench.ir.stmt import Alloc, Body, For, If, Kernel, Let, Parallel, Pragma, Schedule, Stmt, Store
-
-_MAX_DEFINITION = 50  # nodes in a name's value, beyond which it is not written out in an index
 
 
 @dataclass(frozen=True)
@@ -68,7 +67,8 @@ class _Sources:
 
     def __init__(self, follows_locals: bool) -> None:
         self.follows_locals = follows_locals
-        self.definitions: dict[Var, Expr] = {}
+        self.definitions = Definitions(with_loads=True, max_nodes=50)
+        self.expand = self.definitions.expand
         self.read_into: dict[Var | Buffer | Region, set[Region]] = {}
         self.before_a_barrier: set[Var] = set()
 
@@ -80,8 +80,7 @@ class _Sources:
             match stmt:
                 case Let(var, value):
                     self.read_into[var] = self.elements(value)
-                    if len(find(expanded := self.expand(value), Expr)) < _MAX_DEFINITION:
-                        self.definitions[var] = expanded
+                    self.definitions.add(var, value)
                 case Store(buffer, _, value) if buffer.scope == "local":
                     kept = self.read_into.get(buffer, set()) if math.prod(buffer.static_shape) > 1 else set()
                     self.read_into[buffer] = kept | self.elements(value) if self.follows_locals else set()
@@ -91,7 +90,7 @@ class _Sources:
                 case Store(buffer, indices, value) if buffer.scope == "shared" and self.follows_locals:
                     self.read_into[self.element(buffer, indices)] = self.elements(value)
                 case SyncThreads():
-                    self.before_a_barrier |= self.definitions.keys()
+                    self.before_a_barrier |= self.definitions.values.keys()
                 case If(condition, then, otherwise):
                     yield from self.updates(then, loops, (*conditions, condition))
                     yield from self.updates(otherwise, loops, (*conditions, Unary("not", condition)))
@@ -103,9 +102,6 @@ class _Sources:
                     pass
                 case _:
                     assert_never(stmt)
-
-    def expand(self, tree: Tree) -> Tree:
-        return substitute(tree, {var: self.definitions[var] for var in variables(tree) if var in self.definitions})
 
     def mentions(self, stmt: Stmt, indices: tuple[Var, ...]) -> bool:
         return not variables(self.expand(stmt)).isdisjoint(indices)

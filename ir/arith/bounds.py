@@ -61,7 +61,7 @@ def bounds(expr: Expr, ranges: Ranges, within_dtype: bool = False) -> Interval:
             inner = bounds(value, ranges, within_dtype or dtypes.size_of(value.dtype) < 4)
             found = inner if _fits(clamped(inner, value.dtype), dtype) else ANYTHING
         case Select(_, then, otherwise) if then.dtype in dtypes.INTEGERS:
-            found = _union(bounds(then, ranges, within_dtype), bounds(otherwise, ranges, within_dtype))
+            found = hull(bounds(then, ranges, within_dtype), bounds(otherwise, ranges, within_dtype))
     return clamped(found, expr.dtype) if within_dtype and expr.dtype in dtypes.LIMITS else found
 
 
@@ -86,7 +86,8 @@ def _overflows(op: str, left: Interval, right: Interval, dtype: str) -> bool:
     return not _fits(_combine(op, clamped(left, dtype), clamped(right, dtype)), dtype)
 
 
-def _union(a: Interval, b: Interval) -> Interval:
+def hull(a: Interval, b: Interval) -> Interval:
+    """The least interval that holds both."""
     return Interval(min(a.low, b.low), max(a.high, b.high))
 
 
@@ -117,7 +118,7 @@ def _combine(op: str, a: Interval, b: Interval) -> Interval:
             return Interval(max(a.low, b.low), max(a.high, b.high))
         case "&" if a.low >= 0 or b.low >= 0:
             return Interval(0, min(side.high for side in (a, b) if side.low >= 0))
-        case "^" | "|" if _union(a, b).within(0, 2**62):
+        case "^" | "|" if hull(a, b).within(0, 2**62):
             return upto(1 << int(max(a.high, b.high)).bit_length())
     return ANYTHING
 
@@ -127,7 +128,7 @@ def ranges_of(tree: Node | Body, outside: Ranges | None = None) -> dict[Var, Int
     ranges = dict(outside or {})
 
     def note(var: Var, interval: Interval) -> None:
-        ranges[var] = _union(ranges[var], interval) if var in ranges else interval
+        ranges[var] = hull(ranges[var], interval) if var in ranges else interval
 
     for stmt in statements(tree):
         match stmt:

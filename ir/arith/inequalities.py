@@ -10,6 +10,8 @@ from workbench.ir.arith.linear import Linear
 from workbench.ir.expr import Binary, Const, Expr, Load, Unary, Var, conjuncts
 from workbench.ir.rewrite import find
 
+ORDERINGS = ("<", "<=", ">", ">=")
+
 
 def excess(condition: Expr) -> Linear | None:
     """The sum that is at most zero exactly when the condition holds: `i - n + 1` for `i < n`.
@@ -17,9 +19,14 @@ def excess(condition: Expr) -> Linear | None:
     None unless the condition orders two indices, and reads no memory.
     """
     match condition:
-        case Binary("<" | "<=" | ">" | ">=" as op, left, right) if left.dtype == "int32" and not find(condition, Load):
-            return (Linear.of(left) - Linear.of(right)) * (1 if "<" in op else -1) + Linear({}, int("=" not in op))
+        case Binary(op, left, right) if op in ORDERINGS and left.dtype == "int32" and not find(condition, Load):
+            return ordering_as_sum(op, Binary("-", left, right))
     return None
+
+
+def ordering_as_sum(op: str, difference: Expr) -> Linear:
+    """The sum that is at most zero exactly when `difference op 0` holds."""
+    return Linear.of(difference) * (1 if "<" in op else -1) + Linear({}, int("=" not in op))
 
 
 def may_wrap(expr: Expr, ranges: Ranges) -> bool:

@@ -14,8 +14,10 @@ from dataclasses import replace
 from typing import Any, assert_never
 
 from workbench.ir import control_flow
+from workbench.ir.analysis.definitions import Definitions
 from workbench.ir.analysis.effects import written_buffers
 from workbench.ir.arith.bounds import ranges_of
+from workbench.ir.arith.inequalities import ORDERINGS, negated, ordering_as_sum
 from workbench.ir.arith.linear import Linear
 from workbench.ir.arith.simplify import proves, simplify
 from workbench.ir.build import cast
@@ -30,7 +32,6 @@ from workbench.ir.expr import (
     Node,
     Select,
     Unary,
-    Var,
     all_of,
     conjuncts,
     inside,
@@ -38,13 +39,12 @@ from workbench.ir.expr import (
 from workbench.ir.instructions.atomic import Atomic, AtomicFetch
 from workbench.ir.module import Function
 from workbench.ir.operation import Operation
-from workbench.ir.rewrite import adopt, bodies, find, map_children, names, rewrite, substitute
+from workbench.ir.rewrite import adopt, bodies, find, map_children, names, rewrite
 from workbench.ir.stmt import Alloc, Body, For, If, Kernel, Let, Parallel, Pragma, Schedule, Stmt, Store
 
 Known = tuple[Expr, ...]
 """The conditions that hold at some place."""
 MAX_INDIRECTIONS = 5
-_OPPOSITE = {"<": ">=", "<=": ">", ">": "<=", ">=": "<"}
 
 
 def guard_edges(function: Function) -> Function:
@@ -55,12 +55,12 @@ def guard_edges(function: Function) -> Function:
 class _EdgeGuard:
     def __init__(self, function: Function) -> None:
         self.ranges = ranges_of(function)
-        self.values: dict[Var, Expr] = {}
+        self.definitions = Definitions()
 
     def outside(self, node: Node) -> Any:
         if not isinstance(node, Parallel):
             return map_children(node, self.outside) if bodies(node) else node
-        self.values = {let.var: let.value for let in find(node, Let) if not find(let.value, Load)}
+        self.definitions = Definitions(node)
         return self.inside(node, ())
 
     def inside(self, node: Any, known: Known) -> Any:
@@ -135,13 +135,12 @@ class _EdgeGuard:
         return [condition for condition in conditions if self.margin(condition) not in facts]
 
     def margin(self, condition: Expr) -> Linear | None:
-        """A sum that is negative exactly where the condition holds, so that two ways of saying it compare equal."""
+        """A sum that is at most zero exactly where the condition holds. Two ways of saying it compare equal."""
         match condition:
-            case Unary("not", Binary(op, left, right)) if op in _OPPOSITE:
-                return self.margin(Binary(_OPPOSITE[op], left, right))
-            case Binary(op, left, right) if op in _OPPOSITE and left.dtype in ("int32", "int64"):
-                difference = left - right if op in ("<", "<=") else right - left
-                return Linear.of(simplify(substitute(difference - int(op in ("<=", ">=")), self.values), self.ranges))
+            case Unary("not", opposite) if total := self.margin(opposite):
+                return negated(total)
+            case Binary(op, left, right) if op in ORDERINGS and left.dtype in ("int32", "int64"):
+                return ordering_as_sum(op, simplify(self.definitions.expand(left - right), self.ranges))
         return None
 
 

@@ -3,10 +3,12 @@ from __future__ import annotations
 from dataclasses import replace
 from typing import Any
 
+from workbench.ir.analysis.safety.divisors import may_divide_by_zero
 from workbench.ir.arith.linear import Linear
-from workbench.ir.expr import Binary, Buffer, Const, Expr, Load, Node, Region, Var
+from workbench.ir.arith.tables import depends_only_on
+from workbench.ir.expr import Binary, Buffer, Expr, Load, Node, Region, Var
 from workbench.ir.origin import descend
-from workbench.ir.rewrite import find, map_children, variables
+from workbench.ir.rewrite import map_children
 from workbench.ir.stmt import Kernel, Let, Stmt, Store
 from workbench.passes.manager import Context, block_pass
 from workbench.passes.notes import remark
@@ -26,8 +28,7 @@ def name_offsets(kernel: Kernel, context: Context) -> Kernel:
     lets: dict[Expr, Let] = {}
 
     def is_invariant(atom: Expr) -> bool:
-        may_fail = any(op.op in ("//", "%") and not isinstance(op.right, Const) for op in find(atom, Binary))
-        return variables(atom) <= fixed and not find(atom, Load) and not may_fail
+        return depends_only_on(atom, fixed) and not may_divide_by_zero(atom)
 
     def shorten(index: Expr, buffer: Buffer, stmt: Stmt, suffix: str = "base") -> Expr:
         """`index`, with its invariant terms replaced by one name unless they are no longer than that."""

@@ -4,12 +4,12 @@ import math
 from dataclasses import replace
 from typing import Any
 
+from workbench.ir.analysis.safety.divisors import may_divide_by_zero
 from workbench.ir.arith.bounds import ANYTHING, SIZE, Ranges, ranges_of
 from workbench.ir.arith.inequalities import at_most_zero, excess, may_wrap, narrowed, negated
 from workbench.ir.arith.linear import Linear
 from workbench.ir.arith.simplify import ceildiv, simplify
 from workbench.ir.expr import FALSE, TRUE, Binary, Const, Expr, Load, Node, Var, all_of
-from workbench.ir.functions import DIVISIONS
 from workbench.ir.rewrite import bodies, find, map_children, rewrite, statements, substitute, variables
 from workbench.ir.stmt import Body, For, If, Kernel, guarded, loop
 from workbench.passes.loops.simplify import tidy
@@ -136,8 +136,7 @@ class _EdgeTile:
             return False
         outside += Linear({}, int(worst))
         low, high = outside.bounds(self.ranges)
-        divides = any(op.op in DIVISIONS and not isinstance(op.right, Const) for op in find(outside.expr(), Binary))
-        if low > 0 or divides or may_wrap(at_most_zero(outside), self.ranges):
+        if low > 0 or may_divide_by_zero(outside.expr()) or may_wrap(at_most_zero(outside), self.ranges):
             return False
         if high > 0:
             terms = next((each for each in self.limits if dict(each) == outside.terms), tuple(outside.terms.items()))

@@ -2,12 +2,12 @@ from __future__ import annotations
 
 from dataclasses import replace
 
+from workbench.ir.analysis.safety.divisors import may_divide_by_zero
 from workbench.ir.arith.bounds import Ranges, ranges_of
 from workbench.ir.arith.inequalities import excess, may_wrap
 from workbench.ir.arith.linear import Linear
 from workbench.ir.arith.simplify import simplify
-from workbench.ir.expr import Binary, Const, Expr, Load, Node, RuntimeCheck, Select, all_of, conjuncts
-from workbench.ir.functions import DIVISIONS
+from workbench.ir.expr import Binary, Expr, Load, Node, RuntimeCheck, Select, all_of, conjuncts
 from workbench.ir.rewrite import find, rewrite, variables
 from workbench.ir.stmt import Body, For, If, Kernel, guarded
 from workbench.passes.manager import Context, block_pass
@@ -48,7 +48,7 @@ def _tightened(loop: For, ranges: Ranges) -> Body | None:
     start, stop, fixed, kept = loop.start, loop.stop, list[Expr](), list[Expr]()
     for part in conjuncts(branch.condition):
         if loop.var not in variables(part):
-            (kept if _may_fail(part) else fixed).append(part)
+            (kept if may_divide_by_zero(part) else fixed).append(part)
         elif (limit := _limit(part, loop)) is None or may_wrap(part, ranges) or may_wrap(limit[1], ranges):
             kept.append(part)
         elif limit[0] == "stop":
@@ -76,15 +76,10 @@ def _tightened(loop: For, ranges: Ranges) -> Body | None:
     return tuple(stmt for piece in pieces for stmt in (_is_guarded(piece) and _tightened(piece, ranges)) or (piece,))
 
 
-def _may_fail(condition: Expr) -> bool:
-    """Might it divide by zero, unless the tests before it have passed?"""
-    return any(op.op in DIVISIONS and not isinstance(op.right, Const) for op in find(condition, Binary))
-
-
 def _limit(condition: Expr, loop: For) -> tuple[str, Expr] | None:
     """The condition solved for the loop's index: the "start" or the "stop" that it amounts to."""
     total = excess(condition)
-    if total is None or _may_fail(condition):
+    if total is None or may_divide_by_zero(condition):
         return None
     factor = total.terms.get(loop.var, 0)
     rest = Linear({atom: each for atom, each in total.terms.items() if atom is not loop.var}, total.constant)

@@ -22,11 +22,12 @@ from workbench.ir.errors import Error
 from workbench.ir.support.shown import Shown
 from workbench.passes.polyhedral.counting import count_points
 from workbench.passes.polyhedral.isl_bridge import bounded_effort
-from workbench.passes.polyhedral.time_limit import rehearse
 
 PARAM, IN, OUT, SET = isl.dim_type.param, isl.dim_type.in_, isl.dim_type.out, isl.dim_type.set
 Relation = TypeVar("Relation", isl.Set, isl.Map)
 Answer = TypeVar("Answer")
+Inputs = tuple[isl.Set, isl.Set, isl.Map, isl.Map, isl.Map]
+"""The producer's points, the consumer's, what each of those reads, and each stage's map to its loop coordinates."""
 
 
 def _asked_once(question: Callable[[Any], Answer]) -> functools.cached_property[Answer]:
@@ -38,81 +39,32 @@ class NeverRead(Error):
     """Every footprint is empty."""
 
 
-class ComputeAtTransform(Shown):
-    """What a producer must compute, and store, in each iteration of its consumer's loops `0..level`.
+class FootprintAnalysis(Shown):
+    """What a producer must compute, and store, in each iteration of its consumer's loops `0..level`."""
 
-    The domains are the stages' points, `access` maps a consumer point to the producer points that it
-    reads, and each transform maps a point to its loop coordinates. All may be isl objects or strings.
-    """
-
-    def __init__(self, pdomain: Any, cdomain: Any, access: Any, ptransform: Any, ctransform: Any, level: int) -> None:
-        if type(level) is int:
-            rehearse(_ask_everything, *map(str, (pdomain, cdomain, access, ptransform, ctransform)), level)
-        with bounded_effort():
-            self.pdomain, self.cdomain = _read(isl.Set, pdomain, "pdomain"), _read(isl.Set, cdomain, "cdomain")
-            self.access, self.level = _read(isl.Map, access, "access"), level
-            self.ptransform = _read(isl.Map, ptransform, "ptransform")
-            self.ctransform = _read(isl.Map, ctransform, "ctransform")
-            self._check()
-            self._find_footprint(self.access.intersect_domain(self.cdomain))
-
-    @classmethod
-    def in_loop_order(cls, pdomain: isl.Set, access: isl.Map, level: int) -> ComputeAtTransform:
-        """For stages whose points are their loop coordinates already, which leaves nothing to check."""
-        cdomain = access.domain()
-        orders = (isl.Map.identity(points.get_space().map_from_set()) for points in (pdomain, cdomain))
-        return cls._unchecked(pdomain, cdomain, access, *orders, level=level, reads=access)
-
-    def at_level(self, level: int) -> ComputeAtTransform:
-        """The same two stages, with the producer in another of the consumer's loops."""
-        with bounded_effort():
-            return self._unchecked(*self.inputs, level=level, reads=self.access.intersect_domain(self.cdomain))
-
-    @classmethod
-    def _unchecked(cls, *inputs: Any, level: int, reads: isl.Map) -> ComputeAtTransform:
-        self = cls.__new__(cls)
+    def __init__(self, inputs: Inputs, level: int, reads: isl.Map | None = None) -> None:
+        """`reads` is the access of the consumer's own points, if the caller has that already."""
+        self.inputs = inputs
         self.pdomain, self.cdomain, self.access, self.ptransform, self.ctransform = inputs
         self.level = level
-        self._find_footprint(reads)
-        return self
-
-    @property
-    def inputs(self) -> tuple[isl.Set, isl.Set, isl.Map, isl.Map, isl.Map]:
-        """The five isl objects that it was made from."""
-        return self.pdomain, self.cdomain, self.access, self.ptransform, self.ctransform
-
-    def _find_footprint(self, reads: isl.Map) -> None:
-        self.parameters = [f"_cp_{self.cdomain.get_tuple_name() or ''}_{loop}" for loop in range(self.level + 1)]
+        self.parameters = [f"_cp_{self.cdomain.get_tuple_name() or ''}_{loop}" for loop in range(level + 1)]
+        reads = self.access.intersect_domain(self.cdomain) if reads is None else reads
         frozen = self.freeze(self.ctransform).domain()
         self.adjusted_pdomain: isl.Set = frozen.apply(reads).intersect(self.pdomain).coalesce()
         if self.adjusted_pdomain.is_empty():
             raise NeverRead("The consumer never reads the producer.", "checking `access` against both domains.")
 
-    def _check(self) -> None:
-        loops = self.ctransform.dim(OUT)
-        if type(self.level) is not int or not 0 <= self.level < loops:
-            raise Error(
-                f"level must be from 0 to {loops - 1}, since the consumer has {loops} loops, not {self.level!r}."
-            )
-        sides = (
-            ("the domain of access", self.access.domain(), "cdomain", self.cdomain),
-            ("the range of access", self.access.range(), "pdomain", self.pdomain),
-            ("the domain of ptransform", self.ptransform.domain(), "pdomain", self.pdomain),
-            ("the domain of ctransform", self.ctransform.domain(), "cdomain", self.cdomain),
-        )
-        for what, points, name, domain in sides:
-            if (points.get_tuple_name(), points.dim(SET)) != (domain.get_tuple_name(), domain.dim(SET)):
-                raise Error(f"The tuple of {what} is {points.get_space()}, but that of {name} is {domain.get_space()}.")
-        for name, transform, domain in (
-            ("ptransform", self.ptransform, self.pdomain),
-            ("ctransform", self.ctransform, self.cdomain),
-        ):
-            if not (lost := domain.subtract(transform.domain())).is_empty():
-                raise Error(
-                    f"{name} loses points, such as {lost.sample_point()}.", "floor(i/4): isl's i/4 is exact division."
-                )
-            if not transform.intersect_domain(domain).is_bijective():
-                raise Error(f"{name} must give each point loop coordinates of its own, and only one set of them.")
+    @staticmethod
+    def in_loop_order(pdomain: isl.Set, access: isl.Map, level: int) -> FootprintAnalysis:
+        """For stages whose points are their loop coordinates already."""
+        cdomain = access.domain()
+        ptransform, ctransform = (isl.Map.identity(points.get_space().map_from_set()) for points in (pdomain, cdomain))
+        return FootprintAnalysis((pdomain, cdomain, access, ptransform, ctransform), level, reads=access)
+
+    def at_level(self, level: int) -> FootprintAnalysis:
+        """The same two stages, with the producer in another of the consumer's loops."""
+        with bounded_effort():
+            return FootprintAnalysis(self.inputs, level)
 
     def freeze(self, schedule: isl.Map) -> isl.Map:
         """Equate the first outputs with the parameters."""
@@ -160,8 +112,7 @@ class ComputeAtTransform(Shown):
     @_asked_once
     def largest_shape(self) -> list[int | None]:
         """`shape` over all values of the size parameters. None where it grows without bound."""
-        largest = [spans.dim_max_val(0) for spans in self._spans]
-        return [value.to_python() + 1 if value.is_int() else None for value in largest]
+        return [length_of(spans.dim_max_val(0)) for spans in self._spans]
 
     @_asked_once
     def needs(self) -> isl.Map:
@@ -176,15 +127,14 @@ class ComputeAtTransform(Shown):
         return count_points(self.needs.wrap().flatten())
 
     @_asked_once
-    def upstream_shape(self) -> list[int] | None:
+    def upstream_shape(self) -> list[int | None] | None:
         """The box at parameters 0, which textbooks allocate. It can be too small, and is for display only."""
         first = self.adjusted_pdomain
         for position in range(first.dim(PARAM)):
             first = first.fix_val(PARAM, position, 0)
         if first.is_empty() or not first.is_bounded():
             return None
-        spans = (first.dim_max_val(axis).sub(first.dim_min_val(axis)) for axis in range(first.dim(SET)))
-        return [span.to_python() + 1 for span in spans]
+        return box_of(first)
 
     @_asked_once
     def adjusted_ptransform(self) -> isl.Map:
@@ -210,7 +160,7 @@ class ComputeAtTransform(Shown):
         return self._loops(self.adjusted_ptransform.intersect_domain(self.adjusted_pdomain))
 
     def __repr__(self) -> str:
-        return f"<ComputeAtTransform: shape {self.shape}, footprint {self.adjusted_pdomain}>"
+        return f"<{type(self).__name__}: shape {self.shape}, footprint {self.adjusted_pdomain}>"
 
     def _loops(self, producer: isl.Map) -> str:
         """isl interleaves two stages only if both have times in one space: [prefix..., stage, own loops..., 0...]."""
@@ -224,14 +174,11 @@ class ComputeAtTransform(Shown):
         return str(isl.AstBuild.from_context(isl.Set("{ : }")).node_from_schedule_map(times).to_C_str())
 
 
-def _ask_everything(*arguments: Any) -> object:
-    transform = ComputeAtTransform(*arguments)
-    shapes = [transform.at_level(level).shape for level in range(transform.ctransform.dim(OUT))]
-    return shapes, transform.access_minima, transform.c_code
+def length_of(distance: isl.Val) -> int | None:
+    """How many elements a row has, from the distance between its ends. None if that has no bound."""
+    return distance.to_python() + 1 if distance.is_int() else None
 
 
-def _read(kind: type[Relation], given: Any, name: str) -> Relation:
-    try:
-        return given if isinstance(given, kind) else kind(str(given))
-    except isl.Error:
-        raise Error(f"{name} is not one isl {kind.__name__.lower()}: {given}") from None
+def box_of(points: isl.Set) -> list[int | None]:
+    """The sides of the bounding box."""
+    return [length_of(points.dim_max_val(axis).sub(points.dim_min_val(axis))) for axis in range(points.dim(SET))]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import replace
 from typing import Any, TypeVar, cast
 
@@ -80,8 +80,14 @@ def has(*kinds: type[Directive]) -> Callable[[Schedule], bool]:
 
 def directives_on(nest: Nest, schedule: Schedule) -> list[Directive]:
     """The directives that name a stage's loops, or the loops that those directives create."""
-    own, found = set(nest.vars), []
-    for directive in pending(schedule, Directive):
+    return derived_from(nest.vars, pending(schedule, Directive))
+
+
+def derived_from(loops: Iterable[Var], directives: Iterable[Directive]) -> list[Directive]:
+    """Those that name one of the loops, or a loop that an earlier such directive has made out of them."""
+    own = set(loops)
+    found = []
+    for directive in directives:
         if own.intersection(directive.loops):
             own.update(directive.results)
             found.append(directive)

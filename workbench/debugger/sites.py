@@ -9,16 +9,18 @@ from typing import Any, assert_never
 
 import numpy as np
 
+from workbench.ir.analysis.access_table import AccessTable, point_count
+from workbench.ir.analysis.definitions import Definitions
 from workbench.ir.analysis.effects import Access, own_accesses, written_buffers
-from workbench.ir.arith.bounds import ANYTHING, Interval, bounds, upto
-from workbench.ir.arith.tables import tabulate
+from workbench.ir.arith.bounds import Interval, bounds, upto
+from workbench.ir.arith.tables import depends_only_on, tabulate
 from workbench.ir.control_flow import AnyStmt, known
 from workbench.ir.dtypes import Array
 from workbench.ir.expr import Buffer, Const, Expr, Load, Unary, Var, all_of, conjuncts, inside, row_major, unravel
 from workbench.ir.instructions import Instruction
 from workbench.ir.module import Function
 from workbench.ir.operation import Operation
-from workbench.ir.rewrite import bodies, find, substitute, variables
+from workbench.ir.rewrite import bodies, find, variables
 from workbench.ir.stmt import Alloc, Body, For, If, Kernel, Let, Parallel, Pragma, Schedule, Stmt, Store
 from workbench.ir.target import MAX_THREADS
 
@@ -52,10 +54,8 @@ class AccessSite:
             for half in np.array_split(box[var], 2):
                 yield from self.points(box | {var: half}, is_wanted)
             return
-        axes = dict(zip(box, np.ix_(*box.values()), strict=True))
-        with np.errstate(all="ignore"):
-            positions, happens = tabulate(self.position, axes), tabulate(self.condition, axes)
-        yield box, np.broadcast_to(positions, tuple(map(len, box.values()))), happens
+        table = AccessTable(box, [self.condition])
+        yield box, table.everywhere(self.position), table.happens
 
     def _span(self, box: Box) -> tuple[int, int]:
         assert self.position is not None
@@ -78,7 +78,6 @@ class TopLevelNest:
 
 @dataclass(frozen=True)
 class _Enclosure:
-    values: dict[Var, Expr]
     ranges: dict[Var, Interval] = field(default_factory=dict)
     conditions: tuple[Expr, ...] = ()
     cuts: dict[Var, Stmt] = field(default_factory=dict)
@@ -92,14 +91,11 @@ class _Enclosure:
     def given(self, condition: Expr) -> _Enclosure:
         """The iterations are counted again only where that is quick, as for a condition on the thread."""
         scope = replace(self, conditions=(*self.conditions, *conjuncts(condition)))
-        ranges = {var: self.ranges.get(var, ANYTHING) for var in variables(condition)}
-        if find(condition, Load) or not 0 < math.prod(high - low + 1 for low, high in ranges.values()) <= MAX_THREADS:
+        indices = variables(condition)
+        if find(condition, Load) or not 0 < point_count(indices, self.ranges) <= MAX_THREADS:
             return scope
-        axes = np.ix_(*(np.arange(int(low), int(high) + 1) for low, high in ranges.values()))
-        with np.errstate(all="ignore"):
-            happens = tabulate(condition, dict(zip(ranges, axes, strict=True)))
-        share = np.mean(happens) if np.size(happens) else 0
-        return replace(scope, iterations=self.iterations * float(share))
+        happens = AccessTable.over(indices, self.ranges, [condition]).happens
+        return replace(scope, iterations=self.iterations * float(happens.sum() / max(1, happens.size)))
 
 
 def _elements(access: Access) -> float:
@@ -118,9 +114,10 @@ class Survey:
         self.nests: list[TopLevelNest] = []
         self._sites: list[AccessSite] = []
         self._work = 0.0
-        self._outermost(
-            function.body, _Enclosure({var: Const(value.item(), var.dtype) for var, value in scalars.items()})
-        )
+        self._definitions = Definitions(with_loads=True, max_nodes=None)
+        for var, value in scalars.items():
+            self._definitions.add(var, Const(value.item(), var.dtype))
+        self._outermost(function.body, _Enclosure())
 
     def _shape(self, buffer: Buffer) -> tuple[int, ...]:
         return tuple(int(tabulate(extent, self._scalars)) for extent in buffer.shape)
@@ -130,7 +127,7 @@ class Survey:
             if isinstance(stmt, Alloc) and variables(stmt.buffer.shape) <= self._scalars.keys():
                 self.shapes[stmt.buffer] = self._shape(stmt.buffer)
             elif isinstance(stmt, Schedule | Pragma) or (isinstance(stmt, Kernel) and stmt.level == "cpu"):
-                scope.values.update({var: Const(0) for var in stmt.binds() if isinstance(var, Var)})
+                self._definitions.values.update({var: Const(0) for var in stmt.binds() if isinstance(var, Var)})
                 self._outermost(stmt.body, scope)
             else:
                 self._sites, self._work = [], 0
@@ -143,7 +140,7 @@ class Survey:
             if access.buffer in self.shapes:
                 self._sites.append(self._site(access, scope))
         if isinstance(stmt, Let):
-            scope.values[stmt.var] = substitute(stmt.value, scope.values)
+            self._definitions.add(stmt.var, stmt.value)
         for body in bodies(stmt):
             inner = self._inside(known(stmt), body, scope)
             for child in body:
@@ -153,10 +150,10 @@ class Survey:
         match stmt:
             case If(condition) if stmt.body is not stmt.otherwise:
                 return scope.given(
-                    substitute(condition if body is stmt.body else Unary("not", condition), scope.values)
+                    self._definitions.expand(condition if body is stmt.body else Unary("not", condition))
                 )
             case For(var):
-                start, stop = substitute((stmt.start, stmt.stop), scope.values)
+                start, stop = self._definitions.expand((stmt.start, stmt.stop))
                 iterations = Interval(bounds(start, scope.ranges).low, bounds(stop, scope.ranges).high - 1)
                 can_cut = (
                     not scope.on_gpu and math.isfinite(iterations.high - iterations.low) and self._keeps_nothing(stmt)
@@ -178,12 +175,12 @@ class Survey:
 
     def _on_grid(self, kernel: Kernel, scope: _Enclosure) -> _Enclosure:
         """The grid becomes one loop over the block's number."""
-        grid = [bounds(substitute(extent, scope.values), scope.ranges).high for extent in kernel.grid]
+        grid = [bounds(self._definitions.expand(extent), scope.ranges).high for extent in kernel.grid]
         scope = replace(scope, on_gpu=True)
         if all(map(math.isfinite, grid)):
             number = Var("block")
             digits = unravel(number, tuple(max(1, int(extent)) for extent in grid[::-1]))[::-1]
-            scope.values.update(zip(kernel.blocks, digits, strict=True))
+            self._definitions.values.update(zip(kernel.blocks, digits, strict=True))
             scope = replace(scope.within({number: upto(math.prod(grid))}), cuts=scope.cuts | {number: kernel})
         threads = scope.within(dict(zip(kernel.threads, map(upto, kernel.block_shape), strict=True)))
         return replace(threads, iterations=scope.iterations) if kernel.level == "tile" else threads
@@ -196,15 +193,13 @@ class Survey:
     def _site(self, access: Access, scope: _Enclosure) -> AccessSite:
         region, shape = access.region, self.shapes[access.buffer]
         offsets = {Var("offset"): upto(extent) for extent in region.shape}
-        indices = substitute(region.element(tuple(offsets)), scope.values)
+        indices = self._definitions.expand(region.element(tuple(offsets)))
         extents = shape if len(indices) == len(shape) else (math.prod(shape),)
         position = row_major(indices, extents)
-        finite = {var: each for var, each in (scope.ranges | offsets).items() if math.isfinite(each.high - each.low)}
-        used = variables(position)
-
-        def is_decidable(expr: Expr) -> bool:
-            return not find(expr, Load) and variables(expr) <= used & finite.keys()
-
-        condition = all_of([each for each in (*scope.conditions, *inside(indices, extents)) if is_decidable(each)])
-        ranges = {var: each for var, each in finite.items() if var in used}
-        return AccessSite(access, position if is_decidable(position) else None, condition, ranges, scope.cuts)
+        known_ranges = scope.ranges | offsets
+        used = {var for var in variables(position) if math.isfinite(point_count([var], known_ranges))}
+        ranges = {var: each for var, each in known_ranges.items() if var in used}
+        tests = (*scope.conditions, *inside(indices, extents))
+        condition = all_of([test for test in tests if depends_only_on(test, used)])
+        is_known = depends_only_on(position, used)
+        return AccessSite(access, position if is_known else None, condition, ranges, scope.cuts)

@@ -105,7 +105,7 @@ def _add_reads(site: AccessSite, kept: Kept, needed: Array) -> bool:
     else:
         pieces = site.points(_box(site, kept), lambda low, high: not needed[low : high + 1].all())
         for _, positions, happens in pieces:
-            needed[positions[np.broadcast_to(happens, positions.shape)]] = True
+            needed[positions[happens]] = True
     return bool(np.count_nonzero(needed) > before)
 
 

@@ -13,10 +13,11 @@ from workbench.ir.expr import Load, Var
 from workbench.ir.ops.directives import Directive
 from workbench.ir.ops.stage_directives import CacheRead, CacheWrite, NewStage, Rfactor
 from workbench.ir.origin import Origin, caller_span
-from workbench.ir.rewrite import find, substitute
+from workbench.ir.rewrite import find, substitute, variables
 from workbench.ir.text.printer import headline
 from workbench.passes.polyhedral.nest import Nest
 from workbench.passes.schedule.add_stages.new_stages import factor, factored_extent, reduction_loops, write_cached
+from workbench.passes.schedule.stages import derived_from
 from workbench.te.axes import Axis, ReduceAxis
 from workbench.te.stage import Stage
 from workbench.te.tensor import Tensor, TensorOperation, new_buffers
@@ -75,12 +76,8 @@ def rfactor(stage: Stage, factored: Var, position: int) -> Stage:
 
 def _on_reduction(stage: Stage) -> list[Directive]:
     """The directives that name a reduction axis of the stage, or a part of one."""
-    summed, found = {axis.expr for axis in stage.op.reduce_axis}, []
-    for directive in stage.directives:
-        if summed.intersection(directive.loops) and type(directive) not in stage.hosts:
-            summed.update(directive.results)
-            found.append(directive)
-    return found
+    own = (directive for directive in stage.directives if type(directive) not in stage.hosts)
+    return derived_from(variables(tuple(axis.expr for axis in stage.op.reduce_axis)), own)
 
 
 def _divide(stage: Stage, first: Nest, second: Nest, directive: NewStage) -> Stage:

@@ -10,7 +10,7 @@ import islpy as isl
 
 from workbench.ir.errors import Error
 from workbench.passes.polyhedral.isl_bridge import bounded_effort
-from workbench.passes.polyhedral.time_limit import rehearse
+from workbench.te.time_limit import check_time_limit
 from workbench.views.registry import PictureData, draws
 from workbench.views.spaces import Parameters, with_parameters_of
 
@@ -19,7 +19,7 @@ MOST_SPACES = 12
 
 @draws(str)
 def text_picture(text: str) -> PictureData:
-    rehearse(text_picture, text)
+    check_time_limit(text_picture, text)
     for kind, picture in (isl.UnionSet, _sets), (isl.UnionMap, _maps):
         try:
             parsed = kind(text.removeprefix("\ufeff"))
@@ -31,7 +31,7 @@ def text_picture(text: str) -> PictureData:
 
 @draws(isl.BasicSet, isl.Set, isl.UnionSet, isl.BasicMap, isl.Map, isl.UnionMap)
 def object_picture(subject: Any) -> PictureData:
-    rehearse(text_picture, str(subject))
+    check_time_limit(text_picture, str(subject))
     return _sets(subject) if isinstance(subject, isl.BasicSet | isl.Set | isl.UnionSet) else _maps(subject)
 
 

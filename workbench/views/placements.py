@@ -11,7 +11,7 @@ import islpy as isl
 
 from workbench.ir.errors import Error
 from workbench.ir.expr import Const, Var
-from workbench.passes.polyhedral.footprint import ComputeAtTransform
+from workbench.passes.polyhedral.footprint import FootprintAnalysis, box_of
 from workbench.passes.polyhedral.isl_bridge import bounded_effort, value_of
 from workbench.passes.schedule.compute_at.placement import Placement
 from workbench.views.estimates import count
@@ -21,8 +21,8 @@ from workbench.views.scans import PARAM, SET, relation_scans
 from workbench.views.spaces import OUT, Parameters, axis_names, named, readable, with_parameters_of
 
 
-@draws(ComputeAtTransform)
-def transform_picture(transform: ComputeAtTransform) -> PictureData:
+@draws(FootprintAnalysis)
+def transform_picture(transform: FootprintAnalysis) -> PictureData:
     points = transform.cdomain.identity()
     loops = [transform.ctransform.get_dim_name(OUT, at) or f"c{at}" for at in range(transform.ctransform.dim(OUT))]
     return _picture(transform, points, loops, axis_names(transform.cdomain))
@@ -37,16 +37,16 @@ def placement_picture(placement: Placement) -> PictureData:
     return _picture(transform, placement.writes, placement.loops, axes) | {"slides": placement.slides}
 
 
-@answer.register(ComputeAtTransform)
+@answer.register(FootprintAnalysis)
 @answer.register(Placement)
-def nests_at(figure: ComputeAtTransform | Placement, level: int | None = None) -> PictureData:
+def nests_at(figure: FootprintAnalysis | Placement, level: int | None = None) -> PictureData:
     """Printing loops is the slowest of isl's jobs, so those of other levels wait until the reader asks."""
     if level is None:
         return draw(figure)
     return _nests((figure.transform if isinstance(figure, Placement) else figure).at_level(level))
 
 
-def _picture(chosen: ComputeAtTransform, writes: isl.Map, loops: Sequence[str], axes: Sequence[str]) -> PictureData:
+def _picture(chosen: FootprintAnalysis, writes: isl.Map, loops: Sequence[str], axes: Sequence[str]) -> PictureData:
     transforms = {chosen.level: chosen}
     for level in set(range(len(loops))) - {chosen.level}:
         with contextlib.suppress(Error):  # a level that is too hard for isl could not have been chosen
@@ -71,7 +71,7 @@ def _picture(chosen: ComputeAtTransform, writes: isl.Map, loops: Sequence[str], 
             "consumer": _panel(f"consumer {reader}", consumer, parameters, axes),
             "producer": _panel(f"producer {source}", producer, parameters),
             "reads": parameters.relation("what each point reads", readable(reads.coalesce(), axes)),
-            "root": _costs(_box(parameters.fix(producer)), parameters.fix(producer)),
+            "root": _costs(box_of(parameters.fix(producer)), parameters.fix(producer)),
             "needed": count(needed).value if needed.is_bounded() else None,
         }
     levels = {chosen.level: _level(chosen, loops[chosen.level], writes, axes, parameters) | {"nests": _nests(chosen)}}
@@ -85,7 +85,7 @@ def _panel(title: str, points: isl.Set, parameters: Parameters, axes: Sequence[s
     return parameters.space(title, points, axes) | {"points": parameters.layer("all points", "domain", points)}
 
 
-def _sizes_first(points: isl.Set, transform: ComputeAtTransform) -> isl.Set:
+def _sizes_first(points: isl.Set, transform: FootprintAnalysis) -> isl.Set:
     """The parameter values for which there are `points`, with run-time sizes before loops."""
     valid = with_parameters_of(isl.Set.from_params(points.params()), *transform.inputs)
     for name in transform.parameters:
@@ -94,7 +94,7 @@ def _sizes_first(points: isl.Set, transform: ComputeAtTransform) -> isl.Set:
 
 
 def _level(
-    transform: ComputeAtTransform, loop: str, writes: isl.Map, axes: Sequence[str], parameters: Parameters
+    transform: FootprintAnalysis, loop: str, writes: isl.Map, axes: Sequence[str], parameters: Parameters
 ) -> dict[str, Any]:
     with bounded_effort():
         footprint, variables = transform.adjusted_pdomain, {name: Var(name) for name in parameters.names}
@@ -124,12 +124,7 @@ def _level(
 def _largest_box(iterations: isl.Map) -> list[int | None]:
     """`iterations` maps a point to those that compute it. Two points meet in a buffer if they share one."""
     spans = iterations.apply_range(iterations.reverse()).deltas()
-    return [None if side is None else (side + 1) // 2 for side in _box(spans)]
-
-
-def _box(points: isl.Set) -> list[int | None]:
-    sides = [points.dim_max_val(axis).sub(points.dim_min_val(axis)) for axis in range(points.dim(SET))]
-    return [side.to_python() + 1 if side.is_int() else None for side in sides]
+    return [None if side is None else (side + 1) // 2 for side in box_of(spans)]
 
 
 def _costs(shape: list[int | None], evaluations: isl.Set) -> dict[str, Any]:
@@ -143,7 +138,7 @@ def _costs(shape: list[int | None], evaluations: isl.Set) -> dict[str, Any]:
     }
 
 
-def _nests(transform: ComputeAtTransform) -> dict[str, str]:
+def _nests(transform: FootprintAnalysis) -> dict[str, str]:
     stages = (transform.ptransform, transform.pdomain), (transform.ctransform, transform.cdomain)
     try:
         with bounded_effort():

@@ -99,7 +99,7 @@ def _kernel(kernel: KernelProfile) -> dict[str, Any]:
             for name, label, note, waste in figures
             if counters[name]
         ],
-        "lines": [_row(line, counters) for line in lines if any(line is each for each in costliest)],
+        "lines": [_row(line) for line in lines if any(line is each for each in costliest)],
         "omitted": len(lines) - len(costliest),
         "occupancy": kernel.occupancy and _occupancy(kernel.occupancy, kernel),
         "roofline": kernel.roofline and _roofline(kernel.roofline),
@@ -112,7 +112,7 @@ def _share(line: LineCost, totals: Counter[str]) -> float:
     return max(line.counters[name] / max(totals[name], 1) for name in names)
 
 
-def _row(line: LineCost, totals: Counter[str]) -> dict[str, Any]:
+def _row(line: LineCost) -> dict[str, Any]:
     span = line.stmt.span
     return {
         "code": headline(line.stmt),

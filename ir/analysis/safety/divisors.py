@@ -16,7 +16,7 @@ from workbench.ir.stmt import Kernel, Schedule, Stmt
 def doubtful_divisions(function: Function) -> Iterator[tuple[Stmt, Binary]]:
     """Those that compiled code would run, each with its statement. The host works out grids and shapes itself."""
     blocks = tuple(block for block in function.body if isinstance(block, Kernel | Schedule))
-    if not any(map(_has_variable_divisor, walk(blocks))):
+    if not may_divide_by_zero(blocks):
         return
     place = Walk.of(function, {})
     for stmt in place:
@@ -25,6 +25,11 @@ def doubtful_divisions(function: Function) -> Iterator[tuple[Stmt, Binary]]:
         for division, guards in _divisions(stmt, ()):
             if not _is_nonzero(division.right, guards, place):
                 yield stmt, division
+
+
+def may_divide_by_zero(tree: Node | tuple[Node, ...]) -> bool:
+    """Whether some divisor in it is not a nonzero constant. Such code must stay under the tests that guard it."""
+    return any(map(_has_variable_divisor, walk(tree)))
 
 
 def _has_variable_divisor(node: Node) -> bool:

@@ -12,10 +12,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from workbench.ir.analysis.safety.iterations import Iterations, depends_on_data
 from workbench.ir.analysis.safety.reaches import Reach, reaches
 from workbench.ir.analysis.safety.walk import Walk
 from workbench.ir.analysis.safety.witnesses import fault_at, fault_at_every_size
-from workbench.ir.arith.iterations import Iterations, depends_on_data
 from workbench.ir.arith.linear import Linear
 from workbench.ir.arith.unknowns import at_most, below, number
 from workbench.ir.errors import Fault

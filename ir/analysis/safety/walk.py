@@ -8,9 +8,9 @@ from typing import assert_never
 
 from workbench.ir import dtypes
 from workbench.ir.analysis.effects import written_buffers
-from workbench.ir.arith.bounds import Interval
+from workbench.ir.analysis.safety.iterations import Loop
+from workbench.ir.arith.bounds import Interval, hull
 from workbench.ir.arith.elimination import Fact, Facts
-from workbench.ir.arith.iterations import Loop
 from workbench.ir.arith.linear import Linear
 from workbench.ir.arith.symbolic import SymbolicState, range_of_dtype
 from workbench.ir.arith.unknowns import at_most, number
@@ -128,7 +128,7 @@ class Walk:
                 assert_never(stmt)
 
     def _note(self, variable: Buffer, values: Interval) -> None:
-        self.assigned[variable] = _hull(values, self.assigned.get(variable, values))
+        self.assigned[variable] = hull(values, self.assigned.get(variable, values))
 
     def _changed_by(self, stmt: Stmt) -> set[Buffer]:
         """A barrier or a wait also lets the writes of other threads through."""
@@ -143,7 +143,7 @@ class Walk:
         def after_any_iterations() -> None:
             self.state.forget(changed)
             for variable, value in before.items():
-                reach = _hull(self.state.range_of(value), self._ever_assigned[variable])
+                reach = hull(self.state.range_of(value), self._ever_assigned[variable])
                 self.state.assign(variable, self.state.new(*reach))
 
         after_any_iterations()
@@ -184,10 +184,6 @@ class Walk:
 
 def _from_zero(indices: tuple[Var, ...], extents: tuple[Expr, ...]) -> list[Loop]:
     return [Loop(var, ZERO, extent) for var, extent in zip(indices, extents, strict=True)]
-
-
-def _hull(a: Interval, b: Interval) -> Interval:
-    return Interval(min(a.low, b.low), max(a.high, b.high))
 
 
 def _is_variable(buffer: Buffer) -> bool:

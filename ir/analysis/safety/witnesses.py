@@ -6,10 +6,10 @@ import itertools
 from collections.abc import Mapping
 
 from workbench.ir.analysis.safety.faults import bounds_fault, overrun
+from workbench.ir.analysis.safety.iterations import Iterations, Loop, names_behind
 from workbench.ir.analysis.safety.reaches import Reach
 from workbench.ir.analysis.safety.walk import Around, Walk
 from workbench.ir.arith.elimination import Fact, Facts
-from workbench.ir.arith.iterations import Iterations, Loop, names_behind
 from workbench.ir.arith.linear import Linear
 from workbench.ir.arith.simplify import simplify
 from workbench.ir.arith.unknowns import at_most, equal

@@ -10,6 +10,7 @@ from __future__ import annotations
 from dataclasses import replace
 
 from workbench.ir.analysis.divergence import Divergence
+from workbench.ir.analysis.safety.divisors import may_divide_by_zero
 from workbench.ir.expr import Binary, Const, Expr, Load, Select, Unary, Var
 from workbench.ir.instructions import Atomic
 from workbench.ir.rewrite import adopt, find
@@ -54,10 +55,7 @@ def _split(branch: If, divergence: Divergence) -> Body | None:
 
 def _guard(condition: Expr, stmt: Stmt) -> Stmt:
     """Names must outlive the smaller branches, so they move out. A value is still worked out only where it was."""
-    if isinstance(stmt, Let) and (
-        find(stmt.value, Load)
-        or any(op.op in ("//", "%") and not isinstance(op.right, Const) for op in find(stmt.value, Binary))
-    ):
+    if isinstance(stmt, Let) and (find(stmt.value, Load) or may_divide_by_zero(stmt.value)):
         return replace(stmt, value=Select(condition, stmt.value, Const(0, stmt.var.dtype)))
     return stmt if isinstance(stmt, Let | Alloc) else If(condition, (stmt,))
 

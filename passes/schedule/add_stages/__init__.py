@@ -9,7 +9,7 @@ from workbench.ir.arith.bounds import ranges_of
 from workbench.ir.arith.simplify import simplify
 from workbench.ir.errors import Error, located
 from workbench.ir.expr import TRUE, Buffer, Load, Node, Var, all_of, conjuncts
-from workbench.ir.ops.directives import Directive, LoopTransform, Reorder
+from workbench.ir.ops.directives import LoopTransform, Reorder
 from workbench.ir.ops.stage_directives import CacheRead, CacheWrite, NewStage, Rfactor
 from workbench.ir.origin import descend
 from workbench.ir.rewrite import adopt, exchange, find, statements, variables
@@ -20,7 +20,7 @@ from workbench.passes.notes import step
 from workbench.passes.polyhedral.dependences import early_read
 from workbench.passes.polyhedral.nest import Nest
 from workbench.passes.schedule.add_stages.new_stages import factor, reduction_loops, write_cached
-from workbench.passes.schedule.stages import has, pending, stages_of, with_uses, without, written_by
+from workbench.passes.schedule.stages import derived_from, has, pending, stages_of, with_uses, without, written_by
 
 
 @block_pass("stages", when=has(NewStage))
@@ -105,11 +105,10 @@ def _write_cached(schedule: Schedule, directive: CacheWrite) -> tuple[Schedule, 
 def _factored(schedule: Schedule, directive: Rfactor) -> tuple[Schedule, str]:
     stage = _one_step(_stage(schedule, directive.stage))
     nest = _checked(Nest.of(stage), directive, len(directive.results) - 2)
-    summed, consumed = set(nest.vars) - variables(nest.targets), list[Directive]()
-    for each in itertools.takewhile(lambda stmt: stmt is not directive, schedule.body):
-        if isinstance(each, LoopTransform) and summed.intersection(each.loops):
-            summed.update(each.results)
-            consumed.append(each)
+    summed = set(nest.vars) - variables(nest.targets)
+    earlier = itertools.takewhile(lambda stmt: stmt is not directive, schedule.body)
+    consumed = derived_from(summed, (each for each in earlier if isinstance(each, LoopTransform)))
+    summed.update(*(each.results for each in consumed))
     both = _both(*factor(nest, reduction_loops(nest, consumed), directive))
     for each in consumed:  # a reorder still holds among the other loops
         order = tuple(var for var in each.loops if var not in summed) if isinstance(each, Reorder) else ()

@@ -16,7 +16,7 @@ from workbench.ir.arith.simplify import simplify
 from workbench.ir.expr import ONE, ZERO, Binary, Const, Expr, Node, Select, Var, inside
 from workbench.ir.rewrite import names, rewrite, substitute, variables, walk
 from workbench.ir.stmt import For, loop
-from workbench.passes.polyhedral.footprint import OUT, SET, ComputeAtTransform
+from workbench.passes.polyhedral.footprint import OUT, SET, FootprintAnalysis
 from workbench.passes.polyhedral.isl_bridge import (
     Translator,
     bounded_effort,
@@ -40,7 +40,7 @@ _ONCE = Var("once")
 class Placement:
     """A step's figure. The transform's consumer points are loop coordinates."""
 
-    transform: ComputeAtTransform
+    transform: FootprintAnalysis
     loops: tuple[str, ...]
     """The names of all those loops. The first `transform.level + 1` are held still."""
     find_writes: Callable[[], isl.Map]
@@ -114,7 +114,7 @@ class Footprint:
             readers = [_rectangle(each).intersect_domain(each.domain().coalesce()) for each in readers]
         access = union(readers)
         pdomain = translator.set(source, self.axes, [*inside(self.axes, self.stage.buffer.shape), self.stage.guard])
-        transform = ComputeAtTransform.in_loop_order(pdomain, access, level=len(self.held) - 1)
+        transform = FootprintAnalysis.in_loop_order(pdomain, access, level=len(self.held) - 1)
         writes = functools.partial(translator.map, name, dims, name, written.region.starts, conditions)
         return Placement(transform, tuple(var.name for var in dims), writes)
 

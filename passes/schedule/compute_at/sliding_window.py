@@ -18,7 +18,7 @@ from dataclasses import dataclass
 
 import islpy as isl
 
-from workbench.passes.polyhedral.footprint import IN, OUT, SET, ComputeAtTransform
+from workbench.passes.polyhedral.footprint import IN, OUT, SET, FootprintAnalysis, length_of
 
 MAX_NEW_PIECES = 6
 
@@ -31,7 +31,7 @@ class Window:
     """On each axis, how far apart two elements can be that must be kept at one time. None if there is no limit."""
 
 
-def slide(transform: ComputeAtTransform, kept: int) -> Window | None:
+def slide(transform: FootprintAnalysis, kept: int) -> Window | None:
     """Storage is new in each iteration of the first `kept` loops, and lasts through the other frozen ones.
 
     None if the new points have too many pieces for a guard.
@@ -45,8 +45,7 @@ def slide(transform: ComputeAtTransform, kept: int) -> Window | None:
         return None
     live = needs.union(done.intersect(later.apply_range(needs))).coalesce()
     gaps = live.reverse().apply_range(live).deltas()
-    widest = [gaps.dim_max_val(axis) for axis in range(gaps.dim(SET))]
-    return Window(fresh, [gap.to_python() + 1 if gap.is_int() else None for gap in widest])
+    return Window(fresh, [length_of(gaps.dim_max_val(axis)) for axis in range(gaps.dim(SET))])
 
 
 def _within(order: isl.Map, kept: int) -> isl.Map:

@@ -4,7 +4,6 @@ from dataclasses import replace
 
 from workbench.ir.analysis.effects import accesses
 from workbench.ir.arith.bounds import ranges_of
-from workbench.ir.arith.simplify import simplify
 from workbench.ir.errors import Error, located, one_of
 from workbench.ir.expr import Expr, Var, all_of, conjuncts
 from workbench.ir.instructions import Instruction
@@ -106,7 +105,7 @@ def _apply(module: Module, directive: Tensorize, intrinsic: Intrinsic) -> Module
 
     _explain(directive, intrinsic, matched, scope)
     step(directive, f"{intrinsic.name}: place the statements", emission.why, result=module, figure=figure)
-    remark(directive, f"`{stage.outputs[0].buffer.name}` now uses `{intrinsic.name}`. {emission.why}")
+    remark(directive, f"`{stage.leaf.targets[0].buffer.name}` now uses `{intrinsic.name}`. {emission.why}")
     return module
 
 
@@ -125,7 +124,7 @@ def _scope_of(function: Function, directive: Tensorize) -> tuple[Stmt, Computati
     replaced = loops[depth] if depth < len(loops) else leaf
     stage, ranges = Computation.of((replaced,)), ranges_of(function)
     scope = IntrinsicScope(stage.loops, loops[:depth], (), ranges, function.sizes)
-    stage = replace(stage, leaf=simplify(stage.leaf, ranges), guards=tuple(map(scope.for_whole_tile, stage.guards)))
+    stage = replace(stage, leaf=stage.leaf.simplified(ranges), guards=tuple(map(scope.for_whole_tile, stage.guards)))
     outer_guards = dict.fromkeys(guard for guard in (*guards, *stage.guards) if not scope.moves(guard))
     return replaced, stage, replace(scope, guards=tuple(outer_guards))
 
@@ -148,7 +147,7 @@ def _in_terms_of_loops(
 ) -> Tensorize:
     """The directive, with what its scalars and extents say of the stage's axes said of the loops that remain."""
     names = [var for each in find(function, StageAxes) if each.loop is directive.loop for var in each.results]
-    output = stage.outputs[0]
+    output = stage.leaf.targets[0]
     is_moved = output.buffer.scope == "local" or any(
         each.buffer is output.buffer for each in find(scope.outer[:1], Alloc)
     )

@@ -74,8 +74,8 @@ class Binder:
     advice: str = ""
     """Added to the hint of a refusal that pairing the inputs in another order might cure."""
 
-    def figure(self, title: str = "bindings") -> Findings:
-        return Findings(f"{self.name}: {title}", tuple(self.findings))
+    def figure(self) -> Findings:
+        return Findings(f"{self.name}: bindings", tuple(self.findings))
 
     def refuse(self, cause: str, subject: str, declared: object, actual: object, where: str = "") -> Error:
         self.findings.append(Finding(subject, f"`{declared}`", f"`{actual}`", f"✗ differs{where}", fits=False))

@@ -8,12 +8,13 @@ from workbench.ir.analysis.effects import written_buffers
 from workbench.ir.arith.bounds import ranges_of
 from workbench.ir.arith.simplify import simplify
 from workbench.ir.build import cast
-from workbench.ir.expr import Binary, Buffer, Expr, Load, Var, conjuncts
+from workbench.ir.expr import TRUE, Binary, Buffer, Expr, Load, Var, conjuncts
 from workbench.ir.module import Function
 from workbench.ir.ops.intrinsics import COMPUTES, STATEMENTS, Demands
 from workbench.ir.ops.reduction import Accumulate
 from workbench.ir.rewrite import find
 from workbench.ir.stmt import Alloc, Body, For, If, Kernel, Pragma, Stmt, Store
+from workbench.passes.polyhedral.nest import Nest
 from workbench.passes.schedule.tensorize.figures import refusal
 
 
@@ -23,8 +24,8 @@ class Computation:
 
     loops: tuple[For, ...]
     guards: tuple[Expr, ...]
-    leaf: Body
-    """A store for each output, or one `T.accumulate`."""
+    leaf: Nest
+    """The work at each point, as a nest with no loops."""
 
     @staticmethod
     def of(body: Body) -> Computation:
@@ -38,7 +39,7 @@ class Computation:
             case (Pragma(_, inner),):
                 return Computation.of(inner)
             case (Accumulate(),) | (Store(), *_) if all(isinstance(stmt, Store | Accumulate) for stmt in body):
-                return Computation((), (), body)
+                return Computation((), (), Nest((), TRUE, body))
         names = ", ".join(f"`{alloc.buffer.name}`" for alloc in find(body, Alloc)) or "something else"
         raise refusal(
             "body_mismatch",
@@ -47,23 +48,9 @@ class Computation:
         )
 
     @property
-    def reduction(self) -> Accumulate | None:
-        return self.leaf[0] if isinstance(self.leaf[0], Accumulate) else None
-
-    @property
-    def outputs(self) -> tuple[Load, ...]:
-        if self.reduction:
-            return self.reduction.totals
-        return tuple(Load(store.buffer, store.indices) for store in find(self.leaf, Store))
-
-    @property
-    def values(self) -> tuple[Expr, ...]:
-        return self.reduction.values if self.reduction else tuple(store.value for store in find(self.leaf, Store))
-
-    @property
     def reduce_axes(self) -> tuple[Expr, ...]:
         """Each reduction axis in terms of the loops, counted from 0: `first` says that they all are 0."""
-        tests = conjuncts(self.reduction.first) if self.reduction else []
+        tests = conjuncts(self.leaf.reduction.first) if self.leaf.reduction else []
         return tuple(simplify(test.left - test.right) for test in tests if isinstance(test, Binary))
 
 
@@ -94,13 +81,13 @@ class Intrinsic:
             )
         nest = parts.pop(COMPUTES).body
         computation = Computation.of(nest)
-        outputs = tuple(output.buffer for output in computation.outputs)
+        outputs = tuple(output.buffer for output in computation.leaf.targets)
         inputs = tuple(buffer for buffer in buffers if buffer not in outputs)
-        if set(inputs) != set(inputs_of(computation.values)) or computation.guards:
+        if set(inputs) != set(inputs_of(computation.leaf.values)) or computation.guards:
             raise refusal("bad_declaration", f"`{function.name}` must be one formula over all of its inputs.")
         if any(
             output.indices != tuple(loop.var for loop in computation.loops)[: len(output.indices)]
-            for output in computation.outputs
+            for output in computation.leaf.targets
         ):
             raise refusal("bad_declaration", f"The outermost loops of `{function.name}` must be its output's axes.")
         scalars = function.params[function.params.index(buffers[-1]) + 1 :]
@@ -115,7 +102,7 @@ class Intrinsic:
     def inputs_as_simplified(self) -> tuple[Buffer, ...]:
         """The simplifier may reorder a sum of integers. It has done that to the stage, so the order comes after it."""
         ranges = ranges_of(self.computation.loops[:1])
-        return tuple(dict.fromkeys((*inputs_of(simplify(self.computation.values, ranges)), *self.inputs)))
+        return tuple(dict.fromkeys((*inputs_of(simplify(self.computation.leaf.values, ranges)), *self.inputs)))
 
 
 def _check_statement(name: str, statement: Pragma, inputs: tuple[Buffer, ...]) -> None:

@@ -49,10 +49,10 @@ def match(
 ) -> Match:
     """The checks come in a fixed order, and the first to fail is reported. `shared` buffers may still say "local"."""
     declared, binder = intrinsic.computation, Binder(intrinsic.name, scope)
-    rank = len(stage.outputs[0].indices)
-    axes = (*stage.outputs[0].indices, *stage.reduce_axes)
+    rank = len(stage.leaf.targets[0].indices)
+    axes = (*stage.leaf.targets[0].indices, *stage.reduce_axes)
     box = _full_box(stage, scope, axes)
-    check_arity(intrinsic, "outputs", len(intrinsic.outputs), len(stage.outputs))
+    check_arity(intrinsic, "outputs", len(intrinsic.outputs), len(stage.leaf.targets))
     check_arity(intrinsic, "scalars", len(intrinsic.scalars), len(directive.scalars))
     binder.values |= intrinsic.scalar_values(directive.scalars)
 
@@ -66,7 +66,8 @@ def match(
         inputs = _inputs_of_call(intrinsic, stage, scope, directive, places | binder.values)
     written = OperandBox(box.starts[:rank], box.extents[:rank])
     outputs = [
-        Operand(ours, theirs.buffer, written) for ours, theirs in zip(intrinsic.outputs, stage.outputs, strict=True)
+        Operand(ours, theirs.buffer, written)
+        for ours, theirs in zip(intrinsic.outputs, stage.leaf.targets, strict=True)
     ]
     operands = [*inputs, *outputs]
 
@@ -100,7 +101,7 @@ def _pair_axes(
 
     Axes pair from the right. One that has a single iteration is 0 on both sides, and needs no partner.
     """
-    spatial = [each.var for each in declared.loops[: len(declared.outputs[0].indices)]]
+    spatial = [each.var for each in declared.loops[: len(declared.leaf.targets[0].indices)]]
     summed = [each for each in declared.loops[len(spatial) :] if each.stop != ONE]
     offsets = [simplify(axis - start, scope.ranges) for axis, start in zip(axes, box.starts, strict=True)]
     moving = sorted(range(rank, len(axes)), key=lambda axis: box.extents[axis] != ONE)
@@ -156,7 +157,7 @@ def _full_box(stage: Computation, scope: IntrinsicScope, axes: tuple[Expr, ...])
 
 
 def _inputs_by_position(intrinsic: Intrinsic, stage: Computation, scope: IntrinsicScope) -> list[Operand]:
-    values = simplify(stage.values, scope.ranges)
+    values = simplify(stage.leaf.values, scope.ranges)
     tensors, loads = inputs_of(values), find(values, Load)
     check_arity(intrinsic, "inputs", len(intrinsic.inputs), len(tensors))
     reads = {tensor: [load.indices for load in loads if load.buffer is tensor] for tensor in tensors}
@@ -172,7 +173,7 @@ def _inputs_of_call(
     """The stage is the intrinsic's own formula, moved. A region starts where its loads have been moved to."""
     ours, theirs = (
         find(simplify(values, scope.ranges), Load)
-        for values in (substitute(intrinsic.computation.values, known), stage.values)
+        for values in (substitute(intrinsic.computation.leaf.values, known), stage.leaf.values)
     )
     check_arity(intrinsic, "reads", len(ours), len(theirs))
     extents, operands = list(directive.extents), []
@@ -214,8 +215,8 @@ def _compare(
         indices = tuple(index - start for index, start in zip(node.indices, operand.region.starts, strict=True))
         return Load(windows[operand.tensor], indices[operand.dropped :])
 
-    ours = substitute(declared.values, binder.values)
-    theirs = substitute(stage.values, scope.solve(places, ranges))
+    ours = substitute(declared.leaf.values, binder.values)
+    theirs = substitute(stage.leaf.values, scope.solve(places, ranges))
     ours, theirs = (simplify(rewrite(side, move), ranges) for side in (ours, theirs))
     tensors = {each.tensor: each.tensor for each in inputs} | {each.buffer: windows[each.tensor] for each in inputs}
     comparison = FormulaComparison(tensors, lambda a, b: as_declared.proves(a.equals(b)))
@@ -238,11 +239,11 @@ def _body_mismatch(trees: Trees, advice: str) -> Error:
 
 
 def _reducer(computation: Computation) -> object:
-    return (reduction := computation.reduction) and (reduction.combine, reduction.identities)
+    return (reduction := computation.leaf.reduction) and (reduction.combine, reduction.identities)
 
 
 def _root(computation: Computation) -> str:
-    if computation.reduction is None:
+    if computation.leaf.reduction is None:
         return "value"
-    combine = computation.reduction.combine
+    combine = computation.leaf.reduction.combine
     return {"+": "sum of", "max": "max of", "min": "min of"}.get(str(combine), f"reduction by {combine} of")

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -15,7 +14,7 @@ from workbench.ir.arith.simplify import simplify
 from workbench.ir.expr import FALSE, ONE, TRUE, ZERO, Binary, Buffer, Expr, Unary, Var, all_of, inside
 from workbench.ir.rewrite import find, substitute, variables
 from workbench.ir.stmt import For
-from workbench.passes.polyhedral.isl_bridge import Translator, iterations, membership, value_of
+from workbench.passes.polyhedral.isl_bridge import Translator, iterations, limits, membership, value_of
 
 
 @dataclass(frozen=True)
@@ -95,13 +94,7 @@ class IntrinsicScope:
         """Everything in `about` that is not a loop of the scope is a parameter, within its known range."""
         known = list(iterations(self.loops))
         parameters = [var for var in dict.fromkeys(find((*about, *known), Var)) if var not in self.vars]
-        for var in filter(self.ranges.__contains__, parameters):
-            low, high = self.ranges[var]
-            if math.isfinite(low):
-                known.append(var >= int(low))
-            if math.isfinite(high):
-                known.append(var < int(high) + 1)
-        return Translator(parameters), known
+        return Translator(parameters), known + limits(parameters, self.ranges)
 
     def for_whole_tile(self, guard: Expr) -> Expr:
         """The guard without the scope's loops, if it lets all of a tile through or none: `o * 16 + i < 80`."""

@@ -101,7 +101,7 @@ class IntrinsicCall(StageMaker):
             operand = by_buffer.get(node.buffer) if isinstance(node, Load) else None
             return Load(operand.tensor, operand.element(node.indices)) if operand else None  # type: ignore[attr-defined]
 
-        body = rewrite(substitute(declared.computation.values, {**values, **own}), move)
+        body = rewrite(substitute(declared.computation.leaf.values, {**values, **own}), move)
         sources = tuple(dict.fromkeys(each.tensor.op for each in self.regions))
         return CallOperation(
             *(buffers, axis, body, sources, self.reduce_axis, op.combine, op.identities),
@@ -121,7 +121,7 @@ class IntrinsicCall(StageMaker):
         binder = Binder(declared.name, scope, declared.scalar_values(self.scalars))
         binder.ranks_and_types([*inputs, *outputs])
         binder.shapes([*inputs, *outputs])
-        nest = substitute(declared.computation.loops[:1] or declared.computation.leaf, binder.values)
+        nest = substitute(declared.computation.loops[:1] or declared.computation.leaf.body, binder.values)
         for operand in inputs:
             binder.region_exists(operand, "another region, or fewer calls.")
             for read in (each for each in accesses(nest) if each.buffer is operand.buffer):

@@ -3,8 +3,10 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import replace
 
-from workbench.ir import dtypes
 from workbench.ir.analysis.effects import accesses, written_buffers
+from workbench.ir.analysis.reaching_definitions import why_guards_matter
+from workbench.ir.analysis.safety.divisors import may_divide_by_zero
+from workbench.ir.analysis.work import statements_run
 from workbench.ir.arith.bounds import Ranges, ranges_of
 from workbench.ir.arith.simplify import simplify
 from workbench.ir.arith.tables import depends_only_on
@@ -13,7 +15,6 @@ from workbench.ir.expr import Binary, Buffer, Const, Expr, Load, Node, Region, R
 from workbench.ir.instructions import Move
 from workbench.ir.rewrite import exchange, find, rewrite, statements
 from workbench.ir.stmt import Alloc, Body, For, If, Kernel, Stmt, Store, guarded
-from workbench.passes.loops.drop_guards.reaching_definitions import length, obstacle
 from workbench.passes.manager import Context, block_pass
 from workbench.passes.notes import remark
 
@@ -28,7 +29,11 @@ def _chains(kernel: Kernel) -> list[For]:
 
 
 def _is_chain(nest: For) -> bool:
-    if nest.kind != "unroll" or not all(map(_is_plain, statements(nest))) or length(nest) > MAX_STATEMENTS:
+    if (
+        nest.kind != "unroll"
+        or not all(map(_is_plain, statements(nest)))
+        or statements_run([nest], {}) > MAX_STATEMENTS
+    ):
         return False
     unrolled = {each.var for each in find(nest, For)}
     stages = [stmt for stmt in nest.body if _registers(stmt)]
@@ -62,7 +67,7 @@ def drop_guards(kernel: Kernel, context: Context) -> Kernel:
     """
     ranges = ranges_of(kernel, context.sizes)
     for nest in _chains(kernel):
-        if reason := _hazard(nest, kernel) or obstacle(nest, _registers(nest), ranges):
+        if reason := _hazard(nest, kernel) or why_guards_matter(nest, _registers(nest), ranges):
             remark(nest, f"Loop `{nest.var.name}` keeps its guards, because {reason}.")
         else:
             unrolled = {each.var for each in find(nest, For)}
@@ -84,8 +89,7 @@ def _hazard(nest: For, kernel: Kernel) -> str | None:
             return f"it reads `{use.buffer.name}`, which may be unwritten past the edge"
         if use.buffer.scope != "local" and not _can_clamp(use.region):
             return f"a read of `{use.buffer.name}` cannot be clamped"
-    divisions = [op for op in find(nest, Binary) if op.op in ("//", "%")]
-    if any(op.dtype in dtypes.INTEGERS and not isinstance(op.right, Const) for op in divisions):
+    if may_divide_by_zero(nest):
         return "it might divide by zero past the edge"
     return None
 

@@ -20,10 +20,10 @@ _NUMERATOR = re.compile(r"\(([^()]*)\)\s*(?:/|%|mod\b)")
 _SEVERAL_UNKNOWNS = re.compile(r"exists[^:]*,")
 
 
-def rehearse(question: Callable[..., object], *arguments: object) -> None:
+def check_time_limit(question: Callable[..., object], *arguments: object) -> None:
     """Refuses if `question(*arguments)` would take too long. The arguments are texts and numbers."""
     if not _may_be_slow(" ".join(map(str, arguments))) or signal.getitimer(signal.ITIMER_PROF)[0]:
-        return  # a running timer means that this is the rehearsal
+        return  # a running timer means that this is the other process
     try:
         WORKER.call(_with_deadline, question, arguments)
     except Error:

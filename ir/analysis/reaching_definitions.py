@@ -1,4 +1,4 @@
-"""Which store each read of a register gets its value from, in loops that will be unrolled.
+"""Reaching definitions: which store each read of a register gets its value from, in loops to be unrolled.
 
 Unrolled code is a straight line, and every index into a register array is a constant. So a table of all accesses,
 sorted by element and then by time, has each read just after the store that it sees.
@@ -17,12 +17,13 @@ import numpy as np
 
 from workbench.ir.analysis.access_table import AccessTable
 from workbench.ir.analysis.effects import Access, accesses
+from workbench.ir.analysis.work import statements_run
 from workbench.ir.arith.bounds import Ranges
 from workbench.ir.arith.inequalities import excess
 from workbench.ir.arith.linear import Linear
-from workbench.ir.arith.tables import depends_only_on
+from workbench.ir.arith.tables import depends_only_on, tabulate
 from workbench.ir.dtypes import Array
-from workbench.ir.expr import ZERO, Buffer, Expr, Var, all_of, constant, inside, row_major
+from workbench.ir.expr import ZERO, Buffer, Expr, Var, all_of, inside, row_major
 from workbench.ir.rewrite import bodies, find, variables
 from workbench.ir.stmt import For, Stmt
 
@@ -40,9 +41,10 @@ class _Table:
     """It runs only if each of these sums of run-time values, plus its margin, is at most zero."""
 
 
-def obstacle(nest: For, buffers: set[Buffer], ranges: Ranges) -> str | None:
+def why_guards_matter(nest: For, buffers: set[Buffer], ranges: Ranges) -> str | None:
     """Why the stores to `buffers` must keep their run-time guards. None if no read that runs could tell."""
-    unrolled, times = {each.var for each in find(nest, For)}, dict(_times(nest, ZERO))
+    unrolled = {each.var for each in find(nest, For)}
+    times = dict(_times(nest, ZERO))
     tables: dict[Buffer, list[_Table]] = {}
     for use in accesses((nest,)):
         if use.buffer in buffers:
@@ -55,25 +57,15 @@ def obstacle(nest: For, buffers: set[Buffer], ranges: Ranges) -> str | None:
     return None
 
 
-def length(stmt: Stmt) -> int:
-    """How many statements it unrolls into."""
-    inner = sum(length(each) for body in bodies(stmt) for each in body) or 1
-    return inner * max(1, len(_iterations(stmt))) if isinstance(stmt, For) else inner
-
-
-def _iterations(loop: For) -> range:
-    return range(constant(loop.start, "The start of a loop"), constant(loop.stop, "The end of a loop"))
-
-
 def _times(stmt: Stmt, start: Expr) -> Iterator[tuple[int, Expr]]:
     """For each statement, by its `id`, its place in the unrolled code."""
     yield id(stmt), start
     inner = [each for body in bodies(stmt) for each in body]
     if isinstance(stmt, For):
-        start = (stmt.var - stmt.start) * sum(map(length, inner)) + start
+        start = (stmt.var - stmt.start) * int(statements_run(inner, {})) + start
     for each in inner:
         yield from _times(each, start)
-        start += length(each)
+        start += int(statements_run([each], {}))
 
 
 def _table(use: Access, time: Expr, unrolled: set[Var]) -> _Table | None:
@@ -81,7 +73,7 @@ def _table(use: Access, time: Expr, unrolled: set[Var]) -> _Table | None:
         return None
     lane = Var("lane")
     indices = (*use.region.starts[:-1], *(last + lane for last in use.region.starts[-1:]))
-    axes = {loop.var: np.array(_iterations(loop), np.int64) for loop in use.loops}
+    axes = {loop.var: np.arange(tabulate(loop.start, {}), tabulate(loop.stop, {})) for loop in use.loops}
     table = AccessTable(axes | {lane: np.arange(math.prod(use.region.extents))}, use.conditions)
     if not table.column(all_of(inside(indices, use.buffer.shape))).all():
         return None
