@@ -19,7 +19,7 @@ from workbench.ir.analysis.effects import Access, accesses, written_buffers
 from workbench.ir.analysis.independence import is_independent
 from workbench.ir.analysis.overlap import MAX_POINTS, POSSIBLE, Collision, Overlaps
 from workbench.ir.analysis.updates import updates_in
-from workbench.ir.analysis.warps import takers, threads_under
+from workbench.ir.analysis.warps import active_mask, threads_under
 from workbench.ir.arith.bounds import Ranges, bounds
 from workbench.ir.arith.linear import Linear
 from workbench.ir.expr import ZERO, Buffer, Const, Region, Var, conjuncts, row_major
@@ -129,7 +129,7 @@ def _by_any_thread(use: Access, kernel: Kernel) -> Access:
     if not variables(use.region).isdisjoint(kernel.threads) or not threads_under(use.conditions, kernel).any():
         return use
     parts = (part for condition in use.conditions for part in conjuncts(condition))
-    return replace(use, conditions=tuple(part for part in parts if takers(part, kernel) is None))
+    return replace(use, conditions=tuple(part for part in parts if active_mask(part, kernel) is None))
 
 
 def _is_inside(region: Region, ranges: Ranges) -> bool:

@@ -14,7 +14,7 @@ from typing import assert_never
 from workbench.ir.analysis.definitions import Definitions
 from workbench.ir.analysis.divergence import Divergence
 from workbench.ir.analysis.effects import Access, own_accesses
-from workbench.ir.analysis.warps import takers
+from workbench.ir.analysis.warps import active_mask
 from workbench.ir.control_flow import exhaustive
 from workbench.ir.expr import Binary, Buffer, Const, Expr, Load, Node, Region, Unary, Var, conjuncts
 from workbench.ir.instructions import SyncThreads
@@ -52,7 +52,7 @@ def updates_in(kernel: Kernel) -> list[Update]:
 
     def is_uniform(write: Access) -> bool:
         tests = (part for condition in write.conditions for part in conjuncts(condition))
-        deciders = (*(test for test in tests if takers(test, kernel) is None), *(loop.var for loop in write.loops))
+        deciders = (*(test for test in tests if active_mask(test, kernel) is None), *(loop.var for loop in write.loops))
         return not divergence.varies((write.stmt, *deciders))
 
     return [Update(write, is_uniform(write), is_counter) for write, is_counter in found]

@@ -15,7 +15,7 @@ from workbench.ir.rewrite import find, rewrite, variables
 from workbench.ir.stmt import Body, If, Kernel
 
 
-def takers(condition: Expr, kernel: Kernel) -> Array | None:
+def active_mask(condition: Expr, kernel: Kernel) -> Array | None:
     """For each thread whether a condition holds, if the thread's index alone decides it."""
     threads = grid(dict(zip(kernel.threads[::-1], kernel.block_shape[::-1], strict=True)))
     if not variables(condition) <= threads.keys() or find(condition, Load):
@@ -28,7 +28,7 @@ def threads_under(conditions: Iterable[Expr], kernel: Kernel) -> Array:
     passing = np.ones(kernel.thread_count, bool)
     for condition in conditions:
         for part in conjuncts(condition):
-            if (taken := takers(part, kernel)) is not None:
+            if (taken := active_mask(part, kernel)) is not None:
                 passing &= taken
     return passing
 
@@ -42,7 +42,7 @@ def divergence_within_roles(kernel: Kernel) -> Divergence:
     """What may differ between the threads of one role."""
 
     def inline(node: Node) -> Body | None:
-        is_split = isinstance(node, If) and splits_roles(node) and takers(node.condition, kernel) is not None
+        is_split = isinstance(node, If) and splits_roles(node) and active_mask(node.condition, kernel) is not None
         return node.body + node.otherwise if isinstance(node, If) and is_split else None
 
     return Divergence(rewrite(kernel, inline, expressions=False) if find(kernel, BarrierWait) else kernel)

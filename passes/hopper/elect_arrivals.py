@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from workbench.ir.analysis.effects import accesses, written_buffers
 from workbench.ir.analysis.roles import fill_warps, only_loads, role_split
-from workbench.ir.analysis.warps import divergence_within_roles, takers
+from workbench.ir.analysis.warps import active_mask, divergence_within_roles
 from workbench.ir.expr import Buffer, Const, Node
 from workbench.ir.instructions import BarrierArrive, BarrierInit, BarrierWait, TmaLoad, Wgmma
 from workbench.ir.rewrite import find, rewrite
@@ -52,7 +52,7 @@ def elect_arrivals(kernel: Kernel, context: Context) -> Kernel:
 
 
 def _obstacle(kernel: Kernel, roles: If, empties: set[Buffer]) -> str | None:
-    is_producer = takers(roles.condition, kernel)
+    is_producer = active_mask(roles.condition, kernel)
     if is_producer is None or not fill_warps(is_producer):
         return "the consumers are not whole warps"
     counts = {init.arrivals for init in find(kernel, BarrierInit) if init.barrier.buffer in empties}

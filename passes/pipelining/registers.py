@@ -10,7 +10,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from workbench.ir.analysis.warps import takers
+from workbench.ir.analysis.warps import active_mask
 from workbench.ir.dtypes import Array
 from workbench.ir.errors import Error
 from workbench.ir.instructions import SetRegisters
@@ -91,7 +91,7 @@ def _trades(body: Body, here: Array, kernel: Kernel) -> Iterator[tuple[SetRegist
             if (groups.any(axis=1) != groups.all(axis=1)).any():
                 raise Error("Only a part of a warpgroup runs this T.set_registers.", "all 128 threads.", stmt.span)
             yield stmt, groups[:, 0]
-        elif isinstance(stmt, If) and (taken := takers(stmt.condition, kernel)) is not None:
+        elif isinstance(stmt, If) and (taken := active_mask(stmt.condition, kernel)) is not None:
             yield from _trades(stmt.body, here & taken, kernel)
             yield from _trades(stmt.otherwise, here & ~taken, kernel)
         elif isinstance(stmt, Pragma):

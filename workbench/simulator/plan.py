@@ -12,7 +12,7 @@ import numpy as np
 from workbench.ir.analysis.effects import accesses, written_buffers
 from workbench.ir.analysis.independence import is_independent
 from workbench.ir.analysis.races import between_iterations, between_threads
-from workbench.ir.analysis.warps import takers, threads_under
+from workbench.ir.analysis.warps import active_mask, threads_under
 from workbench.ir.arith.bounds import Interval, Ranges, bounds, ranges_of
 from workbench.ir.expr import Buffer, Var
 from workbench.ir.instructions import Asynchronous, BarrierInstruction, BarrierWait, Instruction, Printf, SyncThreads
@@ -120,7 +120,7 @@ def roles_of(kernel: Kernel) -> list[range]:
     unit, count = max(WARP, *(each.together for each in instructions)), kernel.thread_count
     starts = {0, count}
     for branch in find(kernel, If):
-        if _may_wait(branch) and (taken := takers(branch.condition, kernel)) is not None:
+        if _may_wait(branch) and (taken := active_mask(branch.condition, kernel)) is not None:
             starts |= {
                 at
                 for at in range(unit, count, unit)

@@ -18,7 +18,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from workbench.ir.analysis.effects import own_accesses, written_buffers
-from workbench.ir.analysis.warps import splits_roles, takers
+from workbench.ir.analysis.warps import active_mask, splits_roles
 from workbench.ir.dtypes import Array
 from workbench.ir.errors import Fault
 from workbench.ir.instructions import BarrierWait, SyncThreads
@@ -75,7 +75,7 @@ class RoleCursor:
     def on_side(self, branch: If, holds: bool) -> RoleCursor:
         team = self.team
         if self.is_in_step and splits_roles(branch):
-            if (mask := takers(branch.condition, self.scheduler.kernel)) is not None:
+            if (mask := active_mask(branch.condition, self.scheduler.kernel)) is not None:
                 team = tuple(role for role in team if (mask[role.start : role.stop] == holds).any())
         return RoleCursor(self.scheduler, (*self.at, 0 if holds else 1), team)
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from workbench.ir.analysis.effects import Access, accesses, own_accesses
 from workbench.ir.analysis.roles import fill_warps
-from workbench.ir.analysis.warps import splits_roles, takers
+from workbench.ir.analysis.warps import active_mask, splits_roles
 from workbench.ir.arith.simplify import proves
 from workbench.ir.control_flow import AnyStmt, exhaustive
 from workbench.ir.dtypes import Array
@@ -197,7 +197,7 @@ class _Placer:
     def place_in_divergent(
         self, branch: If, start: _Pending, at: _Position, uses: list[Access]
     ) -> tuple[Body, _Pending]:
-        taken = takers(branch.condition, self.kernel)
+        taken = active_mask(branch.condition, self.kernel)
         if taken is not None and not at.branch and not start.made and self.may_meet_apart(branch, taken, at):
             sides = replace(at, threads=at.threads & taken), replace(at, threads=at.threads & ~taken)
             body, pending = self.place_in_sides(branch, start, sides)
