@@ -1,6 +1,7 @@
 """An index of accesses by the elements that they touch, so that a new one need not be compared with them all.
 
 After `s[t]`, `s[64 + t]` and `s[128 + t]`, thread 5 of `s[127 - t]` looks up element 122, and finds only the second.
+Without it, placing the barriers of a long kernel would take time in the square of its length.
 """
 
 from __future__ import annotations
@@ -46,7 +47,7 @@ class TouchedElements:
 
 
 @dataclass
-class Shelf:
+class FootprintIndex:
     """The numbers of some accesses, whose footprints have one base or are all unknown."""
 
     numbers: list[int] = field(default_factory=list)

@@ -16,7 +16,7 @@ from workbench.ir.instructions import Instruction
 from workbench.ir.rewrite import find, substitute
 from workbench.ir.stmt import Alloc, For, Kernel
 from workbench.passes.manager import Context
-from workbench.passes.memory.insert_barriers.footprints import Shelf, TouchedElements
+from workbench.passes.memory.insert_barriers.footprints import FootprintIndex, TouchedElements
 from workbench.passes.notes import at_line
 
 _SHORT_HISTORY = 12
@@ -124,8 +124,10 @@ class History:
 
     def __init__(self, hazards: Hazards, loops: tuple[For, ...], uses: Iterable[Access] = ()) -> None:
         self.hazards, self.loops, self.uses = hazards, loops, list(uses)
-        self._shelves: dict[tuple[Buffer, bool, bool, tuple[Expr, ...] | None], Shelf] = defaultdict(Shelf)
-        self._shelved = 0
+        self._indices: dict[tuple[Buffer, bool, bool, tuple[Expr, ...] | None], FootprintIndex] = defaultdict(
+            FootprintIndex
+        )
+        self._indexed = 0
 
     def hazard_for(self, later: Iterable[Access]) -> Hazard | None:
         for second in later:
@@ -135,12 +137,13 @@ class History:
         return None
 
     def _suspects(self, use: Access) -> Iterator[Access]:
-        for number, earlier in enumerate(self.uses[self._shelved :], self._shelved):
+        for number, earlier in enumerate(self.uses[self._indexed :], self._indexed):
             its = self.hazards.footprint(earlier, self.loops)
             base = its.base if its else None
-            self._shelves[earlier.buffer, earlier.writes, is_atomic(earlier), base].add(number, its)
-        self._shelved, own = len(self.uses), self.hazards.footprint(use, self.loops)
-        for (buffer, _, _, base), shelf in self._shelves.items():
-            if self.hazards.may_conflict(self.uses[shelf.numbers[0]], use):
-                numbers = shelf.meeting(own) if own and (buffer, base) == (use.buffer, own.base) else shelf.numbers
+            self._indices[earlier.buffer, earlier.writes, is_atomic(earlier), base].add(number, its)
+        self._indexed = len(self.uses)
+        own = self.hazards.footprint(use, self.loops)
+        for (buffer, _, _, base), index in self._indices.items():
+            if self.hazards.may_conflict(self.uses[index.numbers[0]], use):
+                numbers = index.meeting(own) if own and (buffer, base) == (use.buffer, own.base) else index.numbers
                 yield from (self.uses[number] for number in numbers)
