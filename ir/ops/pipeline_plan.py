@@ -36,3 +36,17 @@ class PipelinePlan(TileOperation):
 
     def meaning(self) -> Body:
         return ()
+
+
+@register("pipeline_slot")
+class PipelineSlot(TileOperation):
+    """One entry of a plan, for the statements from here to the next slot. It changes no result."""
+
+    stage: int = 0
+    order: int = 0
+
+    def check(self) -> None:
+        PipelinePlan((self.order,), (self.stage,)).check()
+
+    def meaning(self) -> Body:
+        return ()

@@ -3,6 +3,7 @@ from __future__ import annotations
 from dataclasses import replace
 
 from workbench.ir import dtypes
+from workbench.ir.analysis.conflicts import conflicting_accesses
 from workbench.ir.analysis.effects import Access, accesses
 from workbench.ir.arith.bounds import Ranges, ranges_of, upto
 from workbench.ir.arith.simplify import simplify
@@ -89,9 +90,8 @@ def _in_runs(old: For, iterations: int, moving: list[Access], width: int, ranges
 
 def _rereads(old: For) -> bool:
     """Is memory that the loop writes used at any element but the one being written?"""
-    uses = list(accesses(old.body))
-    writes = [use for use in uses if use.writes and use.buffer.scope != "local"]
-    return any(write.buffer is use.buffer and write.region != use.region for write in writes for use in uses)
+    uses = [use for use in accesses(old.body) if use.buffer.scope != "local"]
+    return any(first.region != second.region for first, second in conflicting_accesses(uses, uses))
 
 
 class _Widener:

@@ -4,22 +4,25 @@ import math
 from dataclasses import replace
 
 from workbench.ir.arith.bounds import ranges_of
-from workbench.ir.expr import Binary, Buffer, Const, Expr, Load, Region, Var
+from workbench.ir.expr import Buffer, Region
 from workbench.ir.instructions import CommitGroup, WaitGroup
-from workbench.ir.origin import descend
-from workbench.ir.rewrite import adopt, exchange, find, substitute, variables
-from workbench.ir.stmt import Alloc, Body, For, If, Kernel, Let, Stmt
+from workbench.ir.rewrite import adopt, exchange, find
+from workbench.ir.stmt import Alloc, Body, For, If, Kernel
 from workbench.ir.support.phrases import counted
 from workbench.passes.figures.pipeline import Action, Pipeline, Role
 from workbench.passes.loops.simplify import tidy
 from workbench.passes.manager import Context, block_pass
 from workbench.passes.notes import remark, step
 from workbench.passes.pipelining import prefetch
-from workbench.passes.pipelining.prefetch import Prefetch, in_version, listed
+from workbench.passes.pipelining.follow_plan import PlanFollower
+from workbench.passes.pipelining.multi_buffer import in_version, multi_buffer, without_unused
+from workbench.passes.pipelining.plans import HandPlan, is_planned
+from workbench.passes.pipelining.prefetch import Prefetch, listed
 from workbench.passes.pipelining.registers import MAX_REGISTERS, REGISTER_FILE, fragment_registers
+from workbench.passes.pipelining.rotate import Part, rotate
 from workbench.passes.tile.operator import Site
 from workbench.passes.tile.ops.copy import TileCopy
-from workbench.passes.tile.ops.copy_async import NO_RUN, AsyncCopy, longest_run
+from workbench.passes.tile.ops.copy_async import AsyncCopy, longest_run
 from workbench.passes.tile.thread_ranges import collectives
 
 _WORKING_REGISTERS = 80  # for addresses, and for the operands of `mma`
@@ -38,13 +41,14 @@ def pipeline_loops(kernel: Kernel, context: Context) -> Kernel:
                                                         use(a[k % 3])
 
     Where there is no `cp.async`, as on a T4, the next iteration's tile waits in registers instead.
+    In a loop that was planned by hand, every statement runs in the stage and the order that the plan gives it.
     """
+    while loop := next(filter(is_planned, find(kernel, For)), None):
+        kernel = _as_planned(loop, kernel, _site_of(loop, kernel, context))
     replaced: set[Buffer] = set()
     while loops := [each for each in find(kernel, For) if prefetch.is_pipelined(each)]:
-        loop, site = loops[-1], Site.of(kernel, context)
-        site = next(
-            (at for each, at in collectives(kernel.body, site) if any(each is stmt for stmt in loop.body)), site
-        )
+        loop = loops[-1]
+        site = _site_of(loop, kernel, context)
         asynchronous, held = _routes(loop, kernel, site)
         if not asynchronous and not held:
             remark(loop, f"Loop `{loop.var.name}` has nothing to load early, so its iterations run one after another.")
@@ -53,8 +57,23 @@ def pipeline_loops(kernel: Kernel, context: Context) -> Kernel:
         doubled = _has_room_to_double(held, kernel, site)
         replaced |= {load.tile for load in asynchronous + held}
         body = _pipelined(loop, asynchronous, held, doubled)
-        kernel = prefetch.without_unused(exchange(kernel, loop, tidy(body, ranges_of(body, site.ranges))), replaced)
+        kernel = without_unused(exchange(kernel, loop, tidy(body, ranges_of(body, site.ranges))), replaced)
         _explain(loop, asynchronous, held, doubled, kernel)
+    return kernel
+
+
+def _site_of(loop: For, kernel: Kernel, context: Context) -> Site:
+    site = Site.of(kernel, context)
+    return next((at for each, at in collectives(kernel.body, site) if any(each is stmt for stmt in loop.body)), site)
+
+
+def _as_planned(loop: For, kernel: Kernel, site: Site) -> Kernel:
+    follower = PlanFollower(HandPlan(loop, kernel), site)
+    body = follower.body()
+    kernel = without_unused(exchange(kernel, loop, tidy(body, ranges_of(body, site.ranges))), set(follower.tiles))
+    why = follower.explanation()
+    remark(loop, why)
+    step(loop, f"Pipeline loop {loop.var.name}", why, result=kernel, figure=follower.figure())
     return kernel
 
 
@@ -68,11 +87,7 @@ def _routes(loop: For, kernel: Kernel, site: Site) -> tuple[list[Prefetch], list
     for load in prefetch.prefetches(loop, kernel):
         copy, name = load.copy, load.tile.name
         obstacle = f"num_stages is {loop.stages}" if loop.stages < 2 else prefetch.dependence(load, loop, kernel)
-        reason = prefetch.needs_threads(copy, site.ranges)
-        if site.target.capability < 80:
-            reason = f"{site.target.name} has no `cp.async`"
-        elif not reason and not longest_run(copy.src, copy.dst, load.layout, site.ranges):
-            reason = f"`cp.async` cannot load it: {NO_RUN}"
+        reason = prefetch.async_obstacle(load, site)
         if reason and _registers_left([*held, load], kernel, site) < _WORKING_REGISTERS:
             obstacle = obstacle or f"{reason}, and the threads have too few registers to hold it"
         if obstacle:
@@ -104,44 +119,27 @@ def _has_room_to_double(held: list[Prefetch], kernel: Kernel, site: Site) -> boo
 
 
 def _pipelined(loop: For, asynchronous: list[Prefetch], held: list[Prefetch], doubled: bool) -> Body:
-    limits = [Let(Var(name, end.dtype), end) for name, end in (("start", loop.start), ("stop", loop.stop))]
-    start, stop = (let.var if find(let.value, Load) else let.value for let in limits)
-    allocs = {load.tile: prefetch.versions(load, loop.stages) for load in asynchronous}
-    allocs |= {load.tile: prefetch.versions(load, 2 if doubled else 1) for load in held}
-    tiles = {tile: alloc.buffer for tile, alloc in allocs.items()}
+    allocs = {load.tile: multi_buffer(load.alloc, loop.stages) for load in asynchronous}
+    allocs |= {load.tile: multi_buffer(load.alloc, 2 if doubled else 1) for load in held}
     registers = {load.tile: replace(load.tile, name=f"{load.tile.name}_next", scope="fragment") for load in held}
-
-    def for_iteration(iteration: Expr, copies: list[Stmt]) -> Body:
-        """The copies as that iteration would make them, if there is such an iteration."""
-        if not copies:
-            return ()
-        index, named = iteration, tuple[Stmt, ...]()
-        if isinstance(stop, Const) and loop.var in variables(iteration):
-            # Later passes know ranges and not conditions. This spares them guarding against an iteration past the last.
-            index = Var(f"{loop.var.name}_next", iteration.dtype)
-            named = (Let(index, Binary("min", iteration, stop - 1)),)
-        fresh = tuple(replace(copy, origin=descend(copy.origin)) for copy in copies)
-        return (If(iteration < stop, (*named, *in_version(substitute(fresh, {loop.var: index}), tiles, iteration))),)
-
-    starts: list[Stmt] = [AsyncCopy(load.copy.src, load.copy.dst, origin=load.copy.origin) for load in asynchronous]
-    fetches: list[Stmt] = [replace(load.copy, dst=Region.whole(registers[load.tile])) for load in held]
-    drops = tuple(adopt(TileCopy(Region.whole(registers[load.tile]), load.copy.dst), load.copy.origin) for load in held)
-    work = tuple(stmt for stmt in loop.body if not any(stmt is load.written for load in asynchronous + held))
-    before, top, after = for_iteration(start, fetches), for_iteration(loop.var + 1, fetches), tuple[Stmt, ...]()
+    parts: list[Part] = []
+    for load in held:
+        drop = TileCopy(Region.whole(registers[load.tile]), load.copy.dst)
+        parts.append(Part((adopt(drop, load.copy.origin),), 0))
     if asynchronous:
-        ahead, early = loop.stages - 1, Var(loop.var.name, loop.var.dtype)
-        before = (For(early, start, start + ahead, (*for_iteration(early, starts), CommitGroup("copy"))), *before)
-        top = (WaitGroup("copy", ahead - 1), *for_iteration(loop.var + ahead, starts), CommitGroup("copy"), *top)
-        after = (WaitGroup("copy"),)
-    body = (*in_version(drops, tiles, loop.var), *top, *in_version(work, tiles, loop.var))
-    return (
-        *(let for let in limits if let.var in (start, stop)),
-        *allocs.values(),
-        *map(Alloc, registers.values()),
-        *before,
-        replace(loop, start=start, stop=stop, body=body, kind="serial", stages=0),
-        *after,
-    )
+        ahead = loop.stages - 1
+        starts = tuple(AsyncCopy(load.copy.src, load.copy.dst, origin=load.copy.origin) for load in asynchronous)
+        # A round with nothing left to load commits an empty group, so that the wait can count groups.
+        commit = Part((CommitGroup("copy"),), -ahead, is_guarded=False)
+        parts += (Part((WaitGroup("copy", ahead - 1),), 0), Part(starts, -ahead), commit)
+    parts += (Part((replace(load.copy, dst=Region.whole(registers[load.tile])),), -1) for load in held)
+    parts += (Part((stmt,), 0) for stmt in loop.body if not any(stmt is load.written for load in asynchronous + held))
+    tiles = {tile: alloc.buffer for tile, alloc in allocs.items()}
+    exact = replace(loop.var)
+    parts = [replace(part, body=in_version(part.body, tiles, exact)) for part in parts]
+    rotation = rotate(replace(loop, kind="serial", stages=0), parts, exact=exact)
+    after = (WaitGroup("copy"),) if asynchronous else ()
+    return *allocs.values(), *map(Alloc, registers.values()), *rotation.body, *after
 
 
 def _explain(loop: For, asynchronous: list[Prefetch], held: list[Prefetch], doubled: bool, kernel: Kernel) -> None:

@@ -1,26 +1,25 @@
-"""Which copies of a pipelined loop may be started early, and the extra versions of their tiles that this takes."""
+"""Which copies of a pipelined loop may be started early, and by what route."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
 
-from workbench.ir import dtypes
+from workbench.ir.analysis.concurrent import concurrent_accesses, is_in_flight
+from workbench.ir.analysis.conflicts import conflicting_accesses
 from workbench.ir.analysis.definitions import Definitions
 from workbench.ir.analysis.effects import accesses, own_accesses
 from workbench.ir.arith.bounds import Ranges
 from workbench.ir.arith.simplify import proves, simplify
-from workbench.ir.expr import Buffer, Const, Expr, Load, Node, Region, all_of, inside
-from workbench.ir.instructions.tma import tile_alignment
-from workbench.ir.layout import AXES, Layout
+from workbench.ir.expr import Buffer, Const, all_of, inside
+from workbench.ir.layout import Layout
 from workbench.ir.operation import Operation
-from workbench.ir.origin import descend
-from workbench.ir.rewrite import Tree, bodies, find, rewrite, statements
-from workbench.ir.stmt import Alloc, Body, For, Kernel, Parallel, Stmt, Store
+from workbench.ir.rewrite import bodies, exchange, find, statements
+from workbench.ir.stmt import Alloc, Body, For, Kernel, Parallel, Stmt
 from workbench.passes.figures.pipeline import Action
 from workbench.passes.notes import at_line
-from workbench.passes.pipelining.concurrent import concurrent_accesses, is_in_flight
-from workbench.passes.tile.operator import Operator
+from workbench.passes.tile.operator import Operator, Site
 from workbench.passes.tile.ops.copy import TileCopy
+from workbench.passes.tile.ops.copy_async import NO_RUN, longest_run
 
 
 @dataclass(frozen=True)
@@ -53,6 +52,17 @@ def needs_threads(copy: TileCopy, ranges: Ranges) -> str | None:
     return None
 
 
+def async_obstacle(load: Prefetch, site: Site) -> str | None:
+    """Why `cp.async` cannot make the copy, if it cannot."""
+    if site.target.capability < 80:
+        return f"{site.target.name} has no `cp.async`"
+    if reason := needs_threads(load.copy, site.ranges):
+        return reason
+    if not longest_run(load.copy.src, load.copy.dst, load.layout, site.ranges):
+        return f"`cp.async` cannot load it: {NO_RUN}"
+    return None
+
+
 def is_load(stmt: Stmt) -> bool:
     return isinstance(stmt, TileCopy) and (stmt.src.buffer.scope, stmt.dst.buffer.scope) == ("global", "shared")
 
@@ -66,28 +76,33 @@ def prefetches(loop: For, kernel: Kernel) -> list[Prefetch]:
 
 def dependence(load: Prefetch, loop: For, kernel: Kernel) -> str | None:
     """Why starting a copy some iterations early could change the result, if it could."""
-    tile, needed = load.tile, {use.buffer for use in own_accesses(load.copy) if use.reads}
+    tile = load.tile
     if not load.copy.dst.is_whole:
         return f"it fills only a part of `{tile.name}`"
     if kernel.barriers == "explicit":
         return "the kernel's barriers are written out, and were placed for a copy that runs where it stands"
-    for use in concurrent_accesses(loop, kernel):
-        if use.writes and use.buffer in needed:
+    for own, use in conflicting_accesses(own_accesses(load.copy), concurrent_accesses(loop, kernel)):
+        if own.reads:
             return f"it reads `{use.buffer.name}`, which is written{at_line(use.stmt)} while the loop runs"
-        if use.buffer is tile:
-            return f"`{tile.name}` is also used{at_line(use.stmt)} while the loop runs"
-    for use in accesses(loop.body):
-        if use.buffer is tile and is_in_flight(use):
-            return f"`{tile.name}` may still be in use{at_line(use.stmt)} when the next iteration begins"
-        if use.writes and use.buffer in needed:
+        return f"`{tile.name}` is also used{at_line(use.stmt)} while the loop runs"
+    for own, use in conflicting_accesses(own_accesses(load.copy), accesses(loop.body)):
+        if own.reads:
             return f"it reads `{use.buffer.name}`, which an earlier iteration may have written{at_line(use.stmt)}"
-        if use.buffer is tile and use.writes and use.stmt is not load.written:
+        if is_in_flight(use):
+            return f"`{tile.name}` may still be in use{at_line(use.stmt)} when the next iteration begins"
+        if use.writes and use.stmt is not load.written:
             return f"another statement writes `{tile.name}` too{at_line(use.stmt)}"
-        if use.buffer is tile and len(use.region.starts) != len(tile.shape):
+        if len(use.region.starts) != len(tile.shape):
             return f"`{tile.name}` is indexed through .flat{at_line(use.stmt)}"
     if reader := _late_reader(kernel.body, tile, loop, False)[0]:
         return f"`{tile.name}` is read{at_line(reader)} with what another iteration left in it"
     return None
+
+
+def is_read_after(tile: Buffer, loop: For, kernel: Kernel) -> bool:
+    """Whether a statement outside `loop` may read what the loop left in `tile`."""
+    hollow = replace(loop, body=())
+    return _late_reader(exchange(kernel, loop, hollow).body, tile, hollow, False)[0] is not None
 
 
 def _late_reader(body: Body, tile: Buffer, loop: For, is_stale: bool) -> tuple[Stmt | None, bool]:
@@ -97,53 +112,15 @@ def _late_reader(body: Body, tile: Buffer, loop: For, is_stale: bool) -> tuple[S
             if use.buffer is tile and use.reads and is_stale:
                 return stmt, True
             is_stale &= not (use.buffer is tile and use.writes and use.region.is_whole)
-        before = is_stale or stmt is loop
+        is_stale |= stmt is loop
+        before = is_stale
         for inner in bodies(stmt) * (2 if isinstance(stmt, For) else 1):
             reader, after = _late_reader(inner, tile, loop, before)
             if reader:
                 return reader, True
-            is_stale |= after or stmt is loop
+            is_stale |= after
             before = is_stale  # also for an `else`, which other threads may take
     return None, is_stale
-
-
-def versions(load: Prefetch, count: int, aligned: bool = False) -> Alloc:
-    """The tile with a first axis for its versions. If `aligned`, each starts where TMA can write."""
-    tile, shape, layout = load.tile, load.tile.static_shape, load.layout
-    if count == 1:
-        return Alloc(replace(tile), layout, origin=descend(load.alloc.origin))
-    unit = tile_alignment(0)
-    if aligned and not layout and tile.nbytes % unit:
-        layout = Layout.row_major(shape)
-    if layout:
-        stride = layout.size + -layout.size % (unit // dtypes.size_of(tile.dtype))
-        layout = Layout.of((count, *shape), AXES[0] * stride + layout.offset_of(AXES[1:]))
-    return Alloc(replace(tile, shape=(Const(count), *tile.shape)), layout, origin=descend(load.alloc.origin))
-
-
-def in_version(tree: Tree, tiles: dict[Buffer, Buffer], turn: Expr) -> Tree:
-    """`tree` with each of `tiles` replaced by the version that `turn` uses."""
-
-    def move(node: Node) -> Node | Body | None:
-        if not isinstance(node, Alloc | Load | Store | Region) or node.buffer not in tiles:
-            return None
-        if isinstance(node, Alloc):
-            return ()
-        new = tiles[node.buffer]
-        version = (turn % new.static_shape[0],) * (len(new.shape) - len(node.buffer.shape))
-        if isinstance(node, Region):
-            return Region(new, version + node.starts, (1,) * len(version) + node.extents)
-        return replace(node, buffer=new, indices=version + node.indices)
-
-    return rewrite(tree, move)
-
-
-def without_unused(kernel: Kernel, tiles: set[Buffer]) -> Kernel:
-    """Drops the allocations of those of `tiles` that only their versions have outlived."""
-    unused = tiles - {use.buffer for use in accesses(kernel.body)}
-    return rewrite(
-        kernel, lambda node: () if isinstance(node, Alloc) and node.buffer in unused else None, expressions=False
-    )
 
 
 def uses(stmt: Stmt, tiles: set[Buffer]) -> bool:

@@ -3,17 +3,20 @@ from __future__ import annotations
 import math
 from dataclasses import replace
 
+from workbench.ir.analysis.conflicts import conflicting_accesses
+from workbench.ir.analysis.effects import accesses
 from workbench.ir.arith.bounds import ranges_of
 from workbench.ir.arith.simplify import simplify
 from workbench.ir.errors import Error, located
-from workbench.ir.expr import Buffer, Const, Expr, Load
+from workbench.ir.expr import Buffer, Const
 from workbench.ir.ops.directives import Directive, DoubleBuffer, OnTensor, SetScope, StorageAlign
-from workbench.ir.origin import descend
 from workbench.ir.rewrite import exchange, find, substitute
-from workbench.ir.stmt import Alloc, For, If, Pragma, Schedule, Stmt
+from workbench.ir.stmt import Alloc, For, If, Pragma, Schedule, Stmt, guarded
 from workbench.ir.text.printer import headline
 from workbench.passes.manager import Context, block_pass
 from workbench.passes.notes import step
+from workbench.passes.pipelining.multi_buffer import in_version, multi_buffer
+from workbench.passes.pipelining.rotate import Part, rotate
 from workbench.passes.schedule.stages import fresh_names, pending, relocated, written_by
 
 
@@ -36,7 +39,7 @@ def arrange_storage(schedule: Schedule, context: Context) -> Schedule:
 
         for k in range(8):              fill(s[0], 0)
             fill(s, k)          ->      for k in range(8):
-            use(s)                          if k < 7: fill(s[(k + 1) % 2], k + 1)
+            use(s)                          if k + 1 < 8: fill(s[(k + 1) % 2], k + 1)
                                             use(s[k % 2])
     """
     while work := _work(schedule):
@@ -99,24 +102,25 @@ def _aligned(schedule: Schedule, directive: StorageAlign) -> tuple[Schedule, str
 def _double_buffered(schedule: Schedule, directive: OnTensor, context: Context) -> tuple[Schedule, str]:
     buffer = directive.producer
     loop, alloc, fill = _filled_in(schedule, buffer)
-    var, twice = loop.var, replace(buffer, shape=(Const(2), *buffer.shape))
+    twice = multi_buffer(alloc, 2)
+    halved = [(stmt, in_version((stmt,), {buffer: twice.buffer}, loop.var)) for stmt in loop.body]
+    rotation = rotate(loop, [Part(body, -1 if stmt is fill else 0) for stmt, body in halved])
+    # Directives name loops, so the prologue's copy of each loop needs a name, and directives, of its own.
+    renamed = fresh_names(rotation.prologue, "_first")
+    twins = dict(zip(fresh_names(fill, ""), renamed.values(), strict=True))
     ranges = ranges_of(schedule, context.sizes)
-
-    def halved(stmt: Stmt) -> Stmt:
-        return relocated(stmt, {buffer: twice}, lambda indices: (var % 2, *indices))
-
-    def fill_for(iteration: Expr) -> Stmt:
-        return simplify(substitute(halved(fill), {var: iteration}), ranges)
-
-    twins = fresh_names(fill, "_first")
-    ahead = If(simplify(var < loop.stop - 1), (fill_for(var + 1),), origin=descend(directive.origin))
-    body = tuple(ahead if stmt is fill else halved(stmt) for stmt in loop.body if stmt is not alloc)
-    new = (replace(alloc, buffer=twice), substitute(fill_for(loop.start), twins), replace(loop, body=body))
+    prologue = substitute(simplify(rotation.prologue, ranges_of(rotation.prologue, ranges)), renamed)
+    match prologue:
+        case (If(condition, first_fill),):
+            prologue = guarded(condition, first_fill)
+    ahead = next(stmt for stmt in rotation.steady.body if twice.buffer in written_by(stmt))
+    new = (twice, *rotation.setup, *prologue, exchange(rotation.steady, ahead, simplify(ahead, ranges)))
     is_root = any(stmt is loop for stmt in schedule.body)  # then the pragma keeps all three in one kernel
     schedule = exchange(schedule, loop, Pragma(directive.name, new) if is_root else new)
     copies = [copy for each in pending(schedule, Directive) if (copy := substitute(each, twins)) is not each]
-    settings = tuple(relocated(stmt, {buffer: twice}) if isinstance(stmt, OnTensor) else stmt for stmt in schedule.body)
-    why = f"Iteration `{var.name}` uses one half of `{buffer.name}` while the other is filled for the next iteration."
+    moved = {buffer: twice.buffer}
+    settings = tuple(relocated(stmt, moved) if isinstance(stmt, OnTensor) else stmt for stmt in schedule.body)
+    why = f"Iteration `{loop.var.name}` uses one half of `{buffer.name}` while the other is filled for the next one."
     return replace(schedule, body=(*settings, *copies)), why
 
 
@@ -132,8 +136,8 @@ def _filled_in(schedule: Schedule, buffer: Buffer) -> tuple[For, Alloc, Stmt]:
                 f"The iterations of `{loop.var.name}` run at once, so none is next.", "compute_at a serial loop."
             )
         own = {alloc.buffer for alloc in find(fills[0], Alloc)} | {buffer}
-        used = {*written_by(fills[0]), *(load.buffer for load in find(fills[0], Load))} - own
-        if other := next((each for each in written_by(loop) if each in used), None):
+        pairs = conflicting_accesses(accesses((fills[0],)), accesses(loop.body))
+        if other := next((use.buffer for _, use in pairs if use.writes and use.buffer not in own), None):
             raise Error(
                 f"`{buffer.name}` cannot be computed an iteration early, "
                 f"because it needs `{other.name}` from the same iteration "

@@ -15,6 +15,7 @@ from workbench.passes.hopper.persist_blocks.tile_scheduler import Dealing
 from workbench.passes.hopper.specialize_warps.producers import plan_rings
 from workbench.passes.manager import Context
 from workbench.passes.notes import at_line, remark
+from workbench.passes.pipelining.plans import with_plain_pipelines
 from workbench.passes.pipelining.prefetch import has_pipelines, is_load
 from workbench.passes.tile.infer_layouts import infer_layouts
 from workbench.passes.tile.lower_ops import lower_ops
@@ -80,6 +81,7 @@ def _needs_own_blocks(kernel: Kernel) -> str | None:
 
 
 def _load_without_producer(kernel: Kernel, context: Context) -> TileCopy | None:
+    kernel = with_plain_pipelines(kernel)
     with notes.recording():
         rings = plan_rings(kernel, Site.of(kernel, context)).values()
     produced = {id(load.written) for ring in rings for load in ring.loads}

@@ -14,6 +14,8 @@ from workbench.passes.hopper.tma_copies import on_hopper
 from workbench.passes.manager import Context, block_pass
 from workbench.passes.notes import remark, step
 from workbench.passes.pipelining import prefetch
+from workbench.passes.pipelining.multi_buffer import without_unused
+from workbench.passes.pipelining.plans import with_plain_pipelines
 from workbench.passes.pipelining.registers import trade_registers
 from workbench.passes.tile.operator import Site
 
@@ -31,10 +33,12 @@ def specialize_warps(kernel: Kernel, context: Context) -> Kernel:
             use(a)                        consumer:  for k:  wait(full[k % 3])
                                                              use(a[k % 3]);  arrive(empty[k % 3])
     """
+    given = kernel
+    kernel = with_plain_pipelines(kernel)
     site, consumers = Site.of(kernel, context), kernel.thread_count
     rings = plan_rings(kernel, site)
     if not rings:
-        return kernel
+        return given
     (thread,) = kernel.threads
     give, take = trade_registers(kernel)
     counters = tuple(stmt for ring in rings.values() for stmt in ring.counter_setup())
@@ -49,7 +53,7 @@ def specialize_warps(kernel: Kernel, context: Context) -> Kernel:
         If(thread >= consumers, producer, consumer),
     )
     result = replace(kernel, block_shape=(consumers + WARPGROUP,), body=adopt(body, kernel.origin))
-    result = prefetch.without_unused(result, {tile for ring in rings.values() for tile in ring.tiles})
+    result = without_unused(result, {tile for ring in rings.values() for tile in ring.tiles})
     for ring in rings.values():
         why = (
             f"Thread {consumers} loads {prefetch.listed(ring.loads)} with TMA, up to "

@@ -20,7 +20,8 @@ from workbench.ir.rewrite import adopt, find, statements
 from workbench.ir.stmt import Alloc, Body, For, Let, Stmt, Store, loop
 from workbench.passes.figures.pipeline import Action, Pipeline, Role
 from workbench.passes.pipelining import prefetch
-from workbench.passes.pipelining.prefetch import Prefetch, in_version
+from workbench.passes.pipelining.multi_buffer import in_version, multi_buffer
+from workbench.passes.pipelining.prefetch import Prefetch
 from workbench.passes.tile.ops.copy_tma import BulkLoad
 
 
@@ -52,7 +53,7 @@ class Ring:
     def __init__(self, pipelined: For, loads: list[Prefetch], around: Body, ranges: Ranges) -> None:
         """`around` has the loops and branches that the pipelined loop stands in."""
         self.loop, self.loads = pipelined, loads
-        self.versions = [prefetch.versions(load, pipelined.stages, aligned=True) for load in loads]
+        self.versions = [multi_buffer(load.alloc, pipelined.stages, aligned=True) for load in loads]
         self.tiles = {load.tile: alloc.buffer for load, alloc in zip(loads, self.versions, strict=True)}
         formula = _turn_formula(pipelined, around, ranges)
         self.counter = None if formula else Buffer("turns", (), "int32", "local")

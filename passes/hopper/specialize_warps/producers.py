@@ -18,7 +18,9 @@ from workbench.passes.hopper.specialize_warps.circular_buffer import Ring
 from workbench.passes.hopper.tma_copies import tma_obstacle
 from workbench.passes.notes import remark
 from workbench.passes.pipelining import prefetch
-from workbench.passes.pipelining.prefetch import Prefetch, in_version
+from workbench.passes.pipelining.multi_buffer import in_version, multi_buffer
+from workbench.passes.pipelining.plans import is_planned
+from workbench.passes.pipelining.prefetch import Prefetch
 from workbench.passes.tile.operator import Site
 
 Rings = dict[int, Ring]
@@ -71,6 +73,10 @@ class _Planner:
         for stmt in body:
             if isinstance(stmt, Let) and self.is_private(stmt.value):
                 self.private.add(stmt.var)
+            if is_planned(stmt):
+                why = "its plan asks for more than that all loads come first, and run ahead by one distance"
+                remark(stmt, f"This loop gets no producer, because {why}.")
+                continue
             if isinstance(stmt, For) and stmt.kind == "pipelined" and stmt.stages > 0:
                 loads = prefetch.prefetches(stmt, self.kernel)
                 if accepted := [load for load in loads if self.accepts(load, stmt, around)]:
@@ -85,7 +91,7 @@ class _Planner:
 
     def obstacle(self, load: Prefetch, loop: For, around: Body) -> str | None:
         source, threads = load.copy.src, self.kernel.thread_count
-        versions = prefetch.versions(load, loop.stages, aligned=True)
+        versions = multi_buffer(load.alloc, loop.stages, aligned=True)
         copy = in_version(load.copy, {load.tile: versions.buffer}, loop.var)
         if rule := tma_obstacle(copy, versions.layout if isinstance(versions.layout, Layout) else None, self.site):
             return rule

@@ -9,7 +9,7 @@ from workbench.ir.stmt import Body, Kernel, Let, Parallel, Stmt
 from workbench.passes.manager import Context, block_pass
 from workbench.passes.notes import remark
 from workbench.passes.tile.aliasing import through_a_copy, with_scalars_first
-from workbench.passes.tile.canonicalize.pipeline_plans import follow_plans
+from workbench.passes.tile.canonicalize.pipeline_plans import distribute_plans
 from workbench.passes.tile.canonicalize.races import check_races
 from workbench.passes.tile.legality import check_collectives, check_fragment_sizes
 from workbench.passes.tile.lone_accesses import share_scattered_fragments
@@ -32,11 +32,11 @@ def canonicalize(kernel: Kernel, context: Context) -> Kernel:
     This is also where the promises of the tile level are checked: all threads reach each tile
     operator together, and no two iterations, threads or blocks are sure to race. An operator
     whose output may overlap its input goes through a copy, so that it reads before it writes.
-    A pipeline that was planned by hand is checked too, and its body is put in the plan's order.
+    In a pipeline that was planned by hand, each statement is marked with its stage and its order.
     """
     check_fragment_sizes(kernel)
     site = Site.of(kernel, context)
-    kernel = follow_plans(kernel)
+    kernel = distribute_plans(kernel)
     kernel = with_standard_loops(kernel)
     kernel = reorder_blocks(kernel, site)
     kernel = expand_reducers(kernel)

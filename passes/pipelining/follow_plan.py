@@ -1,0 +1,150 @@
+"""Rotates a loop as its plan says, with as many versions of each buffer as that takes.
+
+A shared tile becomes a circular buffer. Registers have no addresses, so a fragment or a local array gets a copy for
+each stage instead, and every round begins by passing them on:
+
+    for k in T.Pipelined(n, stage=[0, 1], ...):         f_0 = load(0)
+        f = load(k)                               ->    for k in range(n):
+        use(f)                                              f = f_0
+                                                            if k + 1 < n: f_0 = load(k + 1)
+                                                            use(f)
+"""
+
+from __future__ import annotations
+
+import itertools
+from dataclasses import replace
+
+from workbench.ir.analysis.effects import written_buffers
+from workbench.ir.build import cast
+from workbench.ir.expr import Buffer, Load, Region, Var
+from workbench.ir.instructions import CommitGroup, WaitGroup
+from workbench.ir.origin import descend
+from workbench.ir.rewrite import find, substitute
+from workbench.ir.stmt import Alloc, Body, If, Stmt, Store, loop_nest
+from workbench.ir.support.phrases import counted
+from workbench.passes.figures.pipeline import Action, Pipeline, Role
+from workbench.passes.notes import remark
+from workbench.passes.pipelining import prefetch
+from workbench.passes.pipelining.multi_buffer import in_version, multi_buffer
+from workbench.passes.pipelining.plans import HandPlan, PlanEntry
+from workbench.passes.pipelining.prefetch import Prefetch
+from workbench.passes.pipelining.rotate import Part, rotate
+from workbench.passes.tile.operator import Site
+from workbench.passes.tile.ops.copy import TileCopy
+from workbench.passes.tile.ops.copy_async import AsyncCopy
+from workbench.passes.tile.ops.fill import Fill
+
+
+class PlanFollower:
+    """The loop's variable counts the last stage's iterations. The others run early, so there is no epilogue."""
+
+    def __init__(self, plan: HandPlan, site: Site) -> None:
+        self.plan = plan
+        self.site = site
+        self.allocs = {alloc.buffer: alloc for alloc in find(plan.kernel, Alloc)}
+        self.setup: list[Stmt] = []
+        self.parts: list[Part] = []
+        self.exact = replace(plan.loop.var)
+        self.tiles: dict[Buffer, Buffer] = {}
+        self.registers: dict[int, dict[Buffer, Buffer]] = {stage: {} for stage in range(plan.last_stage + 1)}
+
+    def body(self) -> Body:
+        plan = self.plan
+        self.setup += plan.allocs
+        for buffer, count in plan.versions.items():
+            if buffer.scope == "shared":
+                self._add_versions(buffer, count)
+            else:
+                self._add_copies(buffer)
+        after = self._add_entries()
+        parts = [replace(part, stage=part.stage - plan.last_stage) for part in self.parts]
+        rotation = rotate(replace(plan.loop, kind="serial", stages=0), parts, exact=self.exact)
+        start = rotation.steady.start
+        stop = rotation.steady.stop
+        for tile in self.tiles:
+            if prefetch.is_read_after(tile, plan.loop, plan.kernel):
+                last = in_version(Region.whole(tile), self.tiles, stop - 1)
+                after += (If(start < stop, (TileCopy(last, Region.whole(tile)),)),)
+        return *self.setup, *rotation.body, *after
+
+    def _add_versions(self, tile: Buffer, count: int) -> None:
+        alloc = multi_buffer(self.allocs[tile], count)
+        self.setup.append(alloc)
+        self.tiles[tile] = alloc.buffer
+        remark(self.plan.loop, f"`{tile.name}` gets {count} versions, since so many iterations use it at once.")
+
+    def _add_copies(self, buffer: Buffer) -> None:
+        """The last stage keeps the buffer itself, which so ends with what the last iteration left in it."""
+        users = self.plan.users(buffer)
+        stages = range(users[0].stage, max(user.stage for user in users) + 1)
+        copies = [replace(buffer, name=f"{buffer.name}_{stage}") for stage in stages[:-1]]
+        alloc = self.allocs[buffer]
+        self.setup += (replace(alloc, buffer=copy, origin=descend(alloc.origin)) for copy in copies)
+        if not self.plan.overwrites([user for user in users if user.stage == stages[0]], buffer):
+            self.setup += _assigned(copies[0], None)  # all of it is passed on, so none may be unset
+        for stage, (earlier, later) in zip(stages, itertools.pairwise([*copies, buffer]), strict=False):
+            self.registers[stage][buffer] = earlier
+            self.parts.insert(0, Part(_assigned(later, earlier), stage + 1))
+        remark(self.plan.loop, f"`{buffer.name}` is in registers, so each of {len(stages)} stages gets a copy of it.")
+
+    def _add_entries(self) -> Body:
+        """Returns what must follow the loop. The `cp.async` of one round form one group."""
+        entries = sorted(self.plan.entries, key=lambda entry: entry.order)
+        first_uses = {entry.number: stage for entry in entries if (stage := self._awaited_in(entry)) is not None}
+        loads = [entry for entry in entries if entry.number in first_uses]
+        if loads:
+            pending = min(first_uses[load.number] - load.stage for load in loads) - 1
+            self.parts.append(Part((WaitGroup("copy", pending),), min(first_uses.values()), is_guarded=False))
+        for entry in entries:
+            body = entry.body
+            if entry.number in first_uses and isinstance(copy := body[0], TileCopy):
+                body = (AsyncCopy(copy.src, copy.dst, origin=copy.origin),)
+            body = in_version(substitute(body, self.registers[entry.stage]), self.tiles, self.exact)
+            self.parts.append(Part(body, entry.stage))
+            if loads and entry is loads[-1]:
+                self.parts.append(Part((CommitGroup("copy"),), min(load.stage for load in loads), is_guarded=False))
+        return (WaitGroup("copy"),) if loads else ()
+
+    def _awaited_in(self, entry: PlanEntry) -> int | None:
+        """For a load that can use `cp.async`, the stage that first needs its tile."""
+        copy = entry.body[0]
+        if not entry.is_load or not isinstance(copy, TileCopy):
+            return None
+        others = [user for user in self.plan.users(copy.dst.buffer) if user is not entry]
+        stage = min((user.stage for user in others), default=entry.stage)
+        if stage <= entry.stage or self.plan.kernel.barriers == "explicit":
+            return None
+        obstacle = prefetch.async_obstacle(Prefetch(copy, copy, self.allocs[copy.dst.buffer]), self.site)
+        if copy.src.buffer in written_buffers(self.plan.kernel.body):
+            obstacle = f"this kernel also writes `{copy.src.buffer.name}`"
+        if obstacle:
+            remark(copy, f"The threads wait for `{copy.dst.buffer.name}` where they load it, because {obstacle}.")
+        return None if obstacle else stage
+
+    def explanation(self) -> str:
+        entries = sorted(self.plan.entries, key=lambda entry: entry.order)
+        leads = [(entry.number, self.plan.last_stage - entry.stage) for entry in entries]
+        phrases = (f"{number} ({counted(lead, 'iteration')} early)" if lead else str(number) for number, lead in leads)
+        return f"As planned, each round of loop `{self.plan.loop.var.name}` runs statements {', '.join(phrases)}."
+
+    def figure(self) -> Pipeline:
+        actions = []
+        for entry in sorted(self.plan.entries, key=lambda entry: entry.order):
+            action = prefetch.use_action(entry.body[-1])
+            if entry.is_load:
+                action = Action("load", f"load {written_buffers(entry.body).pop().name}")
+            actions.append(replace(action, ahead=self.plan.last_stage - entry.stage))
+        loop = self.plan.loop
+        versions = max(self.plan.versions.values(), default=1)
+        return Pipeline(loop.var.name, versions, prefetch.iteration_count(loop), (Role("all warps", tuple(actions)),))
+
+
+def _assigned(target: Buffer, source: Buffer | None) -> Body:
+    """Copies a whole buffer in registers, or without a `source` clears it."""
+    zero = cast(0, target.dtype)
+    if target.scope == "fragment":
+        return (TileCopy(Region.whole(source), Region.whole(target)) if source else Fill(Region.whole(target), zero),)
+    indices = tuple(Var("i") for _ in target.shape)
+    store = Store(target, indices, Load(source, indices) if source else zero)
+    return loop_nest(zip(indices, target.shape, strict=True), (store,), "unroll")

@@ -1,0 +1,75 @@
+"""Multi-buffering: a buffer gets several versions, so that one iteration can fill it while an earlier one reads it.
+
+The versions form a circular buffer along a new first axis, and iteration `k` uses version `k % count`:
+
+    s = T.alloc_shared(64)              s = T.alloc_shared((3, 64))
+    for k in range(n):          ->      for k in range(n):
+        T.copy(x[k], s)                     T.copy(x[k], s[k % 3])
+        use(s)                              use(s[k % 3])
+
+That alone changes no result. It removes the anti-dependence from `use` to the next two iterations' copies, so `rotate`
+may then start those early. With two versions it is known as double buffering.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from dataclasses import replace
+
+from workbench.ir import dtypes
+from workbench.ir.analysis.effects import accesses
+from workbench.ir.expr import Buffer, Const, Expr, Load, Node, Region
+from workbench.ir.instructions.tma import tile_alignment
+from workbench.ir.layout import AXES, Layout
+from workbench.ir.origin import descend
+from workbench.ir.rewrite import Tree, rewrite
+from workbench.ir.stmt import Alloc, Body, Kernel, Store
+
+
+def multi_buffer(alloc: Alloc, count: int, aligned: bool = False) -> Alloc:
+    """The buffer with a first axis for its versions. If `aligned`, each starts where TMA can write."""
+    tile = alloc.buffer
+    layout = alloc.layout if isinstance(alloc.layout, Layout) else None
+    if count == 1:
+        return Alloc(replace(tile), layout, origin=descend(alloc.origin))
+    unit = tile_alignment(0)
+    if aligned and not layout and tile.nbytes % unit:
+        layout = Layout.row_major(tile.static_shape)
+    if layout:
+        stride = layout.size + -layout.size % (unit // dtypes.size_of(tile.dtype))
+        layout = Layout.of((count, *tile.static_shape), AXES[0] * stride + layout.offset_of(AXES[1:]))
+    return Alloc(replace(tile, shape=(Const(count), *tile.shape)), layout, origin=descend(alloc.origin))
+
+
+def in_version(tree: Tree, versions: Mapping[Buffer, Buffer], iteration: Expr) -> Tree:
+    """`tree` with each of these buffers replaced by the version that `iteration` uses, and without its allocation."""
+
+    def place(buffer: Buffer, indices: tuple[Expr, ...]) -> tuple[Expr, ...]:
+        new = versions[buffer]
+        if new.shape == buffer.shape:
+            return indices
+        version = iteration % new.shape[0]
+        if len(indices) < len(buffer.shape):  # through `.flat`
+            return (version * math.prod(buffer.static_shape) + indices[0],)
+        return version, *indices
+
+    def move(node: Node) -> Node | Body | None:
+        if not isinstance(node, Alloc | Load | Store | Region) or node.buffer not in versions:
+            return None
+        if isinstance(node, Alloc):
+            return ()
+        if isinstance(node, Region):
+            starts = place(node.buffer, node.starts)
+            return Region(versions[node.buffer], starts, (1,) * (len(starts) - len(node.extents)) + node.extents)
+        return replace(node, buffer=versions[node.buffer], indices=place(node.buffer, node.indices))
+
+    return rewrite(tree, move)
+
+
+def without_unused(kernel: Kernel, tiles: set[Buffer]) -> Kernel:
+    """Drops the allocations of those of `tiles` that nothing uses now that they have versions."""
+    unused = tiles - {use.buffer for use in accesses(kernel.body)}
+    return rewrite(
+        kernel, lambda node: () if isinstance(node, Alloc) and node.buffer in unused else None, expressions=False
+    )

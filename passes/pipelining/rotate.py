@@ -1,0 +1,194 @@
+"""Loop rotation, the mechanism behind every software pipeline here.
+
+The caller cuts a loop's body into *parts*, lists them in the order in which they are to run, and gives each a *stage*.
+In round `k` of the rotated loop, a part of stage `s` works on iteration `k - s`. So a negative stage runs early, and a
+positive one runs late. For `[Part(load, -1), Part(compute, 0), Part(store, 1)]` and three iterations:
+
+    round         -1        0           1           2           3
+    stage -1      load(0)   load(1)     load(2)
+    stage  0                compute(0)  compute(1)  compute(2)
+    stage  1                            store(0)    store(1)    store(2)
+
+    prologue        if 0 < n: load(0)
+    steady state    for k in range(n):
+                        if k + 1 < n: load(k + 1)
+                        compute(k)
+                        if k - 1 >= 0: store(k - 1)
+    epilogue        if n - 1 >= 0: store(n - 1)
+
+The guards make this right for any `n`, even one that is known only at run time or is less than the number of stages.
+`tidy` drops those that always hold.
+
+Rotation only moves statements. The caller must first see that no dependence is broken (`ir/analysis/conflicts.py`), and
+give several versions to each buffer that two iterations now use at once (`multi_buffer.py`).
+
+Read more: Lam, "Software Pipelining: An Effective Scheduling Technique for VLIW Machines", PLDI 1988.
+"""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+
+from workbench.ir.build import cast
+from workbench.ir.expr import TRUE, Binary, Buffer, Const, Expr, Load, Node, Select, Var
+from workbench.ir.origin import descend
+from workbench.ir.rewrite import find, names, rewrite, statements, substitute, variables
+from workbench.ir.stmt import Alloc, Body, For, Let, Stmt, Store, guarded
+
+
+@dataclass(frozen=True)
+class Part:
+    """Statements that run together. Unless it `is_guarded`, it also runs in rounds that have no iteration for it."""
+
+    body: Body
+    stage: int
+    is_guarded: bool = True
+
+
+@dataclass(frozen=True)
+class Rotation:
+    """A rotated loop. `setup` defines what the other three share."""
+
+    setup: Body
+    prologue: Body
+    steady: For
+    epilogue: Body
+
+    @property
+    def body(self) -> Body:
+        return *self.setup, *self.prologue, self.steady, *self.epilogue
+
+
+def rotate(loop: For, parts: Sequence[Part], *, peel: bool = False, exact: Var | None = None) -> Rotation:
+    """`loop`, with `parts` in place of its body.
+
+    With `peel`, the rounds in which a late part has nothing to do go to the prologue, so the steady state need not
+    guard it.
+
+    If `exact` is given, the parts use that name for their iteration's number, and an early part sees the loop's own
+    variable clamped to the last iteration. Later passes know ranges and not conditions, so this spares them guarding
+    against an iteration past the last.
+    """
+    limits, loop = _with_fixed_limits(loop)
+    carriers, parts = _with_carried_values(parts)
+    stages = sorted({0, *(part.stage for part in parts)})
+    rounds = _Rounds(loop, parts, exact, earliest=stages[0], peeled=stages[-1] if peel else 0)
+    # The pipeline fills one stage at a time.
+    filling = itertools.pairwise(stage for stage in stages if stage <= rounds.peeled)
+    prologue = tuple(stmt for first, end in filling for stmt in rounds.filling(first, end))
+    epilogue = tuple(stmt for offset in range(stages[-1]) for stmt in rounds.draining(offset))
+    return Rotation((*limits, *carriers), prologue, rounds.steady(), epilogue)
+
+
+@dataclass(frozen=True)
+class _Rounds:
+    loop: For
+    parts: Sequence[Part]
+    exact: Var | None
+    earliest: int
+    peeled: int
+
+    def filling(self, first: int, end: int) -> Body:
+        """Rounds `first` up to `end`, in which the same stages are active. They count the earliest one's iterations."""
+        start = self.loop.start + (first - self.earliest)
+        var = replace(self.loop.var)
+        counter = var if end - first > 1 else start
+        body: list[Stmt] = []
+        for part in _merged(part for part in self.parts if part.stage <= first):
+            iteration = counter - (part.stage - self.earliest)
+            body += self._on_iteration(part, iteration, iteration < self.loop.stop)
+        return copied((For(var, start, start + (end - first), tuple(body)),) if counter is var else tuple(body))
+
+    def steady(self) -> For:
+        loop = self.loop
+        body: list[Stmt] = []
+        for part in _merged(self.parts):
+            if part.stage < 0:
+                iteration = loop.var + -part.stage
+                clamps = self.exact is not None and isinstance(loop.stop, Const)
+                body += self._on_iteration(part, iteration, iteration < loop.stop, clamps)
+            else:
+                iteration = loop.var - part.stage
+                guard = iteration >= loop.start if part.stage > self.peeled else TRUE
+                body += self._on_iteration(part, iteration, guard)
+        return replace(loop, start=loop.start + self.peeled, body=tuple(body))
+
+    def draining(self, offset: int) -> Body:
+        """Round `stop + offset`. In a very short loop, the prologue has run it already."""
+        stop = self.loop.stop
+        body: list[Stmt] = []
+        for part in _merged(part for part in self.parts if part.stage > offset):
+            guard = stop - (max(part.stage, self.peeled) - offset) >= self.loop.start
+            body += self._on_iteration(part, stop - (part.stage - offset), guard)
+        return copied(tuple(body))
+
+    def _on_iteration(self, part: Part, iteration: Expr, guard: Expr, clamps: bool = False) -> Body:
+        """The part under its guard. Its definitions stay outside, where the other parts of the round can see them."""
+        var = self.loop.var
+        values = {var: iteration, self.exact or var: iteration}
+        guard = guard if part.is_guarded else TRUE
+        body: list[Stmt] = []
+        for defines, group in itertools.groupby(part.body, lambda stmt: isinstance(stmt, Alloc | Let)):
+            run = tuple(group)
+            if defines:
+                body += (_defined_if(guard, stmt) for stmt in substitute(run, values))
+            elif clamps and var in variables(run):
+                clamped = Let(Var(f"{var.name}_next", var.dtype), Binary("min", iteration, self.loop.stop - 1))
+                body += guarded(guard, (clamped, *substitute(run, values | {var: clamped.var})))
+            else:
+                body += guarded(guard, substitute(run, values))
+        return tuple(body)
+
+
+def _merged(parts: Iterable[Part]) -> Iterator[Part]:
+    """Neighbours in one stage share a guard."""
+    for (stage, is_guarded), group in itertools.groupby(parts, lambda part: (part.stage, part.is_guarded)):
+        yield Part(tuple(stmt for part in group for stmt in part.body), stage, is_guarded)
+
+
+def _with_fixed_limits(loop: For) -> tuple[Body, For]:
+    """A loop reads its limits once. The guards repeat them, so those that read memory get a name."""
+    lets = []
+    for name in ("start", "stop"):
+        if find(limit := getattr(loop, name), Load):
+            lets.append(Let(Var(name, limit.dtype), limit))
+            loop = replace(loop, **{name: lets[-1].var})  # type: ignore[arg-type]
+    return tuple(lets), loop
+
+
+def _with_carried_values(parts: Sequence[Part]) -> tuple[Body, list[Part]]:
+    """A name lives for one round. If a later stage uses it, local variables pass it on at the end of each round."""
+    allocs: list[Stmt] = []
+    result = list(parts)
+    for stage, var in [(part.stage, stmt.var) for part in parts for stmt in part.body if isinstance(stmt, Let)]:
+        last_use = max(part.stage for part in parts if var in names(part.body))
+        value: Expr = var
+        moves: list[Part] = []
+        for later in range(stage + 1, last_use + 1):
+            carrier = Buffer(f"last_{var.name}", (), var.dtype, "local")
+            allocs.append(Alloc(carrier))
+            moves.insert(0, Part((Store(carrier, (), value),), later - 1))
+            value = Load(carrier, ())
+            for at, part in enumerate(result):
+                if part.stage == later:
+                    result[at] = replace(part, body=substitute(part.body, {var: value}))
+        result += moves
+    return tuple(allocs), result
+
+
+def _defined_if(guard: Expr, stmt: Stmt) -> Stmt:
+    if isinstance(stmt, Let) and guard != TRUE:
+        return replace(stmt, value=Select(guard, stmt.value, cast(0, stmt.var.dtype)))
+    return stmt
+
+
+def copied(body: Body) -> Body:
+    """A second copy of statements, which descends from the first and has names of its own."""
+
+    def renew(node: Node) -> Node | None:
+        return replace(node, origin=descend(node.origin)) if isinstance(node, Stmt) and node.origin else None
+
+    twins = {name: replace(name) for stmt in statements(body) for name in stmt.binds()}
+    return rewrite(substitute(body, twins), renew, expressions=False)
