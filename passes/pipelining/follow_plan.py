@@ -29,7 +29,7 @@ from workbench.passes.pipelining import prefetch
 from workbench.passes.pipelining.multi_buffer import in_version, multi_buffer
 from workbench.passes.pipelining.plans import HandPlan, PlanEntry
 from workbench.passes.pipelining.prefetch import Prefetch
-from workbench.passes.pipelining.rotate import Part, rotate
+from workbench.passes.pipelining.rotate import LoopPart, rotate
 from workbench.passes.tile.operator import Site
 from workbench.passes.tile.ops.copy import TileCopy
 from workbench.passes.tile.ops.copy_async import AsyncCopy
@@ -44,7 +44,7 @@ class PlanFollower:
         self.site = site
         self.allocs = {alloc.buffer: alloc for alloc in find(plan.kernel, Alloc)}
         self.setup: list[Stmt] = []
-        self.parts: list[Part] = []
+        self.parts: list[LoopPart] = []
         self.exact = replace(plan.loop.var)
         self.tiles: dict[Buffer, Buffer] = {}
         self.registers: dict[int, dict[Buffer, Buffer]] = {stage: {} for stage in range(plan.last_stage + 1)}
@@ -85,7 +85,7 @@ class PlanFollower:
             self.setup += _assigned(copies[0], None)  # all of it is passed on, so none may be unset
         for stage, (earlier, later) in zip(stages, itertools.pairwise([*copies, buffer]), strict=False):
             self.registers[stage][buffer] = earlier
-            self.parts.insert(0, Part(_assigned(later, earlier), stage + 1))
+            self.parts.insert(0, LoopPart(_assigned(later, earlier), stage + 1))
         remark(self.plan.loop, f"`{buffer.name}` is in registers, so each of {len(stages)} stages gets a copy of it.")
 
     def _add_entries(self) -> Body:
@@ -95,15 +95,15 @@ class PlanFollower:
         loads = [entry for entry in entries if entry.number in first_uses]
         if loads:
             pending = min(first_uses[load.number] - load.stage for load in loads) - 1
-            self.parts.append(Part((WaitGroup("copy", pending),), min(first_uses.values()), is_guarded=False))
+            self.parts.append(LoopPart((WaitGroup("copy", pending),), min(first_uses.values()), is_guarded=False))
         for entry in entries:
             body = entry.body
             if entry.number in first_uses and isinstance(copy := body[0], TileCopy):
                 body = (AsyncCopy(copy.src, copy.dst, origin=copy.origin),)
             body = in_version(substitute(body, self.registers[entry.stage]), self.tiles, self.exact)
-            self.parts.append(Part(body, entry.stage))
+            self.parts.append(LoopPart(body, entry.stage))
             if loads and entry is loads[-1]:
-                self.parts.append(Part((CommitGroup("copy"),), min(load.stage for load in loads), is_guarded=False))
+                self.parts.append(LoopPart((CommitGroup("copy"),), min(load.stage for load in loads), is_guarded=False))
         return (WaitGroup("copy"),) if loads else ()
 
     def _awaited_in(self, entry: PlanEntry) -> int | None:

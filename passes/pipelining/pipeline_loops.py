@@ -19,7 +19,7 @@ from workbench.passes.pipelining.multi_buffer import in_version, multi_buffer, w
 from workbench.passes.pipelining.plans import HandPlan, is_planned
 from workbench.passes.pipelining.prefetch import Prefetch, listed
 from workbench.passes.pipelining.registers import MAX_REGISTERS, REGISTER_FILE, fragment_registers
-from workbench.passes.pipelining.rotate import Part, rotate
+from workbench.passes.pipelining.rotate import LoopPart, rotate
 from workbench.passes.tile.operator import Site
 from workbench.passes.tile.ops.copy import TileCopy
 from workbench.passes.tile.ops.copy_async import AsyncCopy, longest_run
@@ -122,18 +122,20 @@ def _pipelined(loop: For, asynchronous: list[Prefetch], held: list[Prefetch], do
     allocs = {load.tile: multi_buffer(load.alloc, loop.stages) for load in asynchronous}
     allocs |= {load.tile: multi_buffer(load.alloc, 2 if doubled else 1) for load in held}
     registers = {load.tile: replace(load.tile, name=f"{load.tile.name}_next", scope="fragment") for load in held}
-    parts: list[Part] = []
+    parts: list[LoopPart] = []
     for load in held:
         drop = TileCopy(Region.whole(registers[load.tile]), load.copy.dst)
-        parts.append(Part((adopt(drop, load.copy.origin),), 0))
+        parts.append(LoopPart((adopt(drop, load.copy.origin),), 0))
     if asynchronous:
         ahead = loop.stages - 1
         starts = tuple(AsyncCopy(load.copy.src, load.copy.dst, origin=load.copy.origin) for load in asynchronous)
         # A round with nothing left to load commits an empty group, so that the wait can count groups.
-        commit = Part((CommitGroup("copy"),), -ahead, is_guarded=False)
-        parts += (Part((WaitGroup("copy", ahead - 1),), 0), Part(starts, -ahead), commit)
-    parts += (Part((replace(load.copy, dst=Region.whole(registers[load.tile])),), -1) for load in held)
-    parts += (Part((stmt,), 0) for stmt in loop.body if not any(stmt is load.written for load in asynchronous + held))
+        commit = LoopPart((CommitGroup("copy"),), -ahead, is_guarded=False)
+        parts += (LoopPart((WaitGroup("copy", ahead - 1),), 0), LoopPart(starts, -ahead), commit)
+    parts += (LoopPart((replace(load.copy, dst=Region.whole(registers[load.tile])),), -1) for load in held)
+    parts += (
+        LoopPart((stmt,), 0) for stmt in loop.body if not any(stmt is load.written for load in asynchronous + held)
+    )
     tiles = {tile: alloc.buffer for tile, alloc in allocs.items()}
     exact = replace(loop.var)
     parts = [replace(part, body=in_version(part.body, tiles, exact)) for part in parts]

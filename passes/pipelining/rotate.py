@@ -2,7 +2,7 @@
 
 The caller cuts a loop's body into *parts*, lists them in the order in which they are to run, and gives each a *stage*.
 In round `k` of the rotated loop, a part of stage `s` works on iteration `k - s`. So a negative stage runs early, and a
-positive one runs late. For `[Part(load, -1), Part(compute, 0), Part(store, 1)]` and three iterations:
+positive one runs late. For a load in stage -1, a computation in 0, a store in 1, and three iterations:
 
     round         -1        0           1           2           3
     stage -1      load(0)   load(1)     load(2)
@@ -39,7 +39,7 @@ from workbench.ir.stmt import Alloc, Body, For, Let, Stmt, Store, guarded
 
 
 @dataclass(frozen=True)
-class Part:
+class LoopPart:
     """Statements that run together. Unless it `is_guarded`, it also runs in rounds that have no iteration for it."""
 
     body: Body
@@ -61,7 +61,7 @@ class Rotation:
         return *self.setup, *self.prologue, self.steady, *self.epilogue
 
 
-def rotate(loop: For, parts: Sequence[Part], *, peel: bool = False, exact: Var | None = None) -> Rotation:
+def rotate(loop: For, parts: Sequence[LoopPart], *, peel: bool = False, exact: Var | None = None) -> Rotation:
     """`loop`, with `parts` in place of its body.
 
     With `peel`, the rounds in which a late part has nothing to do go to the prologue, so the steady state need not
@@ -85,7 +85,7 @@ def rotate(loop: For, parts: Sequence[Part], *, peel: bool = False, exact: Var |
 @dataclass(frozen=True)
 class _Rounds:
     loop: For
-    parts: Sequence[Part]
+    parts: Sequence[LoopPart]
     exact: Var | None
     earliest: int
     peeled: int
@@ -124,7 +124,7 @@ class _Rounds:
             body += self._on_iteration(part, stop - (part.stage - offset), guard)
         return copied(tuple(body))
 
-    def _on_iteration(self, part: Part, iteration: Expr, guard: Expr, clamps: bool = False) -> Body:
+    def _on_iteration(self, part: LoopPart, iteration: Expr, guard: Expr, clamps: bool = False) -> Body:
         """The part under its guard. Its definitions stay outside, where the other parts of the round can see them."""
         var = self.loop.var
         values = {var: iteration, self.exact or var: iteration}
@@ -142,10 +142,10 @@ class _Rounds:
         return tuple(body)
 
 
-def _merged(parts: Iterable[Part]) -> Iterator[Part]:
+def _merged(parts: Iterable[LoopPart]) -> Iterator[LoopPart]:
     """Neighbours in one stage share a guard."""
     for (stage, is_guarded), group in itertools.groupby(parts, lambda part: (part.stage, part.is_guarded)):
-        yield Part(tuple(stmt for part in group for stmt in part.body), stage, is_guarded)
+        yield LoopPart(tuple(stmt for part in group for stmt in part.body), stage, is_guarded)
 
 
 def _with_fixed_limits(loop: For) -> tuple[Body, For]:
@@ -158,18 +158,18 @@ def _with_fixed_limits(loop: For) -> tuple[Body, For]:
     return tuple(lets), loop
 
 
-def _with_carried_values(parts: Sequence[Part]) -> tuple[Body, list[Part]]:
+def _with_carried_values(parts: Sequence[LoopPart]) -> tuple[Body, list[LoopPart]]:
     """A name lives for one round. If a later stage uses it, local variables pass it on at the end of each round."""
     allocs: list[Stmt] = []
     result = list(parts)
     for stage, var in [(part.stage, stmt.var) for part in parts for stmt in part.body if isinstance(stmt, Let)]:
         last_use = max(part.stage for part in parts if var in names(part.body))
         value: Expr = var
-        moves: list[Part] = []
+        moves: list[LoopPart] = []
         for later in range(stage + 1, last_use + 1):
             carrier = Buffer(f"last_{var.name}", (), var.dtype, "local")
             allocs.append(Alloc(carrier))
-            moves.insert(0, Part((Store(carrier, (), value),), later - 1))
+            moves.insert(0, LoopPart((Store(carrier, (), value),), later - 1))
             value = Load(carrier, ())
             for at, part in enumerate(result):
                 if part.stage == later:

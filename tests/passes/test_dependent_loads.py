@@ -68,9 +68,14 @@ def test_a_load_waits_for_its_row_on_a_gpu(source):
     check_launch(wb.compile(gather(lines)), [X, TABLE], X[rows].sum(0, np.int32)[::-1])
 
 
-@pytest.mark.parametrize("plan", ["num_stages=3", "order=[0, 1, 2], stage=[0, 1, 2]"])
-def test_the_table_is_still_loaded_early_and_a_remark_says_why_the_page_is_not(plan):
-    trace = wb.compile(gather(GATHERS["a shared tile"][0], plan), target="sm_90")
+def test_a_plan_loads_the_table_ahead_of_the_page():
+    trace = wb.compile(gather(GATHERS["a shared tile"][0], "order=[0, 1, 2], stage=[0, 1, 2]"), target="sm_90")
+    assert "statements 0 (2 iterations early), 1 (1 iteration early), 2." in remarks(trace)
+    check_every_snapshot(trace, [X, TABLE], X[PAGES].sum(0, np.int32)[::-1])
+
+
+def test_the_table_is_still_loaded_early_and_a_remark_says_why_the_page_is_not():
+    trace = wb.compile(gather(GATHERS["a shared tile"][0], "num_stages=3"), target="sm_90")
     assert "loads `rows` with TMA" in remarks(trace)
     assert "`s` is not loaded early, because it reads `rows`, which is written (line" in remarks(trace)
     check_every_snapshot(trace, [X, TABLE], X[PAGES].sum(0, np.int32)[::-1])

@@ -10,7 +10,7 @@ import workbench as wb
 from tests.support import kernel
 from workbench.ir.rewrite import exchange, find
 from workbench.ir.stmt import For
-from workbench.passes.pipelining.rotate import Part, rotate
+from workbench.passes.pipelining.rotate import LoopPart, rotate
 
 LOGGING = """
 at = T.alloc_var("int32")
@@ -28,8 +28,8 @@ def test_every_iteration_runs_in_its_round_however_few_there_are(stages, peel):
     module = kernel({"limits": "2, 'int32'", "log": "20, 'int32'"}, LOGGING, "1, threads=1")
     (loop,) = find(module, For)
     name, *work = loop.body
-    parts = [Part(tuple(work[2 * at : 2 * at + 2]), stage) for at, stage in enumerate(stages)]
-    rotation = rotate(loop, [Part((name,), min(stages)), *parts], peel=peel, exact=replace(loop.var))
+    parts = [LoopPart(tuple(work[2 * at : 2 * at + 2]), stage) for at, stage in enumerate(stages)]
+    rotation = rotate(loop, [LoopPart((name,), min(stages)), *parts], peel=peel, exact=replace(loop.var))
     rotated = wb.compile(exchange(module, loop, rotation.body), target="sm_80")["input"]
     for start, count in itertools.product((0, 3), range(-2, 7)):
         events = itertools.product(range(start, start + count), range(3))
