@@ -20,11 +20,12 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import assert_never, cast
 
-from workbench.ir.expr import Expr
+from workbench.ir.expr import Expr, Load, conjuncts
 from workbench.ir.operation import Operation
-from workbench.ir.stmt import Alloc, For, If, Kernel, Let, Parallel, Pragma, Schedule, Stmt, Store
+from workbench.ir.rewrite import find, names
+from workbench.ir.stmt import Alloc, For, If, Kernel, Let, Parallel, Pragma, Schedule, Stmt, Store, While
 
-AnyStmt = Alloc | Let | Store | Operation | If | For | Parallel | Pragma | Kernel | Schedule
+AnyStmt = Alloc | Let | Store | Operation | If | For | While | Parallel | Pragma | Kernel | Schedule
 """All that a body can hold. A `Function` is the root, and stands in no body."""
 
 
@@ -41,7 +42,7 @@ def exhaustive(body: Iterable[Stmt]) -> Iterable[AnyStmt]:
 def controls(stmt: AnyStmt) -> tuple[Expr, ...]:
     """The values that decide, for one thread, whether a statement's body runs and how often."""
     match stmt:
-        case If(condition):
+        case If(condition) | While(condition):
             return (condition,)
         case For(_, start, stop):
             return start, stop
@@ -54,9 +55,27 @@ def controls(stmt: AnyStmt) -> tuple[Expr, ...]:
 def is_loop(stmt: AnyStmt) -> bool:
     """Whether one thread may run its body several times in order, so that a value can be loop-carried."""
     match stmt:
-        case For():
+        case For() | While():
             return True
         case Alloc() | Let() | Store() | Operation() | If() | Parallel() | Pragma() | Kernel() | Schedule():
             return False
         case _:
             assert_never(stmt)
+
+
+def is_flag_test(condition: Expr) -> bool:
+    """Whether it only asks that some of a thread's own boolean variables be true."""
+    parts = conjuncts(condition)
+    return all(isinstance(part, Load) and part.buffer.scope == "local" and not part.indices for part in parts)
+
+
+def exit_test(loop: For) -> If | None:
+    """The branch on flags that is a loop's whole body, if the loop may clear one of them. A `break` leaves this.
+
+    Once the test fails, nothing runs that could make it hold again. So whoever runs the loop may stop there.
+    """
+    match loop:
+        case For(body=(If(condition, body, ()) as branch,), kind="serial" | "pipelined") if is_flag_test(condition):
+            flags = names(condition)
+            return branch if any(store.buffer in flags for store in find(body, Store)) else None
+    return None

@@ -25,6 +25,8 @@ def _ceildiv(a: Any, b: Any) -> Any:
     return a // b + (a % b != 0)
 
 
+OPPOSITES = {"<": ">=", "<=": ">", ">": "<=", ">=": "<", "==": "!=", "!=": "=="}
+"""For each comparison of integers, the one that holds where it fails."""
 COMPARISONS: dict[str, Callable[..., Any]] = {
     "<": np.less,
     "<=": np.less_equal,

@@ -101,6 +101,14 @@ class For(Stmt):
 
 
 @dataclass(frozen=True, slots=True)
+class While(Stmt):
+    """Runs its body for as long as the condition holds. A thread for which it has failed once stays out."""
+
+    condition: Expr
+    body: Body
+
+
+@dataclass(frozen=True, slots=True)
 class Parallel(Stmt):
     """Independent iterations that a block shares out. `layout` says which thread runs which, once inferred."""
 

@@ -31,6 +31,7 @@ from workbench.ir.stmt import (
     Schedule,
     Stmt,
     Store,
+    While,
 )
 from workbench.ir.target import MAX_BLOCK_SHAPE, MAX_GRID, MAX_THREADS
 from workbench.ir.typing_rules import check_indices, check_types, expect_dtype
@@ -63,11 +64,14 @@ LEVELS = {
         _STAGE_LOOPS,
     ),
     "tile": LevelRules(
-        "in a kernel", (*_SCALAR, Parallel, TileOperation, Instruction), ("shared", "fragment", "local", "ub"), _LOOPS
+        "in a kernel",
+        (*_SCALAR, While, Parallel, TileOperation, Instruction),
+        ("shared", "fragment", "local", "ub"),
+        _LOOPS,
     ),
-    "parallel": LevelRules("in a T.Parallel loop", (*_SCALAR, Parallel, Atomic, Printf), ("local",), _LOOPS),
-    "thread": LevelRules("at the thread level", (*_SCALAR, Instruction), ("shared", "local"), _LOOPS),
-    "cpu": LevelRules("in a CPU kernel", _SCALAR, ("local",), _LOOPS),
+    "parallel": LevelRules("in a T.Parallel loop", (*_SCALAR, While, Parallel, Atomic, Printf), ("local",), _LOOPS),
+    "thread": LevelRules("at the thread level", (*_SCALAR, While, Instruction), ("shared", "local"), _LOOPS),
+    "cpu": LevelRules("in a CPU kernel", (*_SCALAR, While), ("local",), _LOOPS),
     "vector": LevelRules("on the vector unit", (*_SCALAR, UnitInstruction), ("ub", "local"), _LOOPS),
     "intrinsic": LevelRules("in a tensor intrinsic", (*_SCALAR, Accumulate, Instruction, Demands), ("local",), _LOOPS),
 }
@@ -172,7 +176,14 @@ def _check_depth(depth: int) -> None:
 
 
 _COMPOUND = (Binary, Load, Region, Unary, Cast, Select, RuntimeCheck)
-_DESCRIPTIONS = {Store: "A store", For: "A loop", If: "An `if`", Let: "A run-time value", Parallel: "T.Parallel"}
+_DESCRIPTIONS = {
+    Store: "A store",
+    For: "A loop",
+    While: "A `while` loop",
+    If: "An `if`",
+    Let: "A run-time value",
+    Parallel: "T.Parallel",
+}
 
 
 def _level_inside(stmt: Stmt) -> LevelRules | None:
@@ -203,7 +214,7 @@ def _check(stmt: AnyStmt | Function, level: LevelRules) -> None:
         case Store(buffer, indices, value):
             check_indices(buffer, indices)
             expect_dtype(value, (buffer.dtype,), f"A value stored to `{buffer.name}`")
-        case If(condition):
+        case If(condition) | While(condition):
             expect_dtype(condition, ("bool",), "A condition")
         case For(var, start, stop, _, kind):
             expect_dtype(start, (var.dtype,), "The start of a loop")

@@ -21,12 +21,13 @@ from workbench.ir.instructions import SyncThreads
 from workbench.ir.module import Function, Module
 from workbench.ir.operation import Operation
 from workbench.ir.rewrite import exchange, find, rewrite, statements, substitute, variables, walk
-from workbench.ir.stmt import Alloc, For, If, Kernel, Let, Parallel, Pragma, Schedule, Stmt, Store
+from workbench.ir.stmt import Alloc, For, If, Kernel, Let, Parallel, Pragma, Schedule, Stmt, Store, While
 from workbench.passes.notes import remark, step
 
 __all__ = [
     "Alloc", "Binary", "Buffer", "Cast", "Const", "Expr", "For", "Function", "If", "Kernel", "Let", "Load", "Module",
     "Operation", "Parallel", "Pragma", "Region", "Schedule", "Select", "Stmt", "Store", "SyncThreads", "Unary", "Var",
+    "While",
     "accesses", "bounds", "exchange", "find", "ranges_of", "remark", "replace", "rewrite", "simplify", "statements",
     "step", "substitute", "variables", "walk", "written_buffers",
 ]  # fmt: skip

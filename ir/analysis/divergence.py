@@ -9,7 +9,7 @@ from workbench.ir.control_flow import exhaustive
 from workbench.ir.expr import Buffer, Node, Var
 from workbench.ir.operation import Mask, Operation
 from workbench.ir.rewrite import walk
-from workbench.ir.stmt import Alloc, Body, For, If, Kernel, Let, Parallel, Pragma, Schedule, Store
+from workbench.ir.stmt import Alloc, Body, For, If, Kernel, Let, Parallel, Pragma, Schedule, Store, While
 
 
 class Divergence:
@@ -42,6 +42,8 @@ class Divergence:
                     self.varying.update(buffer for buffer in written if buffer.scope == "local")
                 case If(condition, then, otherwise):
                     self._spread(then + otherwise, set() if self.varies(condition) else in_step)
+                case While(condition, inside):
+                    self._spread(inside, set() if self.varies(condition) else in_step)
                 case Pragma(_, inside):
                     self._spread(inside, in_step)
                 case For(var, start, stop):

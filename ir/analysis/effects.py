@@ -10,7 +10,7 @@ from workbench.ir.control_flow import exhaustive
 from workbench.ir.expr import Binary, Buffer, Expr, Load, Node, Region, Select, Unary
 from workbench.ir.operation import Mask, Operation
 from workbench.ir.rewrite import bodies, children, mentions_buffer, names, statements
-from workbench.ir.stmt import Alloc, Body, For, If, Kernel, Let, Parallel, Pragma, Schedule, Stmt, Store
+from workbench.ir.stmt import Alloc, Body, For, If, Kernel, Let, Parallel, Pragma, Schedule, Stmt, Store, While
 
 
 @dataclass(frozen=True, slots=True)
@@ -22,6 +22,7 @@ class Access:
     stmt: Stmt
     loops: tuple[For, ...]
     conditions: tuple[Expr, ...]
+    """A `while` loop has no index, so it shows only here. The access may be made many times under it."""
 
     @property
     def buffer(self) -> Buffer:
@@ -51,6 +52,8 @@ def accesses(
             case If(condition, then, otherwise):
                 yield from accesses(then, loops, (*conditions, condition), buffers)
                 yield from accesses(otherwise, loops, (*conditions, Unary("not", condition)), buffers)
+            case While(condition, inner):
+                yield from accesses(inner, loops, (*conditions, condition), buffers)
             case For():
                 yield from accesses(stmt.body, (*loops, stmt), conditions, buffers)
             case Parallel() | Pragma() | Kernel() | Schedule():
@@ -107,10 +110,12 @@ def guarded_loads(
 
 
 def conditions_around(inner: Stmt, body: Body) -> tuple[Expr, ...]:
-    """The conditions of the branches that lead from `body` to a statement inside it."""
+    """The conditions of the branches and `while` loops that lead from `body` to a statement inside it."""
     holder = next(stmt for stmt in body if _holds((stmt,), inner))
     if holder is inner:
         return ()
+    if isinstance(holder, While):
+        return holder.condition, *conditions_around(inner, holder.body)
     if not isinstance(holder, If):
         return conditions_around(inner, sum(bodies(holder), ()))
     if _holds(holder.body, inner):

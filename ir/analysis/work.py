@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from typing import assert_never
 
@@ -10,7 +11,7 @@ from workbench.ir.arith.linear import Linear
 from workbench.ir.control_flow import AnyStmt, exhaustive
 from workbench.ir.operation import Operation
 from workbench.ir.rewrite import bodies
-from workbench.ir.stmt import Alloc, For, If, Kernel, Let, Parallel, Pragma, Schedule, Stmt, Store
+from workbench.ir.stmt import Alloc, For, If, Kernel, Let, Parallel, Pragma, Schedule, Stmt, Store, While
 
 
 def statements_run(body: Sequence[Stmt], ranges: Ranges) -> float:
@@ -26,6 +27,8 @@ def _most_iterations(stmt: AnyStmt, ranges: Ranges) -> float:
     match stmt:
         case For(_, start, stop):
             return Linear.of(stop - start).bounds(ranges).high
+        case While():
+            return math.inf
         case Alloc() | Let() | Store() | Operation() | If() | Parallel() | Pragma() | Kernel() | Schedule():
             return 1
         case _:

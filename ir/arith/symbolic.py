@@ -17,9 +17,9 @@ from workbench.ir.arith.elimination import Either, Facts
 from workbench.ir.arith.linear import Linear
 from workbench.ir.arith.unknowns import Unknowns, at_most, below, equal, key_of, number
 from workbench.ir.expr import Binary, Buffer, Cast, Const, Expr, Load, RuntimeCheck, Select, Unary, Var
+from workbench.ir.functions import OPPOSITES
 from workbench.ir.rewrite import names
 
-_OPPOSITE = {"<": ">=", "<=": ">", ">": "<=", ">=": "<", "==": "!=", "!=": "=="}
 _NEVER: Facts = (number(1),)
 
 
@@ -73,8 +73,8 @@ class SymbolicState(Unknowns):
                 sides = self.facts(left, holds), self.facts(right, holds)
                 needs_both = (op in ("and", "&")) == holds
                 return sides[0] + sides[1] if needs_both else (Either(sides),)
-            case Binary(op, left, right) if op in _OPPOSITE and left.dtype not in dtypes.FLOATS:
-                return _compared(op if holds else _OPPOSITE[op], self.value(left), self.value(right))
+            case Binary(op, left, right) if op in OPPOSITES and left.dtype not in dtypes.FLOATS:
+                return _compared(op if holds else OPPOSITES[op], self.value(left), self.value(right))
             case RuntimeCheck():
                 return self.facts(condition.condition, holds)
         return equal(self.value(condition), number(holds))
@@ -127,7 +127,7 @@ class SymbolicState(Unknowns):
         match condition:
             case Unary("not") | Binary("and" | "&" | "or" | "|") | RuntimeCheck():
                 return self._choice(condition, condition, number(1), number(0))
-            case Binary(op, left) if op in _OPPOSITE and left.dtype not in dtypes.FLOATS:
+            case Binary(op, left) if op in OPPOSITES and left.dtype not in dtypes.FLOATS:
                 return self._choice(condition, condition, number(1), number(0))
         return self._anything(condition)
 

@@ -15,7 +15,15 @@ from workbench.ir.instructions.mma import Mma
 from workbench.ir.instructions.move import Move
 from workbench.ir.instructions.printf import Printf
 from workbench.ir.instructions.shuffle import Shuffle
-from workbench.ir.instructions.sync import CommitGroup, FenceAsync, SetRegisters, SyncThreads, WaitGroup
+from workbench.ir.instructions.sync import (
+    CommitGroup,
+    FenceAsync,
+    SetRegisters,
+    SyncAny,
+    SyncThreads,
+    ThreadBarrier,
+    WaitGroup,
+)
 from workbench.ir.instructions.tma import PrefetchMap, TmaInstruction, TmaLoad, TmaStore
 from workbench.ir.instructions.wgmma import PinRegisters, Wgmma, WgmmaFence
 from workbench.ir.instructions.wide_atomic import WideAtomic
@@ -23,6 +31,6 @@ from workbench.ir.instructions.wide_atomic import WideAtomic
 __all__ = [
     "Asynchronous", "Atomic", "AtomicFetch", "BarrierArrive", "BarrierExpect", "BarrierInit", "BarrierInstruction",
     "BarrierWait", "CommitGroup", "CpAsync", "FenceAsync", "Instruction", "LoadMatrix", "Mma", "Move", "PinRegisters",
-    "PrefetchMap", "Printf", "SetRegisters", "Shuffle", "StoreMatrix", "SyncThreads", "TmaInstruction", "TmaLoad",
-    "TmaStore", "WaitGroup", "Wgmma", "WgmmaFence", "WideAtomic",
+    "PrefetchMap", "Printf", "SetRegisters", "Shuffle", "StoreMatrix", "SyncAny", "SyncThreads", "ThreadBarrier",
+    "TmaInstruction", "TmaLoad", "TmaStore", "WaitGroup", "Wgmma", "WgmmaFence", "WideAtomic",
 ]  # fmt: skip

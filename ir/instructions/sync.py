@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import ClassVar
 
 from workbench.ir.errors import Error, one_of
+from workbench.ir.expr import Expr, Region
 from workbench.ir.instructions.base import Instruction, ptx_function
-from workbench.ir.operation import register
+from workbench.ir.operation import Mask, operand, register, scalar
 from workbench.ir.target import MAX_THREADS, WARP
 
 NAMED_BARRIERS = range(1, 16)
@@ -35,6 +37,30 @@ class SyncThreads(Instruction):
     def helper(self) -> str:
         signature = "named_barrier(int barrier, int threads)"
         return ptx_function(signature, "bar.sync %0, %1;", '"r"(barrier), "r"(threads)') if self.barrier else ""
+
+
+@register("sync_any")
+class SyncAny(Instruction):
+    """A barrier of the whole block that is also a vote. Each thread learns in `dst` whether `value` holds in any."""
+
+    in_order = True
+    barrier: ClassVar[int] = 0
+    threads: ClassVar[int] = 0
+    dst: Region = operand(Mask.WRITE)
+    value: Expr = scalar()
+
+    def check(self) -> None:
+        buffer = self.dst.buffer
+        if (buffer.scope, buffer.dtype, self.value.dtype) != ("local", "bool", "bool") or self.dst.shape:
+            raise Error("T.sync_any takes one local bool for its result, and then a condition.")
+
+    def cuda(self, *operands: str) -> str:
+        dst, value = operands
+        place = dst[1:] if dst.startswith("&") else f"{dst}[0]"
+        return f"{place} = __syncthreads_or({value});"
+
+
+ThreadBarrier = SyncThreads | SyncAny
 
 
 @register("fence_async")

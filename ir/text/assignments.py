@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Hashable, Sequence
+import contextlib
+import functools
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
@@ -117,8 +119,60 @@ def always_assigned(nodes: Sequence[ast.stmt]) -> set[str]:
             case ast.Assign([target]) | ast.AnnAssign(target):
                 names |= {each.id for each in getattr(target, "elts", [target]) if isinstance(each, ast.Name)}
             case ast.If(_, body, otherwise):
-                names |= always_assigned(body) & always_assigned(otherwise)
+                sides = [always_assigned(side) for side in (body, otherwise) if not _ends_with_jump(side)]
+                names |= set.intersection(*sides) if sides else set()
     return names
+
+
+def _ends_with_jump(nodes: Sequence[ast.stmt]) -> bool:
+    return any(isinstance(last, ast.Break | ast.Continue | ast.Return) for last in nodes[-1:])
+
+
+def assigned_at_exits(loop: ast.For | ast.While) -> set[str]:
+    """The names that a loop has set whichever way it ends: at a `break`, or through its `else`."""
+    exits = list(_assigned_at_breaks(loop.body, set()))
+    is_endless = isinstance(loop, ast.While) and isinstance(loop.test, ast.Constant) and loop.test.value
+    if exits and not is_endless and not _ends_with_jump(loop.orelse):
+        exits.append(always_assigned(loop.orelse))
+    return set.intersection(*exits) if exits else set()
+
+
+def _assigned_at_breaks(nodes: Sequence[ast.stmt], before: set[str]) -> Iterator[set[str]]:
+    for node in nodes:
+        match node:
+            case ast.Break():
+                yield before
+            case ast.If(_, body, otherwise):
+                yield from _assigned_at_breaks(body, before)
+                yield from _assigned_at_breaks(otherwise, before)
+            case ast.With(_, body) | ast.For(orelse=body) | ast.While(orelse=body):
+                yield from _assigned_at_breaks(body, before)
+        before = before | always_assigned([node])
+
+
+@contextlib.contextmanager
+def outliving(reader: Reader, node: ast.stmt, names: set[str]) -> Iterator[None]:
+    """Lets names that a branch or a loop is sure to set outlive it. If one is used, the next reading declares it."""
+    sites = {name: (reader.calls.open, reader.unrolled, node, name) for name in sorted(names)}
+    for name, site in sites.items():
+        if site in reader.variables:
+            assign_name(reader, name, 0, site)
+    yield
+    for name, site in sites.items():
+        if name not in reader.scope.bindings and name in reader.scope.ended:
+            reader.scope.on_use[name] = functools.partial(make_variable, reader, name, site)
+
+
+def variable_for(reader: Reader, name: str, values: Sequence[Any]) -> Load:
+    """A new variable that can hold each of the values."""
+    if not all(isinstance(value, _SCALARS) for value in values):
+        raise Error("Only numbers, or a tuple of as many numbers, can be returned by a choice at run time.", "T.copy.")
+    # A Python number takes its dtype from what it meets, so those come last.
+    first, *others = sorted(values, key=lambda value: (bool(build.numbers_in(value)), not isinstance(value, float)))
+    place = first
+    for value in others or [first]:
+        place = Load(Buffer(name, (), reader.variable_dtype(name, place, value), "local"), ())
+    return cast(Load, place)
 
 
 def make_variable(reader: Reader, name: str, site: Hashable) -> None:

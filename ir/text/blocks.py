@@ -1,29 +1,35 @@
-"""What `for` and `with` mean. A loop over Python values is unrolled; any other becomes a loop of the IR."""
+"""What `for`, `while` and `with` mean. A loop over Python values is unrolled; any other becomes a loop of the IR."""
 
 from __future__ import annotations
 
 import ast
 import contextlib
+import functools
 import math
-from collections.abc import Iterable, Sized
+from collections.abc import Callable, Generator, Hashable, Iterable, Iterator, Sized
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
+from workbench.ir import build
 from workbench.ir.arith.simplify import ceildiv
 from workbench.ir.errors import Error
-from workbench.ir.expr import Const, Var
+from workbench.ir.expr import TRUE, Const, Expr, Var
 from workbench.ir.layout import Fragment
 from workbench.ir.origin import Origin
-from workbench.ir.stmt import For, Kernel, Parallel, Pragma, Schedule
+from workbench.ir.stmt import Body, For, If, Kernel, Parallel, Pragma, Schedule, Stmt, While
 from workbench.ir.text import block_words as words
-from workbench.ir.text.assignments import declare, held
+from workbench.ir.text.assignments import assign_name, assigned_at_exits, declare, held, make_variable, outliving, store
 from workbench.ir.text.definitions import assigned_names
+from workbench.ir.text.jumps import Exit, Exits, Jumped
 from workbench.ir.text.python_calls import from_python
+from workbench.ir.text.runtime_values import is_runtime
+from workbench.ir.text.scope import Binding
 
 if TYPE_CHECKING:
     from workbench.ir.text.statements import Reader
 
 MAX_STATEMENTS = 200_000
+_PLANNED = "a loop with an `order` or a `stage` runs parts of several iterations together"
 
 
 def check_statement_count(count: int) -> None:
@@ -31,52 +37,211 @@ def check_statement_count(count: int) -> None:
         raise Error(f"Unrolled, this function has more than {MAX_STATEMENTS:,} statements.", "a loop over a range.")
 
 
-def unroll(reader: Reader, target: ast.expr, iterations: Iterable[Any], nodes: list[ast.stmt]) -> None:
-    outer_copies, outer_positions = reader.copies, reader.unrolled
+def read_loop(reader: Reader, node: ast.For) -> None:
+    iterations = reader.value(node.iter)
+    with outliving(reader, node, assigned_at_exits(node)):
+        if isinstance(iterations, Iterable) and not isinstance(iterations, str):
+            _unroll(reader, node, iterations)
+        else:
+            _run_time_for(reader, node, iterations)
+
+
+def read_while(reader: Reader, node: ast.While) -> None:
+    """In a kernel it is always a loop of the IR. A name that its body assigns becomes a variable, as in any loop."""
+    if not reader.scope.depth:
+        _unroll(reader, node, _while_known(reader, node.test))
+        return
+    reader.scope.start_loop(assigned_names(node.body))
+    with outliving(reader, node, assigned_at_exits(node)):
+        end = Exit("looping")
+        with reader.scope.block(), reader.leading_to({"break": end}):
+            loop = _run_time_while(reader, node)
+        _finish(reader, node, end, loop)
+
+
+def _finish(reader: Reader, node: ast.For | ast.While, end: Exit, *parts: Body) -> None:
+    """Emits a loop and then its `else`, which only a `break` skips."""
+    if end.jumps:
+        reader.emitted += end.lowered(Origin(reader.span), *parts, reader.block(node.orelse))
+    else:
+        reader.emitted += (stmt for part in parts for stmt in part)
+        reader.inline(node.orelse)
+
+
+# ---- Loops that are unrolled
+
+
+def _unroll(reader: Reader, node: ast.For | ast.While, iterations: Iterable[Any]) -> None:
+    """If a jump turns out to depend on run-time values, the next reading gives each iteration a scope of its own.
+
+    An assignment that such a jump may skip is then made to a variable, and not at compile time.
+    """
+    site = reader.calls.open, reader.unrolled, node
+    end = Exit("looping")
+    scoped_iterations: list[Body] = []
+    with contextlib.closing(_unrolled_items(reader, node, iterations)) as items:
+        for item in items:
+            next_iteration = Exit("iterating")
+            try:
+                with reader.leading_to({"break": end, "continue": next_iteration}):
+                    if site in reader.variables:
+                        scoped_iterations.append(_scoped_iteration(reader, node, item, next_iteration))
+                    else:
+                        _start_iteration(reader, node, item)
+                        reader.inline(node.body)
+            except Jumped as jump:
+                if jump.target is end:
+                    return
+                if jump.target is not next_iteration:
+                    raise
+            finally:
+                if end.jumps or next_iteration.jumps:
+                    reader.variables[site] = "bool"
+            if scoped_iterations and end.is_always_taken(scoped_iterations[-1]):
+                break
+    _finish(reader, node, end, *scoped_iterations)
+
+
+def _unrolled_items(reader: Reader, node: ast.For | ast.While, iterations: Iterable[Any]) -> Generator[Any]:
+    """Meanwhile the reader knows which item the loop has reached, and how often its body is repeated."""
+    outer_copies = reader.copies
+    outer_positions = reader.unrolled
     if isinstance(iterations, Sized):  # an iterator is not run ahead: what it gives may depend on the loop's body
         reader.copies *= len(iterations)
-        check_statement_count(reader.copies * len(nodes))
+        check_statement_count(reader.copies * len(node.body))
+        iterations = held(reader, from_python(tuple(iterations)))
     try:
-        for position, item in enumerate(
-            held(reader, from_python(tuple(iterations))) if isinstance(iterations, Sized) else iterations
-        ):
+        for position, item in enumerate(iterations):
             reader.unrolled = (*outer_positions, position)
-            reader.assign(target, from_python(item))
-            reader.inline(nodes)
-    finally:  # a macro may return from inside
+            yield from_python(item)
+    finally:
         reader.copies = outer_copies
         reader.unrolled = outer_positions
 
 
-def read_loop(reader: Reader, target: ast.expr, iterations: Any, nodes: list[ast.stmt]) -> None:
-    if isinstance(iterations, Iterable) and not isinstance(iterations, str):
-        unroll(reader, target, iterations, nodes)
-        return
+def _start_iteration(reader: Reader, node: ast.For | ast.While, item: Any) -> None:
+    if isinstance(node, ast.For):
+        reader.assign(node.target, item)
+
+
+def _scoped_iteration(reader: Reader, node: ast.For | ast.While, item: Any, next_iteration: Exit) -> Body:
+    first = len(reader.emitted)
+    with reader.scope.block():
+        _start_iteration(reader, node, item)
+        return reader.emitted_since(first) + reader.region("continue", next_iteration, node.body)
+
+
+def _while_known(reader: Reader, test: ast.expr) -> Iterator[None]:
+    """Outside a kernel nothing loops at run time."""
+    while True:
+        holds = reader.value(test)
+        if is_runtime(holds):
+            raise Error("Outside a kernel, `while` needs a condition that is known at compile time.", "T.Kernel.")
+        if not reader.value.truth(holds):
+            return
+        yield None
+
+
+# ---- Loops of the IR
+
+
+def _run_time_while(reader: Reader, node: ast.While) -> Body:
+    first = len(reader.emitted)
+    test = reader.value(node.test)
+    preparation = reader.emitted_since(first)
+    if not is_runtime(test) and not reader.value.truth(test):
+        return preparation
+    condition = build.as_condition(test) if is_runtime(test) else TRUE
+    body = reader.region("continue", Exit("iterating"), node.body)
+    origin = Origin(reader.span)
+    if not preparation or condition == TRUE:
+        return (While(condition, preparation + body, origin=origin),)
+    # The condition calls a macro or an atomic, whose statements must run again before each test.
+    failed = Exit("holds")
+    body = *preparation, If(condition, body, (failed.jump(origin),), origin=origin)
+    return failed.lowered(origin, (While(TRUE, body, origin=origin),))
+
+
+def _run_time_for(reader: Reader, node: ast.For, header: Any) -> None:
     if any(each.first_value is not None for each in reader.scope.bindings.values()):
-        reader.scope.start_loop(assigned_names(nodes))
-    with contextlib.nullcontext() if reader.in_schedule else reader.scope.block():
-        match iterations:
-            case words.ParallelHeader(extents=extents, layout=layout, width=width):
-                layout = Fragment.dealt(extents, reader.thread_count, width) if width and reader.thread_axes else layout
-                indices = declare(reader, target, ["int32"] * len(extents))
-                reader.emit(Parallel(indices, extents, reader.block(nodes, scoped=False), layout))
-            case words.grid(extents=counts) if counts:
-                indices = declare(reader, target, [count.dtype for count in counts])
-                stops = [held(reader, count) for count in counts]
-                nest = reader.block(nodes, scoped=False)
-                for index, count in zip(indices[::-1], stops[::-1], strict=True):
-                    nest = (For(index, Const(0, count.dtype), count, nest, origin=Origin(reader.span)),)
-                reader.emitted += nest
-            case words.LoopHeader(start, stop, step, kind, stages, plan):
-                (var,) = declare(reader, target, [stop.dtype])
-                if step != 1:
-                    start = held(reader, start)
-                    reader.scope.bind(var.name, start + var * step)
-                    start, stop = Const(0, stop.dtype), ceildiv(stop - start if step > 0 else start - stop, abs(step))
-                opening = (replace(plan, origin=Origin(reader.span)),) if plan else ()
-                reader.emit(For(var, start, stop, opening + reader.block(nodes, scoped=False), kind, stages))
-            case _:
-                raise Error("This is not something that a kernel can loop over.", "range, T.Parallel or T.Pipelined.")
+        reader.scope.start_loop(assigned_names(node.body))
+    end = Exit("looping")
+    indices = assigned_names([ast.Expr(node.target)]) - assigned_names(node.body)
+    sites = {name: (reader.calls.open, reader.unrolled, node.target, name) for name in sorted(indices)}
+    kept = {name: _kept_index(reader, name, site) for name, site in sites.items() if site in reader.variables}
+
+    def body() -> Body:
+        first = len(reader.emitted)
+        for name, variable in kept.items():
+            store(reader, variable.value, reader.scope[name])
+        opening = reader.emitted_since(first)
+        if reader.in_schedule:
+            return reader.block(node.body, scoped=False)
+        if _has_plan(header):
+            with reader.leading_to({"continue": _PLANNED}):
+                return reader.block(node.body, scoped=False)
+        return opening + reader.region("continue", Exit("iterating"), node.body)
+
+    scope = contextlib.nullcontext() if reader.in_schedule else reader.scope.block()
+    with scope, reader.leading_to(_exits_of(reader, header, end)):
+        loop = _loop(reader, node.target, header, body)
+    reader.scope.bindings |= kept
+    if end.jumps:  # the index says where the loop stopped, so a use of it makes the next reading keep it
+        for name, site in sites.items():
+            reader.scope.on_use[name] = functools.partial(make_variable, reader, name, site)
+    _finish(reader, node, end, (loop,))
+
+
+def _kept_index(reader: Reader, name: str, site: Hashable) -> Binding:
+    """A variable for an index that is used after its loop. With no iteration, it keeps the name's old value."""
+    old = reader.scope[name] if name in reader.scope.bindings else 0
+    assign_name(reader, name, old if isinstance(old, int | Expr) else 0, site)
+    return replace(reader.scope.bindings[name], first_value=None)
+
+
+def _has_plan(header: Any) -> bool:
+    return isinstance(header, words.LoopHeader) and header.plan is not None
+
+
+def _exits_of(reader: Reader, header: Any, end: Exit) -> Exits:
+    """Where `break` and `return` lead from inside a loop."""
+    if reader.in_schedule:
+        return {}
+    if isinstance(header, words.ParallelHeader):
+        return dict.fromkeys(("break", "return"), "the iterations of T.Parallel run in no order, on any thread")
+    if isinstance(header, words.LoopHeader) and header.kind in ("parallel", "vectorized"):
+        return dict.fromkeys(("break", "return"), f"the iterations of T.{header.kind} are meant to run at once")
+    if _has_plan(header):
+        return dict.fromkeys(("break", "return"), _PLANNED)
+    return {"break": end}
+
+
+def _loop(reader: Reader, target: ast.expr, header: Any, body: Callable[[], Body]) -> Stmt:
+    origin = Origin(reader.span)
+    match header:
+        case words.ParallelHeader(extents=extents, layout=layout, width=width):
+            layout = Fragment.dealt(extents, reader.thread_count, width) if width and reader.thread_axes else layout
+            indices = declare(reader, target, ["int32"] * len(extents))
+            return Parallel(indices, extents, body(), layout, origin=origin)
+        case words.grid(extents=counts) if counts:
+            indices = declare(reader, target, [count.dtype for count in counts])
+            stops = [held(reader, count) for count in counts]
+            nest = body()
+            for index, count in zip(indices[::-1], stops[::-1], strict=True):
+                nest = (For(index, Const(0, count.dtype), count, nest, origin=Origin(reader.span)),)
+            return nest[0]
+        case words.LoopHeader(start, stop, step, kind, stages, plan):
+            (var,) = declare(reader, target, [stop.dtype])
+            if step != 1:
+                start = held(reader, start)
+                reader.scope.bind(var.name, start + var * step)
+                start, stop = Const(0, stop.dtype), ceildiv(stop - start if step > 0 else start - stop, abs(step))
+            opening = (replace(plan, origin=Origin(reader.span)),) if plan else ()
+            return For(var, start, stop, opening + body(), kind, stages, origin=origin)
+    raise Error("This is not something that a kernel can loop over.", "range, T.Parallel or T.Pipelined.")
+
+
+# ---- `with`
 
 
 def read_region(reader: Reader, header: Any, target: ast.expr | None, nodes: list[ast.stmt]) -> None:
@@ -91,11 +256,15 @@ def read_region(reader: Reader, header: Any, target: ast.expr | None, nodes: lis
         match header:
             case words.ScheduleHeader():
                 reader.in_schedule = True
-                reader.emit(Schedule(reader.block(nodes), header.device))
+                with reader.leading_to(
+                    dict.fromkeys(("break", "continue", "return"), "a schedule has only loop nests")
+                ):
+                    reader.emit(Schedule(reader.block(nodes), header.device))
                 reader.in_schedule = False
             case words.KernelHeader(grid=grid, block_shape=shape):
                 blocks = declare(reader, target, ["int32"] * len(grid)) if target else tuple(Var("block") for _ in grid)
                 reader.thread_axes, reader.thread_count, reader.threads = len(shape), math.prod(shape), {}
-                body = reader.block(nodes, scoped=False)
+                with reader.leading_to(dict.fromkeys(("break", "continue"), "this kernel has no loop around it")):
+                    body = reader.region("return", Exit("running"), nodes)
                 threads, reader.thread_axes = tuple(map(reader.thread_index, range(len(shape)))), 0
                 reader.emit(Kernel(blocks, grid, threads, shape, body, header.level, header.barriers))

@@ -9,14 +9,15 @@ from typing import TYPE_CHECKING, Any
 from workbench.ir import build
 from workbench.ir.analysis.effects import written_buffers
 from workbench.ir.errors import Error
-from workbench.ir.expr import ZERO, Buffer, Const, Expr, Load, Region
+from workbench.ir.expr import TRUE, ZERO, Buffer, Const, Expr, Load, Region
 from workbench.ir.instructions.atomic import Atomic, AtomicFetch
 from workbench.ir.operation import Operation, TileOperation
 from workbench.ir.origin import Origin
-from workbench.ir.rewrite import adopt, find, map_children
-from workbench.ir.stmt import Alloc, Let
-from workbench.ir.text.assignments import assign_name, held
+from workbench.ir.rewrite import adopt, exchange, find, map_children
+from workbench.ir.stmt import Alloc, Body, Let, Store, While
+from workbench.ir.text.assignments import assign_name, held, variable_for
 from workbench.ir.text.definitions import Definition, Macro
+from workbench.ir.text.jumps import Exit, Jumped
 from workbench.ir.text.layout_words import Pins
 from workbench.ir.text.mistakes import built, check_signature
 from workbench.ir.text.python_calls import for_a_word
@@ -32,13 +33,6 @@ MAX_MACRO_DEPTH = 32
 
 class _Expanded:
     """The value of a macro that is called on a line of its own."""
-
-
-class MacroReturn(Exception):
-    """A `return` that is reached whatever happens at run time."""
-
-    def __init__(self, value: Any) -> None:
-        self.value = value
 
 
 def _buffers_read(value: Any) -> set[Buffer]:
@@ -128,11 +122,40 @@ class CallReader:
                 assign_name(reader, name, build.unwrap(value), site)
             else:
                 reader.scope.bind(name, bounded(build.unwrap(value)), site)
+        first = len(reader.emitted)
+        end = Exit("in_macro", takes_value=True)
+        result = None
         try:
-            reader.inline(definition.node.body)
-        except MacroReturn as returned:
-            return returned.value
+            with reader.leading_to({"return": end}):
+                reader.inline(definition.node.body)
+        except Jumped as returned:
+            result = returned.value
+            if end.jumps:
+                reader.emitted.append(end.jump(Origin(reader.span), result))
         finally:
             reader.source, reader.scope, self.open, reader.span, reader.emitted = caller
             reader.value.scope = reader.scope
-        return None
+        if not end.jumps:
+            return result
+        body, result = self.with_results(reader.emitted_since(first), end)
+        reader.emitted += end.lowered(Origin(reader.span), body)
+        return result
+
+    def with_results(self, body: Body, end: Exit) -> tuple[Body, Any]:
+        """For a macro whose `return` is chosen at run time. Each one first stores its value in a variable."""
+        values = [value for _, value in end.jumps]
+        if all(value is None for value in values):
+            return body, None
+        never_ends = isinstance(body[-1], While) and body[-1].condition == TRUE
+        if any(value is None for value in values) or not (never_ends or end.is_always_taken(body)):
+            raise Error("This macro returns a value on some paths, and none on others.", "a value at its end, too.")
+        is_tuple = all(isinstance(value, tuple) and len(value) == len(values[0]) for value in values)
+        rows = values if is_tuple else [(value,) for value in values]
+        results = tuple(variable_for(self.reader, "result", column) for column in zip(*rows, strict=True))
+        for result in results:
+            self.reader.emit(Alloc(result.buffer))
+        for (jump, _), row in zip(end.jumps, rows, strict=True):
+            pairs = zip(results, row, strict=True)
+            stores = (Store(result.buffer, (), build.cast(value, result.dtype)) for result, value in pairs)
+            body = exchange(body, jump, (*stores, jump))
+        return body, results if is_tuple else results[0]

@@ -24,8 +24,8 @@ from workbench.ir.expr import Buffer, Var, constant
 from workbench.ir.module import Function
 from workbench.ir.origin import Origin
 from workbench.ir.text import vocabulary
-from workbench.ir.text.calls import MacroReturn
 from workbench.ir.text.definitions import Definition
+from workbench.ir.text.jumps import Exit, Jumped
 from workbench.ir.text.statements import Reader, until_settled
 
 
@@ -84,9 +84,10 @@ class _EagerReader(Reader):
                 elif name in given:
                     self.scope.bind(name, given[name])
             origin = Origin(self.span)
+            self.exits = {"return": Exit("running", takes_value=True)}
             try:
                 self.inline(node.body)
-            except MacroReturn as returned:
+            except Jumped as returned:
                 result = returned.value
             inputs = tuple(name for name in self.names if name in self.inputs)
             params = (*(self.inputs[name] for name in inputs), *self.outputs)
@@ -102,8 +103,6 @@ class _EagerReader(Reader):
         match node:
             case ast.AnnAssign(ast.Name(name), annotation, None) if self.is_outermost:
                 self.declare_input(name, self.annotation(annotation, in_body=True))
-            case ast.Return(value) if self.is_outermost:
-                raise MacroReturn(value and self.value(value))
             case _:
                 super().statement(node)
 

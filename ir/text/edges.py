@@ -40,7 +40,7 @@ from workbench.ir.instructions.atomic import Atomic, AtomicFetch
 from workbench.ir.module import Function
 from workbench.ir.operation import Operation
 from workbench.ir.rewrite import adopt, bodies, find, map_children, names, rewrite
-from workbench.ir.stmt import Alloc, Body, For, If, Kernel, Let, Parallel, Pragma, Schedule, Stmt, Store
+from workbench.ir.stmt import Alloc, Body, For, If, Kernel, Let, Parallel, Pragma, Schedule, Stmt, Store, While
 
 Known = tuple[Expr, ...]
 """The conditions that hold at some place."""
@@ -76,6 +76,11 @@ class _EdgeGuard:
                     condition=self.inside(condition, known),
                     body=self.sequence(then, (*known, condition)),
                     otherwise=self.sequence(otherwise, (*known, Unary("not", condition))),
+                )
+            case While(condition, body):
+                known = _unchanged_by(body, known)
+                return replace(
+                    stmt, condition=self.inside(condition, known), body=self.sequence(body, (*known, condition))
                 )
             case For() | Parallel() | Pragma() | Kernel() | Schedule():
                 # A later iteration sees what an earlier one wrote.

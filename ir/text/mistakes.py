@@ -17,10 +17,6 @@ from workbench.ir.operation import Operation, arguments_of
 from workbench.ir.support.phrases import counted
 
 _CONSTRUCTS: dict[type[ast.AST], tuple[str, str]] = {
-    ast.While: ("`while` loops", "`for` over the most iterations that it can take, with an `if` inside."),
-    ast.Break: ("`break`", "an `if` around the rest of the loop's body."),
-    ast.Continue: ("`continue`", "an `if` around the rest of the loop's body."),
-    ast.Return: ("`return`", "writing results to a parameter, and an `if` around what is to be skipped."),
     ast.Try: ("`try`", ""),
     ast.Raise: ("`raise`", "`assert`, for what is known at compile time."),
     ast.Delete: ("`del`", ""),

@@ -14,7 +14,7 @@ from workbench.ir.module import Function, Module
 from workbench.ir.operation import Operation, Setting, arguments_of
 from workbench.ir.origin import Origin
 from workbench.ir.rewrite import variables
-from workbench.ir.stmt import Alloc, Body, For, If, Kernel, Let, Parallel, Pragma, Schedule, Stmt, Store
+from workbench.ir.stmt import Alloc, Body, For, If, Kernel, Let, Parallel, Pragma, Schedule, Stmt, Store, While
 from workbench.ir.text import FORMAT_VERSION
 from workbench.ir.text.expressions import ExpressionPrinter, string_text, tuple_text
 from workbench.ir.text.names import python_identifier
@@ -107,6 +107,9 @@ class _Printer(ExpressionPrinter):
                     header = self.loop_header(stmt)
                     self.emit(f"for {self.declare(*stmt.binds())} in {header}:", stmt, depth)
                     self.body(stmt.body, stmt, depth)
+            case While(condition, body):
+                self.emit(f"while {self.expr(condition)}:", stmt, depth)
+                self.body(body, stmt, depth)
             case If(condition, body, otherwise):
                 self.emit(f"if {self.expr(condition)}:", stmt, depth)
                 self.body(body, stmt, depth)

@@ -1,6 +1,7 @@
 """Turns the statements of a Python function's syntax tree into IR.
 
-The `Reader` walks them in order. It leaves `=` to assignments.py, `for` and `with` to blocks.py, and calls to calls.py.
+The `Reader` walks them in order. It leaves `=` to assignments.py, loops and `with` to blocks.py, `break`, `continue`
+and `return` to jumps.py, and calls to calls.py.
 """
 
 from __future__ import annotations
@@ -29,15 +30,16 @@ from workbench.ir.text.assignments import (
     declare,
     dtype_for_both,
     held,
-    make_variable,
+    outliving,
     store,
 )
 from workbench.ir.text.block_words import ThreadBinding
-from workbench.ir.text.blocks import check_statement_count, read_loop, read_region
-from workbench.ir.text.calls import CallReader, MacroReturn
+from workbench.ir.text.blocks import check_statement_count, read_loop, read_region, read_while
+from workbench.ir.text.calls import CallReader
 from workbench.ir.text.definitions import Definition
 from workbench.ir.text.edges import guard_edges
 from workbench.ir.text.evaluator import SyntaxEvaluator
+from workbench.ir.text.jumps import Exit, Exits, Jumped, jump_to
 from workbench.ir.text.mistakes import unsupported
 from workbench.ir.text.runtime_values import is_runtime
 from workbench.ir.text.scope import NameScope
@@ -105,6 +107,7 @@ class Reader:
         self.thread_axes = 0
         self.threads: dict[int, Var] = {}
         self.in_schedule = False
+        self.exits: Exits = {}
 
     @classmethod
     def of(cls, definition: Definition, variables: dict[Any, str]) -> Self:
@@ -128,13 +131,35 @@ class Reader:
     def emit(self, stmt: Stmt) -> None:
         self.emitted.append(replace(stmt, origin=Origin(self.span)))
 
+    def emitted_since(self, first: int) -> Body:
+        """Takes the latest statements back, so that the caller can put something around them."""
+        taken = tuple(self.emitted[first:])
+        del self.emitted[first:]
+        return taken
+
+    @contextlib.contextmanager
+    def leading_to(self, exits: Exits) -> Iterator[None]:
+        """Says where the jumps inside lead. Those that are not named lead where they did."""
+        outer = self.exits
+        self.exits = outer | exits
+        try:
+            yield
+        finally:
+            self.exits = outer
+
+    def region(self, word: str, target: Exit, nodes: list[ast.stmt]) -> Body:
+        """A body that the jump `word` leaves. The caller has opened its scope."""
+        with self.leading_to({word: target}):
+            body = self.block(nodes, scoped=False)
+        return target.lowered(Origin(self.span), body)
+
     def function(self, node: ast.FunctionDef, annotations: Mapping[str, Any]) -> Function:
         with self.at(node):
             given = node.args
             if given.vararg or given.kwarg or given.kwonlyargs or given.defaults:
                 raise Error("A kernel takes plain positional parameters, without defaults.")
             params = tuple(self.parameter(arg, annotations) for arg in given.posonlyargs + given.args)
-            body = as_program(params, self.block(node.body, scoped=False), Origin(self.span))
+            body = as_program(params, self.region("return", Exit("running"), node.body), Origin(self.span))
             return self.finished(Function(node.name, params, body, origin=Origin(self.span)))
 
     def finished(self, function: Function) -> Function:
@@ -179,7 +204,12 @@ class Reader:
     def block(self, nodes: list[ast.stmt], scoped: bool = True) -> Body:
         outer, self.emitted = self.emitted, []
         with self.scope.block() if scoped and not self.in_schedule else contextlib.nullcontext():
-            self.inline(nodes)
+            span = self.span
+            try:
+                self.inline(nodes)
+            except Jumped as jump:
+                self.emitted.append(jump.target.jump(Origin(self.span), jump.value))
+                self.span = span
         body, self.emitted = tuple(self.emitted), outer
         return body
 
@@ -197,10 +227,12 @@ class Reader:
                 pass
             case ast.Expr(call):
                 self.calls.line(call)
-            case ast.Return(value) if self.calls.open:
-                if self.scope.depth != self.scope.base:
-                    raise Error("A macro cannot return from inside a run-time loop or branch.", "T.alloc_var.")
-                raise MacroReturn(value and self.value(value))
+            case ast.Return(value):
+                raise jump_to(self.exits, "return", value and self.value(value))
+            case ast.Break():
+                raise jump_to(self.exits, "break")
+            case ast.Continue():
+                raise jump_to(self.exits, "continue")
             case ast.Assign([target], value) | ast.AnnAssign(target, _, ast.expr() as value):
                 self.assign(target, self.value.unresolved(value))
             case ast.Assign():
@@ -222,9 +254,10 @@ class Reader:
                     self.branch(node, build.as_condition(condition))
                 else:
                     self.inline(body if self.value.truth(condition) else otherwise)
-            case ast.For(target, iterations, body, otherwise):
-                read_loop(self, target, self.value(iterations), body)
-                self.inline(otherwise)  # without `break`, a loop's `else` always runs
+            case ast.For():
+                read_loop(self, node)
+            case ast.While():
+                read_while(self, node)
             case ast.With([ast.withitem(header, target)], body):
                 read_region(self, self.value(header), target, body)
             case ast.Assert(test, message):
@@ -237,15 +270,8 @@ class Reader:
                 raise unsupported(node)
 
     def branch(self, node: ast.If, condition: Expr) -> None:
-        """A name that both sides set outlives the branch. If it is then used, the next reading makes it a variable."""
-        sites = {name: (self.calls.open, self.unrolled, node, name) for name in sorted(always_assigned([node]))}
-        for name, site in sites.items():
-            if site in self.variables:
-                assign_name(self, name, 0, site)
-        self.emit(If(condition, self.block(node.body), self.block(node.orelse)))
-        for name, site in sites.items():
-            if name not in self.scope.bindings and name in self.scope.ended:
-                self.scope.on_use[name] = functools.partial(make_variable, self, name, site)
+        with outliving(self, node, always_assigned([node])):
+            self.emit(If(condition, self.block(node.body), self.block(node.orelse)))
 
     def assign(self, target: ast.expr, value: Any) -> None:
         match target:

@@ -4,7 +4,7 @@ from workbench.ir.arith import simplify as arith
 from workbench.ir.arith.bounds import Ranges, ranges_of
 from workbench.ir.expr import Const, Node
 from workbench.ir.rewrite import Tree, rewrite, substitute
-from workbench.ir.stmt import Body, For, If, Kernel
+from workbench.ir.stmt import Body, For, If, Kernel, While
 from workbench.passes.manager import Context, block_pass
 
 
@@ -31,7 +31,7 @@ def _prune(node: Node) -> Body | None:
     match node:
         case If(Const(holds), then, otherwise):
             return then if holds else otherwise
-        case If(_, (), ()) | For(body=()):
+        case If(_, (), ()) | For(body=()) | While(Const(0)):
             return ()
         case For(var, Const(start) as first, Const(stop), body) if stop <= start + 1:
             return substitute(body, {var: first}) if stop > start else ()

@@ -4,6 +4,7 @@ import math
 from dataclasses import replace
 
 from workbench.ir.arith.bounds import ranges_of
+from workbench.ir.control_flow import exit_test
 from workbench.ir.expr import Buffer, Region
 from workbench.ir.instructions import CommitGroup, WaitGroup
 from workbench.ir.rewrite import adopt, exchange, find
@@ -82,8 +83,9 @@ def _routes(loop: For, kernel: Kernel, site: Site) -> tuple[list[Prefetch], list
     asynchronous: list[Prefetch] = []
     held: list[Prefetch] = []
     for branch in (stmt for stmt in loop.body if isinstance(stmt, If)):
+        why = "a `break` or `return` may end the loop first" if exit_test(loop) else "it stands under an `if`"
         for copy in filter(prefetch.is_load, find(branch, TileCopy)):
-            remark(copy, f"`{copy.dst.buffer.name}` is not loaded early, because it stands under an `if`.")
+            remark(copy, f"`{copy.dst.buffer.name}` is not loaded early, because {why}.")
     for load in prefetch.prefetches(loop, kernel):
         copy, name = load.copy, load.tile.name
         obstacle = f"num_stages is {loop.stages}" if loop.stages < 2 else prefetch.dependence(load, loop, kernel)

@@ -10,11 +10,12 @@ from workbench.ir.analysis.definitions import Definitions
 from workbench.ir.analysis.effects import accesses, own_accesses
 from workbench.ir.arith.bounds import Ranges
 from workbench.ir.arith.simplify import proves, simplify
+from workbench.ir.control_flow import is_loop, known
 from workbench.ir.expr import Buffer, Const, all_of, inside
 from workbench.ir.layout import Layout
 from workbench.ir.operation import Operation
 from workbench.ir.rewrite import bodies, exchange, find, statements
-from workbench.ir.stmt import Alloc, Body, For, Kernel, Parallel, Stmt
+from workbench.ir.stmt import Alloc, Body, For, Kernel, Parallel, Stmt, While
 from workbench.passes.figures.pipeline import Action
 from workbench.passes.notes import at_line
 from workbench.passes.tile.operator import Operator, Site
@@ -114,7 +115,10 @@ def _late_reader(body: Body, tile: Buffer, loop: For, is_stale: bool) -> tuple[S
             is_stale &= not (use.buffer is tile and use.writes and use.region.is_whole)
         is_stale |= stmt is loop
         before = is_stale
-        for inner in bodies(stmt) * (2 if isinstance(stmt, For) else 1):
+        parts = bodies(stmt)
+        if isinstance(stmt, While) and parts:  # its condition is read again after the body
+            parts.append((replace(stmt, body=()),))
+        for inner in parts * (2 if is_loop(known(stmt)) else 1):
             reader, after = _late_reader(inner, tile, loop, before)
             if reader:
                 return reader, True

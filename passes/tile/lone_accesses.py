@@ -14,12 +14,12 @@ from workbench.ir.analysis.divergence import Divergence
 from workbench.ir.analysis.effects import Access, conditions_around, own_accesses, written_buffers
 from workbench.ir.analysis.updates import updates_in
 from workbench.ir.analysis.warps import threads_under
-from workbench.ir.control_flow import controls, exhaustive
+from workbench.ir.control_flow import controls, exhaustive, is_loop
 from workbench.ir.errors import Error
 from workbench.ir.expr import Buffer, Node
 from workbench.ir.instructions import Instruction
 from workbench.ir.rewrite import bodies, exchange, find, rewrite, statements
-from workbench.ir.stmt import Alloc, Body, For, If, Kernel, Parallel
+from workbench.ir.stmt import Alloc, Body, For, If, Kernel, Parallel, Stmt
 from workbench.passes.notes import at_line, remark
 from workbench.passes.tile.operator import Collective, Operator, Site
 from workbench.passes.tile.thread_ranges import users_by_threads
@@ -53,9 +53,10 @@ def share_scattered_fragments(kernel: Kernel, site: Site) -> Kernel:
     for buffer in dict.fromkeys(use.buffer for use, _ in uses if use.buffer not in moved):
         if loop := _loop_decided_by(buffer, kernel):
             moved[buffer] = replace(buffer, scope="shared")
+            which = f"loop `{loop.var.name}`" if isinstance(loop, For) else "this loop"
             remark(
                 loop,
-                f"`{buffer.name}` decides how often loop `{loop.var.name}` runs, and all threads must agree on that "
+                f"`{buffer.name}` decides how often {which} runs, and all threads must agree on that "
                 "to meet at its barriers. So it moves to shared memory, where they all read the same number.",
             )
     divergence = Divergence(kernel)
@@ -95,17 +96,18 @@ def _counting_once(kernel: Kernel, moved: set[Buffer]) -> Kernel:
     return kernel
 
 
-def _loop_decided_by(fragment: Buffer, kernel: Kernel) -> For | None:
+def _loop_decided_by(fragment: Buffer, kernel: Kernel) -> Stmt | None:
     """A loop that may need barriers, and whose bounds or enclosing conditions depend on the fragment."""
     influence = Divergence(kernel, [fragment])
-    for loop in find(kernel, For):
-        if influence.varies((loop.var, *conditions_around(loop, kernel.body))) and _may_need_barriers(loop, kernel):
+    for loop in filter(is_loop, exhaustive(statements(kernel.body))):
+        deciders = *controls(loop), *conditions_around(loop, kernel.body)
+        if influence.varies(deciders) and _may_need_barriers(loop, kernel):
             return loop
     return None
 
 
-def _may_need_barriers(loop: For, kernel: Kernel) -> bool:
-    is_one_iteration = any(each is loop for parallel in find(kernel, Parallel) for each in find(parallel, For))
-    writes_memory = any(buffer.scope in ("global", "shared") for buffer in written_buffers(loop.body))
+def _may_need_barriers(loop: Stmt, kernel: Kernel) -> bool:
+    is_one_iteration = any(each is loop for parallel in find(kernel, Parallel) for each in statements(parallel))
+    writes_memory = any(buffer.scope in ("global", "shared") for buffer in written_buffers((loop,)))
     has_collectives = any(isinstance(stmt, Collective) for stmt in statements(loop))
     return (writes_memory or has_collectives) and not is_one_iteration

@@ -10,7 +10,7 @@ from workbench.ir.operation import Operation
 from workbench.ir.ops.directives import Directive
 from workbench.ir.origin import descend
 from workbench.ir.rewrite import adopt, exchange, find, rewrite, statements, substitute, variables
-from workbench.ir.stmt import Alloc, Body, For, Kernel, Let, Parallel, Pragma, Schedule, Stmt, loop, loop_nest
+from workbench.ir.stmt import Alloc, Body, For, Kernel, Let, Parallel, Pragma, Schedule, Stmt, While, loop, loop_nest
 from workbench.ir.vector import UnitInstruction, one_program
 from workbench.passes.manager import level_of, module_pass
 from workbench.passes.notes import remark
@@ -108,6 +108,8 @@ def _plain(body: Body) -> Body:
                 return replace(node, kind="serial", stages=0)
             case Parallel(indices, extents, inner):
                 return loop_nest(zip(indices, extents, strict=True), inner)
+            case While():
+                raise Error("The vector unit has no `while` loops.", "`for` over a fixed number of iterations.")
             case Directive():
                 raise Error(f"T.{node.name} was never applied.", "checking that its loop still exists.")
             case Operation() if not isinstance(node, UnitInstruction):

@@ -22,7 +22,7 @@ from tests.fuzz.checks import FORK, OUTCOMES, Report, Trial, check, draw, emulat
 from tests.host_cuda import emulator
 from workbench.backends import nvrtc
 
-KINDS = ("schedule", "tile", "schedule", "tile", "graph")
+KINDS = ("schedule", "tile", "schedule", "tile", "graph", "jumps")
 """The kind of each seed, in turn."""
 BATCH, SECONDS_EACH, MEMORY = 100, 15, 6 << 30
 UNOPTIMISED = ("--Ofast-compile=max",)

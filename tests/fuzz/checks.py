@@ -19,6 +19,7 @@ from tests.fuzz import (
     graph_texts,
     graphs,
     idioms,
+    jumps,
     schedules,
     tensorized,
     tiles,
@@ -36,6 +37,7 @@ from workbench.backends.cuda import CudaProgram
 GENERATORS = {
     "schedule": {schedules.draw: 46, tensorized.draw: 2, windows.draw: 2},
     "tile": {tiles.draw: 13, idioms.draw: 5, dependent_loads.draw: 2, collisions.draw: 2, vector_programs.draw: 1},
+    "jumps": {jumps.draw: 1},
     "graph": {graphs.draw: 9, graph_texts.draw: 1},
 }
 """For each language its forms of program, and their shares."""

@@ -115,6 +115,16 @@ inline void mma(float* c, const void* a, const void* b, int depth, float (*value
 }  // namespace host
 
 inline void __syncthreads() { host::meet(host::block_meeting, host::running); }  // as on a GPU, a thread that has ended is not waited for
+inline int __syncthreads_or(int vote) {
+  static int any;
+  any = 0;
+  __syncthreads();
+  any |= vote != 0;
+  __syncthreads();
+  const int result = any;
+  __syncthreads();
+  return result;
+}
 #define LDMATRIX(n) \
   inline void ldmatrix_x##n(void* r, const void* row) { host::ldmatrix(r, row, n, false); } \
   inline void ldmatrix_x##n##_trans(void* r, const void* row) { host::ldmatrix(r, row, n, true); }

@@ -37,10 +37,7 @@ def test_python_means_what_python_means(body, expected):
 @pytest.mark.parametrize(
     ("line", "message"),
     [
-        ("while t < 3: pass", "does not support `while` loops"),
-        ("for i in range(3): break", "does not support `break`"),
         ("z = [i for i in range(3)]", "does not support comprehensions"),
-        ("return", "does not support `return`"),
         ("T.cpy(y, y)", "T.copy, which is the nearest"),
         ("y[0, 1] = 0", "`y` has 1 axes, but 2 indices"),
         ("y[t / 2] = 0", "must be an integer"),

@@ -13,6 +13,7 @@ from workbench.ir.expr import Const, Expr, InBounds, NonZero, RuntimeCheck
 from workbench.ir.instructions.printf import BLOCK_NUMBER, THREAD_NUMBER
 from workbench.ir.module import Module
 from workbench.ir.origin import Span
+from workbench.ir.stmt import While
 
 _IN_CUDA = """\
 static __device__ __forceinline__ bool {name}(long long* fault, int check, {parameters}) {{
@@ -42,10 +43,17 @@ class CChecks(CStatements):
         self.checks: list[RuntimeCheck] = []
         """The code numbers them from 1."""
         self._span: Span | None = None
+        self.has_record = False
+        """Whether the kernel at hand has checks, and so a fault record."""
 
     def stmt(self, stmt: AnyStmt, depth: int) -> None:
         self._span = stmt.span
         super().stmt(stmt, depth)
+
+    def while_condition(self, loop: While) -> str:
+        """A failed check reads 0 and carries on, which could keep a search from ever ending. So a fault ends it."""
+        condition = super().while_condition(loop)
+        return f"({condition}) && !*(volatile long long*){self.names[RECORD]}" if self.has_record else condition
 
     def _ranked(self, expr: Expr) -> Ranked:
         match expr:

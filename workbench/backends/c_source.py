@@ -67,7 +67,8 @@ class _CEmitter(CDialect, CChecks):
         buffers = [alloc.buffer for alloc in find(kernel, Alloc)]
         used = names(kernel.body).union(*(names(buffer.shape) for buffer in buffers))
         params, written = tuple(each for each in available if each in used), written_buffers(kernel.body)
-        if find(kernel, RuntimeCheck):
+        self.has_record = bool(find(kernel, RuntimeCheck))
+        if self.has_record:
             params += (RECORD,)
             written.add(RECORD)
         self.on_heap = _too_large_for_the_stack(buffers)

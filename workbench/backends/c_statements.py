@@ -11,13 +11,13 @@ from workbench.backends.c_names import c_identifier
 from workbench.ir import dtypes
 from workbench.ir.arith.bounds import ranges_of
 from workbench.ir.arith.inequalities import narrowed
-from workbench.ir.control_flow import AnyStmt, exhaustive
+from workbench.ir.control_flow import AnyStmt, exhaustive, exit_test
 from workbench.ir.errors import Error, located
-from workbench.ir.expr import Binary, Buffer, Load, Var
+from workbench.ir.expr import Binary, Buffer, Load, Var, all_of, conjuncts
 from workbench.ir.module import Module
 from workbench.ir.operation import Operation
 from workbench.ir.rewrite import find
-from workbench.ir.stmt import Alloc, Body, For, If, Kernel, Let, Parallel, Pragma, Schedule, Stmt, Store
+from workbench.ir.stmt import Alloc, Body, For, If, Kernel, Let, Parallel, Pragma, Schedule, Stmt, Store, While
 from workbench.ir.text.printer import Line
 
 
@@ -66,6 +66,9 @@ class CStatements(CExpressions, ABC):
         match stmt:
             case For():
                 self.loop(stmt, depth)
+            case While():
+                self.emit(f"while ({self.while_condition(stmt)}) {{", stmt, depth)
+                self.block(stmt.body, stmt, depth)
             case Pragma(label, body):
                 self.emit(f"{{  // {c_identifier(label)}", stmt, depth)
                 self.block(body, stmt, depth)
@@ -88,12 +91,18 @@ class CStatements(CExpressions, ABC):
         if pragma := self.loop_pragma(loop):
             self.emit(pragma, loop, depth)
         with self.names.scope():
-            index, first, end = self.names.declare(var), self.expr(loop.start), self.expr(var < stop)
+            index = self.names.declare(var)
+            first = self.expr(loop.start)
             if find(stop, Load):  # C would read it again on every iteration
-                limit = Var("stop", var.dtype)
-                first, end = f"{first}, {self.names.declare(limit)} = {self.expr(stop)}", self.expr(var < limit)
+                stop = Var("stop", var.dtype)
+                first += f", {self.names.declare(stop)} = {self.expr(loop.stop)}"
+            test = exit_test(loop)
+            end = self.expr(all_of([var < stop, *conjuncts(test.condition)]) if test else var < stop)
             self.emit(f"for ({self.c_type(var.dtype)} {index} = {first}; {end}; {index}++) {{", loop, depth)
-            self.block(loop.body, loop, depth)
+            self.block((test or loop).body, loop, depth)
+
+    def while_condition(self, loop: While) -> str:
+        return self.expr(loop.condition)
 
     def is_plain_update(self, total: Binary, store: Store) -> bool:
         """Does `+=` mean what this store does?"""

@@ -74,7 +74,6 @@ class _CudaEmitter(CChecks):
         super().__init__(module)
         self.alignments: dict[Buffer, int] = {}
         self.tensor_maps: dict[TensorMap, str] = {}
-        self.has_record = False
 
     def kernel(self, kernel: Kernel, available: list[Buffer | Var]) -> KernelSignature:
         name = self.names.fresh(f"{self.module.entry.name}_kernel")

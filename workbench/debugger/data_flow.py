@@ -20,8 +20,8 @@ from workbench.ir.expr import Binary, Buffer, Cast, Const, Expr, Load, Node, Reg
 from workbench.ir.functions import COMPARISONS, DIVISIONS
 from workbench.ir.module import Function
 from workbench.ir.operation import Mask, Operation
-from workbench.ir.rewrite import children, statements, variables, walk
-from workbench.ir.stmt import Alloc, For, If, Kernel, Let, Parallel, Pragma, Schedule, Stmt, Store
+from workbench.ir.rewrite import children, find, statements, variables, walk
+from workbench.ir.stmt import Alloc, For, If, Kernel, Let, Parallel, Pragma, Schedule, Stmt, Store, While
 
 Reach = dict[Buffer | Var | None, float]
 """A value is at most a sum of parameters, each times its factor here, and of the number under None."""
@@ -82,7 +82,7 @@ class DataFlow:
                 for region, mask in stmt.operands():
                     if Mask.WRITE in mask:
                         self._flows(region.buffer, *sources)
-            case Alloc() | If() | Pragma() | Schedule():
+            case Alloc() | If() | While() | Pragma() | Schedule():
                 pass
             case _:
                 assert_never(stmt)
@@ -121,6 +121,9 @@ class DataFlow:
                 starts, stops = ({*_growing(self._of(each))} for each in (start, stop))
                 self.loop_bounds |= starts | stops
                 self.offsets |= starts & stops
+            case While(condition):
+                for side in (side for test in find(condition, Binary) for side in (test.left, test.right)):
+                    self.loop_bounds.update(_growing(self._of(side)))
             case Kernel(grid=counts) | Alloc(Buffer(shape=counts)):
                 self.loop_bounds.update(*(_growing(self._of(each)) for each in counts))
         for node in walk(tuple(part for part in children(stmt) if not isinstance(part, Stmt))):

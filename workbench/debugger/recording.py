@@ -14,7 +14,7 @@ import numpy as np
 from workbench.ir.dtypes import Array
 from workbench.ir.errors import Error
 from workbench.ir.expr import Buffer, Node, Var
-from workbench.ir.instructions import BarrierWait, SyncThreads
+from workbench.ir.instructions import BarrierWait, ThreadBarrier
 from workbench.ir.module import Module
 from workbench.ir.origin import descend
 from workbench.ir.rewrite import bodies, find, has_body, rewrite
@@ -85,7 +85,7 @@ class Moment:
 
     @property
     def is_barrier(self) -> bool:
-        return isinstance(self.stmt, SyncThreads | BarrierWait)
+        return isinstance(self.stmt, ThreadBarrier | BarrierWait)
 
 
 @dataclass

@@ -11,7 +11,7 @@ from workbench.ir.expr import Binary, Const, Expr, Load, Node, Select, Unary
 from workbench.ir.module import Module
 from workbench.ir.operation import Operation
 from workbench.ir.rewrite import bodies, child_fields, exchange, find, rewrite, statements, substitute, walk
-from workbench.ir.stmt import Alloc, Body, For, If, Kernel, Let, Parallel, Pragma, Schedule, Store
+from workbench.ir.stmt import Alloc, Body, For, If, Kernel, Let, Parallel, Pragma, Schedule, Store, While
 
 Move = Callable[[Module], Iterator[Module]]
 
@@ -64,7 +64,7 @@ def less_nesting(module: Module) -> Iterator[Module]:
                 yield exchange(module, stmt, substitute(body, {var: start}))
             case If(_, body, otherwise):
                 yield from (exchange(module, stmt, branch) for branch in (body, otherwise) if branch)
-            case Pragma(_, body):
+            case While(_, body) | Pragma(_, body):
                 yield exchange(module, stmt, body)
             case Let(var, value):
                 yield substitute(exchange(module, stmt, ()), {var: value})

@@ -21,7 +21,7 @@ from workbench.ir.instructions import Instruction
 from workbench.ir.module import Function
 from workbench.ir.operation import Operation
 from workbench.ir.rewrite import bodies, find, variables
-from workbench.ir.stmt import Alloc, Body, For, If, Kernel, Let, Parallel, Pragma, Schedule, Stmt, Store
+from workbench.ir.stmt import Alloc, Body, For, If, Kernel, Let, Parallel, Pragma, Schedule, Stmt, Store, While
 from workbench.ir.target import MAX_THREADS
 
 _POINTS_AT_ONCE = 1 << 18
@@ -152,6 +152,8 @@ class Survey:
                 return scope.given(
                     self._definitions.expand(condition if body is stmt.body else Unary("not", condition))
                 )
+            case While(condition):
+                return scope.given(self._definitions.expand(condition))
             case For(var):
                 start, stop = self._definitions.expand((stmt.start, stmt.stop))
                 iterations = Interval(bounds(start, scope.ranges).low, bounds(stop, scope.ranges).high - 1)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 import weakref
 from collections.abc import Callable, Iterator, Sequence
@@ -13,12 +14,13 @@ from workbench.ir import dtypes
 from workbench.ir.analysis.effects import written_buffers
 from workbench.ir.control_flow import exhaustive
 from workbench.ir.errors import Error, TooLarge
-from workbench.ir.instructions import BarrierWait, SyncThreads
+from workbench.ir.instructions import BarrierWait, SyncAny, SyncThreads, ThreadBarrier
 from workbench.ir.operation import HostOperation, Mask, Operation
 from workbench.ir.ops.directives import Directive
-from workbench.ir.stmt import Alloc, Body, For, If, Kernel, Let, Parallel, Pragma, Schedule, Stmt, Store
+from workbench.ir.stmt import Alloc, Body, For, If, Kernel, Let, Parallel, Pragma, Schedule, Stmt, Store, While
 from workbench.ir.vector import UnitInstruction
 from workbench.simulator.clocks import MAX_BLOCKS
+from workbench.simulator.endless import Watchdog
 from workbench.simulator.evaluator import Evaluator
 from workbench.simulator.iterations import ParallelIterations
 from workbench.simulator.lanes import THREAD_AXIS, Lanes
@@ -89,6 +91,8 @@ class Machine(Evaluator):
                             yield from self.interpret(otherwise, others, cursor and cursor.on_side(stmt, False))
                     case For():
                         yield from self.for_loop(stmt, lanes, cursor)
+                    case While():
+                        yield from self.while_loop(stmt, lanes, cursor)
                     case Pragma() | Schedule():
                         yield from self.interpret(stmt.body, lanes, cursor)
                     case Parallel():
@@ -97,9 +101,10 @@ class Machine(Evaluator):
                         self.allocate(stmt, lanes)
                     case Kernel():
                         self.launch(stmt, lanes)
-                    case SyncThreads() | BarrierWait() if cursor:
-                        yield from cursor.scheduler.wait(stmt, lanes)
-                        self.report_barrier(stmt, lanes)
+                    case SyncAny():
+                        yield from self.vote(stmt, lanes, cursor)
+                    case SyncThreads() | BarrierWait():
+                        yield from self.wait(stmt, lanes, cursor)
                     case Operation():
                         self.execute(stmt, lanes)
                     case _:
@@ -122,8 +127,6 @@ class Machine(Evaluator):
                 self.perform_on_host(operation, lanes)
             case UnitInstruction():
                 self.vector_unit.execute(operation, lanes)
-            case SyncThreads():
-                self.barrier(lanes)
             case _ if (meaning := self.plan.meaning(operation)) is not None:
                 self.run(meaning, lanes)
             case _:
@@ -131,9 +134,26 @@ class Machine(Evaluator):
 
     def for_loop(self, loop: For, lanes: Lanes, cursor: RoleCursor | None) -> Suspensions:
         in_order = cursor is not None and cursor.is_in_step
+        test = self.plan.exit_test(loop)
         for running in self.iterations(loop, lanes, in_order):
             index = int(lanes.values[loop.var]) if in_order else 0
             yield from self.interpret(loop.body, running, cursor and cursor.inside(index))
+            if test and not lanes.where(self.evaluate(test.condition, lanes)):
+                break
+
+    def while_loop(self, loop: While, lanes: Lanes, cursor: RoleCursor | None) -> Suspensions:
+        """Each test takes the lanes for which it fails out of the active mask, until none is left."""
+        watchdog = Watchdog(loop, None if cursor else self.memory, self.steps.limit)
+        for iteration in itertools.count():
+            if not (running := lanes.where(self.evaluate(loop.condition, lanes))):
+                return
+            lanes = running
+            watchdog.check(iteration, lanes)
+            inside = cursor and cursor.inside(iteration)
+            yield from self.interpret(loop.body, lanes, inside)
+            if inside:  # the next test comes after the body, as one more statement would
+                yield from inside.inside(len(loop.body)).reach(loop)
+            self.enter(loop, lanes)
 
     def run_parallel(self, loop: Parallel, lanes: Lanes) -> None:
         """All iterations take each statement together. That is as good as any order, unless two of them race."""
@@ -170,7 +190,8 @@ class Machine(Evaluator):
         count = max(0, iterations.stop - iterations.start)
         may_widen = count > 1 and not in_order and len(lanes.shape) < _MAX_LOOP_AXES
         together = may_widen and self.plan.runs_together(loop, self.kernel)
-        self.steps.foresee(count / LANES_PER_STEP if together else count, loop.body, self.kernel)
+        if not self.plan.exit_test(loop):
+            self.steps.foresee(count / LANES_PER_STEP if together else count, loop.body, self.kernel)
         if together:
             batch = self.plan.batch(loop.body, math.prod(lanes.shape), self.kernel)
             for first in range(0, count, batch):
@@ -221,16 +242,26 @@ class Machine(Evaluator):
             raise Error(f"This grid has no block {blocks[0] if blocks[0] < 0 else blocks[-1]}.", f"0 to {count - 1}.")
         return blocks
 
-    def barrier(self, lanes: Lanes) -> None:
+    def wait(self, stmt: ThreadBarrier | BarrierWait, lanes: Lanes, cursor: RoleCursor | None) -> Suspensions:
+        """Without roles all threads run together, so those that are not here now will never come."""
         assert self.monitor
-        arrived = converged(lanes, lanes.shape[THREAD_AXIS], "barrier").ravel()
-        self.monitor.pass_barrier(arrived)
-        self.counters["barriers"] += int(arrived.sum())
-        self.report_barrier(self.stmt, lanes)
-
-    def report_barrier(self, stmt: Stmt, lanes: Lanes) -> None:
+        if cursor:
+            yield from cursor.scheduler.wait(stmt, lanes)
+        else:
+            arrived = converged(lanes, lanes.shape[THREAD_AXIS], "barrier").ravel()
+            self.monitor.pass_barrier(arrived)
+            self.counters["barriers"] += int(arrived.sum())
         if self.observer:
             self.observer.barrier(stmt, lanes)
+
+    def vote(self, stmt: SyncAny, lanes: Lanes, cursor: RoleCursor | None) -> Suspensions:
+        assert self.monitor
+        if in_favor := lanes.where(self.evaluate(stmt.value, lanes)):
+            self.monitor.votes |= self.monitor.present(in_favor).any(axis=1)
+        yield from self.wait(stmt, lanes, cursor)
+        self.stmt = stmt
+        element = [self.evaluate(start, lanes) for start in stmt.dst.starts]
+        self.store(stmt.dst.buffer, element, self.monitor.last_votes[lanes.slot], lanes)
 
 
 def _digits(number: Any, extents: Sequence[int]) -> list[Any]:

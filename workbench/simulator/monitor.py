@@ -46,6 +46,9 @@ class Monitor:
         self.commits: dict[str, Array] = defaultdict(functools.partial(np.zeros, self.shape, np.int64))
         self.unfenced: dict[Memory, list[Use]] = defaultdict(list)
         """The stores that TMA and `wgmma` cannot see yet."""
+        self.votes = np.zeros(blocks, bool)
+        """For each block, whether a thread has come to the next barrier with a true `T.sync_any`."""
+        self.last_votes = self.votes.copy()
         self.watch = watch
         self.iterations: ParallelIterations | None = None
         """Those of the `T.Parallel` loop that is running, if they may conflict."""
@@ -141,6 +144,8 @@ class Monitor:
 
     def pass_barrier(self, blocks: Array) -> None:
         self.clocks.pass_barrier(blocks)
+        self.last_votes = np.where(blocks, self.votes, self.last_votes)
+        self.votes &= ~blocks
         for buffer in self.tiles.keys() & self.shadows.keys() if blocks.all() else ():
             self.shadows[buffer].forget()
 

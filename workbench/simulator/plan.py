@@ -14,8 +14,17 @@ from workbench.ir.analysis.independence import is_independent
 from workbench.ir.analysis.races import between_iterations, between_threads
 from workbench.ir.analysis.warps import active_mask, threads_under
 from workbench.ir.arith.bounds import Interval, Ranges, bounds, ranges_of
+from workbench.ir.control_flow import exit_test
 from workbench.ir.expr import Buffer, Var
-from workbench.ir.instructions import Asynchronous, BarrierInstruction, BarrierWait, Instruction, Printf, SyncThreads
+from workbench.ir.instructions import (
+    Asynchronous,
+    BarrierInstruction,
+    BarrierWait,
+    Instruction,
+    Printf,
+    SyncThreads,
+    ThreadBarrier,
+)
 from workbench.ir.module import Function
 from workbench.ir.operation import Operation, TileOperation
 from workbench.ir.rewrite import bodies, find, statements, variables
@@ -34,6 +43,7 @@ class RunPlan:
         self._meanings: dict[int, Body | None] = {}
         self._weights: dict[int, int] = {}
         self._waits: dict[int, bool] = {}
+        self._exit_tests: dict[int, If | None] = {}
         self._conflicts: dict[int, set[Buffer] | None] = dict.fromkeys(map(id, find(function, Parallel)))
         self._uniform = {*function.binds(), *(loop.var for loop in find(function, For))}
         """A block's threads agree on these, since they go through the iterations of a loop together."""
@@ -42,6 +52,11 @@ class RunPlan:
         if id(stmt) not in self._waits:
             self._waits[id(stmt)] = _may_wait(stmt)
         return self._waits[id(stmt)]
+
+    def exit_test(self, loop: For) -> If | None:
+        if id(loop) not in self._exit_tests:
+            self._exit_tests[id(loop)] = exit_test(loop)
+        return self._exit_tests[id(loop)]
 
     def meaning(self, operation: Operation) -> Body | None:
         """Built once and kept, because the other answers here are filed under the identity of its loops."""
@@ -106,7 +121,7 @@ class RunPlan:
 
 
 def _may_wait(stmt: Stmt) -> bool:
-    return any(isinstance(inner, SyncThreads | BarrierWait) for inner in statements(stmt))
+    return any(isinstance(inner, ThreadBarrier | BarrierWait) for inner in statements(stmt))
 
 
 def roles_of(kernel: Kernel) -> list[range]:

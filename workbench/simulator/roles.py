@@ -21,7 +21,7 @@ from workbench.ir.analysis.effects import own_accesses, written_buffers
 from workbench.ir.analysis.warps import active_mask, splits_roles
 from workbench.ir.dtypes import Array
 from workbench.ir.errors import Fault
-from workbench.ir.instructions import BarrierWait, SyncThreads
+from workbench.ir.instructions import BarrierWait, ThreadBarrier
 from workbench.ir.operation import TileOperation
 from workbench.ir.rewrite import has_body
 from workbench.ir.stmt import Body, If, Kernel, Parallel, Stmt, Store
@@ -185,11 +185,11 @@ class RoleScheduler:
             return True
         return any(use.buffer in self.written for use in own_accesses(stmt))
 
-    def wait(self, stmt: SyncThreads | BarrierWait, lanes: Lanes) -> Suspensions:
-        yield from self._meet(stmt, lanes) if isinstance(stmt, SyncThreads) else self._wait_for_phase(stmt, lanes)
+    def wait(self, stmt: ThreadBarrier | BarrierWait, lanes: Lanes) -> Suspensions:
+        yield from self._meet(stmt, lanes) if isinstance(stmt, ThreadBarrier) else self._wait_for_phase(stmt, lanes)
         self.steps += 1
 
-    def _meet(self, barrier: SyncThreads, lanes: Lanes) -> Suspensions:
+    def _meet(self, barrier: ThreadBarrier, lanes: Lanes) -> Suspensions:
         converged(lanes, WARP, "barrier")
         here = self.monitor.present(lanes)[:, ::WARP]
         expected = barrier.threads or self.kernel.thread_count

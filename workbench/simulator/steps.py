@@ -16,7 +16,7 @@ from workbench.ir.arith.linear import Linear
 from workbench.ir.control_flow import AnyStmt, exhaustive
 from workbench.ir.errors import TooLarge
 from workbench.ir.operation import Operation
-from workbench.ir.stmt import Alloc, Body, For, If, Kernel, Let, Parallel, Pragma, Schedule, Store
+from workbench.ir.stmt import Alloc, Body, For, If, Kernel, Let, Parallel, Pragma, Schedule, Store, While
 from workbench.simulator.lanes import Lanes
 from workbench.simulator.plan import RunPlan
 
@@ -58,7 +58,9 @@ class Steps:
 
     def _inside(self, stmt: AnyStmt, kernel: Kernel | None) -> float:
         match stmt:
-            case Alloc() | Let() | Store() | Operation() | If():
+            case Alloc() | Let() | Store() | Operation() | If() | While():
+                return 0
+            case For() if self.plan.exit_test(stmt):
                 return 0
             case For(_, start, stop, body):
                 iterations = max(0, Linear.of(stop - start).bounds(self.plan.ranges).low)

@@ -62,7 +62,7 @@ def missing_threads(block: int, missing: list[int], expected: int, what: str) ->
         "barrier",
         f"In block {block}, {len(missing)} of {expected} threads never reach this {what}: "
         f"the first is {missing[0]} and the last is {missing[-1]}. On a GPU the others may hang.",
-        "moving it out of the branch or loop that depends on the thread.",
+        "moving it out of the branch or loop that depends on the thread, or before a `break` or `return` that does.",
     )
     fault.threads = tuple((block, thread) for thread in missing)
     return fault

@@ -22,7 +22,7 @@ from workbench.ir.module import Function
 from workbench.ir.operation import Operation
 from workbench.ir.ops.intrinsics import COMPUTES, Require
 from workbench.ir.rewrite import find
-from workbench.ir.stmt import Alloc, Body, For, If, Kernel, Let, Parallel, Pragma, Schedule, Stmt, Store
+from workbench.ir.stmt import Alloc, Body, For, If, Kernel, Let, Parallel, Pragma, Schedule, Stmt, Store, While
 from workbench.ir.target import MAX_RUN_TIME_SIZE
 
 
@@ -39,9 +39,7 @@ class Around:
 class Walk:
     """Iterating gives each statement in turn. Meanwhile the attributes describe the place just before it."""
 
-    def __init__(
-        self, function: Function, scalars: Mapping[Var, int], ever_assigned: Mapping[Buffer, Interval] | None = None
-    ) -> None:
+    def __init__(self, function: Function, scalars: Mapping[Var, int], earlier: Walk | None = None) -> None:
         self.function = function
         self.state = SymbolicState()
         self.given: list[Fact] = []
@@ -53,7 +51,11 @@ class Walk:
         self.in_parallel_loop = False
         self.assigned: dict[Buffer, Interval] = {}
         """For each variable, a range that holds all the values assigned to it so far."""
-        self._ever_assigned = ever_assigned or {}
+        self._ever_assigned = earlier.assigned if earlier else {}
+        self._earlier = earlier
+        self._open_whiles: list[While] = []
+        self._moves: set[tuple[int, Buffer, str]] = set()
+        """By the `id` of each `while` loop, the variables that it may move "up", and those it may move "down"."""
         self._written_by_any_thread: set[Buffer] = set()
         arrays = [param for param in function.params if isinstance(param, Buffer)]
         for var in {extent for array in arrays for extent in array.shape if isinstance(extent, Var)}:
@@ -70,7 +72,7 @@ class Walk:
         first = Walk(function, scalars)
         if any(_is_variable(alloc.buffer) for alloc in find(function, Alloc)):
             list(first)
-            return Walk(function, scalars, first.assigned)
+            return Walk(function, scalars, first)
         return first
 
     def __iter__(self) -> Iterator[Stmt]:
@@ -83,6 +85,8 @@ class Walk:
         outside = len(self.around)
         self.around += around
         for stmt in exhaustive(body):
+            if isinstance(stmt, While):  # its condition is tested again after each iteration
+                self._after_any_iterations(stmt)
             yield stmt
             yield from self._inside(stmt)
         del self.around[outside:]
@@ -94,6 +98,7 @@ class Walk:
                 self.lets[var] = value
             case Store(buffer, _, value) if _is_variable(buffer):
                 self._note(buffer, self.state.range_of(self.state.value(value)))
+                self._note_move(buffer, self.state.value(value))
                 self.state.assign(buffer, self.state.value(value))
             case Alloc(buffer, layout):
                 self.state.forget([buffer])
@@ -105,6 +110,8 @@ class Walk:
                 yield from self._branch(stmt)
             case For(var, start, stop):
                 yield from self._loops(stmt, [Loop(var, start, stop)])
+            case While():
+                yield from self._while(stmt)
             case Parallel(indices, extents):
                 was_parallel = self.in_parallel_loop
                 self.in_parallel_loop = True
@@ -124,6 +131,7 @@ class Walk:
                 self.state.forget(changed)
                 for variable in filter(_is_variable, changed):
                     self._note(variable, range_of_dtype(variable.dtype))
+                    self._note_move(variable, self.state.new(*range_of_dtype(variable.dtype)))
             case _:
                 assert_never(stmt)
 
@@ -149,6 +157,38 @@ class Walk:
         after_any_iterations()
         yield from self._body(stmt.body, around)
         after_any_iterations()
+
+    def _while(self, loop: While) -> Iterator[Stmt]:
+        changed = self._changed_by(loop)
+        at_test = self._values_of([buffer for buffer in changed if _is_variable(buffer)])
+        self._open_whiles.append(loop)
+        yield from self._body(loop.body, self.conditions(loop.condition))
+        self._open_whiles.pop()
+        self.state.forget(changed)
+        for variable, value in at_test.items():
+            self.state.assign(variable, self.state.new(*self.state.range_of(value)))
+
+    def _after_any_iterations(self, loop: While) -> None:
+        """A variable that only grows stays above its first value. With the condition, that bounds `i += 1`."""
+        changed = self._changed_by(loop)
+        before = self._values_of([buffer for buffer in changed if buffer in self._ever_assigned])
+        self.state.forget(changed)
+        for variable, value in before.items():
+            assert self._earlier
+            first = self.state.range_of(value)
+            reach = hull(first, self._ever_assigned[variable])
+            low = reach.low if (id(loop), variable, "down") in self._earlier._moves else first.low
+            high = reach.high if (id(loop), variable, "up") in self._earlier._moves else first.high
+            self.state.assign(variable, self.state.new(low, high))
+
+    def _note_move(self, variable: Buffer, new: Linear) -> None:
+        if self._earlier or not self._open_whiles:
+            return
+        old = self.state.value(Load(variable, ()))
+        facts = self.given + [fact for each in self.around for fact in each.facts]
+        for way, is_not_that_way in (("down", at_most(old, new)), ("up", at_most(new, old))):
+            if not self.state.proves(is_not_that_way, facts):
+                self._moves.update((id(loop), variable, way) for loop in self._open_whiles)
 
     def _entered(self, loop: Loop) -> Around:
         state = self.state

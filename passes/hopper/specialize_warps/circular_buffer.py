@@ -12,6 +12,7 @@ from dataclasses import dataclass, replace
 from workbench.ir.arith.bounds import Ranges
 from workbench.ir.arith.simplify import simplify
 from workbench.ir.build import cast
+from workbench.ir.control_flow import exhaustive, is_loop
 from workbench.ir.expr import ZERO, Buffer, Const, Expr, Load, Region, Var
 from workbench.ir.instructions import BarrierArrive, BarrierExpect, BarrierInit, BarrierWait
 from workbench.ir.instructions.mbarrier import BARRIER_DTYPE
@@ -46,7 +47,7 @@ def _turn_formula(pipelined: For, around: Body, ranges: Ranges) -> Expr | None:
             iterations and outer.dtype == "int32" and ranges[outer].high * iterations < 2**30
         ):
             return simplify(outer * iterations + iteration)
-    return None if any(isinstance(stmt, For) for stmt in around) else simplify(iteration)
+    return None if any(map(is_loop, exhaustive(around))) else simplify(iteration)
 
 
 class Ring:

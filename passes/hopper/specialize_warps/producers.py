@@ -7,7 +7,8 @@ from dataclasses import replace
 from typing import Any
 
 from workbench.ir.analysis.effects import written_buffers
-from workbench.ir.expr import Expr, Load, Node, Var
+from workbench.ir.control_flow import controls, exit_test, known
+from workbench.ir.expr import Load, Node, Var
 from workbench.ir.instructions.wgmma import WARPGROUP
 from workbench.ir.layout import Layout
 from workbench.ir.origin import descend
@@ -47,16 +48,6 @@ def producer_program(body: Body, rings: Rings) -> Body:
     return tuple(kept)
 
 
-def _controls(stmt: Stmt) -> tuple[Expr, ...]:
-    """What decides whether its body runs, and how often."""
-    match stmt:
-        case For(start=start, stop=stop):
-            return start, stop
-        case If(condition):
-            return (condition,)
-    return ()
-
-
 class _Planner:
     """A producer runs the kernel's loops and branches by itself, so they may use nothing that consumers compute."""
 
@@ -78,6 +69,10 @@ class _Planner:
                 remark(stmt, f"This loop gets no producer, because {why}.")
                 continue
             if isinstance(stmt, For) and stmt.kind == "pipelined" and stmt.stages > 0:
+                if exit_test(stmt):
+                    remark(
+                        stmt, "This loop gets no producer, because only the consumers would learn that it ends early."
+                    )
                 loads = prefetch.prefetches(stmt, self.kernel)
                 if accepted := [load for load in loads if self.accepts(load, stmt, around)]:
                     yield Ring(stmt, accepted, around, self.site.ranges)
@@ -97,7 +92,7 @@ class _Planner:
             return rule
         if source.buffer in self.written:
             return f"this kernel also writes `{source.buffer.name}`, and a producer would not wait for that"
-        if self.is_private(source, *(control for stmt in (*around, loop) for control in _controls(stmt))):
+        if self.is_private(source, *(control for stmt in (*around, loop) for control in controls(known(stmt)))):
             return "which tiles are loaded depends on values that only the consumers have"
         if len(self.kernel.threads) > 1 or threads % WARP or threads + WARPGROUP > MAX_THREADS:
             return f"producers can join only a row of whole warps, of up to {MAX_THREADS - WARPGROUP} threads"

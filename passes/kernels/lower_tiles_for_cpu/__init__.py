@@ -11,7 +11,7 @@ from workbench.ir.instructions import SyncThreads
 from workbench.ir.instructions.atomic import Atomic, AtomicFetch, Contribute
 from workbench.ir.operation import Operation
 from workbench.ir.rewrite import adopt, find, rewrite, substitute, variables
-from workbench.ir.stmt import Alloc, Body, For, Kernel, Parallel, Store, loop
+from workbench.ir.stmt import Alloc, Body, For, Kernel, Parallel, Store, While, loop
 from workbench.passes.kernels.form_cpu_kernels import cpu_kernel
 from workbench.passes.kernels.lower_tiles_for_cpu.plain_operators import as_loops
 from workbench.passes.manager import Context, block_pass
@@ -96,7 +96,7 @@ def _check_threads_are_alike(kernel: Kernel) -> None:
 
 
 def _vectorized_if_safe(nest: For, site: Site) -> For:
-    is_innermost = not find(nest.body, For) and not find(nest.body, Alloc)
+    is_innermost = not any(find(nest.body, kind) for kind in (For, While, Alloc))
     if is_innermost and is_independent(nest, ranges_of(nest, site.ranges)):
         return replace(nest, kind="vectorized")
     return nest

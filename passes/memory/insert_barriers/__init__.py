@@ -9,22 +9,22 @@ from workbench.ir.analysis.effects import Access, accesses, own_accesses
 from workbench.ir.analysis.roles import fill_warps
 from workbench.ir.analysis.warps import active_mask, splits_roles
 from workbench.ir.arith.simplify import proves
-from workbench.ir.control_flow import AnyStmt, exhaustive
+from workbench.ir.control_flow import AnyStmt, exhaustive, exit_test
 from workbench.ir.dtypes import Array
 from workbench.ir.errors import Error
-from workbench.ir.expr import Expr, Unary
-from workbench.ir.instructions import Asynchronous, Atomic, SyncThreads, WaitGroup
+from workbench.ir.expr import Expr, Unary, Var
+from workbench.ir.instructions import Asynchronous, Atomic, SyncAny, SyncThreads, ThreadBarrier, WaitGroup
 from workbench.ir.instructions.sync import NAMED_BARRIERS
 from workbench.ir.operation import Operation
 from workbench.ir.origin import descend
 from workbench.ir.rewrite import bodies, find, statements
-from workbench.ir.stmt import Alloc, Body, For, If, Kernel, Let, Parallel, Pragma, Schedule, Stmt, Store
+from workbench.ir.stmt import Alloc, Body, For, If, Kernel, Let, Parallel, Pragma, Schedule, Stmt, Store, While
 from workbench.ir.text.printer import headline
 from workbench.passes.loops.named_reads import with_named_reads
 from workbench.passes.manager import Context, block_pass
 from workbench.passes.memory.insert_barriers.fences import with_fences
 from workbench.passes.memory.insert_barriers.hazards import Hazard, Hazards, History
-from workbench.passes.memory.insert_barriers.split_branch import rejoined, split
+from workbench.passes.memory.insert_barriers.split_branch import in_lockstep, rejoined, split
 from workbench.passes.notes import remark
 
 
@@ -40,6 +40,7 @@ def insert_barriers(kernel: Kernel, context: Context) -> Kernel:
                                     y[tx] = s[63 - tx]
 
     A loop's body is scanned twice, since the end of one iteration comes before the start of the next.
+    If threads leave a `while` loop at different times and it needs a barrier, they all stay until the last is done.
     An asynchronous copy counts as happening at its wait, and a thread waits only for its own copies.
     TMA and `wgmma` see what threads have stored only if a fence comes before the barrier.
     """
@@ -63,7 +64,7 @@ class _Position:
     branch: Stmt | None = None
 
     def is_joined_by(self, stmt: Stmt) -> bool:
-        return isinstance(stmt, SyncThreads) and stmt.threads in (0, self.threads.sum())
+        return isinstance(stmt, ThreadBarrier) and stmt.threads in (0, self.threads.sum())
 
 
 @dataclass(frozen=True)
@@ -106,7 +107,14 @@ class _Placer:
         placed: list[Stmt] = []
         made, flying = History(self.hazards, at.loops, pending.made), pending.flying
         for position, stmt in enumerate(exhaustive(body)):
-            if isinstance(stmt, SyncThreads):
+            if isinstance(stmt, SyncAny) and not at.threads.all():
+                raise _Divergent(
+                    "This loop needs barriers, but its threads leave it at different times, and only a part of the "
+                    "block runs it.",
+                    "the same number of iterations for every thread, with an `if` inside the loop.",
+                    stmt.span,
+                )
+            if isinstance(stmt, ThreadBarrier):
                 placed.append(stmt)
                 is_cleared, after = at.is_joined_by(stmt), _Pending([], flying)
             elif isinstance(stmt, WaitGroup):
@@ -146,7 +154,7 @@ class _Placer:
         own = self.hazards.among(own_accesses(stmt, at.loops, at.conditions))
         uses = self.uses((stmt,), at) if bodies(stmt) else own
         every = _Pending.of(uses)
-        waits = any(isinstance(each, WaitGroup | SyncThreads) for each in statements(stmt))
+        waits = any(isinstance(each, WaitGroup | ThreadBarrier) for each in statements(stmt))
         if not waits and not self.hazards.between(every.made, uses, at.loops):
             return (stmt,), before + every
         start = before + _Pending(own)
@@ -154,6 +162,8 @@ class _Placer:
         match stmt:
             case For():
                 return self.place_in_loop(stmt, start, at)
+            case While():
+                return self.place_in_while(stmt, start, at)
             case Pragma(_, body):
                 body, pending = self.place(body, before, at)
                 return (replace(stmt, body=body),), pending
@@ -174,7 +184,12 @@ class _Placer:
     def place_in_loop(self, loop: For, start: _Pending, at: _Position) -> tuple[Body, _Pending]:
         branch = at.branch or (loop if self.hazards.divergence.varies(loop.var) else None)
         inside = replace(at, loops=(*at.loops, loop), branch=branch)
-        body, pending = self.place(loop.body, start, inside)
+        # Barriers go inside a test that all threads agree on, so that the loop can still end where that fails.
+        test = exit_test(loop)
+        test = None if test and self.hazards.divergence.varies(test.condition) else test
+        if test:
+            inside = replace(inside, conditions=(*at.conditions, test.condition))
+        body, pending = self.place((test or loop).body, start, inside)
         # If every iteration has a barrier, only the very last iteration's accesses can still be pending.
         is_fenced = any(map(at.is_joined_by, body))
         earlier = [
@@ -182,7 +197,23 @@ class _Placer:
             for use in pending.made
         ]
         body, pending = self.place(body, _Pending(earlier, pending.flying), inside)
-        return (replace(loop, body=body),), start + pending
+        return (replace(loop, body=(replace(test, body=body),) if test else body),), start + pending
+
+    def place_in_while(self, loop: While, start: _Pending, at: _Position) -> tuple[Body, _Pending]:
+        is_divergent = self.hazards.divergence.varies(loop.condition)
+        branch = at.branch or (loop if is_divergent else None)
+        inside = replace(at, conditions=(*at.conditions, loop.condition), branch=branch)
+        # Each iteration ends by reading what the condition reads. For the scan, a statement stands for that.
+        next_test = Let(Var("test", "bool"), loop.condition, origin=loop.origin)
+        try:
+            body, pending = self.place((*loop.body, next_test), start, inside)
+            earlier = [replace(use, loops=at.loops) for use in pending.made]
+            body, pending = self.place(body, _Pending(earlier, pending.flying), inside)
+        except _Divergent:
+            if at.branch or not is_divergent:
+                raise
+            return self.place(in_lockstep(loop, self.hazards.divergence), start.cleared(), at)
+        return (replace(loop, body=body[:-1]),), start + pending
 
     def place_in_sides(self, branch: If, start: _Pending, places: tuple[_Position, _Position]) -> tuple[Body, _Pending]:
         at, other = (

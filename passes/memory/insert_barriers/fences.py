@@ -22,14 +22,14 @@ from workbench.ir.instructions import (
     CpAsync,
     FenceAsync,
     Instruction,
-    SyncThreads,
+    ThreadBarrier,
     TmaLoad,
     WaitGroup,
 )
 from workbench.ir.operation import Operation
 from workbench.ir.origin import descend
 from workbench.ir.rewrite import find, statements
-from workbench.ir.stmt import Alloc, Body, For, If, Kernel, Let, Parallel, Pragma, Schedule, Stmt, Store
+from workbench.ir.stmt import Alloc, Body, For, If, Kernel, Let, Parallel, Pragma, Schedule, Stmt, Store, While
 from workbench.passes.notes import at_line, remark
 
 
@@ -62,7 +62,7 @@ class _Fencer:
         """`cause` is a statement that no fence has followed yet, before `body` and after it."""
         result: list[Stmt] = []
         for stmt in body:
-            tells = any(_is_unit(each) or isinstance(each, SyncThreads | BarrierArrive) for each in statements(stmt))
+            tells = any(_is_unit(each) or isinstance(each, ThreadBarrier | BarrierArrive) for each in statements(stmt))
             if cause and tells:
                 result.append(FenceAsync(origin=descend(cause.origin)))
                 remark(result[-1], f"A fence, so that TMA and `wgmma` come after what the threads did{at_line(cause)}.")
@@ -79,7 +79,7 @@ class _Fencer:
             case If(_, then, otherwise):
                 (then, first), (otherwise, second) = self.fence(then, cause), self.fence(otherwise, cause)
                 return replace(stmt, body=then, otherwise=otherwise), first or second
-            case For() | Parallel() | Pragma() | Kernel() | Schedule():
+            case For() | While() | Parallel() | Pragma() | Kernel() | Schedule():
                 body, cause = self.fence(stmt.body, cause)
                 if is_loop(stmt):  # the end of one iteration comes before the start of the next
                     body, _ = self.fence(body, cause)

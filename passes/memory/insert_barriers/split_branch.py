@@ -11,11 +11,12 @@ from dataclasses import replace
 
 from workbench.ir.analysis.divergence import Divergence
 from workbench.ir.analysis.safety.divisors import may_divide_by_zero
-from workbench.ir.expr import Binary, Const, Expr, Load, Select, Unary, Var
-from workbench.ir.instructions import Atomic
+from workbench.ir.expr import TRUE, Binary, Buffer, Const, Expr, Load, Region, Select, Unary, Var
+from workbench.ir.instructions import Atomic, SyncAny
 from workbench.ir.rewrite import adopt, find
-from workbench.ir.stmt import Alloc, Body, For, If, Let, Pragma, Stmt, Store
+from workbench.ir.stmt import Alloc, Body, For, If, Let, Pragma, Stmt, Store, While
 from workbench.passes.loops.named_reads import with_named_reads
+from workbench.passes.notes import remark
 
 
 def split(branch: If, divergence: Divergence) -> Body | None:
@@ -36,6 +37,8 @@ def _split(branch: If, divergence: Divergence) -> Body | None:
     match branch.body:
         case (For(var, start, stop, body) as loop,) if not divergence.varies(var) and not find((start, stop), Load):
             return (replace(loop, body=(If(condition, body),)),)
+        case (While() as inner_loop,):
+            return in_lockstep(inner_loop, divergence, condition)
         case (Pragma(_, body) as pragma,):
             return (replace(pragma, body=(If(condition, body),)),)
         case (If(inner, then, otherwise),):
@@ -51,6 +54,34 @@ def _split(branch: If, divergence: Divergence) -> Body | None:
             lets, rest = with_named_reads(store, {load.buffer for load in loads})
             return *(_guard(condition, let) for let in lets), If(condition, (rest,))
     return None
+
+
+def in_lockstep(loop: While, divergence: Divergence, enters: Expr = TRUE) -> Body:
+    """The loop with every thread of the block in each iteration, where those that have finished only watch.
+
+    while i < n:              active = i < n
+        ...           ->      T.sync_any(any_active, active)
+                              while any_active:
+                                  if active:
+                                      ...
+                                      active = i < n
+                                  T.sync_any(any_active, active)
+    """
+    active = Load(Buffer("active", (), "bool", "local"), ())
+    any_active = Load(Buffer("any_active", (), "bool", "local"), ())
+    divergence.varying.add(active.buffer)
+    vote = SyncAny(Region.whole(any_active.buffer), active)
+    first_test = loop.condition if enters == TRUE else Binary("and", enters, loop.condition)
+    iteration = If(active, (*loop.body, Store(active.buffer, (), loop.condition)))
+    remark(loop, "Threads leave this loop at different times, but it needs barriers. So they vote on when all go on.")
+    statements = (
+        Alloc(active.buffer),
+        Alloc(any_active.buffer),
+        Store(active.buffer, (), first_test),
+        vote,
+        replace(loop, condition=any_active, body=(iteration, vote)),
+    )
+    return adopt(statements, loop.origin)
 
 
 def _guard(condition: Expr, stmt: Stmt) -> Stmt:

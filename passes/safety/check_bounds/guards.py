@@ -17,7 +17,7 @@ from workbench.ir.instructions import AtomicFetch, BarrierWait, CpAsync, Instruc
 from workbench.ir.module import Function
 from workbench.ir.ops.pipeline_plan import PipelinePlan
 from workbench.ir.rewrite import adopt, find, map_children, rewrite
-from workbench.ir.stmt import Body, For, If, Let, Schedule, Stmt, Store
+from workbench.ir.stmt import Body, For, If, Let, Schedule, Stmt, Store, While
 from workbench.ir.verify import check_size
 
 
@@ -55,7 +55,7 @@ class _BoundsGuard:
 
     def __init__(self, stmt: Stmt, needed: list[Reach], can_name: bool) -> None:
         self.span = stmt.span
-        self.can_name = can_name and not isinstance(stmt, CpAsync)
+        self.can_name = can_name and not isinstance(stmt, CpAsync | While)  # a loop must read its condition anew
         self.needed: dict[int, list[Reach]] = defaultdict(list)
         self.name_for: dict[int, str] = {}
         """An index that is read from memory gets a name, so that the check does not read it a second time."""

@@ -19,7 +19,7 @@ from workbench.ir.instructions.atomic import Contribute
 from workbench.ir.operation import Mask, operand, register
 from workbench.ir.ops.reduction import identity_of
 from workbench.ir.rewrite import bodies, exchange, find, variables
-from workbench.ir.stmt import Alloc, Body, For, Kernel, Parallel, Stmt, Store
+from workbench.ir.stmt import Alloc, Body, For, Kernel, Parallel, Stmt, Store, While
 from workbench.passes.notes import remark
 from workbench.passes.tile.operator import Operator
 from workbench.passes.tile.ops.fill import Fill
@@ -56,7 +56,9 @@ def expand_reducers(kernel: Kernel) -> Kernel:
         remark(update, f"Each iteration keeps its own part of `{alloc.buffer.name}`, in `{store.buffer.name}`.")
     for final in finals:
         whole = Region.whole(final.reducer.buffer)
-        is_used_again = len(finals) > 1 or any(find(loop, FinalizeReducer) for loop in find(kernel, For))
+        is_used_again = len(finals) > 1 or any(
+            find(loop, FinalizeReducer) for loop in (*find(kernel, For), *find(kernel, While))
+        )
         combined: list[Stmt] = []
         for update, reset in parts:
             if update.dst.buffer is whole.buffer:
@@ -98,7 +100,7 @@ def _check_finalized(body: Body, pending: set[Buffer]) -> set[Buffer]:
             pending = pending | {stmt.dst.buffer}
         elif isinstance(stmt, Alloc):
             pending = pending - {stmt.buffer}
-        iterations = 2 if isinstance(stmt, For | Parallel) and find(stmt, Contribute) else 1
+        iterations = 2 if isinstance(stmt, For | While | Parallel) and find(stmt, Contribute) else 1
         for _ in range(iterations):  # a second iteration meets what the first left pending
             pending = pending.union(*(_check_finalized(inner, pending) for inner in bodies(stmt)))
     return pending
