@@ -20,6 +20,7 @@ from workbench.ir.expr import Binary, Buffer, Cast, Const, Expr, Load, Node, Reg
 from workbench.ir.functions import COMPARISONS, INTEGER_ONLY, LOGICAL, MATHS
 from workbench.ir.promotion import Number
 from workbench.ir.rewrite import map_children
+from workbench.ir.support.integers import ceildiv
 
 MAX_AXES = 32
 _MOST_ALTERNATIVES = 16
@@ -166,7 +167,7 @@ PYTHON: dict[str, Callable[[Any, Any], Any]] = {
     **{"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge, "==": operator.eq, "!=": operator.ne},
 }
 _EXACT: dict[str, Callable[..., Any]] = PYTHON | {
-    "ceildiv": lambda a, b: -(-a // b),
+    "ceildiv": ceildiv,
     "min": lambda a, b: b if a != a else min(a, b),
     "max": lambda a, b: b if a != a else max(a, b),
     "pow": math.pow,

@@ -277,6 +277,12 @@ class Region(Node):
         """The extents without those of 1, which is how operators see the box."""
         return tuple(extent for extent in self.extents if extent != 1)
 
+    @property
+    def is_inside(self) -> Expr:
+        """The condition for all of the box to lie in its buffer."""
+        last = self.element(tuple(Const(extent - 1) for extent in self.shape))
+        return all_of(inside(self.starts, self.buffer.shape) + inside(last, self.buffer.shape))
+
     def element(self, offsets: tuple[Expr, ...]) -> tuple[Expr, ...]:
         """The buffer's indices at `offsets`, one for each axis of `shape`."""
         remaining = iter(offsets)

@@ -31,6 +31,7 @@ from workbench.ir.dtypes import Array
 from workbench.ir.errors import Error
 from workbench.ir.expr import TRUE, ZERO, Expr, Var, all_of, inside, row_major, unravel
 from workbench.ir.rewrite import substitute
+from workbench.ir.support.integers import ceildiv
 
 # Every layout is written in these variables, so equal formulas are equal trees.
 AXES = tuple(map(Var, "ijklmnop"))
@@ -175,7 +176,7 @@ class Fragment:
         count = math.prod(shape)
         position = (REGISTER // run * threads + THREAD) * run + REGISTER % run
         return Fragment.of(
-            shape, threads, -(-count // (threads * run)) * run, unravel(position, shape), position < count
+            shape, threads, ceildiv(count, threads * run) * run, unravel(position, shape), position < count
         )
 
     @staticmethod
@@ -185,8 +186,8 @@ class Fragment:
         So a thread keeps to the same columns in every row, which is not so when rows of 30 are dealt to 128 threads.
         """
         runs = (*[1] * (len(shape) - 1), run)[: len(shape)]
-        sides = _thread_grid(tuple(-(-extent // each) for extent, each in zip(shape, runs, strict=True)), threads)
-        repeats = tuple(-(-extent // (side * each)) for extent, side, each in zip(shape, sides, runs, strict=True))
+        sides = _thread_grid(tuple(ceildiv(extent, each) for extent, each in zip(shape, runs, strict=True)), threads)
+        repeats = tuple(ceildiv(extent, side * each) for extent, side, each in zip(shape, sides, runs, strict=True))
         digits = zip(unravel(REGISTER // run, repeats), sides, unravel(THREAD, sides), runs, strict=True)
         holds = tuple((repeat * side + place) * each + REGISTER % each for repeat, side, place, each in digits)
         return Fragment.of(shape, threads, math.prod(repeats) * run, holds, all_of(inside(holds, shape)))
@@ -291,5 +292,5 @@ def _thread_grid(shape: tuple[int, ...], threads: int) -> tuple[int, ...]:
     sides = [1 << bit for bit in reversed(range(threads.bit_length())) if threads % (1 << bit) == 0]
     grids = [(*_thread_grid(shape[:-1], threads // side), side) for side in sides]
     return min(
-        grids, key=lambda sides: math.prod(-(-extent // side) for extent, side in zip(shape, sides, strict=True))
+        grids, key=lambda sides: math.prod(ceildiv(extent, side) for extent, side in zip(shape, sides, strict=True))
     )

@@ -90,6 +90,15 @@ def holding(left: str, right: str) -> str | None:
     return None if loses_sign else result
 
 
+def keeping_signs(left: str, right: str) -> str:
+    """Like `common`, except that uint32 and int32 meet in int64. A reduction that compares the two needs that."""
+    if left in FLOATS or right in FLOATS:
+        return common(left, right)
+    if not (result := holding(left, right)) and "uint64" in (left, right):
+        raise Error(f"No integer type holds both {left} and {right}.", "converting one side with .astype(...).")
+    return result or "int64"
+
+
 def _first_that_holds(numbers: Sequence[Number], *candidates: str) -> str:
     for dtype in candidates:
         if all(fits(int(number), dtype) for number in numbers):

@@ -14,8 +14,9 @@ from workbench.compiler import compile, pipeline
 from workbench.display import show
 from workbench.ir.analysis.warp_costs import sectors, wavefronts
 from workbench.ir.errors import Error, Fault
+from workbench.ir.support.integers import ceildiv as cdiv
 from workbench.ir.text.parser import parse
-from workbench.jitting import PassConfigKey, cdiv, jit, next_power_of_2
+from workbench.jitting import PassConfigKey, jit, next_power_of_2
 from workbench.passes.manager import compiler_pass
 from workbench.te.compute_at_transform import ComputeAtTransform
 from workbench.trace import Snapshot, Trace

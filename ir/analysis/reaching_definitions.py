@@ -26,6 +26,7 @@ from workbench.ir.dtypes import Array
 from workbench.ir.expr import ZERO, Buffer, Expr, Var, all_of, inside, row_major
 from workbench.ir.rewrite import bodies, find, variables
 from workbench.ir.stmt import For, Stmt
+from workbench.ir.support.integers import ceildiv
 
 Sum = frozenset[tuple[Expr, int]]
 
@@ -83,7 +84,7 @@ def _table(use: Access, time: Expr, unrolled: set[Var]) -> _Table | None:
         if unknown.terms and variables(tuple(unknown.terms)).isdisjoint(unrolled):
             unit = math.gcd(*unknown.terms.values())
             key = frozenset(unknown.divmod(unit)[0].terms.items())
-            margin = -(-table.column(known.expr()) // unit)
+            margin = ceildiv(table.column(known.expr()), unit)
             margins[key] = np.maximum(margins.get(key, margin), margin)
         elif use.writes:
             return None

@@ -12,6 +12,7 @@ import numpy as np
 
 from workbench.ir.dtypes import Array
 from workbench.ir.errors import Error
+from workbench.ir.support.integers import ceildiv
 from workbench.ir.target import BANKS, WARP
 
 BANK_BYTES = 4
@@ -73,7 +74,7 @@ def _phase_costs(offsets: Array) -> Array:
 def sectors_of_warps(offsets: Array, width: int) -> tuple[Array, Array]:
     """For each warp, the sectors that it touches, and the fewest that could hold the bytes it wants."""
     wanted = _distinct(offsets)[1].sum(-1) * width
-    return _distinct(offsets // SECTOR_BYTES)[1].sum(-1), -(-wanted // SECTOR_BYTES)
+    return _distinct(offsets // SECTOR_BYTES)[1].sum(-1), ceildiv(wanted, SECTOR_BYTES)
 
 
 def _distinct(numbers: Array) -> tuple[Array, Array]:

@@ -16,6 +16,7 @@ from dataclasses import dataclass
 
 from workbench.ir.arith.linear import Linear
 from workbench.ir.expr import Expr
+from workbench.ir.support.integers import ceildiv
 
 MOST_WORK = 100_000
 """One case takes about the square of the number of facts."""
@@ -83,7 +84,7 @@ def _add(system: _System, total: Linear) -> bool:
         return total.constant > 0
     if (divisor := math.gcd(*total.terms.values())) > 1:
         terms = {unknown: factor // divisor for unknown, factor in total.terms.items()}
-        total = Linear(terms, -(-total.constant // divisor))
+        total = Linear(terms, ceildiv(total.constant, divisor))
     key = frozenset(total.terms.items())
     if key not in system or system[key].constant < total.constant:
         system[key] = total

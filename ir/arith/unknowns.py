@@ -14,6 +14,7 @@ from __future__ import annotations
 import math
 from collections import deque
 from collections.abc import Hashable, Iterator, Sequence
+from typing import Any
 
 from workbench.ir.arith.bounds import Interval
 from workbench.ir.arith.elimination import Either, Fact, Facts, contradict, unknowns_of
@@ -48,7 +49,7 @@ def key_of(total: Linear) -> Hashable:
 
 class Unknowns:
     def __init__(self) -> None:
-        self._ranges: dict[Expr, Interval] = {}
+        self._ranges: dict[Any, Interval] = {}
         self._definitions: dict[Expr, Facts] = {}
         self._factors: dict[Expr, tuple[Expr, ...]] = {}
         """Of each unknown that is a product of others."""
@@ -74,13 +75,7 @@ class Unknowns:
         return result
 
     def range_of(self, total: Linear) -> Interval:
-        low: float = total.constant
-        high: float = total.constant
-        for unknown, factor in total.terms.items():
-            ends = [factor * end for end in self._ranges[unknown]]
-            low += min(ends)
-            high += max(ends)
-        return Interval(low, high)
+        return total.bounds(self._ranges)
 
     # ---- Operations
 

@@ -13,6 +13,7 @@ from typing import Any
 
 from workbench.ir import build, dtypes
 from workbench.ir.expr import Expr
+from workbench.ir.promotion import keeping_signs
 from workbench.ir.text import scalar_words as words
 from workbench.ir.text.evaluator import SyntaxEvaluator
 from workbench.ir.text.statements import Reader
@@ -49,8 +50,14 @@ class Format1Reader(Reader):
 
 def _converted(operands: list[Any], to_float: bool = False) -> list[Expr]:
     beside = next((each.dtype for each in operands if isinstance(each, Expr)), None)
-    dtype = functools.reduce(dtypes.common, (_dtype_of(each, beside) for each in operands))
+    dtype = functools.reduce(_common, (_dtype_of(each, beside) for each in operands))
     return [build.cast(each, "float32" if to_float and dtype not in dtypes.FLOATS else dtype) for each in operands]
+
+
+def _common(left: str, right: str) -> str:
+    """Even a 16-bit float kept its dtype beside an integer."""
+    floats = [dtype for dtype in (left, right) if dtype in dtypes.FLOATS]
+    return floats[0] if len(floats) == 1 else keeping_signs(left, right)
 
 
 def _dtype_of(operand: Any, beside: str | None) -> str:

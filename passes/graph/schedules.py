@@ -12,6 +12,7 @@ from workbench.ir.ops.directives import Directive
 from workbench.ir.ops.stage_directives import CacheRead
 from workbench.ir.rewrite import find, variables
 from workbench.ir.stmt import BLOCK_AXES
+from workbench.ir.support.integers import ceildiv
 from workbench.ir.target import WARP
 
 THREADS = 128
@@ -81,11 +82,11 @@ class Scheduler:
         if outer:
             height = min(extents[row := outer.pop()], THREADS // width)
             band, strip, line, lane = self.tile(stage, row, column, height, width)
-            grid = {strip: -(-extents[column] // width), band: -(-extents[row] // height)}
+            grid = {strip: ceildiv(extents[column], width), band: ceildiv(extents[row], height)}
             self.add(stage, directives.Bind(line, "threadIdx.y"))
         else:
             strip, lane = self.add(stage, directives.Split(column, width), f"{column.name}o", f"{column.name}i")
-            grid = {strip: -(-extents[column] // width)}
+            grid = {strip: ceildiv(extents[column], width)}
         self.add(stage, directives.Bind(lane, "threadIdx.x"))
         if len(outer) > 1:
             nested = stage.axes[stage.axes.index(outer[0]) : stage.axes.index(outer[-1]) + 1]

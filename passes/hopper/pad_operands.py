@@ -13,6 +13,7 @@ from workbench.ir.instructions.tma import GRAIN
 from workbench.ir.module import Module
 from workbench.ir.rewrite import adopt, rewrite
 from workbench.ir.stmt import Alloc, Body, Kernel, Stmt
+from workbench.ir.support.integers import ceildiv, round_up
 from workbench.ir.target import MAX_GRID, Options
 from workbench.passes.hopper.large_kernels import block_count
 from workbench.passes.manager import Context, Pass, block_pass
@@ -114,14 +115,14 @@ def _pitch(array: Buffer) -> int:
 
 def _padded(array: Buffer) -> Buffer:
     """To whole cache lines, so that no row of a tile straddles two."""
-    columns = (_pitch(array) + -_pitch(array) % _CACHE_LINE) // _itemsize(array)
+    columns = (round_up(_pitch(array), _CACHE_LINE)) // _itemsize(array)
     return Buffer(f"{array.name}_padded", (*array.shape[:-1], Const(columns)), array.dtype)
 
 
 def _bands(array: Buffer) -> int:
     """How many pieces lie one below another, in all its matrices together."""
     *matrices, rows, _ = array.static_shape
-    return math.prod(matrices) * -(-rows // _PIECE_ROWS)
+    return math.prod(matrices) * ceildiv(rows, _PIECE_ROWS)
 
 
 def _copying_kernel(array: Buffer, padded: Buffer) -> Kernel:
@@ -130,7 +131,7 @@ def _copying_kernel(array: Buffer, padded: Buffer) -> Kernel:
     width, bx, by = _PIECE_BYTES // _itemsize(array), Var("bx"), Var("by")
     *matrix, band = unravel(by, (*matrices, _bands(array) // math.prod(matrices)))
     piece = Region(array, (*matrix, band * _PIECE_ROWS, bx * width), (*[1] * len(matrices), _PIECE_ROWS, width))
-    grid = Const(-(-columns // width)), Const(_bands(array))
+    grid = Const(ceildiv(columns, width)), Const(_bands(array))
     # Through registers, so that a thread starts all its loads before it waits for the first.
     held = Region.whole(Buffer("piece", (Const(_PIECE_ROWS), Const(width)), array.dtype, "fragment"))
     body = Alloc(held.buffer), TileCopy(piece, held), TileCopy(held, replace(piece, buffer=padded))

@@ -112,7 +112,7 @@ class FootprintAnalysis(Shown):
     @_asked_once
     def largest_shape(self) -> list[int | None]:
         """`shape` over all values of the size parameters. None where it grows without bound."""
-        return [length_of(spans.dim_max_val(0)) for spans in self._spans]
+        return [length_of(greatest(spans, 0)) for spans in self._spans]
 
     @_asked_once
     def needs(self) -> isl.Map:
@@ -172,6 +172,14 @@ class FootprintAnalysis(Shown):
                 stage = stage.add_dims(OUT, 1).fix_val(OUT, stage.dim(OUT), 0)
             times = times.union(stage.insert_dims(OUT, prefix, 1).fix_val(OUT, prefix, order).to_union_map())
         return str(isl.AstBuild.from_context(isl.Set("{ : }")).node_from_schedule_map(times).to_C_str())
+
+
+def greatest(points: isl.Set, axis: int) -> isl.Val:
+    """The greatest coordinate on an axis. isl's own answer can fall short on a set with several floor divisions."""
+    value = points.dim_max_val(axis)
+    while value.is_int() and not (beyond := points.lower_bound_val(SET, axis, value.add(1))).is_empty():
+        value = beyond.sample_point().get_coordinate_val(SET, axis)
+    return value
 
 
 def length_of(distance: isl.Val) -> int | None:

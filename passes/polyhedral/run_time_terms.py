@@ -14,8 +14,9 @@ from workbench.ir.analysis.effects import Access
 from workbench.ir.arith.bounds import Ranges, bounds
 from workbench.ir.arith.linear import Linear
 from workbench.ir.arith.simplify import simplify
-from workbench.ir.expr import ZERO, Binary, Const, Expr, Load, Node, Select, Var, all_of, conjuncts
-from workbench.ir.rewrite import Tree, find, rewrite, substitute, variables
+from workbench.ir.arith.tables import depends_only_on
+from workbench.ir.expr import ZERO, Binary, Const, Expr, Node, Select, Var, all_of, conjuncts
+from workbench.ir.rewrite import Tree, rewrite, substitute, variables
 from workbench.ir.stmt import loop
 
 
@@ -75,7 +76,7 @@ class RunTimeTerms:
         return rewrite(tree, name)
 
     def _stands_still(self, term: Expr) -> bool:
-        return variables(term) <= self.given | self.frozen and not find(term, Load)
+        return depends_only_on(term, self.given | self.frozen)
 
     def _is_by_size(self, node: Binary) -> bool:
         if node.dtype != "int32" or isinstance(node.right, Const) or variables(node).isdisjoint(self.given):

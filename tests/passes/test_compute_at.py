@@ -90,6 +90,27 @@ def test_random_schedules_of_a_chain_agree_with_numpy(name, height, width, rando
     check_every_snapshot(wb.compile(s, [source, last]), [values], expected)
 
 
+def test_a_box_behind_two_remainders_starts_at_its_first_row():
+    source = te.placeholder((21, 20), "int32", "source")
+    first = te.compute((21, 20), lambda i, j: source[i, j] * 3, "first")
+    second = te.compute((20, 20), lambda i, j: first[i, j] - first[i + 1, j], "second")
+    last = te.compute((5, 8), lambda i, j: second[(i - 2) % 5, j], "last")
+    s = te.create_schedule(last.op)
+    jo, ji = s[last].split(last.op.axis[1], nparts=4)
+    jio, jii = s[last].split(ji, nparts=1)
+    s[last].reorder(jio, jii, jo)
+    io, ii = s[second].split(second.op.axis[0], factor=3)
+    s[second].reorder(io, *s[second].split(second.op.axis[1], nparts=5), ii)
+    s[second].compute_at(s[last], jii)
+    s[first].compute_at(s[second], io)
+    s[last].bind(last.op.axis[0], te.thread_axis("threadIdx.x"))
+    s[last].bind(jio, te.thread_axis("blockIdx.y"))
+
+    values = np.arange(420, dtype=np.int32).reshape(21, 20) ** 2
+    expected = 3 * (values[:-1] - values[1:])[[3, 4, 0, 1, 2], :8]
+    check_every_snapshot(wb.compile(s, [source, last]), [values], expected)
+
+
 def test_each_iteration_computes_exactly_its_footprint():
     p = te.compute((5, 7), lambda i, j: 10 * i + j, "P")
     c = te.compute((5, 7), lambda i, j: 2 * p[i, j], "C")

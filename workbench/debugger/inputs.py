@@ -24,6 +24,7 @@ from workbench.ir.dtypes import Array
 from workbench.ir.errors import TooLarge
 from workbench.ir.expr import Buffer, Var
 from workbench.ir.module import Function
+from workbench.ir.support.integers import ceildiv
 from workbench.simulator.memory import MAX_ELEMENTS
 
 MARK = 111
@@ -149,7 +150,7 @@ def _in_range(order: Order, limit: int, is_distinct: bool) -> Array:
         return order.mostly(order.between(0, limit - 1), 0.3, order.among([0, limit - 1, limit - 1]))
     if order.count <= limit:
         return order.random.choice(limit, order.count, replace=False)
-    rows = np.tile(np.arange(limit), (-(-order.count // limit), 1))
+    rows = np.tile(np.arange(limit), (ceildiv(order.count, limit), 1))
     return order.random.permuted(rows, axis=1).ravel()[: order.count]
 
 

@@ -57,11 +57,6 @@ def jit(
     return decorate if function is None else decorate(function)
 
 
-def cdiv(a: int, b: int) -> int:
-    """`a / b`, rounded up."""
-    return -(-a // b)
-
-
 def next_power_of_2(n: int) -> int:
     """The least power of two that is at least `n`."""
     return 1 << max(n - 1, 0).bit_length()

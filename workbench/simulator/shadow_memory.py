@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from workbench.ir.dtypes import Array
+from workbench.ir.support.integers import ceildiv
 
 OPEN_EPOCHS = 1 << 20
 _PAGE_BITS = 6
@@ -24,7 +25,7 @@ class ShadowMemory:
     def __init__(self, size: int, may_pack: bool) -> None:
         self.paged = may_pack and size > OPEN_EPOCHS
         self.epochs = np.zeros(0 if self.paged else size, np.int64)
-        self.slots = np.full(-(-size // _PAGE) * self.paged, -1, np.int32)
+        self.slots = np.full(ceildiv(size, _PAGE) * self.paged, -1, np.int32)
         """Each page's place in `epochs`, or -1."""
         self.bundle_of = np.zeros_like(self.slots)
         """The number, from 1, of the bundle with each page's latest epochs."""

@@ -18,6 +18,7 @@ from workbench.ir import dtypes
 from workbench.ir.analysis.warp_costs import BANK_BYTES
 from workbench.ir.dtypes import Array
 from workbench.ir.stmt import Kernel
+from workbench.ir.support.integers import ceildiv
 from workbench.ir.target import BANKS
 from workbench.ir.text.printer import Line
 from workbench.passes.manager import Record
@@ -179,7 +180,7 @@ def _heat_map(execution: Execution, tile: RecordedBuffer, thread: int) -> dict[s
 
 def _window(tile: RecordedBuffer, step: int, thread: int, pitch: int) -> tuple[int, int, int, int]:
     """Where a buffer is too large to show whole, the part that the block touched most recently."""
-    height = -(-math.prod(tile.shape) // pitch)
+    height = ceildiv(math.prod(tile.shape), pitch)
     if height <= WINDOW and pitch <= WINDOW:
         return 0, 0, height, pitch
     steps, corners = tile.corners

@@ -13,6 +13,7 @@ from workbench.ir.expr import Buffer, Expr, Load, Region
 from workbench.ir.layout import AXES, Layout
 from workbench.ir.rewrite import find
 from workbench.ir.stmt import Kernel, Let
+from workbench.ir.support.integers import ceildiv
 from workbench.ir.vector import Dma, Masked, SetMask, UnitInstruction, block_elements, repeat_lanes, ub_bytes
 from workbench.passes.manager import Record, run_passes
 from workbench.passes.vector.cost import Cost
@@ -84,7 +85,7 @@ def _buffer(buffer: Buffer, layout: Layout | None) -> dict[str, Any]:
         "name": buffer.name,
         "dtype": buffer.dtype,
         "perBlock": block_elements(buffer.dtype),
-        "blocks": -(-places // block_elements(buffer.dtype)),
+        "blocks": ceildiv(places, block_elements(buffer.dtype)),
         "elements": layout.shape[0] if layout else places,
         "place": formula(layout.offset if layout else AXES[0], AXES),
     }

@@ -18,6 +18,7 @@ from workbench.ir.instructions import BarrierInstruction, Instruction, LoadMatri
 from workbench.ir.instructions.base import byte_count
 from workbench.ir.rewrite import variables
 from workbench.ir.stmt import Kernel
+from workbench.ir.support.integers import ceildiv
 from workbench.ir.target import WARP
 
 _MOST_REQUESTS = 1024
@@ -69,7 +70,7 @@ def requests_of(access: Access, kernel: Kernel) -> Requests:
 
 def _lanes_at(access: Access, kernel: Kernel, definitions: Definitions) -> tuple[AccessTable, dict[str, Var]]:
     """A table with an axis for the warp, each loop and the lane, and the variables that tell its requests apart."""
-    warps = -(-kernel.thread_count // WARP)
+    warps = ceildiv(kernel.thread_count, WARP)
     most_iterations = max(2, min(16, int((_MOST_REQUESTS / warps) ** (1 / max(1, len(access.loops))))))
     warp = Var("warp")
     lane = Var("lane")

@@ -18,7 +18,7 @@ from dataclasses import dataclass
 
 import islpy as isl
 
-from workbench.passes.polyhedral.footprint import IN, OUT, SET, FootprintAnalysis, length_of
+from workbench.passes.polyhedral.footprint import IN, OUT, SET, FootprintAnalysis, greatest, length_of
 
 MAX_NEW_PIECES = 6
 
@@ -45,7 +45,7 @@ def slide(transform: FootprintAnalysis, kept: int) -> Window | None:
         return None
     live = needs.union(done.intersect(later.apply_range(needs))).coalesce()
     gaps = live.reverse().apply_range(live).deltas()
-    return Window(fresh, [length_of(gaps.dim_max_val(axis)) for axis in range(gaps.dim(SET))])
+    return Window(fresh, [length_of(greatest(gaps, axis)) for axis in range(gaps.dim(SET))])
 
 
 def _within(order: isl.Map, kept: int) -> isl.Map:

@@ -123,14 +123,13 @@ def _row_start(fragment: Fragment, thread: Expr, first: Expr, count: int, transp
 
 def _obstacle(copy: TileCopy, tile: Region, row: Region, fragment: Fragment, site: Site) -> str | None:
     layout, name = site.layouts.get(tile.buffer), tile.buffer.name
-    last = tile.element(tuple(Const(extent - 1) for extent in tile.shape))
     if tile is copy.src and copy.dst.buffer.dtype != tile.buffer.dtype:
         return "it converts the elements"
     if tile is copy.dst and site.target.capability < 90:
         return f"{site.target.name} does not have it"
     if tile is copy.dst and fragment.copies.max() > 1:
         return f"several threads hold each element of `{copy.src.buffer.name}`"
-    if not proves(all_of(inside(tile.starts, tile.buffer.shape) + inside(last, tile.buffer.shape)), site.ranges):
+    if not proves(tile.is_inside, site.ranges):
         return f"it may cross the edge of `{name}`"
     in_runs = layout.keeps_runs(8) if isinstance(layout, Layout) else tile.buffer.static_shape[-1] % 8 == 0
     if not in_runs or tile.extents[-1] == 1 or simplify(row.starts[-1] % 8, site.ranges) != Const(0):

@@ -20,6 +20,7 @@ from workbench.ir.expr import ZERO, Buffer, Const, Expr, Load, Region, Select, V
 from workbench.ir.instructions.shuffle import Shuffle
 from workbench.ir.operation import Mask, Operation, operand, register
 from workbench.ir.stmt import Alloc, Body, If, Stmt, Store, loop
+from workbench.ir.support.integers import ceildiv
 from workbench.ir.target import WARP
 from workbench.passes.notes import remark, step
 from workbench.passes.tile.operator import Operator, Site
@@ -96,8 +97,8 @@ class CumSum(Operator):
             one_chunk = (load, add_carry, store, _set(carry, _get(total)))
             registers, who = [total, carry], "thread, which adds them in turn"
         step(self, "Lower T.cumsum", f"Each of the {rows} rows of {length} elements goes to one {who}.")
-        one_row = _set(carry, Const(0, dtype)), loop(chunk, -(-length // team), one_chunk)
-        return *map(Alloc, registers), loop(turn, -(-rows // teams), one_row)
+        one_row = _set(carry, Const(0, dtype)), loop(chunk, ceildiv(length, team), one_chunk)
+        return *map(Alloc, registers), loop(turn, ceildiv(rows, teams), one_row)
 
 
 def _warp_scan(total: Buffer, other: Buffer, lane: Expr) -> Iterator[Stmt]:

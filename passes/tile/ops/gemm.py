@@ -13,7 +13,7 @@ from workbench.ir.arith.simplify import proves
 from workbench.ir.build import as_condition
 from workbench.ir.dtypes import Array
 from workbench.ir.errors import Error
-from workbench.ir.expr import Buffer, Const, Expr, Region, all_of, inside
+from workbench.ir.expr import Buffer, Const, Expr, Region
 from workbench.ir.operation import Mask, operand, register
 from workbench.ir.rewrite import find
 from workbench.ir.stmt import Body, guarded
@@ -166,6 +166,4 @@ def _is_whole_fragment(region: Region) -> bool:
 
 
 def _is_inside_shared(region: Region, site: Site) -> bool:
-    last = region.element(tuple(Const(extent - 1) for extent in region.shape))
-    within = all_of(inside(region.starts, region.buffer.shape) + inside(last, region.buffer.shape))
-    return region.buffer.scope == "shared" and proves(within, site.ranges)
+    return region.buffer.scope == "shared" and proves(region.is_inside, site.ranges)
