@@ -64,17 +64,3 @@ def convert(values: Any, dtype: str) -> Any:
     too_large = wide >= greatest  # as a float64, the greatest int64 is itself too large
     in_range = np.where(too_large | np.isnan(wide), 0, np.maximum(wide, least))
     return np.where(too_large, to_numpy(dtype).type(greatest), in_range.astype(dtype))[()]
-
-
-def common(left: str, right: str) -> str:
-    """A float beats an integer, and otherwise neither loses a value."""
-    if left == right:
-        return left
-    if (left in FLOATS) != (right in FLOATS):
-        return left if left in FLOATS else right
-    if left in FLOATS:
-        return "float64" if "float64" in (left, right) else "float32"
-    wider = np.promote_types(to_numpy(left), to_numpy(right)).name
-    if wider not in INTEGERS:
-        raise Error(f"No integer type holds both {left} and {right}.", "converting one side with .astype(...).")
-    return wider

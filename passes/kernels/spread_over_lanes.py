@@ -16,6 +16,7 @@ from workbench.ir.instructions.warp_tiles import TILE, WarpFill, WarpLoad, WarpM
 from workbench.ir.layout import REGISTER, THREAD, Fragment
 from workbench.ir.rewrite import bodies, find, rewrite, statements, substitute, variables
 from workbench.ir.stmt import Alloc, Body, If, Kernel, Stmt, Store, guarded, loop
+from workbench.ir.support.integers import ceildiv
 from workbench.ir.target import WARP
 from workbench.passes.figures.layouts import LayoutFigure
 from workbench.passes.manager import Context, block_pass
@@ -136,7 +137,7 @@ def _placements(kernel: Kernel) -> dict[Buffer, Placement]:
 
 def _share(buffer: Buffer) -> Buffer:
     *outer, rows, columns = buffer.static_shape
-    return replace(buffer, shape=tuple(map(Const, (*outer, -(-rows // TILE), -(-columns // TILE), SLOTS))))
+    return replace(buffer, shape=tuple(map(Const, (*outer, ceildiv(rows, TILE), ceildiv(columns, TILE), SLOTS))))
 
 
 @dataclass(frozen=True)

@@ -18,6 +18,7 @@ from workbench.ir.instructions import LoadMatrix, Mma
 from workbench.ir.instructions.mma import COLUMNS, ROWS, left_element, right_element
 from workbench.ir.layout import REGISTER, THREAD, Fragment, Layout, swizzled
 from workbench.ir.stmt import Alloc, Body, loop
+from workbench.ir.support.integers import round_up
 from workbench.ir.target import WARP
 from workbench.passes.figures.layouts import LayoutFigure
 from workbench.passes.notes import step
@@ -78,7 +79,7 @@ def obstacle(gemm: Gemm, site: Site) -> str | None:
         return f"on {site.target.name} it is not used to add {a} × {b} to {c}"
     for axis, size, unit in zip("mnk", gemm.sizes, (ROWS, COLUMNS, DEPTH), strict=True):
         if size % unit:
-            return f"this tile's {axis} is {size}, and it works in steps of {unit}; {size + -size % unit} would do"
+            return f"this tile's {axis} is {size}, and it works in steps of {unit}; {round_up(size, unit)} would do"
     counts = {grid.threads for grid in _grids(gemm)}
     if site.threads not in counts:
         return (

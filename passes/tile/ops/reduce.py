@@ -25,6 +25,7 @@ from workbench.ir.instructions.shuffle import Shuffle
 from workbench.ir.layout import REGISTER, THREAD, Fragment
 from workbench.ir.operation import Mask, Operation, operand, register
 from workbench.ir.ops.reduction import identity_of
+from workbench.ir.promotion import keeping_signs
 from workbench.ir.rewrite import substitute
 from workbench.ir.stmt import Alloc, Body, Stmt, Store, guarded, loop
 from workbench.ir.target import WARP
@@ -41,7 +42,7 @@ _MAX_WORKSPACE_ROWS = 8
 
 def widened(*regions: Region) -> str:
     """The dtype that partial results have: at least 32 bits."""
-    dtype = dtypes.common(*(region.buffer.dtype for region in regions))
+    dtype = keeping_signs(*(region.buffer.dtype for region in regions))
     return dtype if dtypes.size_of(dtype) >= 4 else "float32" if dtype in dtypes.FLOATS else "int32"
 
 
