@@ -170,7 +170,8 @@ def _map_tuple(items: tuple[Any, ...], change: Callable[[Any], Any]) -> tuple[An
     return items if len(result) == len(items) and all(map(operator.is_, result, items)) else tuple(result)
 
 
-def _map_tree(tree: Tree, change: Callable[[Any], Any]) -> Tree:
+def map_tree(tree: Tree, change: Callable[[Any], Any]) -> Tree:
+    """`change` applied to a node, or to each of a tuple. If nothing changes, it is the same object."""
     return cast(Tree, _map_tuple(tree, change) if isinstance(tree, tuple) else change(tree))
 
 
@@ -199,7 +200,7 @@ def rewrite(tree: Tree, rule: Rule, *, expressions: bool = True) -> Tree:
             raise
         return stmt if new is None or new is stmt else adopt(cast(Stmt | Body, new), old.origin)
 
-    return _map_tree(tree, visit)
+    return map_tree(tree, visit)
 
 
 def adopt(tree: Tree, *parents: Origin | None) -> Tree:
@@ -213,7 +214,7 @@ def adopt(tree: Tree, *parents: Origin | None) -> Tree:
         stmt = node if all(map(_origin_of, _inside(node))) else map_children(node, visit)
         return stmt if stmt.origin else replace(stmt, origin=descend(*parents))
 
-    return _map_tree(tree, visit)
+    return map_tree(tree, visit)
 
 
 def substitute(tree: Tree, replacements: Mapping[Any, Node]) -> Tree:
@@ -229,7 +230,7 @@ def substitute(tree: Tree, replacements: Mapping[Any, Node]) -> Tree:
         return done[id(node)]
 
     replaced, done = set(replacements), dict[int, Expr]()
-    return _map_tree(tree, visit) if replaced else tree
+    return map_tree(tree, visit) if replaced else tree
 
 
 def exchange(tree: Tree, old: Stmt, new: Stmt | Body) -> Tree:
@@ -243,4 +244,4 @@ def exchange(tree: Tree, old: Stmt, new: Stmt | Body) -> Tree:
             return new if new is old else adopt(new, old.origin)
         return map_children(node, visit) if _body_fields(type(node)) and holds_old(node) else node
 
-    return _map_tree(tree, visit)
+    return map_tree(tree, visit)

@@ -44,7 +44,8 @@ def proves(condition: Expr, ranges: Ranges) -> bool:
     return simplify(condition, ranges) == TRUE
 
 
-def ceildiv(count: Expr, size: int) -> Expr:
+def chunk_count(count: Expr, size: int) -> Expr:
+    """How many chunks of `size` it takes to cover `count`, as a formula."""
     return simplify(Binary("ceildiv", count, Const(size, count.dtype)))
 
 

@@ -11,7 +11,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from workbench.ir import build
-from workbench.ir.arith.simplify import ceildiv
+from workbench.ir.arith.simplify import chunk_count
 from workbench.ir.errors import Error
 from workbench.ir.expr import TRUE, Const, Expr, Var
 from workbench.ir.layout import Fragment
@@ -235,7 +235,7 @@ def _loop(reader: Reader, target: ast.expr, header: Any, body: Callable[[], Body
             if step != 1:
                 start = held(reader, start)
                 reader.scope.bind(var.name, start + var * step)
-                start, stop = Const(0, stop.dtype), ceildiv(stop - start if step > 0 else start - stop, abs(step))
+                start, stop = Const(0, stop.dtype), chunk_count(stop - start if step > 0 else start - stop, abs(step))
             opening = (replace(plan, origin=Origin(reader.span)),) if plan else ()
             return For(var, start, stop, opening + body(), kind, stages, origin=origin)
     raise Error("This is not something that a kernel can loop over.", "range, T.Parallel or T.Pipelined.")

@@ -8,7 +8,7 @@ from workbench.ir.analysis.safety.divisors import may_divide_by_zero
 from workbench.ir.arith.bounds import ANYTHING, SIZE, Ranges, ranges_of
 from workbench.ir.arith.inequalities import at_most_zero, excess, may_wrap, narrowed, negated
 from workbench.ir.arith.linear import Linear
-from workbench.ir.arith.simplify import ceildiv, simplify
+from workbench.ir.arith.simplify import chunk_count, simplify
 from workbench.ir.expr import FALSE, TRUE, Binary, Const, Expr, Load, Node, Var, all_of
 from workbench.ir.rewrite import bodies, find, map_children, rewrite, statements, substitute, variables
 from workbench.ir.stmt import Body, For, If, Kernel, guarded, loop
@@ -67,7 +67,7 @@ def _in_runs(row: For, ranges: Ranges) -> For:
     offset = run * WIDEST_VECTOR + lane
     body = guarded(offset < iterations, substitute(row.body, {row.var: row.start + offset}))
     inner = replace(loop(lane, WIDEST_VECTOR, body, "vectorized"), origin=row.origin)
-    outer = replace(loop(run, ceildiv(iterations, WIDEST_VECTOR), (inner,)), origin=row.origin)
+    outer = replace(loop(run, chunk_count(iterations, WIDEST_VECTOR), (inner,)), origin=row.origin)
     ranges = ranges_of(outer, ranges)
     remark(row, f"Loop `{row.var.name}` goes in runs of {WIDEST_VECTOR}, so that few of them touch an edge.")
     return replace(outer, body=_isolated(replace(inner, body=tidy(body, ranges)), ranges))

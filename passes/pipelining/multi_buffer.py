@@ -25,6 +25,7 @@ from workbench.ir.layout import AXES, Layout
 from workbench.ir.origin import descend
 from workbench.ir.rewrite import Tree, rewrite
 from workbench.ir.stmt import Alloc, Body, Kernel, Store
+from workbench.ir.support.integers import round_up
 
 
 def multi_buffer(alloc: Alloc, count: int, aligned: bool = False) -> Alloc:
@@ -37,7 +38,7 @@ def multi_buffer(alloc: Alloc, count: int, aligned: bool = False) -> Alloc:
     if aligned and not layout and tile.nbytes % unit:
         layout = Layout.row_major(tile.static_shape)
     if layout:
-        stride = layout.size + -layout.size % (unit // dtypes.size_of(tile.dtype))
+        stride = round_up(layout.size, unit // dtypes.size_of(tile.dtype))
         layout = Layout.of((count, *tile.static_shape), AXES[0] * stride + layout.offset_of(AXES[1:]))
     return Alloc(replace(tile, shape=(Const(count), *tile.shape)), layout, origin=descend(alloc.origin))
 

@@ -11,7 +11,7 @@ from workbench.ir.analysis.effects import accesses, own_accesses
 from workbench.ir.arith.bounds import Ranges
 from workbench.ir.arith.simplify import proves, simplify
 from workbench.ir.control_flow import is_loop, known
-from workbench.ir.expr import Buffer, Const, all_of, inside
+from workbench.ir.expr import Buffer, Const
 from workbench.ir.layout import Layout
 from workbench.ir.operation import Operation
 from workbench.ir.rewrite import bodies, exchange, find, statements
@@ -46,9 +46,7 @@ def needs_threads(copy: TileCopy, ranges: Ranges) -> str | None:
     src, dst = copy.src, copy.dst
     if src.buffer.dtype != dst.buffer.dtype:
         return f"the copy converts {src.buffer.dtype} to {dst.buffer.dtype}"
-    last = src.element(tuple(Const(extent - 1) for extent in src.shape))
-    within = all_of(inside(src.starts, src.buffer.shape) + inside(last, src.buffer.shape))
-    if copy.fill not in (None, Const(0, dst.buffer.dtype)) and not proves(within, ranges):
+    if copy.fill not in (None, Const(0, dst.buffer.dtype)) and not proves(src.is_inside, ranges):
         return f"it fills with {copy.fill} past the edge of `{src.buffer.name}`, where the hardware gives only zeros"
     return None
 

@@ -7,7 +7,7 @@ import math
 import operator
 from dataclasses import replace
 
-from workbench.ir.arith.simplify import ceildiv, simplify
+from workbench.ir.arith.simplify import chunk_count, simplify
 from workbench.ir.errors import Error
 from workbench.ir.expr import ONE, ZERO, Const, Expr, Var
 from workbench.ir.ops.directives import Fuse, LoopTransform, Reorder, Skew, Split, Tile
@@ -56,10 +56,10 @@ def _split(
 ) -> Nest:
     extent = nest.extent(var)
     if nparts:
-        extents = {outer: Const(nparts), inner: ceildiv(extent, nparts)}
+        extents = {outer: Const(nparts), inner: chunk_count(extent, nparts)}
     else:
         assert factor
-        extents = {outer: ceildiv(extent, factor), inner: Const(factor)}
+        extents = {outer: chunk_count(extent, factor), inner: Const(factor)}
     return _replace_loops(nest.where(var < extent), cause, {var: outer * extents[inner] + inner}, extents)
 
 

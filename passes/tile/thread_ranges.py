@@ -10,11 +10,11 @@ import numpy as np
 from workbench.ir.analysis.effects import accesses
 from workbench.ir.arith.bounds import Interval
 from workbench.ir.arith.simplify import simplify
-from workbench.ir.arith.tables import grid, tabulate
+from workbench.ir.arith.tables import depends_only_on, grid, tabulate
 from workbench.ir.dtypes import Array
 from workbench.ir.errors import Error, located
-from workbench.ir.expr import Buffer, Load
-from workbench.ir.rewrite import adopt, bodies, find, map_children, variables
+from workbench.ir.expr import Buffer
+from workbench.ir.rewrite import adopt, bodies, find, map_children, map_tree, variables
 from workbench.ir.stmt import Alloc, Body, If, Kernel, Stmt
 from workbench.passes.tile.operator import Collective, Site
 
@@ -22,7 +22,7 @@ from workbench.passes.tile.operator import Collective, Site
 def branch_sites(branch: If, site: Site) -> tuple[Site | None, Site | None]:
     """The site of each side, if the threads that take it are consecutive and chosen by their index alone."""
     axes = variables(site.thread)
-    if not variables(branch.condition) <= axes or find(branch.condition, Load):
+    if not depends_only_on(branch.condition, axes):
         return None, None
     values = grid({axis: int(site.ranges[axis].high) + 1 for axis in axes})
     numbers, taken = np.broadcast_arrays(tabulate(site.thread, values), tabulate(branch.condition, values))
@@ -59,10 +59,7 @@ def rewrite_at(body: Body, site: Site, rule: Callable[[Stmt, Site], Stmt | Body 
             new = rule(stmt, site)
         return stmt if new is None or new is stmt else adopt(new, old.origin)
 
-    results = list(map(visit, body))
-    if all(new is old for new, old in zip(results, body, strict=True)):
-        return body
-    return tuple(stmt for new in results for stmt in (new if isinstance(new, tuple) else (new,)))
+    return map_tree(body, visit)
 
 
 def collectives(body: Body, site: Site) -> list[tuple[Collective, Site]]:

@@ -18,6 +18,7 @@ from workbench.ir.expr import Buffer, Const, Load, RuntimeCheck, Var
 from workbench.ir.module import Module
 from workbench.ir.rewrite import find, names
 from workbench.ir.stmt import Alloc, Body, For, Kernel, Stmt
+from workbench.ir.support.integers import ceildiv
 from workbench.ir.text.printer import Line, text_of
 
 STACK_BYTES = 128 * 1024
@@ -126,7 +127,7 @@ class _CEmitter(CDialect, CChecks):
         if loop.kind == "vectorized":
             return f"#pragma omp simd simdlen({count})" if count in (4, 8, 16, 32) else "#pragma omp simd"
         # Cores take work as they become free, since a laptop's are not all equally fast or idle.
-        sharing = f"dynamic, {-(-count // _CHUNKS)}" if count > 0 else "guided"
+        sharing = f"dynamic, {ceildiv(int(count), _CHUNKS)}" if count > 0 else "guided"
         return f"#pragma omp parallel for schedule({sharing})" if loop.kind == "parallel" else None
 
 

@@ -10,7 +10,7 @@ from workbench.ir.control_flow import exhaustive
 from workbench.ir.expr import Binary, Const, Expr, Load, Node, Select, Unary
 from workbench.ir.module import Module
 from workbench.ir.operation import Operation
-from workbench.ir.rewrite import bodies, child_fields, exchange, find, rewrite, statements, substitute, walk
+from workbench.ir.rewrite import bodies, children, exchange, find, rewrite, statements, substitute, walk
 from workbench.ir.stmt import Alloc, Body, For, If, Kernel, Let, Parallel, Pragma, Schedule, Store, While
 
 Move = Callable[[Module], Iterator[Module]]
@@ -88,8 +88,7 @@ def shorter_expressions(module: Module) -> Iterator[Module]:
 
 
 def _operands(node: Expr) -> list[Expr]:
-    children = (getattr(node, name) for name in child_fields(type(node)))
-    return [child for child in children if isinstance(child, Expr) and child.dtype == node.dtype]
+    return [child for child in children(node) if isinstance(child, Expr) and child.dtype == node.dtype]
 
 
 def _with(tree: Expr, old: Node, new: Expr) -> Expr:

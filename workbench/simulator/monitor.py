@@ -14,6 +14,7 @@ from workbench.ir.dtypes import Array
 from workbench.ir.expr import Buffer
 from workbench.ir.instructions import Asynchronous, Instruction
 from workbench.ir.stmt import Kernel, Stmt
+from workbench.ir.support.integers import ceildiv
 from workbench.ir.target import WARP
 from workbench.simulator.clocks import Clocks, epoch_of
 from workbench.simulator.iterations import ParallelIterations
@@ -39,7 +40,7 @@ class Monitor:
         self.shape = blocks, kernel.thread_count
         self.shadows = dict(across_blocks)
         self.pending = PendingOperations()
-        self.clocks = Clocks(blocks, -(-kernel.thread_count // WARP) * has_roles)
+        self.clocks = Clocks(blocks, ceildiv(kernel.thread_count, WARP) * has_roles)
         self.role = range(kernel.thread_count)
         """The threads that are running now."""
         self.tiles: dict[Buffer, Memory] = {}

@@ -29,6 +29,7 @@ from workbench.ir.module import Function
 from workbench.ir.operation import Operation, TileOperation
 from workbench.ir.rewrite import bodies, find, statements, variables
 from workbench.ir.stmt import Alloc, Body, For, If, Kernel, Parallel, Stmt
+from workbench.ir.support.integers import ceildiv
 from workbench.ir.target import WARP
 from workbench.ir.vector import Masked, SetMask
 
@@ -105,9 +106,9 @@ class RunPlan:
         inside = max((self._weight(body, kernel) for body in bodies(stmt)), default=1)
         match stmt:
             case Alloc(buffer) if buffer.scope != "global":
-                return -(-math.prod(buffer.static_shape) // (1 if buffer.scope == "local" else threads))
+                return ceildiv(math.prod(buffer.static_shape), 1 if buffer.scope == "local" else threads)
             case Parallel(_, extents):
-                return inside * -(-math.prod(extents) // threads)
+                return inside * ceildiv(math.prod(extents), threads)
             case For(var) if self.runs_together(stmt, kernel):
                 low, high = bounds(var, self.ranges)
                 return inside * int(min(high - low + 1, LANE_BUDGET))

@@ -25,6 +25,7 @@ from workbench.ir.instructions import BarrierWait, ThreadBarrier
 from workbench.ir.operation import TileOperation
 from workbench.ir.rewrite import has_body
 from workbench.ir.stmt import Body, If, Kernel, Parallel, Stmt, Store
+from workbench.ir.support.integers import ceildiv
 from workbench.ir.target import WARP
 from workbench.simulator.evaluator import Evaluator
 from workbench.simulator.lanes import Lanes
@@ -175,7 +176,7 @@ class RoleScheduler:
         party = np.zeros(clocks.seen.shape[:2], bool)
         for role in earliest.team:
             # A role that is further behind is held at a wait, and what it has done stays unordered.
-            party[:, role.start // WARP : -(-role.stop // WARP)] = self.positions.get(role, ()) >= earliest.at
+            party[:, role.start // WARP : ceildiv(role.stop, WARP)] = self.positions.get(role, ()) >= earliest.at
         clocks.acquire(party, clocks.release(party))
         return {role: pause for role, pause in paused.items() if pause.at != earliest.at}
 

@@ -17,6 +17,7 @@ from workbench.ir.control_flow import AnyStmt, exhaustive
 from workbench.ir.errors import TooLarge
 from workbench.ir.operation import Operation
 from workbench.ir.stmt import Alloc, Body, For, If, Kernel, Let, Parallel, Pragma, Schedule, Store, While
+from workbench.ir.support.integers import ceildiv
 from workbench.simulator.lanes import Lanes
 from workbench.simulator.plan import RunPlan
 
@@ -41,7 +42,7 @@ class Steps:
         self._least: dict[int, float] = {}
 
     def take(self, lanes: Lanes) -> None:
-        self.taken += -(-math.prod(lanes.shape) // LANES_PER_STEP)
+        self.taken += ceildiv(math.prod(lanes.shape), LANES_PER_STEP)
         if self.taken > self.limit:
             raise self._refusal(f"This run has taken {self.taken:,} steps")
 

@@ -17,12 +17,13 @@ import numpy as np
 from workbench.ir.analysis.definitions import Definitions
 from workbench.ir.analysis.effects import Access, accesses
 from workbench.ir.arith.bounds import upto
-from workbench.ir.arith.simplify import ceildiv, simplify
+from workbench.ir.arith.simplify import chunk_count, simplify
 from workbench.ir.arith.tables import depends_only_on, tabulate
 from workbench.ir.dtypes import Array
 from workbench.ir.expr import ZERO, Binary, Const, Expr, Select, Var, constant, unravel
 from workbench.ir.rewrite import variables
 from workbench.ir.stmt import For, Kernel, Let
+from workbench.ir.support.integers import ceildiv
 from workbench.passes.pipelining.prefetch import is_load
 from workbench.passes.tile.ops.block_order import in_panels
 
@@ -40,7 +41,7 @@ class Dealing:
         self.places = self._places()
         self.problem: str | None = None
         self.work = sum(map(self._elements_loaded, self.loads), np.zeros(self.count))
-        fewest = -(-self.count // -(-self.count // multiprocessors))  # that need no more waves
+        fewest = ceildiv(self.count, ceildiv(self.count, multiprocessors))  # that need no more waves
         self.blocks = min(fewest, multiprocessors, key=self._longest_share)
         # The GPU hands each tile to whoever is free, and so ends at most one tile after the average.
         if self._longest_share(self.blocks) > self.work.sum() / multiprocessors + self.work.max():
@@ -48,7 +49,7 @@ class Dealing:
 
     @property
     def waves(self) -> int:
-        return -(-self.count // self.blocks)
+        return ceildiv(self.count, self.blocks)
 
     @property
     def is_even(self) -> bool:
@@ -61,7 +62,7 @@ class Dealing:
         last_seat = block if self.is_even or self.waves % 2 else mirrored
         ranges = {block: upto(self.blocks), wave: upto(self.waves), self.tile: upto(self.waves * self.blocks)}
         places = (Let(var, simplify(place, ranges)) for var, place in self.places.items())
-        stop = simplify(ceildiv(Const(self.count) - last_seat, self.blocks), ranges)
+        stop = simplify(chunk_count(Const(self.count) - last_seat, self.blocks), ranges)
         return For(wave, ZERO, stop, (Let(self.tile, wave * self.blocks + seat), *places, *self.kernel.body))
 
     def _panel_height(self) -> int | None:
