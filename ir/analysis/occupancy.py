@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+from workbench.ir.support.integers import ceildiv, round_up
 from workbench.ir.target import WARP, Target
 
 _REGISTER_FILES, _REGISTERS_PER_FILE, _REGISTER_GRAIN = 4, 16 * 1024, 256
@@ -42,19 +43,15 @@ class Occupancy:
 def occupancy(target: Target, threads: int, shared_bytes: int, registers: int | None) -> Occupancy:
     """`registers` are each thread's. They are known only once the code is built."""
     most_warps, most_blocks = _WARPS_AND_BLOCKS[target.capability]
-    warps = -(-threads // WARP)
+    warps = ceildiv(threads, WARP)
     limits = {"warps": most_warps // warps, "block slots": most_blocks}
     if registers:
-        per_warp = _rounded_up(registers * WARP, _REGISTER_GRAIN)
+        per_warp = round_up(registers * WARP, _REGISTER_GRAIN)
         limits["registers"] = _REGISTERS_PER_FILE // per_warp * _REGISTER_FILES // warps
     if shared_bytes:
         reserved, grain = (1024, 128) if target.capability >= 80 else (0, 256)
-        limits["shared memory"] = (target.shared_bytes + reserved) // _rounded_up(shared_bytes + reserved, grain)
+        limits["shared memory"] = (target.shared_bytes + reserved) // round_up(shared_bytes + reserved, grain)
     return Occupancy(limits, warps, most_warps)
-
-
-def _rounded_up(count: int, grain: int) -> int:
-    return -(-count // grain) * grain
 
 
 @dataclass(frozen=True)

@@ -18,6 +18,7 @@ from workbench.ir.module import Module
 from workbench.ir.operation import Operation
 from workbench.ir.rewrite import child_fields, find, statements
 from workbench.ir.stmt import Kernel, Stmt
+from workbench.ir.support.integers import round_up
 from workbench.ir.target import WARP
 from workbench.simulator import Observer, Touch
 from workbench.simulator.evaluator import Evaluator
@@ -135,7 +136,7 @@ def _by_warp(touch: Touch) -> tuple[Array, int]:
     every = _offsets(touch)
     firsts = np.moveaxis(every.reshape(*every.shape[: len(shape)], -1)[..., 0], THREAD_AXIS, -1)
     threads = shape[THREAD_AXIS]
-    offsets = np.full((*firsts.shape[:-1], threads + -threads % WARP), IDLE)
+    offsets = np.full((*firsts.shape[:-1], round_up(threads, WARP)), IDLE)
     offsets[..., :threads] = firsts
     return offsets.reshape(-1, WARP), math.prod(shape) // (threads * math.prod(firsts.shape[:-1]))
 

@@ -16,7 +16,7 @@ from workbench.ir.arith.simplify import simplify
 from workbench.ir.expr import ONE, ZERO, Binary, Const, Expr, Node, Select, Var, inside
 from workbench.ir.rewrite import names, rewrite, substitute, variables, walk
 from workbench.ir.stmt import For, loop
-from workbench.passes.polyhedral.footprint import OUT, SET, FootprintAnalysis
+from workbench.passes.polyhedral.footprint import OUT, SET, FootprintAnalysis, greatest
 from workbench.passes.polyhedral.isl_bridge import (
     Translator,
     bounded_effort,
@@ -148,7 +148,8 @@ class Footprint:
         """The axes on which a box at a fixed distance from the guess holds every footprint, with that corner."""
         offsets = self._relative(self.points, guesses)
         for axis, (guess, extent) in enumerate(zip(guesses, self.transform.largest_shape, strict=True)):
-            low, high = offsets.dim_min_val(axis), offsets.dim_max_val(axis)
+            low = greatest(offsets.neg(), axis).neg()
+            high = greatest(offsets, axis)
             if extent and low.is_int() and high.is_int() and high.sub(low).to_python() < extent:
                 yield axis, (Linear.of(guess) + Linear({}, low.to_python())).expr()
 
