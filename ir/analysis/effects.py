@@ -127,12 +127,16 @@ def _holds(body: Body, inner: Stmt) -> bool:
     return any(stmt is inner for stmt in statements(body))
 
 
-def written_buffers(body: Body) -> set[Buffer]:
-    """The buffers that any statement in the body writes."""
-    written = set()
-    for stmt in statements(body):
+def written_by(tree: Stmt | Body) -> list[Buffer]:
+    """The buffers that some code writes, in order. A nest's own comes last, after the producers inside it."""
+    written = []
+    for stmt in statements(tree):
         if isinstance(stmt, Store):
-            written.add(stmt.buffer)
+            written.append(stmt.buffer)
         elif isinstance(stmt, Operation):
-            written |= {region.buffer for region, mask in stmt.operands() if Mask.WRITE in mask}
+            written += [region.buffer for region, mask in stmt.operands() if Mask.WRITE in mask]
     return written
+
+
+def written_buffers(body: Body) -> set[Buffer]:
+    return set(written_by(body))

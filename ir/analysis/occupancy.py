@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+from workbench.ir.rewrite import find
+from workbench.ir.stmt import Alloc, Kernel
 from workbench.ir.support.integers import ceildiv, round_up
 from workbench.ir.target import WARP, Target
 
@@ -72,3 +74,11 @@ PEAKS = {
     "sm_90": Peaks("H100 SXM", 67e12, 989e12, 3350e9),
     "sm_120": Peaks("GeForce RTX 5090", 104.8e12, 209.5e12, 1792e9),
 }
+
+
+def shared_memory_of(kernel: Kernel) -> int:
+    """The bytes that a block takes. Until `plan_memory` has placed the tiles, none shares its bytes with another."""
+    tiles = [alloc for alloc in find(kernel, Alloc) if alloc.buffer.scope == "shared"]
+    if any(alloc.offset is None for alloc in tiles):
+        return sum(alloc.buffer.nbytes for alloc in tiles)
+    return max(((alloc.offset or 0) + alloc.buffer.nbytes for alloc in tiles), default=0)

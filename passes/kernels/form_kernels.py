@@ -5,7 +5,7 @@ import itertools
 from collections.abc import Iterator
 from dataclasses import replace
 
-from workbench.ir.analysis.effects import accesses
+from workbench.ir.analysis.effects import accesses, written_by
 from workbench.ir.arith.bounds import Ranges, ranges_of
 from workbench.ir.arith.simplify import simplify
 from workbench.ir.errors import Error, located
@@ -18,7 +18,7 @@ from workbench.ir.verify import check_launch_limits
 from workbench.passes.manager import Context, block_pass
 from workbench.passes.notes import remark
 from workbench.passes.schedule.legality import crossing
-from workbench.passes.schedule.stages import pending, written_by
+from workbench.passes.schedule.stages import pending
 
 AXES = BLOCK_AXES + THREAD_AXES
 

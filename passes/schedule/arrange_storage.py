@@ -4,7 +4,7 @@ import math
 from dataclasses import replace
 
 from workbench.ir.analysis.conflicts import conflicting_accesses
-from workbench.ir.analysis.effects import accesses
+from workbench.ir.analysis.effects import accesses, written_by
 from workbench.ir.arith.bounds import ranges_of
 from workbench.ir.arith.simplify import simplify
 from workbench.ir.errors import Error, located
@@ -17,7 +17,7 @@ from workbench.passes.manager import Context, block_pass
 from workbench.passes.notes import step
 from workbench.passes.pipelining.multi_buffer import in_version, multi_buffer
 from workbench.passes.pipelining.rotate import LoopPart, rotate
-from workbench.passes.schedule.stages import fresh_names, pending, relocated, written_by
+from workbench.passes.schedule.stages import fresh_names, pending, relocated
 
 
 def _work(schedule: Schedule) -> list[OnTensor]:

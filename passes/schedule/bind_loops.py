@@ -2,6 +2,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 
+from workbench.ir.analysis.effects import written_by
 from workbench.ir.arith.bounds import Ranges, ranges_of
 from workbench.ir.arith.simplify import proves
 from workbench.ir.errors import Error, located
@@ -16,7 +17,7 @@ from workbench.passes.notes import Approximation, remark, step
 from workbench.passes.polyhedral.nest import missing_loop
 from workbench.passes.schedule.legality import CONCURRENT, check_concurrent
 from workbench.passes.schedule.reduction_loops import check_reduction_loops
-from workbench.passes.schedule.stages import kinds_of, loop_of, pending, without, written_by
+from workbench.passes.schedule.stages import kinds_of, loop_of, pending, without
 
 
 @block_pass("stages")

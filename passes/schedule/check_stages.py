@@ -3,7 +3,7 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable
 
-from workbench.ir.analysis.effects import Access, accesses
+from workbench.ir.analysis.effects import Access, accesses, written_by
 from workbench.ir.arith.bounds import Ranges, ranges_of
 from workbench.ir.arith.simplify import proves
 from workbench.ir.arith.tables import tabulate
@@ -15,7 +15,6 @@ from workbench.passes.notes import remark
 from workbench.passes.polyhedral.dependences import element_at
 from workbench.passes.polyhedral.isl_bridge import Translator, bounded_effort, iterations, limits
 from workbench.passes.schedule.reduction_loops import check_reduction_loops
-from workbench.passes.schedule.stages import written_by
 
 
 @block_pass("stages")

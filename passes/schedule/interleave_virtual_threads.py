@@ -3,6 +3,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import replace
 
+from workbench.ir.analysis.effects import written_by
 from workbench.ir.errors import located
 from workbench.ir.expr import Buffer, Const, Node, Var, constant
 from workbench.ir.ops.directives import VIRTUAL_THREAD, Bind
@@ -12,7 +13,7 @@ from workbench.ir.stmt import Alloc, Body, For, Pragma, Schedule, Stmt
 from workbench.ir.text.printer import headline
 from workbench.passes.manager import Context, block_pass
 from workbench.passes.notes import step
-from workbench.passes.schedule.stages import loop_of, pending, relocated, written_by
+from workbench.passes.schedule.stages import loop_of, pending, relocated
 
 
 def _virtual(schedule: Schedule) -> list[Bind]:

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 import islpy as isl
 
-from workbench.ir.analysis.effects import Access, accesses
+from workbench.ir.analysis.effects import Access, accesses, written_by
 from workbench.ir.analysis.independence import is_independent
 from workbench.ir.arith.bounds import Ranges
 from workbench.ir.errors import Error
@@ -19,7 +19,6 @@ from workbench.ir.stmt import BLOCK_AXES, THREAD_AXES, Alloc, For, Stmt
 from workbench.passes.polyhedral.dependences import Pair, Violation, Witness, first_witness, pairs
 from workbench.passes.polyhedral.isl_bridge import Translator, bounded_effort, iterations, limits, union
 from workbench.passes.polyhedral.nest import Nest
-from workbench.passes.schedule.stages import written_by
 
 CONCURRENT = ("parallel", "vectorized", VIRTUAL_THREAD, *BLOCK_AXES, *THREAD_AXES)
 """The kinds of loop whose iterations do not wait for each other."""

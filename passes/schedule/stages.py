@@ -7,9 +7,9 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import replace
 from typing import Any, TypeVar, cast
 
+from workbench.ir.analysis.effects import written_by
 from workbench.ir.errors import Error
 from workbench.ir.expr import Buffer, Expr, Load, Node, Region, Var
-from workbench.ir.operation import Mask, Operation
 from workbench.ir.ops.directives import Directive, Mark, OnTensor
 from workbench.ir.rewrite import bodies, children, find, map_children, names, statements, substitute
 from workbench.ir.stmt import Alloc, Body, For, Schedule, Stmt, Store
@@ -32,17 +32,6 @@ def stages_of(block: Stmt) -> Iterator[Stmt]:
     for body in bodies(block):
         for stmt in body:
             yield from (stmt,) if as_nest((stmt,)) else stages_of(stmt)
-
-
-def written_by(tree: Stmt | Body) -> list[Buffer]:
-    """The buffers that some code writes, in order. A nest's own comes last, after the producers inside it."""
-    written = []
-    for stmt in statements(tree):
-        if isinstance(stmt, Store):
-            written.append(stmt.buffer)
-        elif isinstance(stmt, Operation):
-            written += [region.buffer for region, mask in stmt.operands() if Mask.WRITE in mask]
-    return written
 
 
 def stage_of(schedule: Schedule, buffer: Buffer) -> Stmt:

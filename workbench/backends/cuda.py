@@ -11,6 +11,7 @@ from workbench.backends.c_statements import kernels_of
 from workbench.backends.fault_record import RECORD
 from workbench.ir import dtypes
 from workbench.ir.analysis.effects import written_buffers
+from workbench.ir.analysis.occupancy import shared_memory_of
 from workbench.ir.errors import Error
 from workbench.ir.expr import Buffer, Expr, Region, RuntimeCheck, Var
 from workbench.ir.instructions import (
@@ -83,8 +84,7 @@ class _CudaEmitter(CChecks):
         if self.has_record:
             params += (RECORD,)
             written.add(RECORD)
-        shared = [alloc for alloc in find(kernel, Alloc) if alloc.buffer.scope == "shared"]
-        shared_bytes = max(((alloc.offset or 0) + alloc.buffer.nbytes for alloc in shared), default=0)
+        shared_bytes = shared_memory_of(kernel)
         self.alignments, maps = _alignments(kernel), _tensor_maps(kernel)
         with self.names.scope():
             declared = [self.parameter(param, param in written) for param in params]
@@ -92,7 +92,7 @@ class _CudaEmitter(CChecks):
             declared += [f"const __grid_constant__ TensorMap {each}" for each in self.tensor_maps.values()]
             for line in (*_heading(kernel, shared_bytes), f"{name}({', '.join(declared)}) {{"):
                 self.emit(line, kernel, 0)
-            if shared:
+            if any(alloc.buffer.scope == "shared" for alloc in find(kernel, Alloc)):
                 self.emit("extern __shared__ __align__(1024) unsigned char shared_memory[];", kernel, 1)
             axes = (*BLOCK_AXES[: len(kernel.blocks)], *THREAD_AXES[: len(kernel.threads)])
             for var, axis in zip(kernel.binds(), axes, strict=True):

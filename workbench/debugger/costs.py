@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -16,7 +15,7 @@ from workbench.ir.expr import Binary, Buffer, Expr, Node, Select, Unary
 from workbench.ir.instructions import Instruction
 from workbench.ir.module import Module
 from workbench.ir.operation import Operation
-from workbench.ir.rewrite import child_fields, find, statements
+from workbench.ir.rewrite import children, find, statements
 from workbench.ir.stmt import Kernel, Stmt
 from workbench.ir.support.integers import round_up
 from workbench.ir.target import WARP
@@ -101,10 +100,8 @@ class CostCounter(Observer):
         cost[f"{buffer.scope}_requests"] += int(np.count_nonzero(counts[0])) * repeats
 
 
-def _expressions(node: Node) -> Iterator[Expr]:
-    for name in child_fields(type(node)):
-        value = getattr(node, name)
-        yield from (each for each in (value if type(value) is tuple else (value,)) if isinstance(each, Expr))
+def _expressions(node: Node) -> list[Expr]:
+    return [child for child in children(node) if isinstance(child, Expr)]
 
 
 def _is_flop(expr: Expr) -> bool:

@@ -12,7 +12,7 @@ from typing import Any
 from workbench.backends.machine_code import resources
 from workbench.debugger.costs import CostCounter
 from workbench.debugger.inputs import scratch_arguments, within_memory
-from workbench.ir.analysis.occupancy import PEAKS, Occupancy, Peaks, occupancy
+from workbench.ir.analysis.occupancy import PEAKS, Occupancy, Peaks, occupancy, shared_memory_of
 from workbench.ir.analysis.warp_costs import SECTOR_BYTES
 from workbench.ir.analysis.work import statements_run
 from workbench.ir.arguments import bind_arguments
@@ -20,7 +20,7 @@ from workbench.ir.arith.bounds import Interval, ranges_of
 from workbench.ir.errors import Error
 from workbench.ir.expr import Var
 from workbench.ir.module import Module
-from workbench.ir.rewrite import find, statements
+from workbench.ir.rewrite import statements
 from workbench.ir.stmt import Alloc, Kernel, Schedule, Stmt
 from workbench.ir.support.shown import Shown
 from workbench.ir.text.printer import headline
@@ -193,7 +193,7 @@ def _kernel_profile(module: Module, block: Stmt, counter: _Sampler, registers: i
             lines.append(LineCost(stmt, +costs, count < total))
     if not isinstance(block, Kernel) or block.level != "thread":
         return KernelProfile(block, lines, total, count, None, 0, None, None)
-    totals, shared = sum((line.counters for line in lines), Counter[str]()), _shared_bytes(block)
+    totals, shared = sum((line.counters for line in lines), Counter[str]()), shared_memory_of(block)
     roofline = None
     if (peaks := PEAKS.get(module.target.name)) and totals["sectors"]:
         flops, peak = max(
@@ -204,13 +204,6 @@ def _kernel_profile(module: Module, block: Stmt, counter: _Sampler, registers: i
         )
     fit = occupancy(module.target, block.thread_count, shared, registers)
     return KernelProfile(block, lines, total, count, registers, shared, fit, roofline)
-
-
-def _shared_bytes(kernel: Kernel) -> int:
-    tiles = [alloc for alloc in find(kernel, Alloc) if alloc.buffer.scope == "shared"]
-    if any(alloc.offset is None for alloc in tiles):
-        return sum(alloc.buffer.nbytes for alloc in tiles)
-    return max(((alloc.offset or 0) + alloc.buffer.nbytes for alloc in tiles), default=0)
 
 
 def short(number: float) -> str:

@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Sequence
 from dataclasses import replace
 
-from workbench.ir.analysis.effects import accesses
+from workbench.ir.analysis.effects import accesses, written_by
 from workbench.ir.arith.bounds import ranges_of
 from workbench.ir.arith.simplify import simplify
 from workbench.ir.errors import Error, located
@@ -20,7 +20,7 @@ from workbench.passes.notes import step
 from workbench.passes.polyhedral.dependences import early_read
 from workbench.passes.polyhedral.nest import Nest
 from workbench.passes.schedule.add_stages.new_stages import factor, reduction_loops, write_cached
-from workbench.passes.schedule.stages import derived_from, has, pending, stages_of, with_uses, without, written_by
+from workbench.passes.schedule.stages import derived_from, has, pending, stages_of, with_uses, without
 
 
 @block_pass("stages", when=has(NewStage))

@@ -2,6 +2,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 
+from workbench.ir.analysis.effects import written_by
 from workbench.ir.arith.bounds import Ranges, bounds, ranges_of, upto
 from workbench.ir.errors import Error, located
 from workbench.ir.expr import Const
@@ -20,16 +21,7 @@ from workbench.passes.schedule.compute_at.shrink import shrunk
 from workbench.passes.schedule.compute_at.site import AttachSite, footprint_figure
 from workbench.passes.schedule.compute_at.site_checks import check_covered, check_finished
 from workbench.passes.schedule.compute_at.warm_up import started_at
-from workbench.passes.schedule.stages import (
-    directives_on,
-    loop_of,
-    pending,
-    settings_of,
-    stage_of,
-    with_uses,
-    without,
-    written_by,
-)
+from workbench.passes.schedule.stages import directives_on, loop_of, pending, settings_of, stage_of, with_uses, without
 from workbench.passes.schedule.transform_loops import apply_transforms
 
 

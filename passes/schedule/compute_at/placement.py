@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 import islpy as isl
 
-from workbench.ir.analysis.effects import Access, accesses
+from workbench.ir.analysis.effects import Access, accesses, written_by
 from workbench.ir.arith.bounds import Ranges
 from workbench.ir.arith.linear import Linear
 from workbench.ir.arith.simplify import simplify
@@ -28,7 +28,6 @@ from workbench.passes.polyhedral.isl_bridge import (
 )
 from workbench.passes.polyhedral.nest import Nest
 from workbench.passes.polyhedral.run_time_terms import RunTimeTerms
-from workbench.passes.schedule.stages import written_by
 
 MAX_BOX_NODES = 150
 """Each stage's box is written in terms of its consumer's, so along a chain the formulas would grow without limit."""

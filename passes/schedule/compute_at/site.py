@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import cast
 
-from workbench.ir.analysis.effects import Access, accesses
+from workbench.ir.analysis.effects import Access, accesses, written_by
 from workbench.ir.arith.bounds import Ranges, ranges_of
 from workbench.ir.errors import Error
 from workbench.ir.expr import Var
@@ -22,7 +22,7 @@ from workbench.passes.schedule.compute_at.placement import Box, Footprint, Place
 from workbench.passes.schedule.compute_at.storage import Storage
 from workbench.passes.schedule.legality import CONCURRENT
 from workbench.passes.schedule.run_time_sizes import example_sizes, said, with_sizes
-from workbench.passes.schedule.stages import directives_on, kinds_of, loop_of, settings_of, stage_of, written_by
+from workbench.passes.schedule.stages import directives_on, kinds_of, loop_of, settings_of, stage_of
 
 
 @dataclass(frozen=True)

@@ -20,6 +20,7 @@ from dataclasses import dataclass, replace
 
 import islpy as isl
 
+from workbench.ir.analysis.effects import written_by
 from workbench.ir.arith.inequalities import excess
 from workbench.ir.arith.linear import Linear
 from workbench.ir.arith.simplify import simplify
@@ -30,7 +31,6 @@ from workbench.ir.rewrite import find, substitute, variables
 from workbench.ir.stmt import Alloc, Body, For, If, Stmt
 from workbench.passes.polyhedral.footprint import PARAM, SET
 from workbench.passes.schedule.compute_at.placement import Box, Footprint
-from workbench.passes.schedule.stages import written_by
 
 
 @dataclass(frozen=True)
