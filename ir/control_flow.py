@@ -23,9 +23,9 @@ from typing import assert_never, cast
 from workbench.ir.expr import Expr, Load, conjuncts
 from workbench.ir.operation import Operation
 from workbench.ir.rewrite import find, names
-from workbench.ir.stmt import Alloc, For, If, Kernel, Let, Parallel, Pragma, Schedule, Stmt, Store, While
+from workbench.ir.stmt import Alloc, AsyncGemm, For, If, Kernel, Let, Parallel, Pragma, Schedule, Stmt, Store, While
 
-AnyStmt = Alloc | Let | Store | Operation | If | For | While | Parallel | Pragma | Kernel | Schedule
+AnyStmt = Alloc | Let | Store | Operation | If | For | While | Parallel | Pragma | AsyncGemm | Kernel | Schedule
 """All that a body can hold. A `Function` is the root, and stands in no body."""
 
 
@@ -46,7 +46,7 @@ def controls(stmt: AnyStmt) -> tuple[Expr, ...]:
             return (condition,)
         case For(_, start, stop):
             return start, stop
-        case Alloc() | Let() | Store() | Operation() | Parallel() | Pragma() | Kernel() | Schedule():
+        case Alloc() | Let() | Store() | Operation() | Parallel() | Pragma() | AsyncGemm() | Kernel() | Schedule():
             return ()
         case _:
             assert_never(stmt)
@@ -57,7 +57,9 @@ def is_loop(stmt: AnyStmt) -> bool:
     match stmt:
         case For() | While():
             return True
-        case Alloc() | Let() | Store() | Operation() | If() | Parallel() | Pragma() | Kernel() | Schedule():
+        case (
+            Alloc() | Let() | Store() | Operation() | If() | Parallel() | Pragma() | AsyncGemm() | Kernel() | Schedule()
+        ):
             return False
         case _:
             assert_never(stmt)

@@ -130,6 +130,16 @@ class Pragma(Stmt):
 
 
 @dataclass(frozen=True, slots=True)
+class AsyncGemm(Stmt):
+    """A GEMM on Hopper's tensor cores: starts the `wgmma`s in its body as one group, and waits for them.
+
+    A pass may move the wait away from the start. `instructions/async_gemm.py` spells out both halves.
+    """
+
+    body: Body
+
+
+@dataclass(frozen=True, slots=True)
 class Kernel(Stmt):
     """A launch: every thread of every block of the grid runs the body.
 

@@ -10,6 +10,7 @@ from workbench.ir.errors import Error
 from workbench.ir.expr import Binary, Buffer, Cast, Const, Expr, Load, Node, Region, RuntimeCheck, Select, Unary, Var
 from workbench.ir.graph.node import GraphNode, is_graph
 from workbench.ir.instructions import Atomic, Instruction, Printf
+from workbench.ir.instructions.async_gemm import check_async_gemm
 from workbench.ir.layout import Fragment, Layout
 from workbench.ir.module import Function, Module
 from workbench.ir.operation import HostOperation, Operation, TileOperation
@@ -21,6 +22,7 @@ from workbench.ir.stmt import (
     BLOCK_AXES,
     THREAD_AXES,
     Alloc,
+    AsyncGemm,
     Body,
     For,
     If,
@@ -70,7 +72,7 @@ LEVELS = {
         _LOOPS,
     ),
     "parallel": LevelRules("in a T.Parallel loop", (*_SCALAR, While, Parallel, Atomic, Printf), ("local",), _LOOPS),
-    "thread": LevelRules("at the thread level", (*_SCALAR, While, Instruction), ("shared", "local"), _LOOPS),
+    "thread": LevelRules("at the thread level", (*_SCALAR, While, AsyncGemm, Instruction), ("shared", "local"), _LOOPS),
     "cpu": LevelRules("in a CPU kernel", (*_SCALAR, While), ("local",), _LOOPS),
     "vector": LevelRules("on the vector unit", (*_SCALAR, UnitInstruction), ("ub", "local"), _LOOPS),
     "intrinsic": LevelRules("in a tensor intrinsic", (*_SCALAR, Accumulate, Instruction, Demands), ("local",), _LOOPS),
@@ -177,6 +179,7 @@ def _check_depth(depth: int) -> None:
 
 _COMPOUND = (Binary, Load, Region, Unary, Cast, Select, RuntimeCheck)
 _DESCRIPTIONS = {
+    AsyncGemm: "T.async_gemm",
     Store: "A store",
     For: "A loop",
     While: "A `while` loop",
@@ -227,6 +230,8 @@ def _check(stmt: AnyStmt | Function, level: LevelRules) -> None:
             if stmt.results and not isinstance(stmt, Directive | GraphNode):
                 raise Error(f"T.{stmt.name} has no result to assign.", "writing the call on a line of its own.")
             stmt.check()
+        case AsyncGemm():
+            check_async_gemm(stmt)
         case Pragma() | Schedule():
             pass
         case _:

@@ -12,6 +12,7 @@ from workbench.passes.addresses.name_offsets import name_offsets
 from workbench.passes.hopper.delay_products import delay_products
 from workbench.passes.hopper.elect_arrivals import elect_arrivals
 from workbench.passes.hopper.fold_clears import fold_clears
+from workbench.passes.hopper.lower_async_gemms import lower_async_gemms
 from workbench.passes.hopper.overlap_products import overlap_products
 from workbench.passes.hopper.pad_operands import pad_operands
 from workbench.passes.hopper.persist_blocks import persist_blocks
@@ -107,6 +108,7 @@ CUDA_PASSES = [
     # hopper (skip on a first reading): move the waits, so that the tensor cores are never idle.
     overlap_products,
     delay_products,
+    lower_async_gemms,
     elect_arrivals,
     prefetch_maps,
     # memory: barriers come after the plan, because tiles that share bytes bring hazards of their own.

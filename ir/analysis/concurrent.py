@@ -31,4 +31,4 @@ def concurrent_accesses(loop: For, kernel: Kernel) -> list[Access]:
 def is_in_flight(use: Access) -> bool:
     """Whether the access goes on after its statement. That holds for an operand, and not for a load in its index."""
     operands = use.stmt.operands() if isinstance(use.stmt, Operation) else []
-    return isinstance(use.stmt, Asynchronous) and any(use.region is region for region, _ in operands)
+    return isinstance(use.stmt, Asynchronous) and any(use.buffer is region.buffer for region, _ in operands)

@@ -9,7 +9,7 @@ from workbench.ir.control_flow import exhaustive
 from workbench.ir.expr import Buffer, Node, Var
 from workbench.ir.operation import Mask, Operation
 from workbench.ir.rewrite import walk
-from workbench.ir.stmt import Alloc, Body, For, If, Kernel, Let, Parallel, Pragma, Schedule, Store, While
+from workbench.ir.stmt import Alloc, AsyncGemm, Body, For, If, Kernel, Let, Parallel, Pragma, Schedule, Store, While
 
 
 class Divergence:
@@ -44,7 +44,7 @@ class Divergence:
                     self._spread(then + otherwise, set() if self.varies(condition) else in_step)
                 case While(condition, inside):
                     self._spread(inside, set() if self.varies(condition) else in_step)
-                case Pragma(_, inside):
+                case Pragma(_, inside) | AsyncGemm(inside):
                     self._spread(inside, in_step)
                 case For(var, start, stop):
                     if self.varies((start, stop)):

@@ -10,7 +10,21 @@ from workbench.ir.control_flow import exhaustive
 from workbench.ir.expr import Binary, Buffer, Expr, Load, Node, Region, Select, Unary
 from workbench.ir.operation import Mask, Operation
 from workbench.ir.rewrite import bodies, children, mentions_buffer, names, statements
-from workbench.ir.stmt import Alloc, Body, For, If, Kernel, Let, Parallel, Pragma, Schedule, Stmt, Store, While
+from workbench.ir.stmt import (
+    Alloc,
+    AsyncGemm,
+    Body,
+    For,
+    If,
+    Kernel,
+    Let,
+    Parallel,
+    Pragma,
+    Schedule,
+    Stmt,
+    Store,
+    While,
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -56,7 +70,7 @@ def accesses(
                 yield from accesses(inner, loops, (*conditions, condition), buffers)
             case For():
                 yield from accesses(stmt.body, (*loops, stmt), conditions, buffers)
-            case Parallel() | Pragma() | Kernel() | Schedule():
+            case Parallel() | Pragma() | AsyncGemm() | Kernel() | Schedule():
                 yield from accesses(stmt.body, loops, conditions, buffers)
             case Alloc() | Let() | Store() | Operation():
                 pass

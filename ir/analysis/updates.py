@@ -20,7 +20,21 @@ from workbench.ir.expr import Binary, Buffer, Const, Expr, Load, Node, Region, U
 from workbench.ir.instructions import SyncThreads
 from workbench.ir.operation import Operation
 from workbench.ir.rewrite import find, mentions_buffer, names, variables
-from workbench.ir.stmt import Alloc, Body, For, If, Kernel, Let, Parallel, Pragma, Schedule, Stmt, Store, While
+from workbench.ir.stmt import (
+    Alloc,
+    AsyncGemm,
+    Body,
+    For,
+    If,
+    Kernel,
+    Let,
+    Parallel,
+    Pragma,
+    Schedule,
+    Stmt,
+    Store,
+    While,
+)
 
 
 @dataclass(frozen=True)
@@ -98,7 +112,7 @@ class _Sources:
                     yield from self.updates(stmt.body, (*loops, stmt), conditions)
                 case While(condition, inside):
                     yield from self.updates(inside, loops, (*conditions, condition))
-                case Pragma(_, inside):
+                case Pragma(_, inside) | AsyncGemm(inside):
                     yield from self.updates(inside, loops, conditions)
                 case Alloc() | Store() | Operation() | Parallel() | Kernel() | Schedule():
                     pass

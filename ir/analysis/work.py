@@ -11,7 +11,7 @@ from workbench.ir.arith.linear import Linear
 from workbench.ir.control_flow import AnyStmt, exhaustive
 from workbench.ir.operation import Operation
 from workbench.ir.rewrite import bodies
-from workbench.ir.stmt import Alloc, For, If, Kernel, Let, Parallel, Pragma, Schedule, Stmt, Store, While
+from workbench.ir.stmt import Alloc, AsyncGemm, For, If, Kernel, Let, Parallel, Pragma, Schedule, Stmt, Store, While
 
 
 def statements_run(body: Sequence[Stmt], ranges: Ranges) -> float:
@@ -29,7 +29,9 @@ def _most_iterations(stmt: AnyStmt, ranges: Ranges) -> float:
             return Linear.of(stop - start).bounds(ranges).high
         case While():
             return math.inf
-        case Alloc() | Let() | Store() | Operation() | If() | Parallel() | Pragma() | Kernel() | Schedule():
+        case (
+            Alloc() | Let() | Store() | Operation() | If() | Parallel() | Pragma() | AsyncGemm() | Kernel() | Schedule()
+        ):
             return 1
         case _:
             assert_never(stmt)

@@ -42,8 +42,9 @@ class PipelinePlan(TileOperation):
 class PipelineSlot(TileOperation):
     """One entry of a plan, for the statements from here to the next slot. It changes no result."""
 
-    stage: int = 0
-    order: int = 0
+    # Both must be given. Having a default makes them print with their names.
+    stage: int = -1
+    order: int = -1
 
     def check(self) -> None:
         PipelinePlan((self.order,), (self.stage,)).check()

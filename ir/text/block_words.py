@@ -42,6 +42,11 @@ class ScheduleHeader:
 
 
 @word
+class async_gemm:
+    """`with T.async_gemm():` starts the `T.wgmma`s inside as one group, and waits for them."""
+
+
+@word
 class pragma:
     """`with T.pragma("label"):` marks its statements for a later pass."""
 

@@ -16,7 +16,7 @@ from workbench.ir.errors import Error
 from workbench.ir.expr import TRUE, Const, Expr, Var
 from workbench.ir.layout import Fragment
 from workbench.ir.origin import Origin
-from workbench.ir.stmt import Body, For, If, Kernel, Parallel, Pragma, Schedule, Stmt, While
+from workbench.ir.stmt import AsyncGemm, Body, For, If, Kernel, Parallel, Pragma, Schedule, Stmt, While
 from workbench.ir.text import block_words as words
 from workbench.ir.text.assignments import assign_name, assigned_at_exits, declare, held, make_variable, outliving, store
 from workbench.ir.text.definitions import assigned_names
@@ -245,6 +245,9 @@ def _loop(reader: Reader, target: ast.expr, header: Any, body: Callable[[], Body
 
 
 def read_region(reader: Reader, header: Any, target: ast.expr | None, nodes: list[ast.stmt]) -> None:
+    if isinstance(header, words.async_gemm):
+        reader.emit(AsyncGemm(reader.block(nodes)))
+        return
     if isinstance(header, words.pragma):
         reader.emit(Pragma(header.label, reader.block(nodes)))
         return

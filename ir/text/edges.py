@@ -40,7 +40,21 @@ from workbench.ir.instructions.atomic import Atomic, AtomicFetch
 from workbench.ir.module import Function
 from workbench.ir.operation import Operation
 from workbench.ir.rewrite import adopt, bodies, find, map_children, names, rewrite
-from workbench.ir.stmt import Alloc, Body, For, If, Kernel, Let, Parallel, Pragma, Schedule, Stmt, Store, While
+from workbench.ir.stmt import (
+    Alloc,
+    AsyncGemm,
+    Body,
+    For,
+    If,
+    Kernel,
+    Let,
+    Parallel,
+    Pragma,
+    Schedule,
+    Stmt,
+    Store,
+    While,
+)
 
 Known = tuple[Expr, ...]
 """The conditions that hold at some place."""
@@ -82,7 +96,7 @@ class _EdgeGuard:
                 return replace(
                     stmt, condition=self.inside(condition, known), body=self.sequence(body, (*known, condition))
                 )
-            case For() | Parallel() | Pragma() | Kernel() | Schedule():
+            case For() | Parallel() | Pragma() | AsyncGemm() | Kernel() | Schedule():
                 # A later iteration sees what an earlier one wrote.
                 return self.guarded(stmt, [], _unchanged_by((stmt,), known))
             case Store(buffer, indices):

@@ -14,7 +14,21 @@ from workbench.ir.module import Function, Module
 from workbench.ir.operation import Operation, Setting, arguments_of
 from workbench.ir.origin import Origin
 from workbench.ir.rewrite import variables
-from workbench.ir.stmt import Alloc, Body, For, If, Kernel, Let, Parallel, Pragma, Schedule, Stmt, Store, While
+from workbench.ir.stmt import (
+    Alloc,
+    AsyncGemm,
+    Body,
+    For,
+    If,
+    Kernel,
+    Let,
+    Parallel,
+    Pragma,
+    Schedule,
+    Stmt,
+    Store,
+    While,
+)
 from workbench.ir.text import FORMAT_VERSION
 from workbench.ir.text.expressions import ExpressionPrinter, string_text, tuple_text
 from workbench.ir.text.names import python_identifier
@@ -99,6 +113,9 @@ class _Printer(ExpressionPrinter):
                     self.in_schedule = True
                     self.body(body, stmt, depth)
                     self.in_schedule = False
+            case AsyncGemm(body):
+                self.emit("with T.async_gemm():", stmt, depth)
+                self.body(body, stmt, depth)
             case Pragma(label, body):
                 self.emit(f"with T.pragma({self.argument(label)}):", stmt, depth)
                 self.body(body, stmt, depth)

@@ -1,33 +1,34 @@
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from workbench.ir.analysis.effects import written_buffers
+from workbench.ir.analysis.conflicts import conflicts
 from workbench.ir.analysis.roles import only_loads
 from workbench.ir.arith.bounds import Ranges, ranges_of
 from workbench.ir.arith.simplify import proves
-from workbench.ir.expr import Buffer, Expr, Load, Node, Var
-from workbench.ir.instructions import BarrierWait, WgmmaFence
-from workbench.ir.origin import descend
-from workbench.ir.rewrite import find, names, rewrite, substitute
-from workbench.ir.stmt import Alloc, Body, For, Kernel, Let, Pragma, Stmt, Store
+from workbench.ir.expr import Buffer, Load, Node
+from workbench.ir.instructions import BarrierWait, async_gemm
+from workbench.ir.rewrite import find, rewrite
+from workbench.ir.stmt import Alloc, Body, For, Kernel, Pragma, Stmt
+from workbench.passes.hopper.fed_gemms import FedGemm, gemms_in, shared_work, split_at_gemm
 from workbench.passes.hopper.large_kernels import for_large_kernels
-from workbench.passes.hopper.products import Product, is_private_work, with_products
 from workbench.passes.loops.simplify import tidy
 from workbench.passes.manager import Context
 from workbench.passes.notes import at_line, remark
+from workbench.passes.pipelining.rotate import LoopPart, copied, rotate
 
 
-def _has_two_products(loop: For) -> bool:
-    return sum(isinstance(stmt, WgmmaFence) for stmt in loop.body) == 2
+def _has_several_gemms(loop: For) -> bool:
+    return len(gemms_in(loop)) > 1
 
 
-@for_large_kernels("thread", lambda kernel, options: any(map(_has_two_products, find(kernel, For))))
+@for_large_kernels("thread", lambda kernel, options: any(map(_has_several_gemms, find(kernel, For))))
 def delay_products(kernel: Kernel, context: Context) -> Kernel:
-    """Run a loop's second product one iteration late, while the threads work on the first.
+    """Run a loop's second GEMM one iteration late, so that the tensor cores work while the threads do.
 
-    In attention the softmax needs the first product, and the second needs the softmax,
-    so tensor cores and threads take turns. But the iteration before has a product to spare:
+    In attention the softmax needs the first GEMM, and the second GEMM needs the softmax, so tensor cores and threads
+    take turns. But the previous iteration's second GEMM does not need this softmax, and can run during it:
 
         for k in range(n):            s = q @ K[0];  p = softmax(s)
             s = q @ K[k]              for k in range(1, n):
@@ -36,34 +37,34 @@ def delay_products(kernel: Kernel, context: Context) -> Kernel:
                                           wait for o;  p = s
                                       o += p @ V[n - 1]
 
-    Only the statements that touch the late product's registers come after its wait.
+    Only the statements that depend on the late GEMM's registers come after its wait. The first iteration is peeled
+    into a prologue, and the last GEMM becomes an epilogue. FlashAttention-3 (Shah et al., 2024) calls this
+    intra-warpgroup pipelining.
     """
     ranges = ranges_of(kernel, context.sizes)
-    empties: set[Buffer] = set()
+    late_barriers: set[Buffer] = set()
 
     def delay(loop: Node) -> Body | None:
-        if not isinstance(loop, For) or not _has_two_products(loop):
+        if not isinstance(loop, For) or not _has_several_gemms(loop):
             return None
-        iteration = _Iteration.of(loop, kernel, ranges)
-        if isinstance(iteration, str):
-            remark(loop, f"Loop `{loop.var.name}` waits for each product before it goes on, because {iteration}.")
+        iteration = _TwoGemms.of(loop)
+        if obstacle := iteration.obstacle(loop, kernel, ranges):
+            remark(loop, f"Loop `{loop.var.name}` waits for each GEMM before it goes on, because {obstacle}.")
             return None
         beside, after = iteration.split_middle()
         remark(
             loop,
-            f"The second product of loop `{loop.var.name}` runs one iteration late. "
-            f"{len(beside)} statements run beside "
+            f"The second GEMM of loop `{loop.var.name}` runs one iteration late. {len(beside)} statements run beside "
             f"it, and {len(after)} wait for it{at_line(after[0]) if after else ''}.",
         )
-        if len(iteration.second.waits) == len(
-            iteration.second.releases
-        ):  # else the first product needs one of its tiles
-            empties.update(release.barrier.buffer for release in iteration.second.releases)
+        second = iteration.second
+        if len(second.waits) == len(second.releases):  # otherwise the first GEMM needs one of its tiles
+            late_barriers.update(release.barrier.buffer for release in second.releases)
         return _multiplying_late(loop, iteration, ranges)
 
     def follow(loop: Node) -> Body | None:
         if isinstance(loop, For) and only_loads(loop.body) and _has_a_first_iteration(loop, ranges):
-            return _loading_late(loop, empties, ranges)
+            return _loading_late(loop, late_barriers, ranges)
         return None
 
     return rewrite(rewrite(kernel, delay, expressions=False), follow, expressions=False)
@@ -74,106 +75,83 @@ def _has_a_first_iteration(loop: For, ranges: Ranges) -> bool:
 
 
 @dataclass(frozen=True)
-class _Iteration:
+class _TwoGemms:
+    """A loop's body, cut at its first two GEMMs."""
+
     head: Body
-    first: Product
+    first: FedGemm
     middle: Body
-    second: Product
+    second: FedGemm
+    tail: Body
 
     @staticmethod
-    def of(loop: For, kernel: Kernel, ranges: Ranges) -> _Iteration | str:
-        """Or why the second product cannot run late."""
-        *items, second = with_products(loop.body)
-        at = next((at for at, item in enumerate(items) if isinstance(item, Product)), None)
-        if at is None or not isinstance(first := items.pop(at), Product) or not isinstance(second, Product):
-            return "an iteration does not end with its second product"
-        work = tuple(item for item in items if isinstance(item, Stmt))
-        if shared := next((stmt for stmt in work if not is_private_work(stmt, kernel)), None):
-            return f"a statement{at_line(shared)} works with other threads"
-        if second.registers & {*names(work[:at]), *first.registers, *(each.buffer for each in find(work, Alloc))}:
-            return "the next iteration uses the second product's registers before its own first product is done"
-        if find((*second.begin(), *second.finish()), Load):
-            return "the second product's tiles are chosen by a variable that the loop may change"
-        if not second.can_hold_its_tiles:
-            return "its tiles have only one version"
+    def of(loop: For) -> _TwoGemms:
+        head, first, rest = split_at_gemm(loop.body)
+        return _TwoGemms(head, first, *split_at_gemm(rest))
+
+    def obstacle(self, loop: For, kernel: Kernel, ranges: Ranges) -> str | None:
+        """Why the second GEMM cannot run one iteration late, if it cannot."""
+        if self.tail:
+            return f"a statement{at_line(self.tail[0])} follows the second GEMM"
+        if obstacle := shared_work(self.head + self.middle, kernel):
+            return obstacle
+        overtaking = (*self.head, *async_gemm.pins(self.first.gemm), *find(self.middle, Alloc))
+        if shared := conflicts(overtaking, async_gemm.pins(self.second.gemm)):
+            name = min(each.name for each in shared)
+            return f"the next iteration would use `{name}` while the second GEMM still has it"
+        if find((*self.second.start(), *self.second.finish()), Load):
+            return "the second GEMM's tiles are chosen by a variable that the loop may change"
+        if not self.second.can_hold_its_tiles:
+            return "its circular buffer has only one stage"
         if not _has_a_first_iteration(loop, ranges):
-            return "it may have no first iteration"
-        return _Iteration(work[:at], first, work[at:], second)
+            return "it may have no iterations"
+        return None
 
     def split_middle(self) -> tuple[Body, Body]:
-        """What can run while the second product is in flight, and what must wait for it."""
+        """What can run while the second GEMM is in flight, and what must wait for it."""
+        in_flight = async_gemm.pins(self.second.gemm)
         beside: list[Stmt] = []
         after: list[Stmt] = []
         for stmt in self.middle:
-            changed = {*self.second.registers, *written_buffers(tuple(after)), *(n for s in after for n in s.binds())}
-            must_wait = changed & names(stmt) or written_buffers((stmt,)) & names(tuple(after))
-            (after if must_wait else beside).append(stmt)
+            (after if conflicts((*in_flight, *after), (stmt,)) else beside).append(stmt)
         return tuple(beside), tuple(after)
 
 
-def _multiplying_late(loop: For, iteration: _Iteration, ranges: Ranges) -> Body:
-    first, second, (beside, after) = iteration.first, iteration.second, iteration.split_middle()
-    late = _IterationBefore(loop, (*second.begin(), *second.finish()), ranges)
-    # ptxas moves the wait for a product up through straight-line code, which would undo the overlap. Waiting for
+def _multiplying_late(loop: For, iteration: _TwoGemms, ranges: Ranges) -> Body:
+    first = iteration.first
+    second = iteration.second
+    beside, after = iteration.split_middle()
+    # ptxas moves the wait for a GEMM up through straight-line code, which would undo the overlap. Waiting for
     # the tiles once more stops it there: that passes at once, but it is a loop.
-    hurdle = _repeated(late.in_loop(second.waits))
-    steady = (
-        *iteration.head,
-        *first.begin(),
-        *late.in_loop(second.begin()),
-        *first.finish(pending=1),
-        *beside,
-        *hurdle,
-        *late.in_loop(second.finish()),
-        *after,
-    )
-    return late.rotated((*iteration.head, *first.begin(), *first.finish(), *iteration.middle), steady)
+    hurdle = copied(second.waits)
+    overlapped = [
+        LoopPart((*iteration.head, *first.start()), 0),
+        LoopPart(second.start(), 1),
+        LoopPart((*first.finish(pending=1), *beside), 0),
+        LoopPart((*hurdle, *second.finish()), 1),
+        LoopPart(after, 0),
+    ]
+    alone = [
+        LoopPart((*iteration.head, *first.start(), *first.finish(), *iteration.middle), 0),
+        LoopPart((*second.start(), *second.finish()), 1),
+    ]
+    return _peeled(loop, overlapped, alone, ranges)
 
 
-def _loading_late(loop: For, empties: set[Buffer], ranges: Ranges) -> Body | None:
-    """The producer's loop, in the order in which tiles are now given back. Else a late tile holds up an early one."""
-    waits = {at: stmt.barrier.buffer in empties for at, stmt in enumerate(loop.body) if isinstance(stmt, BarrierWait)}
-    cut = next((at for at, is_late in waits.items() if is_late), None)
-    if cut is None or cut == min(waits) or not all(is_late for at, is_late in waits.items() if at > cut):
+def _loading_late(loop: For, late_barriers: set[Buffer], ranges: Ranges) -> Body | None:
+    """The producer's loop, in the order in which stages are now released, lest a late tile hold up an early one."""
+    waits = {at: stmt.barrier.buffer for at, stmt in enumerate(loop.body) if isinstance(stmt, BarrierWait)}
+    late = [at for at, barrier in waits.items() if barrier in late_barriers]
+    if not 0 < len(late) < len(waits) or late != list(waits)[-len(late) :]:
         return None
     if len(find(loop, BarrierWait)) > len(waits):  # a loop around the one that is meant
         return None
-    early, late = loop.body[:cut], _IterationBefore(loop, loop.body[cut:], ranges)
-    remark(loop, "The producer loads the second product's tiles one iteration late too.")
-    return late.rotated(early, (*early, *late.in_loop(late.work)))
+    remark(loop, "The producer loads the second GEMM's tiles one iteration late too.")
+    parts = [LoopPart(loop.body[: late[0]], 0), LoopPart(loop.body[late[0] :], 1)]
+    return _peeled(loop, parts, parts, ranges)
 
 
-class _IterationBefore:
-    """Some `work` of a loop that runs one iteration late. Local variables carry over the names that it needs."""
-
-    def __init__(self, loop: For, work: Body, ranges: Ranges) -> None:
-        self.loop, self.work, self.ranges = loop, work, ranges
-        needed = [let.var for let in loop.body if isinstance(let, Let) and let.var in names(work)]
-        self.carried = {var: Buffer(f"last_{var.name}", (), var.dtype, "local") for var in needed}
-
-    def in_loop(self, part: Body) -> Body:
-        return self._on_iteration(self.loop.var - 1, part)
-
-    def rotated(self, opening: Body, steady: Body) -> Body:
-        """A first iteration without the late work, the other iterations, and then the last iteration's late work."""
-        loop, carry = self.loop, tuple(Store(buffer, (), var) for var, buffer in self.carried.items())
-        first_iteration = tidy(substitute((*opening, *carry), {loop.var: loop.start}), self.ranges)
-        return (
-            *map(Alloc, self.carried.values()),
-            Pragma("first_iteration", _repeated(first_iteration)),
-            replace(loop, start=loop.start + 1, body=(*steady, *carry)),
-            *_repeated(self._on_iteration(loop.stop - 1, self.work)),
-        )
-
-    def _on_iteration(self, index: Expr, part: Body) -> Body:
-        earlier: dict[Var, Expr] = {var: Load(buffer, ()) for var, buffer in self.carried.items()}
-        return tidy(substitute(part, {**earlier, self.loop.var: index}), self.ranges)
-
-
-def _repeated(body: Body) -> Body:
-    """A second copy of statements, which descends from the first."""
-
-    def renew(node: Node) -> Node | None:
-        return replace(node, origin=descend(node.origin)) if isinstance(node, Stmt) and node.origin else None
-
-    return rewrite(body, renew, expressions=False)
+def _peeled(loop: For, parts: Sequence[LoopPart], edges: Sequence[LoopPart], ranges: Ranges) -> Body:
+    rotation = rotate(loop, parts, peel=True, edges=edges)
+    body = replace(rotation, prologue=(Pragma("first_iteration", rotation.prologue),)).body
+    return tidy(body, ranges_of(body, ranges))

@@ -2,59 +2,78 @@ from __future__ import annotations
 
 from dataclasses import replace
 
+from workbench.ir.analysis.conflicts import conflicts
 from workbench.ir.expr import Buffer, Const, Load, Node
-from workbench.ir.instructions import BarrierArrive, WaitGroup, WgmmaFence
-from workbench.ir.rewrite import find, names, rewrite
-from workbench.ir.stmt import Alloc, Body, For, If, Kernel, Stmt, Store
-from workbench.passes.hopper.products import Product, is_private_work, with_products
+from workbench.ir.instructions import BarrierArrive, WaitGroup, async_gemm
+from workbench.ir.rewrite import find, rewrite
+from workbench.ir.stmt import Alloc, Body, For, If, Kernel, Store
+from workbench.passes.hopper.fed_gemms import gemms_in, shared_work, split_at_gemm
 from workbench.passes.manager import Context, block_pass
-from workbench.passes.notes import remark
+from workbench.passes.notes import at_line, remark
+from workbench.passes.pipelining.rotate import LoopPart, rotate
 
 
-def _sole_product(loop: For, kernel: Kernel) -> tuple[Body, Product] | None:
-    """The loop's one GEMM, if each iteration waits for a stage of its tiles, multiplies them and gives it back."""
-    if not any(isinstance(stmt, WgmmaFence) for stmt in loop.body):
-        return None
-    *items, product = with_products(loop.body)
-    if not isinstance(product, Product) or not all(is_private_work(item, kernel) for item in items):
-        return None
-    before = tuple(item for item in items if isinstance(item, Stmt))
-    is_ring = len(product.waits) == len(product.releases) == 1 and product.can_hold_its_tiles
-    reads_only_tiles = len(product.registers) == 1
-    return (before, product) if is_ring and reads_only_tiles and product.registers.isdisjoint(names(before)) else None
-
-
-@block_pass("thread", when=lambda kernel: any(_sole_product(loop, kernel) for loop in find(kernel, For)))
+@block_pass("thread", when=lambda kernel: any(map(gemms_in, find(kernel, For))))
 def overlap_products(kernel: Kernel, context: Context) -> Kernel:
-    """Start each iteration's `wgmma`s before those of the last have finished, so that the tensor cores never idle.
+    """Start each iteration's GEMM before the previous one has finished, so that the tensor cores never idle.
 
-    The threads then wait for the iteration before, and it is that iteration's version of the tiles which they give
-    back:
+    The wait at the end of an iteration now leaves the newest GEMM in flight, and only makes sure of the one before.
+    So the threads release each pipeline stage one iteration late, and `held` remembers which stage that is:
 
-        T.wgmma(a[k % 3], ...)                  T.wgmma(a[k % 3], ...)
-        T.wait_group("wgmma")             ->    T.wait_group("wgmma", pending=1)
+        with T.async_gemm():                    T.wgmma(a[k % 3], ...)
+            T.wgmma(a[k % 3], ...)        ->    T.wait_group("wgmma", pending=1)
         T.mbarrier_arrive(empty[k % 3])         if held >= 0: T.mbarrier_arrive(empty[held])
                                                 held = k % 3
+
+    An epilogue waits for the last GEMM, and releases the last stage.
     """
 
     def overlap(loop: Node) -> Body | None:
-        if not isinstance(loop, For) or not (found := _sole_product(loop, kernel)):
+        if not isinstance(loop, For) or not gemms_in(loop):
             return None
-        before, product = found
-        (release,) = product.releases
-        held = Load(Buffer("held", (), "int32", "local"), ())
-        give_back = If(held >= 0, (BarrierArrive(replace(release.barrier, starts=(held,))),))
-        hold = Store(held.buffer, (), release.barrier.starts[0])
-        iteration = (*before, *product.waits, *product.start, WaitGroup("wgmma", 1), give_back, hold)
-        remark(loop, f"Nothing else in loop `{loop.var.name}` uses the accumulator, so its products overlap.")
-        return (
-            Alloc(held.buffer),
-            Store(held.buffer, (), Const(-1)),
-            *product.first_pins,
-            replace(loop, body=iteration),
-            WaitGroup("wgmma"),
-            *product.last_pins,
-            give_back,
-        )
+        if obstacle := _obstacle(loop, kernel):
+            remark(loop, f"The GEMMs of one iteration of loop `{loop.var.name}` do not overlap the next's: {obstacle}.")
+            return None
+        remark(loop, f"Nothing else in loop `{loop.var.name}` uses the accumulator, so its GEMMs overlap.")
+        return _overlapped(loop)
 
     return rewrite(kernel, overlap, expressions=False)
+
+
+def _obstacle(loop: For, kernel: Kernel) -> str | None:
+    before, fed, after = split_at_gemm(loop.body)
+    if len(gemms_in(loop)) > 1:
+        return f"an iteration has {len(gemms_in(loop))} GEMMs, and this pass takes loops with one"
+    if len(fed.waits) != 1 or len(fed.releases) != 1:
+        return "the GEMM's tiles do not come from a producer through one circular buffer"
+    if after:
+        return f"a statement{at_line(after[0])} follows the GEMM"
+    if not fed.can_hold_its_tiles:
+        return "the circular buffer has only one stage"
+    if len(async_gemm.registers_of(fed.gemm)) > 1:
+        return "the GEMM reads A from registers"
+    if shared := conflicts(before, async_gemm.pins(fed.gemm)):
+        return f"other statements use the accumulator `{shared.pop().name}`"
+    return shared_work(before, kernel)
+
+
+def _overlapped(loop: For) -> Body:
+    before, fed, _ = split_at_gemm(loop.body)
+    stage = fed.releases[0].barrier
+    held = Load(Buffer("held", (), "int32", "local"), ())
+    release = If(held >= 0, (BarrierArrive(replace(stage, starts=(held,))),))
+    parts = [
+        LoopPart((*before, *fed.waits, *async_gemm.issue(fed.gemm), WaitGroup("wgmma", 1)), 0),
+        LoopPart((release,), 1, is_guarded=False),  # `held` is its guard
+        LoopPart((Store(held.buffer, (), stage.starts[0]),), 0),
+    ]
+    rotation = rotate(loop, parts)
+    return (
+        *rotation.setup,
+        Alloc(held.buffer),
+        Store(held.buffer, (), Const(-1)),
+        *async_gemm.pins(fed.gemm, only_inputs=True),
+        rotation.steady,
+        *async_gemm.finish(fed.gemm),
+        *rotation.epilogue,
+    )

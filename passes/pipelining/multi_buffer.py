@@ -19,6 +19,7 @@ from dataclasses import replace
 
 from workbench.ir import dtypes
 from workbench.ir.analysis.effects import accesses
+from workbench.ir.build import cast
 from workbench.ir.expr import Buffer, Const, Expr, Load, Node, Region
 from workbench.ir.instructions.tma import tile_alignment
 from workbench.ir.layout import AXES, Layout
@@ -50,7 +51,7 @@ def in_version(tree: Tree, versions: Mapping[Buffer, Buffer], iteration: Expr) -
         new = versions[buffer]
         if new.shape == buffer.shape:
             return indices
-        version = iteration % new.shape[0]
+        version = cast(iteration % cast(new.shape[0], iteration.dtype), "int32")
         if len(indices) < len(buffer.shape):  # through `.flat`
             return (version * math.prod(buffer.static_shape) + indices[0],)
         return version, *indices

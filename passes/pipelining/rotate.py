@@ -28,6 +28,7 @@ Read more: Lam, "Software Pipelining: An Effective Scheduling Technique for VLIW
 from __future__ import annotations
 
 import itertools
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
@@ -61,31 +62,40 @@ class Rotation:
         return *self.setup, *self.prologue, self.steady, *self.epilogue
 
 
-def rotate(loop: For, parts: Sequence[LoopPart], *, peel: bool = False, exact: Var | None = None) -> Rotation:
+def rotate(
+    loop: For,
+    parts: Sequence[LoopPart],
+    *,
+    peel: bool = False,
+    exact: Var | None = None,
+    edges: Sequence[LoopPart] | None = None,
+) -> Rotation:
     """`loop`, with `parts` in place of its body.
 
     With `peel`, the rounds in which a late part has nothing to do go to the prologue, so the steady state need not
-    guard it.
+    guard it. `edges` is the same work as `parts`, cut differently for the prologue and the epilogue.
 
     If `exact` is given, the parts use that name for their iteration's number, and an early part sees the loop's own
     variable clamped to the last iteration. Later passes know ranges and not conditions, so this spares them guarding
     against an iteration past the last.
     """
     limits, loop = _with_fixed_limits(loop)
-    carriers, parts = _with_carried_values(parts)
-    stages = sorted({0, *(part.stage for part in parts)})
-    rounds = _Rounds(loop, parts, exact, earliest=stages[0], peeled=stages[-1] if peel else 0)
+    carried = _CarriedValues(parts)
+    stages = sorted({0, *(part.stage for part in (*parts, *carried.moves))})
+    peeled = stages[-1] if peel else 0
+    rounds = _Rounds(loop, carried.added_to(parts), carried.added_to(edges or parts), exact, stages[0], peeled)
     # The pipeline fills one stage at a time.
-    filling = itertools.pairwise(stage for stage in stages if stage <= rounds.peeled)
+    filling = itertools.pairwise(stage for stage in stages if stage <= peeled)
     prologue = tuple(stmt for first, end in filling for stmt in rounds.filling(first, end))
     epilogue = tuple(stmt for offset in range(stages[-1]) for stmt in rounds.draining(offset))
-    return Rotation((*limits, *carriers), prologue, rounds.steady(), epilogue)
+    return Rotation((*limits, *carried.allocs), prologue, rounds.steady(), epilogue)
 
 
 @dataclass(frozen=True)
 class _Rounds:
     loop: For
     parts: Sequence[LoopPart]
+    edges: Sequence[LoopPart]
     exact: Var | None
     earliest: int
     peeled: int
@@ -96,7 +106,7 @@ class _Rounds:
         var = replace(self.loop.var)
         counter = var if end - first > 1 else start
         body: list[Stmt] = []
-        for part in _merged(part for part in self.parts if part.stage <= first):
+        for part in _merged(part for part in self.edges if part.stage <= first):
             iteration = counter - (part.stage - self.earliest)
             body += self._on_iteration(part, iteration, iteration < self.loop.stop)
         return copied((For(var, start, start + (end - first), tuple(body)),) if counter is var else tuple(body))
@@ -119,7 +129,7 @@ class _Rounds:
         """Round `stop + offset`. In a very short loop, the prologue has run it already."""
         stop = self.loop.stop
         body: list[Stmt] = []
-        for part in _merged(part for part in self.parts if part.stage > offset):
+        for part in _merged(part for part in self.edges if part.stage > offset):
             guard = stop - (max(part.stage, self.peeled) - offset) >= self.loop.start
             body += self._on_iteration(part, stop - (part.stage - offset), guard)
         return copied(tuple(body))
@@ -158,24 +168,30 @@ def _with_fixed_limits(loop: For) -> tuple[Body, For]:
     return tuple(lets), loop
 
 
-def _with_carried_values(parts: Sequence[LoopPart]) -> tuple[Body, list[LoopPart]]:
+class _CarriedValues:
     """A name lives for one round. If a later stage uses it, local variables pass it on at the end of each round."""
-    allocs: list[Stmt] = []
-    result = list(parts)
-    for stage, var in [(part.stage, stmt.var) for part in parts for stmt in part.body if isinstance(stmt, Let)]:
-        last_use = max(part.stage for part in parts if var in names(part.body))
+
+    def __init__(self, parts: Sequence[LoopPart]) -> None:
+        self.allocs: list[Stmt] = []
+        self.moves: list[LoopPart] = []
+        self.values: dict[int, dict[Var, Expr]] = defaultdict(dict)
+        """What stands for each name in each later stage."""
+        for part in parts:
+            for var in (stmt.var for stmt in part.body if isinstance(stmt, Let)):
+                last_use = max(user.stage for user in parts if var in names(user.body))
+                self._carry(var, range(part.stage, last_use))
+
+    def _carry(self, var: Var, stages: range) -> None:
         value: Expr = var
-        moves: list[LoopPart] = []
-        for later in range(stage + 1, last_use + 1):
+        position = len(self.moves)
+        for stage in stages:
             carrier = Buffer(f"last_{var.name}", (), var.dtype, "local")
-            allocs.append(Alloc(carrier))
-            moves.insert(0, LoopPart((Store(carrier, (), value),), later - 1))
-            value = Load(carrier, ())
-            for at, part in enumerate(result):
-                if part.stage == later:
-                    result[at] = replace(part, body=substitute(part.body, {var: value}))
-        result += moves
-    return tuple(allocs), result
+            self.allocs.append(Alloc(carrier))
+            self.moves.insert(position, LoopPart((Store(carrier, (), value),), stage))  # the oldest value moves first
+            value = self.values[stage + 1][var] = Load(carrier, ())
+
+    def added_to(self, parts: Sequence[LoopPart]) -> list[LoopPart]:
+        return [*(replace(part, body=substitute(part.body, self.values[part.stage])) for part in parts), *self.moves]
 
 
 def _defined_if(guard: Expr, stmt: Stmt) -> Stmt:

@@ -18,12 +18,12 @@ from dataclasses import replace
 import numpy as np
 
 from workbench.ir.analysis.effects import Access
-from workbench.ir.arith.tables import depends_only_on, fit_digits
+from workbench.ir.arith.tables import fit_digits
 from workbench.ir.dtypes import Array
 from workbench.ir.errors import Error
-from workbench.ir.expr import TRUE, Binary, Buffer, Const, Expr, Node, all_of, conjuncts, inside
+from workbench.ir.expr import TRUE, Binary, Buffer, Const, Expr, Load, Node, all_of, conjuncts, inside
 from workbench.ir.layout import NOTHING, REGISTER, THREAD, Fragment, classes
-from workbench.ir.rewrite import substitute
+from workbench.ir.rewrite import find, substitute, variables
 from workbench.ir.stmt import Parallel
 from workbench.passes.tile.operator import Site
 
@@ -45,7 +45,7 @@ class OutOfReach(Error):
 
 def is_plain(index: Node, loop: Parallel) -> bool:
     """Whether it is known at compile time for each iteration."""
-    return depends_only_on(index, set(loop.vars))
+    return variables(index) <= set(loop.vars) and not find(index, Load)
 
 
 def register_of(use: Access, loop: Parallel, iterations: Fragment, site: Site) -> Expr:

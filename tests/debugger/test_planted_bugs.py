@@ -94,7 +94,7 @@ BUGS = {
         "a_descriptor=(16, 512, 64)",
         WRONG,
     ),
-    "nothing waits for wgmma": ("hopper", "lower_ops", r'T\.wait_group\("wgmma"\)', "pass", "race"),
+    "nothing waits for wgmma": ("hopper", "overlap_products", r'T\.wait_group\("wgmma"\)', "pass", "race"),
     # Loops, memory and addresses
     "a remainder is dropped": ("tiles", "simplify", r"q\[\(([^]]*)\) % 64\]", r"q[\1]", "bounds"),
     "a division is done in half precision": (

@@ -405,6 +405,11 @@ def a_small_matmul():
     return matmul(64, 64, 256, tile=(64, 64, 64))
 
 
+@shows("lower_async_gemms", target="sm_90")
+def a_matmul_of_one_step():
+    return matmul(64, 64, 16, tile=(64, 64, 16), stages=0)
+
+
 @shows("persist_blocks", "fold_clears", "stage_stores", "elect_arrivals", "prefetch_maps", target="sm_90")
 def a_large_matmul():
     return matmul(4096, 4096, 4096, tile=(128, 256, 64), threads=256, stages=4)

@@ -66,3 +66,17 @@ def test_edited_text_follows_its_version_line_and_text_without_one_is_source(val
         y = blank(np.zeros(1))
         wb.compile(wb.parse(heading + text)).run(BYTES, HALVES, WORDS, y)
         assert y[0] == expected, heading
+
+
+def test_a_saved_plan_and_its_flat_gemm_resume_from_every_snapshot():
+    trace = wb.load(DATA / "planned_format_1.html")
+    assert "load_in_turn" in trace["lower_ops"].text
+    assert "T.wgmma_fence()" in trace["lower_ops"].text
+    a, b = (np.random.default_rng(0).integers(-3, 4, shape).astype("float16") for shape in ((64, 64), (64, 16)))
+    expected = np.float32(a) @ np.float32(b)
+    check_every_snapshot(trace, [a, b], expected)
+    for snapshot in trace:
+        resumed = trace.resume(snapshot.name, snapshot.text)
+        assert "wgmma_wait_group<0>" in resumed.source
+        resumed.run(a, b, result := blank(expected))
+        np.testing.assert_array_equal(result, expected)

@@ -267,7 +267,7 @@ def test_attention_multiplies_one_iteration_late(causal, h100):
 def test_attention_with_two_warpgroups_and_two_stages():
     program, inputs, expected, tolerance = attention_case(384, 128, True, tile=(128, 128), threads=256)
     trace, output = compiled(program), blank(expected)
-    assert "The producer loads the second product's tiles one iteration late too" in remarks(trace, "delay_products")
+    assert "The producer loads the second GEMM's tiles one iteration late too" in remarks(trace, "delay_products")
     assert trace.resume("stage_stores", trace["stage_stores"].text)[-1].ir == trace[-1].ir
     trace.run(*inputs, output)
     np.testing.assert_allclose(np.float32(output), np.float32(expected), atol=tolerance)
@@ -307,7 +307,7 @@ def test_work_between_the_products_keeps_its_order_where_it_must():
 
 def test_a_product_whose_tiles_have_one_version_is_not_delayed():
     trace = compiled(attention(2, 512, 256, tile=(128, 64), threads=256, stages=1))
-    assert "its tiles have only one version" in remarks(trace, "delay_products")
+    assert "its circular buffer has only one stage" in remarks(trace, "delay_products")
 
 
 def trading(first, second, threads=384, condition="t < 128"):

@@ -219,3 +219,50 @@ def test_the_snapshot_shows_each_statement_in_its_stage_and_order(seed):
     shown = [(line, lead) for line, lead in steady_state(trace["pipeline_loops"]).items() if line in lines]
     planned = sorted(zip(loop.order, lines, loop.stage, strict=True))
     assert shown == [(line, max(loop.stage) - stage) for _, line, stage in planned]
+
+
+AWKWARD = {
+    "a flat index": """
+    a = T.alloc_shared((2, 32), "int32")
+    for k in T.Pipelined(5, order=[0, 1], stage=[0, 2]):
+        for i, j in T.Parallel(2, 32):
+            a[i, j] = x[0, k, i * 32 + j]
+        y[t] = y[t] * 2 + a.flat[63 - t]
+    """,
+    "a 64-bit counter": """
+    a = T.alloc_shared(64, "int32")
+    for k in T.Pipelined(T.int64(5), order=[1, 0], stage=[0, 2]):
+        T.copy(x[0, k, :], a)
+        y[t] = y[t] * 2 + a[63 - t]
+    """,
+    "a plan inside a plan": """
+    a, b = T.alloc_shared(64, "int32"), T.alloc_shared(64, "int32")
+    for k in T.Pipelined(5, order=[0, 1], stage=[0, 1]):
+        T.copy(x[0, k, :], a)
+        for half in T.Pipelined(2, order=[0, 1], stage=[0, 3]):
+            T.copy(a, b)
+            if t // 32 == half:
+                y[t] = y[t] * 2 + b[63 - t]
+    """,
+}
+
+
+@pytest.mark.parametrize("case", AWKWARD)
+def test_awkward_loops(case):
+    trace = compiled("", body="\n    y[t] = 0" + AWKWARD[case])
+    check_every_snapshot(trace, [X], sum(X[0, k, ::-1] * 2 ** (4 - k) for k in range(5)))
+
+
+@pytest.mark.parametrize("stage", [[0, 0, 1], [0, 1, 3]])
+def test_an_asynchronous_load_reads_its_index_before_the_next_one_is_written(stage):
+    body = """
+    row, a = T.alloc_shared(1, "int32"), T.alloc_shared(64, "int32")
+    y[t] = 0
+    for k in T.Pipelined(5, {plan}):
+        T.fill(row, 4 - k)
+        T.copy(x[0, row[0], :], a)
+        y[t] = y[t] * 2 + a[63 - t]
+    """
+    trace = compiled(f"order=[0, 1, 2], stage={stage}", body=body)
+    assert "cp_async" in trace.source
+    check_every_snapshot(trace, [X], sum(X[0, k, ::-1] * 2**k for k in range(5)))

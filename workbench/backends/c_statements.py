@@ -17,7 +17,21 @@ from workbench.ir.expr import Binary, Buffer, Load, Var, all_of, conjuncts
 from workbench.ir.module import Module
 from workbench.ir.operation import Operation
 from workbench.ir.rewrite import find
-from workbench.ir.stmt import Alloc, Body, For, If, Kernel, Let, Parallel, Pragma, Schedule, Stmt, Store, While
+from workbench.ir.stmt import (
+    Alloc,
+    AsyncGemm,
+    Body,
+    For,
+    If,
+    Kernel,
+    Let,
+    Parallel,
+    Pragma,
+    Schedule,
+    Stmt,
+    Store,
+    While,
+)
 from workbench.ir.text.printer import Line
 
 
@@ -81,7 +95,7 @@ class CStatements(CExpressions, ABC):
                     self.block(otherwise, stmt, depth)
             case Alloc() | Let() | Store() | Operation():
                 self.emit(self.simple(stmt), stmt, depth)
-            case Parallel() | Kernel() | Schedule():
+            case Parallel() | AsyncGemm() | Kernel() | Schedule():
                 raise Error("This was not lowered to the program of one thread.", "keeping the lowering passes.")
             case _:
                 assert_never(stmt)

@@ -11,7 +11,21 @@ from workbench.ir.expr import Const, Expr, Region
 from workbench.ir.module import Module
 from workbench.ir.operation import Operation
 from workbench.ir.rewrite import find
-from workbench.ir.stmt import Alloc, Body, For, If, Kernel, Let, Parallel, Pragma, Schedule, Stmt, Store, While
+from workbench.ir.stmt import (
+    Alloc,
+    AsyncGemm,
+    Body,
+    For,
+    If,
+    Kernel,
+    Let,
+    Parallel,
+    Pragma,
+    Schedule,
+    Stmt,
+    Store,
+    While,
+)
 from workbench.ir.text.expressions import ExpressionPrinter
 from workbench.ir.text.names import python_identifier
 from workbench.ir.text.printer import Line, text_of
@@ -84,7 +98,7 @@ class _ListingEmitter(ExpressionPrinter):
                     self.emit(f"{self.names.declare(var)} = {self.number(value)}", stmt, depth)
                 case Operation():
                     self.emit(self.instruction(stmt), stmt, depth)
-                case Store() | While() | Parallel() | Kernel() | Schedule():
+                case Store() | While() | Parallel() | AsyncGemm() | Kernel() | Schedule():
                     raise _not_lowered(stmt)
                 case _:
                     assert_never(stmt)

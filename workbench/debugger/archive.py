@@ -173,6 +173,8 @@ def from_json(data: dict[str, Any], own_passes: Sequence[Pass]) -> tuple[list[Re
         given.get(name) or (_BUILT_IN.get(name) if is_built_in else None) or _absent(name)
         for name, is_built_in in ((str(each["name"]), each["is_built_in"]) for each in data["passes"])
     ]
+    if data["format"] == 1:
+        passes = _with_gemm_lowering(passes)
     known = {name for name, _ in passes_after("input", passes)}
     if not records or records[0].name != "input" or any(record.name not in known for record in records[1:]):
         raise ValueError("its snapshots do not match its passes")
@@ -187,3 +189,12 @@ def _absent(name: str) -> Pass:
         raise Error(f"A saved trace holds no code, so the pass {name} is missing.", f"wb.load(path, passes=[{name}]).")
 
     return Pass(name, refuse)
+
+
+def _with_gemm_lowering(passes: list[Pass]) -> list[Pass]:
+    """`lower_ops` once spelled out its GEMMs itself. Now they are nodes, until the passes that move them have run."""
+    users = [at for at, each in enumerate(passes) if each.name in ("lower_ops", "overlap_products", "delay_products")]
+    lowering = _BUILT_IN["lower_async_gemms"]
+    if not users or lowering in passes:
+        return passes
+    return [*passes[: users[-1] + 1], lowering, *passes[users[-1] + 1 :]]

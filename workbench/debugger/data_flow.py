@@ -21,7 +21,7 @@ from workbench.ir.functions import COMPARISONS, DIVISIONS
 from workbench.ir.module import Function
 from workbench.ir.operation import Mask, Operation
 from workbench.ir.rewrite import children, find, statements, variables, walk
-from workbench.ir.stmt import Alloc, For, If, Kernel, Let, Parallel, Pragma, Schedule, Stmt, Store, While
+from workbench.ir.stmt import Alloc, AsyncGemm, For, If, Kernel, Let, Parallel, Pragma, Schedule, Stmt, Store, While
 
 Reach = dict[Buffer | Var | None, float]
 """A value is at most a sum of parameters, each times its factor here, and of the number under None."""
@@ -82,7 +82,7 @@ class DataFlow:
                 for region, mask in stmt.operands():
                     if Mask.WRITE in mask:
                         self._flows(region.buffer, *sources)
-            case Alloc() | If() | While() | Pragma() | Schedule():
+            case Alloc() | If() | While() | Pragma() | AsyncGemm() | Schedule():
                 pass
             case _:
                 assert_never(stmt)

@@ -11,7 +11,7 @@ from workbench.ir.expr import Binary, Const, Expr, Load, Node, Select, Unary
 from workbench.ir.module import Module
 from workbench.ir.operation import Operation
 from workbench.ir.rewrite import bodies, children, exchange, find, rewrite, statements, substitute, walk
-from workbench.ir.stmt import Alloc, Body, For, If, Kernel, Let, Parallel, Pragma, Schedule, Store, While
+from workbench.ir.stmt import Alloc, AsyncGemm, Body, For, If, Kernel, Let, Parallel, Pragma, Schedule, Store, While
 
 Move = Callable[[Module], Iterator[Module]]
 
@@ -68,7 +68,7 @@ def less_nesting(module: Module) -> Iterator[Module]:
                 yield exchange(module, stmt, body)
             case Let(var, value):
                 yield substitute(exchange(module, stmt, ()), {var: value})
-            case Alloc() | Store() | Operation() | Parallel() | Kernel() | Schedule():
+            case Alloc() | Store() | Operation() | Parallel() | AsyncGemm() | Kernel() | Schedule():
                 pass
             case _:
                 assert_never(stmt)

@@ -21,7 +21,21 @@ from workbench.ir.instructions import Instruction
 from workbench.ir.module import Function
 from workbench.ir.operation import Operation
 from workbench.ir.rewrite import bodies, find, variables
-from workbench.ir.stmt import Alloc, Body, For, If, Kernel, Let, Parallel, Pragma, Schedule, Stmt, Store, While
+from workbench.ir.stmt import (
+    Alloc,
+    AsyncGemm,
+    Body,
+    For,
+    If,
+    Kernel,
+    Let,
+    Parallel,
+    Pragma,
+    Schedule,
+    Stmt,
+    Store,
+    While,
+)
 from workbench.ir.target import MAX_THREADS
 
 _POINTS_AT_ONCE = 1 << 18
@@ -170,7 +184,7 @@ class Survey:
                 return scope.within(dict(zip(indices, map(upto, extents), strict=True)))
             case Kernel():
                 return self._on_grid(stmt, scope)
-            case Alloc() | Let() | Store() | Operation() | If() | Pragma() | Schedule():
+            case Alloc() | Let() | Store() | Operation() | If() | Pragma() | AsyncGemm() | Schedule():
                 return scope
             case _:
                 assert_never(stmt)

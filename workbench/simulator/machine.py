@@ -17,7 +17,21 @@ from workbench.ir.errors import Error, TooLarge
 from workbench.ir.instructions import BarrierWait, SyncAny, SyncThreads, ThreadBarrier
 from workbench.ir.operation import HostOperation, Mask, Operation
 from workbench.ir.ops.directives import Directive
-from workbench.ir.stmt import Alloc, Body, For, If, Kernel, Let, Parallel, Pragma, Schedule, Stmt, Store, While
+from workbench.ir.stmt import (
+    Alloc,
+    AsyncGemm,
+    Body,
+    For,
+    If,
+    Kernel,
+    Let,
+    Parallel,
+    Pragma,
+    Schedule,
+    Stmt,
+    Store,
+    While,
+)
 from workbench.ir.vector import UnitInstruction
 from workbench.simulator.clocks import MAX_BLOCKS
 from workbench.simulator.endless import Watchdog
@@ -95,6 +109,8 @@ class Machine(Evaluator):
                         yield from self.while_loop(stmt, lanes, cursor)
                     case Pragma() | Schedule():
                         yield from self.interpret(stmt.body, lanes, cursor)
+                    case AsyncGemm():
+                        self.run(self.plan.gemm_steps(stmt), lanes)
                     case Parallel():
                         self.run_parallel(stmt, lanes)
                     case Alloc():

@@ -25,10 +25,11 @@ from workbench.ir.instructions import (
     SyncThreads,
     ThreadBarrier,
 )
+from workbench.ir.instructions.async_gemm import spelled_out
 from workbench.ir.module import Function
 from workbench.ir.operation import Operation, TileOperation
 from workbench.ir.rewrite import bodies, find, statements, variables
-from workbench.ir.stmt import Alloc, Body, For, If, Kernel, Parallel, Stmt
+from workbench.ir.stmt import Alloc, AsyncGemm, Body, For, If, Kernel, Parallel, Stmt
 from workbench.ir.support.integers import ceildiv
 from workbench.ir.target import WARP
 from workbench.ir.vector import Masked, SetMask
@@ -65,6 +66,11 @@ class RunPlan:
             body = self._meanings[id(operation)] = operation.meaning()
             self.ranges = ranges_of(body, self.ranges) if body else self.ranges
         return self._meanings[id(operation)]
+
+    def gemm_steps(self, gemm: AsyncGemm) -> Body:
+        if id(gemm) not in self._meanings:
+            self._meanings[id(gemm)] = spelled_out(gemm)
+        return self._meanings[id(gemm)] or ()
 
     def may_conflict_on(self, loop: Parallel) -> set[Buffer]:
         """The buffers on which two iterations may race. A loop that only spells out an operator's meaning has none."""

@@ -16,7 +16,7 @@ from workbench.ir.arith.linear import Linear
 from workbench.ir.control_flow import AnyStmt, exhaustive
 from workbench.ir.errors import TooLarge
 from workbench.ir.operation import Operation
-from workbench.ir.stmt import Alloc, Body, For, If, Kernel, Let, Parallel, Pragma, Schedule, Store, While
+from workbench.ir.stmt import Alloc, AsyncGemm, Body, For, If, Kernel, Let, Parallel, Pragma, Schedule, Store, While
 from workbench.ir.support.integers import ceildiv
 from workbench.simulator.lanes import Lanes
 from workbench.simulator.plan import RunPlan
@@ -67,7 +67,7 @@ class Steps:
                 iterations = max(0, Linear.of(stop - start).bounds(self.plan.ranges).low)
                 at_once = LANES_PER_STEP if iterations > 1 and self.plan.runs_together(stmt, kernel) else 1
                 return iterations / at_once * self._at_least(body, kernel)
-            case Parallel() | Pragma() | Kernel() | Schedule():
+            case Parallel() | Pragma() | AsyncGemm() | Kernel() | Schedule():
                 return self._at_least(stmt.body, kernel) if stmt.body else 0
             case _:
                 assert_never(stmt)

@@ -22,7 +22,21 @@ from workbench.ir.module import Function
 from workbench.ir.operation import Operation
 from workbench.ir.ops.intrinsics import COMPUTES, Require
 from workbench.ir.rewrite import find
-from workbench.ir.stmt import Alloc, Body, For, If, Kernel, Let, Parallel, Pragma, Schedule, Stmt, Store, While
+from workbench.ir.stmt import (
+    Alloc,
+    AsyncGemm,
+    Body,
+    For,
+    If,
+    Kernel,
+    Let,
+    Parallel,
+    Pragma,
+    Schedule,
+    Stmt,
+    Store,
+    While,
+)
 from workbench.ir.target import MAX_RUN_TIME_SIZE
 
 
@@ -124,7 +138,7 @@ class Walk:
                 self.kernel = None
             case Pragma(label) if label == COMPUTES and self.kernel and self.kernel.level == "intrinsic":
                 pass  # it is only matched against a schedule, and never runs
-            case Schedule(body) | Pragma(_, body):
+            case Schedule(body) | Pragma(_, body) | AsyncGemm(body):
                 yield from self._body(body, ())
             case Store() | Operation():
                 changed = self._changed_by(stmt)

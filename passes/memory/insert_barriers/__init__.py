@@ -5,6 +5,7 @@ from typing import assert_never
 
 import numpy as np
 
+from workbench.ir.analysis.concurrent import is_in_flight
 from workbench.ir.analysis.effects import Access, accesses, own_accesses
 from workbench.ir.analysis.roles import fill_warps
 from workbench.ir.analysis.warps import active_mask, splits_roles
@@ -18,7 +19,21 @@ from workbench.ir.instructions.sync import NAMED_BARRIERS
 from workbench.ir.operation import Operation
 from workbench.ir.origin import descend
 from workbench.ir.rewrite import bodies, find, statements
-from workbench.ir.stmt import Alloc, Body, For, If, Kernel, Let, Parallel, Pragma, Schedule, Stmt, Store, While
+from workbench.ir.stmt import (
+    Alloc,
+    AsyncGemm,
+    Body,
+    For,
+    If,
+    Kernel,
+    Let,
+    Parallel,
+    Pragma,
+    Schedule,
+    Stmt,
+    Store,
+    While,
+)
 from workbench.ir.text.printer import headline
 from workbench.passes.loops.named_reads import with_named_reads
 from workbench.passes.manager import Context, block_pass
@@ -89,7 +104,8 @@ class _Pending:
 
 
 def _queue(use: Access) -> str | None:
-    return use.stmt.queue if isinstance(use.stmt, Asynchronous) else None
+    """The thread itself loads an asynchronous operation's indices, at once."""
+    return use.stmt.queue if isinstance(use.stmt, Asynchronous) and is_in_flight(use) else None
 
 
 class _Divergent(Exception):
@@ -176,6 +192,8 @@ class _Placer:
                 return (*lets, self.barrier(hazard, at), rest), before + _Pending(writes)
             case Alloc() | Let() | Store() | Operation():
                 return (stmt,), before + every
+            case AsyncGemm():
+                raise Error("Barriers go around a GEMM's wait.", "keeping the lower_async_gemms pass.", stmt.span)
             case Parallel() | Kernel() | Schedule():
                 raise Error(f"`{headline(stmt)}` cannot stand at the thread level.", span=stmt.span)
             case _:

@@ -29,7 +29,21 @@ from workbench.ir.instructions import (
 from workbench.ir.operation import Operation
 from workbench.ir.origin import descend
 from workbench.ir.rewrite import find, statements
-from workbench.ir.stmt import Alloc, Body, For, If, Kernel, Let, Parallel, Pragma, Schedule, Stmt, Store, While
+from workbench.ir.stmt import (
+    Alloc,
+    AsyncGemm,
+    Body,
+    For,
+    If,
+    Kernel,
+    Let,
+    Parallel,
+    Pragma,
+    Schedule,
+    Stmt,
+    Store,
+    While,
+)
 from workbench.passes.notes import at_line, remark
 
 
@@ -79,7 +93,7 @@ class _Fencer:
             case If(_, then, otherwise):
                 (then, first), (otherwise, second) = self.fence(then, cause), self.fence(otherwise, cause)
                 return replace(stmt, body=then, otherwise=otherwise), first or second
-            case For() | While() | Parallel() | Pragma() | Kernel() | Schedule():
+            case For() | While() | Parallel() | Pragma() | AsyncGemm() | Kernel() | Schedule():
                 body, cause = self.fence(stmt.body, cause)
                 if is_loop(stmt):  # the end of one iteration comes before the start of the next
                     body, _ = self.fence(body, cause)

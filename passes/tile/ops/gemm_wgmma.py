@@ -14,11 +14,11 @@ from workbench.ir.arith.simplify import proves
 from workbench.ir.build import as_condition
 from workbench.ir.errors import Error
 from workbench.ir.expr import TRUE, ZERO, Binary, Expr, Region, Unary, Var
-from workbench.ir.instructions import CommitGroup, PinRegisters, WaitGroup, Wgmma, WgmmaFence
+from workbench.ir.instructions import Wgmma
 from workbench.ir.instructions.mma import COLUMNS, ROWS, left_element
 from workbench.ir.instructions.wgmma import DEPTH, GROUP_ROWS, MAX_COLUMNS, WARPGROUP
 from workbench.ir.layout import REGISTER, THREAD, Fragment, Layout, swizzled
-from workbench.ir.stmt import Body, loop
+from workbench.ir.stmt import AsyncGemm, Body, loop
 from workbench.ir.target import WARP
 from workbench.passes.figures.layouts import LayoutFigure
 from workbench.passes.notes import step
@@ -95,7 +95,7 @@ def _unreadable(tile: Region, transposed: bool, site: Site) -> str | None:
 
 
 def _grids(gemm: Gemm, site: Site) -> list[GroupGrid]:
-    """The best first. Whole rows for each warpgroup let one product's result feed the next where it lies."""
+    """The best first. Whole rows for each warpgroup let one GEMM's result feed the next where it lies."""
     (m, n, _), groups, known = gemm.sizes, site.threads // WARPGROUP, site.fragment(gemm.C.buffer)
     unit = COLUMNS if gemm.transpose_B else _swizzle(gemm.B, site) // _ITEMSIZE
     grids = [
@@ -130,27 +130,24 @@ def lower(gemm: Gemm, site: Site) -> Body:
     groups, depth, kk, i = _grids(gemm, site)[0], gemm.sizes[2], Var("kk"), Var("i")
     top, left = groups.corner(site.thread)
     total = site.registers[gemm.C.buffer]
-    pins = [PinRegisters(Region.whole(total))]
     if fragment := site.fragment(gemm.A.buffer):
         if not fragment.same_as(groups.left_operand(depth, gemm.transpose_A)):
             raise Error(f"The layout of `{gemm.A.buffer.name}` is not the one that `wgmma` works on.")
         a = Region(site.registers[gemm.A.buffer], (i * (depth // 2) + kk * 8,), (8,))
         a_descriptor, transpose_a = tuple[int, ...](), False
-        pins.append(PinRegisters(Region.whole(a.buffer)))
     else:
         transpose_a = bool(gemm.transpose_A)
         a, a_descriptor = _described(gemm.A, transpose_a, top + i * GROUP_ROWS, kk * DEPTH, site)
     b, b_descriptor = _described(gemm.B, not gemm.transpose_B, left, kk * DEPTH, site)
     c = Region(total, (i * (groups.columns // 2),), (groups.columns // 2,))
-    product = Wgmma(a, b, c, a_descriptor, b_descriptor, transpose_a, not gemm.transpose_B, _adds(gemm, kk))
+    wgmma = Wgmma(a, b, c, a_descriptor, b_descriptor, transpose_a, not gemm.transpose_B, _adds(gemm, kk))
     why = (
         f"Each warpgroup starts {groups.row_tiles} × {depth // DEPTH} `wgmma.m64n{groups.columns}k16`, and then waits "
         "for them all. A fence comes first, so that they see what the threads have put in their registers."
     )
     step(gemm, "Lower T.gemm", why, figure=LayoutFigure(gemm.C.buffer.name, _accumulator(groups)))
-    products = loop(kk, depth // DEPTH, (loop(i, groups.row_tiles, (product,), "unroll"),), "unroll")
-    inputs = pins[1:] if gemm.clear_accum else pins
-    return *inputs, WgmmaFence(), products, CommitGroup("wgmma"), WaitGroup("wgmma"), *pins
+    rows = loop(i, groups.row_tiles, (wgmma,), "unroll")
+    return (AsyncGemm((loop(kk, depth // DEPTH, (rows,), "unroll"),)),)
 
 
 def _adds(gemm: Gemm, kk: Var) -> Expr:
