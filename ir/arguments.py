@@ -177,9 +177,10 @@ def bind_arguments(function: Function, given: Sequence[Any]) -> Call:
         _check_array(call, buffer, argument)
     for requirement in (stmt for stmt in function.body if isinstance(stmt, Require)):
         if not tabulate(requirement.condition, call.scalars):
-            sizes = ", ".join(f"{size.name} = {call.scalars[size]}" for size in function.sizes)
+            used = variables(requirement.condition)
+            sizes = ", ".join(f"{var.name} = {value}" for var, value in call.scalars.items() if var in used)
             message = f"{requirement.reason}. That needs `{requirement.condition}`, but here {sizes}."
-            raise Error(message, "padding the arrays.", requirement.span)
+            raise Error(message, "other arguments, or padding the arrays.", requirement.span)
     for buffer in (*call.arrays, *(stmt.buffer for stmt in function.body if isinstance(stmt, Alloc))):
         _check_run_time_sizes(call, buffer)
     for (first, a), (second, b) in itertools.combinations(call.arrays.items(), 2):

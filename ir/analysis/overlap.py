@@ -26,6 +26,7 @@ from workbench.ir.stmt import For
 MAX_POINTS = 1 << 18
 _MAX_SHARED_ITERATIONS = 64
 _SHORT = 8
+_LONG = 1024
 
 
 @dataclass(frozen=True)
@@ -70,11 +71,19 @@ class Overlaps:
         iterations = iterations if point_count(iterations, self.ranges) <= _MAX_SHARED_ITERATIONS else ()
         varying = self.varying - set(same_iteration) | set(iterations)
         keys: list[tuple[Expr, ...]] = [iterations, iterations]
+        exact_axes = 0
         for axis in range(len(first.region.starts)):
-            (fixed, index), (other_fixed, other_index) = (self._split(use, axis, varying) for use in (first, second))
+            fixed, index = self._split(first, axis, varying)
+            other_fixed, other_index = self._split(second, axis, varying)
+            if fixed != other_fixed:
+                continue
             wider = [(*keys[0], index), (*keys[1], other_index)]
-            if fixed == other_fixed and all(self._can_tabulate(key, varying) for key in wider):
+            if all(self._can_tabulate(key, varying) for key in wider):
                 keys = wider
+                exact_axes += 1
+            elif residues := self._residues(index, other_index):
+                wider = [(*keys[0], residues[0]), (*keys[1], residues[1])]
+                keys = wider if all(self._can_tabulate(key, varying) for key in wider) else keys
         places, owners, exact = self._touched(first, keys[0])
         other_places, other_owners, other_exact = self._touched(second, keys[1])
         if not len(owners) or not len(other_owners):
@@ -85,9 +94,23 @@ class Overlaps:
             extreme.at(holder, numbers[: len(owners)], owners)
             rival = holder[numbers[len(owners) :]]
             if (clash := (rival != nobody) & (rival != other_owners)).any():
-                certain = exact and other_exact and len(keys[0]) == len(iterations) + len(first.region.starts)
+                certain = exact and other_exact and exact_axes == len(first.region.starts)
                 return Collision(int(rival[clash.argmax()]), int(other_owners[clash.argmax()]), certain)
         return None
+
+    def _residues(self, *indices: Expr) -> list[Expr] | None:
+        """The GCD test. However long the loop over `k` is, `k * 64 + t` leaves the remainder `t` modulo 64."""
+        sums = [Linear.of(index) for index in indices]
+        strides = (
+            factor
+            for each in sums
+            for atom, factor in each.terms.items()
+            if isinstance(atom, Var) and point_count([atom], self.ranges) > _LONG
+        )
+        modulus = math.gcd(*strides)
+        if modulus < 2:
+            return None
+        return [each.divmod(modulus)[1].expr(index.dtype) % modulus for each, index in zip(sums, indices, strict=True)]
 
     def _phases(self, regions: tuple[Region, ...]) -> dict[Var, Var]:
         """A short stand-in for each long loop that shows only as in `(k + 1) % 3`, so that its effect repeats."""

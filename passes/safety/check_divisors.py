@@ -6,8 +6,10 @@ from typing import Any
 from workbench.ir.analysis.safety.divisors import doubtful_divisions
 from workbench.ir.expr import Binary, Const, Node, NonZero, Select
 from workbench.ir.module import Function, Module
+from workbench.ir.ops.intrinsics import Require
+from workbench.ir.origin import descend
 from workbench.ir.rewrite import map_children
-from workbench.ir.stmt import Stmt
+from workbench.ir.stmt import Kernel, Stmt
 from workbench.ir.verify import check_size
 from workbench.passes.manager import module_pass
 from workbench.passes.notes import remark
@@ -37,6 +39,7 @@ def check_divisors(module: Module) -> Module:
 
 def _checked(function: Function) -> Function:
     doubtful = {(id(stmt), id(division)) for stmt, division in doubtful_divisions(function)}
+    requirements: list[Require] = []
 
     def visit(node: Node, stmt: Stmt) -> Any:
         owner = node if isinstance(node, Stmt) else stmt
@@ -44,8 +47,14 @@ def _checked(function: Function) -> Function:
         if not isinstance(new, Binary) or (id(stmt), id(node)) not in doubtful:
             return new
         remark(stmt, f"`{node}` may divide by zero, so its divisor gets a check.")
+        if isinstance(stmt, Kernel):  # the host works out a grid, before anything is launched
+            reason = f"The grid divides an integer by zero in `{node}`"
+            is_nonzero = Binary("!=", new.right, Const(0, new.dtype))
+            requirements.append(Require(is_nonzero, reason, origin=descend(stmt.origin)))
+            return new
         checked = Select(NonZero(new.right, str(node), span=stmt.span), new, Const(0, new.dtype))
         check_size(checked)  # a check repeats its divisor, so divisions inside divisors double at each level
         return checked
 
-    return replace(function, body=tuple(visit(block, block) for block in function.body))
+    body = [visit(block, block) for block in function.body]
+    return replace(function, body=(*requirements, *body))

@@ -12,7 +12,7 @@ import dataclasses, ipywidgets, workbench as wb
 from workbench import te, tile as T
 from workbench.assets.samples.blur import blur
 from workbench.assets.samples.matmul import matmul
-from workbench.passes.figures.layouts import Conflict
+from workbench.passes.figures.layouts import LayoutConflict
 from workbench.passes.figures.memory import MemoryPlan, LiveRange
 from workbench.passes.figures.pipeline import Action, Pipeline, Role
 
@@ -60,7 +60,7 @@ VIEWS = {
 @pytest.fixture(scope="module")
 def page(lab):
     shown = [f"watched({f'is-{name}'!r}, {subject})" for name, subject in VIEWS.items()]
-    refusal = 'raise wb.Error("They clash.", figure=Conflict("x", ("one", rows), ("other", columns), (1, 6)))'
+    refusal = 'raise wb.Error("They clash.", figure=LayoutConflict("x", ("one", rows), ("other", columns), (1, 6)))'
     page = lab.run_cells(SETUP, *shown, refusal)
     expect(page.locator(".wb-conflict")).to_have_count(1, timeout=90_000)
     yield page

@@ -6,6 +6,7 @@ import pytest
 
 import workbench as wb
 from tests.support import check_every_snapshot, check_launch, kernel
+from workbench import tile as T
 from workbench.ir.instructions import SyncThreads
 from workbench.ir.rewrite import find
 from workbench.ir.stmt import For
@@ -68,10 +69,48 @@ def test_a_branch_that_only_some_threads_take_gets_its_barrier_too(body, expecte
     check_launch(trace, [], np.int32(expected))
 
 
-def test_a_barrier_in_a_loop_whose_length_depends_on_the_thread_is_refused():
-    program = kernel({"y": "64, 'int32'"}, SHARED + "for k in range(t):\n    s[t] = k\n    y[t] = s[63 - t]")
-    with pytest.raises(wb.Error, match=r"element of `s`.*not all threads pass through `for k in range"):
-        wb.compile(program)
+def rounds_in_lockstep():
+    s, y = np.zeros(64, np.int32), np.zeros(64, np.int32)
+    for k in range(63):
+        s[t > k] = k + 1
+        y[t > k] += s[::-1][t > k]
+    return y
+
+
+@pytest.mark.parametrize(
+    ("body", "expected"),
+    [
+        ("s[t] = 0\nfor k in range(t):\n    s[t] = k + 1\n    y[t] += s[63 - t]", rounds_in_lockstep()),
+        (
+            "s[t] = t * t\nfor row in T.Parallel(7):\n    for k in range(s[row], s[row + 1]):\n        y[k] = row",
+            np.where(t < 49, np.sqrt(t), 0),
+        ),
+        (
+            "y[t] = t\nif t < 8:\n    for j in range(t):\n        a = t*8+j; b = j*8+t; y[a], y[b] = y[b], y[a]",
+            t.reshape(8, 8).T.ravel(),
+        ),
+    ],
+    ids=["exchanges", "rows of different lengths", "a transpose in place"],
+)
+def test_a_loop_whose_length_depends_on_the_thread_gets_its_barriers_too(body, expected, emulated_gpu):
+    trace = wb.compile(kernel({"y": "64, 'int32'"}, SHARED + "y[t] = 0\n" + body), target="sm_80")
+    check_every_snapshot(trace, [], np.int32(expected))
+    check_launch(trace, [], np.int32(expected))
+
+
+def test_a_grid_stride_loop_needs_no_barrier_however_long_it_is():
+    n = T.dynamic("n")
+
+    @T.prim_func
+    def double(x: T.Tensor((n,), "int32"), y: T.Tensor((n,), "int32")):
+        with T.Kernel(2, threads=48) as bx:
+            for i in range(bx * 48 + T.get_thread_binding(), n, 96):
+                y[i] = x[i]
+                y[i] += x[i]
+
+    trace = wb.compile(double, target="sm_80")
+    assert "__syncthreads" not in trace.source
+    check_every_snapshot(trace, [np.arange(500, dtype="int32")], np.arange(0, 1000, 2, dtype="int32"))
 
 
 @pytest.mark.fault(kind=9)

@@ -72,5 +72,19 @@ def test_a_divisor_that_cannot_be_zero_has_no_check(body):
     assert "nonzero" not in wb.compile(dividing(body), target="sm_80").source
 
 
+@pytest.mark.parametrize("target", ["c", "sm_80"])
+def test_a_grid_that_divides_by_zero_is_refused_at_the_launch(target):
+    text = """
+@T.prim_func
+def f(block: T.int32, y: T.Tensor((4,), "int32")):
+    with T.Kernel(T.min(T.ceildiv(8, block), 4), threads=1) as bx:
+        y[bx] = 1"""
+    trace = wb.compile(wb.parse(text), target=target)
+    with emulating(target):
+        check_launch(trace, [2], np.ones(4, "int32"))
+        with pytest.raises(wb.Error, match="divides an integer by zero"):
+            trace.launch(0, np.zeros(4, "int32"))
+
+
 def test_the_option_removes_the_check():
     assert "nonzero" not in wb.compile(dividing("y[t] = x[t] // d[t]"), target="sm_80", check_bounds=False).source

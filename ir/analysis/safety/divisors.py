@@ -14,14 +14,14 @@ from workbench.ir.stmt import Kernel, Schedule, Stmt
 
 
 def doubtful_divisions(function: Function) -> Iterator[tuple[Stmt, Binary]]:
-    """Those that compiled code would run, each with its statement. The host works out grids and shapes itself."""
+    """Each with its statement. One in the size of a grid belongs to its kernel."""
     blocks = tuple(block for block in function.body if isinstance(block, Kernel | Schedule))
     if not may_divide_by_zero(blocks):
         return
     place = Walk.of(function, {})
     for stmt in place:
-        if any(stmt is each for each in function.body):
-            continue
+        if not isinstance(stmt, Kernel) and any(stmt is each for each in function.body):
+            continue  # the shapes of arrays are checked with the arguments
         for division, guards in _divisions(stmt, ()):
             if not _is_nonzero(division.right, guards, place):
                 yield stmt, division

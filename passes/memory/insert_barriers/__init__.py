@@ -39,7 +39,7 @@ from workbench.passes.loops.named_reads import with_named_reads
 from workbench.passes.manager import Context, block_pass
 from workbench.passes.memory.insert_barriers.fences import with_fences
 from workbench.passes.memory.insert_barriers.hazards import Hazard, Hazards, History
-from workbench.passes.memory.insert_barriers.split_branch import in_lockstep, rejoined, split
+from workbench.passes.memory.insert_barriers.split_branch import as_while, in_lockstep, rejoined, split
 from workbench.passes.notes import remark
 
 
@@ -55,7 +55,7 @@ def insert_barriers(kernel: Kernel, context: Context) -> Kernel:
                                     y[tx] = s[63 - tx]
 
     A loop's body is scanned twice, since the end of one iteration comes before the start of the next.
-    If threads leave a `while` loop at different times and it needs a barrier, they all stay until the last is done.
+    If threads leave a loop at different times and it needs a barrier, they all stay until the last is done.
     An asynchronous copy counts as happening at its wait, and a thread waits only for its own copies.
     TMA and `wgmma` see what threads have stored only if a fence comes before the barrier.
     """
@@ -177,7 +177,12 @@ class _Placer:
         writes = [use for use in own if use.writes]
         match stmt:
             case For():
-                return self.place_in_loop(stmt, start, at)
+                try:
+                    return self.place_in_loop(stmt, start, at)
+                except _Divergent:
+                    if at.branch or not self.hazards.divergence.varies(stmt.var):
+                        raise
+                    return self.place(as_while(stmt, self.hazards.divergence), start.cleared(), at)
             case While():
                 return self.place_in_while(stmt, start, at)
             case Pragma(_, body):

@@ -37,6 +37,9 @@ def _split(branch: If, divergence: Divergence) -> Body | None:
     match branch.body:
         case (For(var, start, stop, body) as loop,) if not divergence.varies(var) and not find((start, stop), Load):
             return (replace(loop, body=(If(condition, body),)),)
+        case (For() as loop,):
+            *before, counting = as_while(loop, divergence)
+            return *(_guard(condition, stmt) for stmt in before), If(condition, (counting,))
         case (While() as inner_loop,):
             return in_lockstep(inner_loop, divergence, condition)
         case (Pragma(_, body) as pragma,):
@@ -54,6 +57,21 @@ def _split(branch: If, divergence: Divergence) -> Body | None:
             lets, rest = with_named_reads(store, {load.buffer for load in loads})
             return *(_guard(condition, let) for let in lets), If(condition, (rest,))
     return None
+
+
+def as_while(loop: For, divergence: Divergence) -> Body:
+    """A loop with a counter of its own, since only a `while` can go on until the last thread is done."""
+    counter = Load(Buffer(f"next_{loop.var.name}", (), loop.var.dtype, "local"), ())
+    stop = Var("stop", loop.var.dtype)
+    divergence.varying.update((counter.buffer, stop, loop.var))
+    iteration = (Let(loop.var, counter), Store(counter.buffer, (), loop.var + 1), *loop.body)
+    statements = (
+        Alloc(counter.buffer),
+        Store(counter.buffer, (), loop.start),
+        Let(stop, loop.stop),
+        While(counter < stop, iteration),
+    )
+    return adopt(statements, loop.origin)
 
 
 def in_lockstep(loop: While, divergence: Divergence, enters: Expr = TRUE) -> Body:
