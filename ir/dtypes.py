@@ -64,3 +64,10 @@ def convert(values: Any, dtype: str) -> Any:
     too_large = wide >= greatest  # as a float64, the greatest int64 is itself too large
     in_range = np.where(too_large | np.isnan(wide), 0, np.maximum(wide, least))
     return np.where(too_large, to_numpy(dtype).type(greatest), in_range.astype(dtype))[()]
+
+
+def as_word(dtype: str) -> str:
+    """The dtype itself if it has at least 32 bits, and else the one of 32 bits that holds all its values."""
+    if size_of(dtype) >= 4:
+        return dtype
+    return "float32" if dtype in FLOATS else "int32"

@@ -24,7 +24,7 @@ from workbench.passes.kernels.check_marks import check_marks
 from workbench.passes.kernels.form_cpu_kernels import form_cpu_kernels
 from workbench.passes.kernels.form_kernels import form_kernels
 from workbench.passes.kernels.lower_tiles_for_cpu import lower_tiles_for_cpu
-from workbench.passes.kernels.shuffle_reductions import shuffle_reductions
+from workbench.passes.loops.shuffle_reductions import shuffle_reductions
 from workbench.passes.kernels.spread_over_lanes import spread_over_lanes
 from workbench.passes.loops.drop_guards import drop_guards
 from workbench.passes.loops.isolate_full_tiles import isolate_full_tiles
@@ -80,7 +80,6 @@ CUDA_PASSES = [
     form_cpu_kernels,
     form_kernels,
     spread_over_lanes,
-    shuffle_reductions,
     # tile: bring tile kernels into one standard form.
     canonicalize,
     reveal_alignment,
@@ -99,7 +98,8 @@ CUDA_PASSES = [
     # tile: replace each statement about a tile by one thread's share of it.
     lower_ops,
     apply_layouts,
-    # loops: tidy the loops, and make their accesses wide.
+    # loops: spell out the all-reduces, tidy the loops, and make their accesses wide.
+    shuffle_reductions,
     simplify,
     isolate_full_tiles,
     tighten_loops,

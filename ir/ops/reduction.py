@@ -13,7 +13,7 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -35,7 +35,7 @@ def as_tuple(value: Any) -> tuple[Any, ...]:
     return tuple(value) if isinstance(value, tuple | list) else (value,)
 
 
-def _bare(items: Sequence[Any]) -> Any:
+def bare(items: Sequence[Any]) -> Any:
     return items[0] if len(items) == 1 else tuple(items)
 
 
@@ -87,62 +87,42 @@ def combined(combine: str | Combiner, left: Sequence[Expr], right: Sequence[Expr
     return substitute(combine.formulas, dict(zip(combine.operands, (*left, *right), strict=True)))
 
 
-@register("accumulate")
-class Accumulate(Operation):
-    """Combines `value` into the element `total`. Both are tuples where several results are reduced together."""
+def read_rule(combine: Any, identity: Any, types: tuple[str, ...]) -> tuple[str | Combiner, Any]:
+    """The arguments `combine` and `identity` of an operation, for partial results of these dtypes."""
+    combiner = Combiner.of(combine, types) if callable(combine) else combine
+    return combiner, None if identity is None else _typed(identity, types)
 
-    total: Region | tuple[Region, ...]
-    value: Expr | tuple[Expr, ...]
-    first: Expr = TRUE
-    combine: str | Combiner = "+"
-    identity: Expr | tuple[Expr, ...] | None = None
+
+def _typed(given: Any, types: tuple[str, ...]) -> Any:
+    if len(as_tuple(given)) != len(types):
+        raise Error(f"This reduction has {len(types)} totals, and needs as many values and identities.")
+    return bare(tuple(map(build.cast, as_tuple(given), types)))
+
+
+@dataclass(frozen=True, slots=True)
+class Combining(Operation):
+    """An operation that merges partial results, by an associative and commutative rule."""
+
+    combine: str | Combiner = field(default="+", kw_only=True)
+    identity: Expr | tuple[Expr, ...] | None = field(default=None, kw_only=True)
     """Only a `Combiner` needs one."""
-    dtype: str | None = None
-    """For totals that are 16-bit floats: that of the values and the running sums. Each total gets its sum rounded."""
-
-    @classmethod
-    def build(
-        cls, total: Any, value: Any, first: Any = True, combine: Any = "+", identity: Any = None, dtype: Any = None
-    ) -> Accumulate:
-        totals = tuple(map(build.as_region, as_tuple(total)))
-        dtype = dtype and dtypes.checked(dtype)
-        types = tuple(dtype if dtype and each.buffer.dtype in dtypes.HALVES else each.buffer.dtype for each in totals)
-
-        def typed(given: Any) -> Any:
-            if len(as_tuple(given)) != len(types):
-                raise Error(f"T.accumulate has {len(types)} totals, and needs as many values and identities.")
-            return _bare(tuple(map(build.cast, as_tuple(given), types)))
-
-        combine = Combiner.of(combine, types) if callable(combine) else combine
-        start = None if identity is None else typed(identity)
-        return cls(_bare(totals), typed(value), build.as_condition(first), combine, start, dtype)
 
     @property
-    def totals(self) -> tuple[Load, ...]:
-        return tuple(Load(region.buffer, region.starts) for region in as_tuple(self.total))
-
-    @property
-    def values(self) -> tuple[Expr, ...]:
-        return as_tuple(self.value)
+    def types(self) -> tuple[str, ...]:
+        """The dtype of each number in a partial result."""
+        raise NotImplementedError
 
     @property
     def identities(self) -> tuple[Expr, ...]:
         if isinstance(self.combine, str):
-            return tuple(identity_of(self.combine, value.dtype) for value in self.values)
+            return tuple(identity_of(self.combine, dtype) for dtype in self.types)
         return as_tuple(self.identity)
-
-    def operands(self) -> list[tuple[Region, Mask]]:
-        return [(region, Mask.UPDATE) for region in as_tuple(self.total)]
 
     def check(self) -> None:
         if not isinstance(self.combine, Combiner) and self.combine not in BUILT_IN:
-            raise Error(f"T.accumulate cannot combine by {self.combine!r}.", one_of(self.combine, BUILT_IN))
+            raise Error(f"T.{self.name} cannot combine by {self.combine!r}.", one_of(self.combine, BUILT_IN))
         if isinstance(self.combine, Combiner) == (self.identity is None):
-            raise Error("T.accumulate takes an identity exactly when it combines by a lambda.")
-        if self.dtype and self.combine != "+":
-            raise Error("Only a sum can be taken in a dtype of its own.")
-        if any(region.shape or region.starts != self.totals[0].indices for region in as_tuple(self.total)):
-            raise Error("T.accumulate works on one element, which is the same for all its totals.")
+            raise Error(f"T.{self.name} takes an identity exactly when it combines by a lambda.")
 
     def start(self, totals: Sequence[Load]) -> Body:
         """Statements that set `totals` to the identity."""
@@ -155,6 +135,50 @@ class Accumulate(Operation):
             return stores(totals, results)
         held = [Let(Var(f"next_{t.buffer.name}", t.dtype), result) for t, result in zip(totals, results, strict=True)]
         return (*held, *stores(totals, [let.var for let in held]))
+
+
+@register("accumulate")
+class Accumulate(Combining):
+    """Combines `value` into the element `total`. Both are tuples where several results are reduced together."""
+
+    total: Region | tuple[Region, ...]
+    value: Expr | tuple[Expr, ...]
+    first: Expr = TRUE
+    dtype: str | None = None
+    """For totals that are 16-bit floats: that of the values and the running sums. Each total gets its sum rounded."""
+
+    @classmethod
+    def build(
+        cls, total: Any, value: Any, first: Any = True, combine: Any = "+", identity: Any = None, dtype: Any = None
+    ) -> Accumulate:
+        totals = tuple(map(build.as_region, as_tuple(total)))
+        dtype = dtype and dtypes.checked(dtype)
+        types = tuple(dtype if dtype and each.buffer.dtype in dtypes.HALVES else each.buffer.dtype for each in totals)
+        combine, identity = read_rule(combine, identity, types)
+        first = build.as_condition(first)
+        return cls(bare(totals), _typed(value, types), first, dtype, combine=combine, identity=identity)
+
+    @property
+    def totals(self) -> tuple[Load, ...]:
+        return tuple(Load(region.buffer, region.starts) for region in as_tuple(self.total))
+
+    @property
+    def values(self) -> tuple[Expr, ...]:
+        return as_tuple(self.value)
+
+    @property
+    def types(self) -> tuple[str, ...]:
+        return tuple(value.dtype for value in self.values)
+
+    def operands(self) -> list[tuple[Region, Mask]]:
+        return [(region, Mask.UPDATE) for region in as_tuple(self.total)]
+
+    def check(self) -> None:
+        super().check()
+        if self.dtype and self.combine != "+":
+            raise Error("Only a sum can be taken in a dtype of its own.")
+        if any(region.shape or region.starts != self.totals[0].indices for region in as_tuple(self.total)):
+            raise Error("T.accumulate works on one element, which is the same for all its totals.")
 
     def meaning(self) -> Body:
         assert not self.dtype, "with_running_sum gives a wide sum the memory that it needs"
@@ -179,7 +203,7 @@ def with_running_sum(schedule: Schedule, update: Accumulate) -> Schedule:
         Load(replace(total.buffer, name=f"{total.buffer.name}_sum", dtype=value.dtype), total.indices)
         for total, value in zip(update.totals, update.values, strict=True)
     ]
-    summing = replace(update, total=_bare([build.as_region(each) for each in sums]), dtype=None)
+    summing = replace(update, total=bare([build.as_region(each) for each in sums]), dtype=None)
     schedule = exchange(schedule, update, (summing, *stores(update.totals, sums)))
     for total, running in zip(update.totals, sums, strict=True):
         alloc = Alloc(running.buffer, origin=descend(update.origin))

@@ -15,6 +15,7 @@ from workbench.ir.stmt import Alloc, For, Kernel, Parallel
 from workbench.ir.target import Options
 from workbench.passes import notes
 from workbench.passes.hopper.tma_copies import HOPPER, on_hopper
+from workbench.passes.loops.shuffle_reductions import shuffle_reductions
 from workbench.passes.manager import Context, Pass, block_pass, level_of
 from workbench.passes.pipelining.prefetch import is_load, is_pipelined
 from workbench.passes.tile.operator import Operator
@@ -90,7 +91,7 @@ def _scratch_bytes(kernel: Kernel, context: Context, later_passes: Sequence[Pass
         return 0
     trial = Module((Function("trial", (), (kernel,)),), context.target, context.options)
     with notes.recording():
-        for each in later_passes:
+        for each in (*later_passes, shuffle_reductions):
             trial = each(trial)
     added = {alloc.buffer for alloc in find(trial, Alloc)} - {alloc.buffer for alloc in find(kernel, Alloc)}
     return sum(buffer.nbytes for buffer in added if buffer.scope == "shared")

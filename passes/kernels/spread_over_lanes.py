@@ -14,6 +14,7 @@ from workbench.ir.instructions import LoadMatrix, Mma, Shuffle
 from workbench.ir.instructions.mma import left_element, right_element
 from workbench.ir.instructions.warp_tiles import TILE, WarpFill, WarpLoad, WarpMma, WarpStore, WarpTileOperation
 from workbench.ir.layout import REGISTER, THREAD, Fragment
+from workbench.ir.ops.all_reduce import AllReduce, Team
 from workbench.ir.rewrite import bodies, find, rewrite, statements, substitute, variables
 from workbench.ir.stmt import Alloc, Body, If, Kernel, Stmt, Store, guarded, loop
 from workbench.ir.support.integers import ceildiv
@@ -84,6 +85,9 @@ def _with_lanes(kernel: Kernel) -> Kernel:
             # The first thread stood in for the warp.
             stand_in = (lane.equals(0), lane < 1)
             return guarded(all_of([part for part in conjuncts(node.condition) if part not in stand_in]), node.body)
+        if width == 1 and isinstance(node, AllReduce):  # each lane is in a team with the same lane of other warps
+            team = Team(tuple((count, stride * WARP) for count, stride in node.team.digits))
+            return (replace(node, thread=node.thread * WARP + lane, threads=node.threads * WARP, team=team),)
         if width == 1 and not bodies(node) and isinstance(node, Stmt) and not _only_warp_work((node,)):
             return guarded(lane.equals(0), (node,))
         return None

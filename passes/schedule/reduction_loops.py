@@ -2,19 +2,24 @@
 
 from __future__ import annotations
 
+import itertools
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+from workbench.ir.analysis.effects import Access, accesses
+from workbench.ir.arith.bounds import Ranges
+from workbench.ir.arith.simplify import proves, simplify
 from workbench.ir.errors import Error
-from workbench.ir.expr import Buffer, Var
-from workbench.ir.ops.directives import Directive, Fuse, Mark, Skew, Tile
+from workbench.ir.expr import ZERO, Buffer, Const, Expr, Var, all_of, constant
+from workbench.ir.ops.directives import Directive, Fuse, Mark, Skew, StorePredicate, Tile
 from workbench.ir.ops.reduction import Accumulate
-from workbench.ir.origin import Span
-from workbench.ir.rewrite import find, variables
-from workbench.ir.stmt import THREAD_AXES, For, Schedule
+from workbench.ir.origin import Span, descend
+from workbench.ir.rewrite import find, substitute, variables
+from workbench.ir.stmt import THREAD_AXES, Body, For, Schedule, Stmt, guarded
 from workbench.passes.polyhedral.isl_bridge import Translator, bounded_effort, iterations, limits, membership
 from workbench.passes.polyhedral.nest import Nest
 from workbench.passes.schedule.legality import CONCURRENT, StageOrder, described
-from workbench.passes.schedule.stages import pending
+from workbench.passes.schedule.stages import fresh_names, pending
 
 
 @dataclass(frozen=True)
@@ -67,6 +72,61 @@ def check_reduction_loops(schedule: Schedule) -> None:
 def is_mixed(update: Accumulate) -> bool:
     """Does one loop both select the element and step through its terms?"""
     return not variables(update.first).isdisjoint(variables(update.totals[0]))
+
+
+@dataclass(frozen=True)
+class ReductionLoops:
+    """The loops around an `Accumulate`, by what they do for it."""
+
+    summing: list[For]
+    """Those that step through the terms, outermost first."""
+    elements: list[For]
+    """Those inside the outermost of them that pick an element, and so each need a partial result of their own."""
+    guard: Expr
+    """Whether an element is computed at all."""
+
+    @staticmethod
+    def of(update: Accumulate, tree: Stmt, ranges: Ranges) -> ReductionLoops | None:
+        """None, unless the first term of every element is where all the summing loops are at 0."""
+        summed = variables(update.first)
+        summing = [loop for loop in write_of(update, tree).loops if loop.var in summed]
+        zeros = {loop.var: ZERO for loop in summing}
+        starts_at_zero = all(loop.start == ZERO for loop in summing) and proves(substitute(update.first, zeros), ranges)
+        if not summing or not starts_at_zero or is_mixed(update):
+            return None
+        write = write_of(update, summing[0])
+        elements = [loop for loop in write.loops if loop.var not in summed]
+        return ReductionLoops(summing, elements, simplify(substitute(all_of(write.conditions), zeros), ranges))
+
+    @property
+    def threads(self) -> list[For]:
+        return [loop for loop in self.summing if loop.kind in THREAD_AXES]
+
+
+def write_of(update: Accumulate, tree: Stmt) -> Access:
+    return next(use for use in accesses((tree,)) if use.stmt is update and use.writes)
+
+
+def loops_around(loops: Sequence[For], guard: Expr, body: Body, suffix: str) -> Body:
+    """Copies of `loops`, with variables of their own, around a guarded body."""
+    body = guarded(guard, body)
+    for each in reversed(loops):
+        body = (replace(each, body=body, origin=descend(each.origin)),)
+    return substitute(body, fresh_names(body, suffix))
+
+
+def storing_thread(predicate: StorePredicate, threads: Sequence[For], ranges: Ranges) -> dict[Var, int]:
+    """The first of the reducing threads that the predicate lets store every element."""
+    for iteration in itertools.product(*(range(constant(each.stop, "The number of threads")) for each in threads)):
+        chosen = {each.var: index for each, index in zip(threads, iteration, strict=True)}
+        if proves(substitute(predicate.condition, {var: Const(index) for var, index in chosen.items()}), ranges):
+            return chosen
+    raise Error(
+        f"Under the predicate `{simplify(predicate.condition)}`, some elements of `{predicate.producer.name}` might "
+        "never be stored.",
+        "a test that picks one of the threads that reduce together, such as tx.var.equal(0).",
+        predicate.span,
+    )
 
 
 def with_first_iterations(nest: Nest, order: StageOrder) -> Nest:

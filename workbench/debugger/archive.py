@@ -29,7 +29,7 @@ from workbench.passes.manager import Pass, Record, passes_after
 from workbench.passes.notes import Approximation, Remark, Step
 from workbench.passes.pipeline import passes_for
 
-FORMAT = 1
+FORMAT = 2
 _BUILT_IN = {each.name: each for target in TARGETS.values() for each in passes_for(target)}
 _MAX_STEP_LINES = 100_000  # past this, steps keep their words but not their programs
 _MAX_CONSTANT_BYTES = 4 << 20
@@ -169,9 +169,12 @@ def from_json(data: dict[str, Any], own_passes: Sequence[Pass]) -> tuple[list[Re
     for each in data["records"]:
         records.append(reader.record(each, records[-1] if records else None))
     given = {each.name: each for each in own_passes}
+    listed = [(str(each["name"]), each["is_built_in"]) for each in data["passes"]]
+    if data["format"] == 1:
+        listed = _passes_of_format_1(listed, records)
     passes = [
         given.get(name) or (_BUILT_IN.get(name) if is_built_in else None) or _absent(name)
-        for name, is_built_in in ((str(each["name"]), each["is_built_in"]) for each in data["passes"])
+        for name, is_built_in in listed
     ]
     if data["format"] == 1:
         passes = _with_gemm_lowering(passes)
@@ -182,6 +185,20 @@ def from_json(data: dict[str, Any], own_passes: Sequence[Pass]) -> tuple[list[Re
     if failure:
         failure.span = None  # its text already says where
     return records, passes, failure
+
+
+def _passes_of_format_1(listed: list[tuple[str, bool]], records: Sequence[Record]) -> list[tuple[str, bool]]:
+    """`shuffle_reductions` came before the tile passes then. Now it lowers their all-reduces too, so it follows them.
+
+    If it left a snapshot, it also keeps its old place, from which the trace can be resumed.
+    """
+    lowering = ("shuffle_reductions", True)
+    if ("lower_ops", True) not in listed:
+        return listed
+    if not any(record.name == "shuffle_reductions" for record in records):
+        listed = [each for each in listed if each != lowering]
+    after = 1 + max(at for at, (name, _) in enumerate(listed) if name in ("lower_ops", "apply_layouts"))
+    return [*listed[:after], lowering, *listed[after:]]
 
 
 def _absent(name: str) -> Pass:

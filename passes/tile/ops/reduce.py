@@ -1,10 +1,7 @@
 """Reductions along one axis of a tile.
 
-A row is spread over registers and threads, so it is combined in three rounds:
-
-    registers   each thread folds the elements that it holds
-    lanes       the threads of a warp swap partial results at distances 16, 8, ... 1, in a butterfly
-    warps       what is left goes through shared memory
+A row is spread over registers and threads. Each thread first folds the elements that it holds. Then the threads that
+hold parts of the same rows, which are called a team, combine their partial results in an all-reduce.
 
 Every thread that held a part of the row ends up with the result, which makes the next `x[i, j] - m[i]` free.
 """
@@ -21,29 +18,24 @@ from workbench.ir.dtypes import Array
 from workbench.ir.errors import Error
 from workbench.ir.expr import ZERO, Binary, Buffer, Const, Expr, Load, Region, Var
 from workbench.ir.functions import BINARY
-from workbench.ir.instructions.shuffle import Shuffle
 from workbench.ir.layout import REGISTER, THREAD, Fragment
 from workbench.ir.operation import Mask, Operation, operand, register
+from workbench.ir.ops.all_reduce import AllReduce
 from workbench.ir.ops.reduction import identity_of
-from workbench.ir.promotion import keeping_signs
 from workbench.ir.rewrite import substitute
-from workbench.ir.stmt import Alloc, Body, Stmt, Store, guarded, loop
-from workbench.ir.target import WARP
+from workbench.ir.stmt import Alloc, Body, Store, guarded, loop
 from workbench.passes.figures.layouts import LayoutFigure
 from workbench.passes.notes import remark, step
 from workbench.passes.tile.aliasing import with_scalars_first
-from workbench.passes.tile.butterfly import PEER, Butterfly, butterfly
 from workbench.passes.tile.operator import Level, Operator, Proposal, Site
 from workbench.passes.tile.ops.fill import Fill
 from workbench.passes.tile.staging import staged
-
-_MAX_WORKSPACE_ROWS = 8
+from workbench.passes.tile.teams import RowPlan, row_plan
 
 
 def widened(*regions: Region) -> str:
     """The dtype that partial results have: at least 32 bits."""
-    dtype = keeping_signs(*(region.buffer.dtype for region in regions))
-    return dtype if dtypes.size_of(dtype) >= 4 else "float32" if dtype in dtypes.FLOATS else "int32"
+    return dtypes.as_word(dtypes.common(*(region.buffer.dtype for region in regions)))
 
 
 def checked_axis(dim: object, region: Region) -> int:
@@ -113,7 +105,7 @@ class Reduce(Operator):
         source, name = self._source(site), self.src.buffer.name
         if level is Level.STRICT or (source is None and level is Level.COMMON):
             return []
-        if source and (plan := self._plan(source, site)):
+        if source and (plan := self._plan(source)):
             because = f"each result stays on the threads that held a part of its row of `{name}`"
             return [Proposal(self.out.buffer, plan.result, because)]
         because = "a reduction needs the same few threads to hold each row"
@@ -125,71 +117,41 @@ class Reduce(Operator):
     def _source(self, site: Site) -> Fragment | None:
         """A plan is read from a layout's formulas, and one layout can be written with several."""
         source = site.fragment(self.src.buffer)
-        is_disguised = source and not self._plan(source, site) and source.same_as(self._regular(site))
+        is_disguised = source and not self._plan(source) and source.same_as(self._regular(site))
         return self._regular(site) if is_disguised else source
 
-    def _plan(self, source: Fragment, site: Site) -> Butterfly | None:
+    def _plan(self, source: Fragment) -> RowPlan | None:
         kept = (index for axis, index in enumerate(source.holds) if axis != self.axis and source.shape[axis] > 1)
         holds = tuple(next(kept) if extent > 1 else ZERO for extent in self.out.extents)
-        return butterfly(source, self.out.extents, holds, site.has_whole_warps)
+        return row_plan(source, self.out.extents, holds)
 
     def lower(self, site: Site) -> Body:
         source, result = self._source(site), site.fragment(self.out.buffer)
-        plan = source and self._plan(source, site)
+        plan = source and self._plan(source)
         if not (source and result and plan and result.same_as(plan.result)):
             raise Error(f"The layout of `{self.out.buffer.name}` does not follow from that of its source.")
         rows = plan.result.registers
         partial = Buffer(f"{self.out.buffer.name}_partial", (Const(rows),), widened(self.src, self.out), "local")
-        body = (
-            Alloc(partial),
-            *self._across_registers(partial, source, plan, site),
-            *self._across_lanes(partial, plan),
-            *self._across_warps(partial, plan, site),
-            *self._into_result(partial, result, site),
-        )
-        why = f"Each thread folds its {source.registers} registers into {rows}. {plan}"
+        body: Body = Alloc(partial), *self._across_registers(partial, source, plan, site)
+        why = f"Each thread folds its {source.registers} registers into {rows}."
+        if plan.team.size > 1:
+            among = site.thread, site.threads, plan.team, site.has_whole_warps
+            body += (AllReduce(Region.whole(partial), *among, combine=self.op),)
+            why += f" The {plan.team.size} threads that hold parts of the same rows then combine theirs."
         step(self, f"Lower T.{self.name}", why, figure=LayoutFigure(self.out.buffer.name, result))
-        return substitute(body, {THREAD: site.thread})
+        return substitute((*body, *self._into_result(partial, result, site)), {THREAD: site.thread})
 
-    def _start(self, partial: Buffer, row: Expr) -> Store:
-        return Store(partial, (row,), identity_of(self.op, partial.dtype))
-
-    def _combine(self, partial: Buffer, row: Expr, value: Expr) -> Store:
-        return Store(partial, (row,), Binary(self.op, Load(partial, (row,)), value))
-
-    def _across_registers(self, partial: Buffer, source: Fragment, plan: Butterfly, site: Site) -> Body:
-        row, r = Var("r"), Var("r")
+    def _across_registers(self, partial: Buffer, source: Fragment, plan: RowPlan, site: Site) -> Body:
+        row = Var("r")
+        start = Store(partial, (row,), identity_of(self.op, partial.dtype))
+        r = Var("r")
         value = build.cast(Load(site.registers[self.src.buffer], (r,)), partial.dtype)
-        fold = self._combine(partial, plan.register, build.unary("abs", value) if self.absolute else value)
+        term = build.unary("abs", value) if self.absolute else value
+        fold = Store(partial, (plan.register,), Binary(self.op, Load(partial, (plan.register,)), term))
         return (
-            loop(row, plan.result.registers, (self._start(partial, row),), "unroll"),
+            loop(row, plan.result.registers, (start,), "unroll"),
             loop(r, source.registers, substitute(guarded(source.valid, (fold,)), {REGISTER: r}), "unroll"),
         )
-
-    def _across_lanes(self, partial: Buffer, plan: Butterfly) -> Body:
-        if not plan.distances:
-            return ()
-        other, r = Buffer("other", (Const(1),), partial.dtype, "local"), Var("r")
-        body: list[Stmt] = [Alloc(other)]
-        for distance in plan.distances:
-            body.append(Shuffle(Region.whole(other), Load(partial, (r,)), THREAD % WARP ^ distance))
-            body.append(self._combine(partial, r, Load(other, (ZERO,))))
-        return (loop(r, plan.result.registers, tuple(body), "unroll"),)
-
-    def _across_warps(self, partial: Buffer, plan: Butterfly, site: Site) -> Body:
-        """All threads of a row read the same parts in the same order, so their results agree to the last bit."""
-        if plan.parts == 1:
-            return ()
-        rows = plan.result.registers
-        at_once = max(count for count in range(1, _MAX_WORKSPACE_ROWS + 1) if rows % count == 0)
-        workspace = site.add_workspace(at_once * site.threads, partial.dtype, f"{self.out.buffer.name}_parts")
-        batch, put, get, part = Var("batch"), Var("r"), Var("r"), Var("part")
-        offer = Store(workspace, (put * site.threads + THREAD,), Load(partial, (batch * at_once + put,)))
-        row, peer = batch * at_once + get, substitute(plan.peer, {PEER: part})
-        take = self._combine(partial, row, Load(workspace, (get * site.threads + peer,)))
-        gather = self._start(partial, row), loop(part, plan.parts, (take,), "unroll")
-        rounds = loop(put, at_once, (offer,), "unroll"), loop(get, at_once, gather, "unroll")
-        return (loop(batch, rows // at_once, rounds, "unroll"),)
 
     def _into_result(self, partial: Buffer, result: Fragment, site: Site) -> Body:
         out, r = site.registers[self.out.buffer], Var("r")

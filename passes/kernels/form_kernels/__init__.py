@@ -10,11 +10,13 @@ from workbench.ir.arith.bounds import Ranges, ranges_of
 from workbench.ir.arith.simplify import simplify
 from workbench.ir.errors import Error, located
 from workbench.ir.expr import ONE, ZERO, Binary, Buffer, Const, Expr, Var, all_of, constant
-from workbench.ir.ops.directives import Directive, SetScope
+from workbench.ir.ops.all_reduce import AllReduce
+from workbench.ir.ops.directives import Directive, SetScope, StorePredicate
 from workbench.ir.origin import descend
 from workbench.ir.rewrite import adopt, bodies, find, substitute, variables
 from workbench.ir.stmt import BLOCK_AXES, THREAD_AXES, Alloc, Body, For, If, Kernel, Pragma, Schedule, Stmt, guarded
 from workbench.ir.verify import check_launch_limits
+from workbench.passes.kernels.form_kernels.thread_reductions import with_all_reduces
 from workbench.passes.manager import Context, block_pass
 from workbench.passes.notes import remark
 from workbench.passes.schedule.legality import crossing
@@ -36,16 +38,20 @@ def form_kernels(schedule: Schedule, context: Context) -> Body:
     Until now, each iteration of a thread loop filled a whole copy of a shared buffer. From here on there is one
     copy, and each thread fills only its own part: that is cooperative fetching.
     A tensor that passes from one nest to another stays in global memory, and the host allocates it.
+    Threads that share a reduction loop each keep a partial result, and combine those in an all-reduce.
     """
     for stmt in pending(schedule, Directive):
-        if not (isinstance(stmt, SetScope) and (stmt.scope, stmt.producer.scope) == ("shared", "local")):
+        is_shared = isinstance(stmt, SetScope) and (stmt.scope, stmt.producer.scope) == ("shared", "local")
+        if not is_shared and not isinstance(stmt, StorePredicate):
             raise Error(f"T.{stmt.name} was never applied.", "checking that its loop still exists.", stmt.span)
     shared = {each.producer: replace(each.producer, scope="shared") for each in pending(schedule, SetScope)}
-    body = substitute(tuple(stmt for stmt in schedule.body if not isinstance(stmt, Directive)), shared)
-    return tuple(stmt if isinstance(stmt, Alloc) else _kernel(stmt, context) for stmt in body)
+    schedule = substitute(schedule, shared)
+    predicates = pending(schedule, StorePredicate)
+    body = (stmt for stmt in schedule.body if not isinstance(stmt, Directive))
+    return tuple(stmt if isinstance(stmt, Alloc) else _kernel(stmt, predicates, context) for stmt in body)
 
 
-def _kernel(nest: Stmt, context: Context) -> Kernel:
+def _kernel(nest: Stmt, predicates: list[StorePredicate], context: Context) -> Kernel:
     ranges = ranges_of(nest, context.sizes)
     launch = _LaunchShape(nest, ranges)
     causes = sorted(launch.loops, key=lambda loop: loop.kind not in THREAD_AXES)
@@ -60,12 +66,12 @@ def _kernel(nest: Stmt, context: Context) -> Kernel:
             next(loop.span for loop in launch.loops if loop.kind in BLOCK_AXES),
             figure=witness.figure(),
         )
+    kernel = Kernel(blocks, grid, threads, block_shape, (), "thread", origin=origin)
+    with located(origin.span):
+        body = launch.program(with_all_reduces(nest, kernel, predicates, ranges))
     has_shared = any(alloc.buffer.scope == "shared" for alloc in find(nest, Alloc))
-    cooperates = has_shared or crossing(nest, THREAD_AXES, ranges, context.sizes)
-    body = substitute(launch.program((nest,), (), ()), launch.renamed)
-    kernel = Kernel(
-        blocks, grid, threads, block_shape, body, "thread", "implicit" if cooperates else "explicit", origin=origin
-    )
+    cooperates = has_shared or find(body, AllReduce) or crossing(nest, THREAD_AXES, ranges, context.sizes)
+    kernel = replace(kernel, body=body, barriers="implicit" if cooperates else "explicit")
     with located(origin.span):
         check_launch_limits(kernel)
     _explain(nest, kernel, launch.loops)
@@ -92,7 +98,6 @@ class _LaunchShape:
             axis, _, size = pragma.label.partition("=")
             if axis in self.extent and size.isdecimal():
                 self.extent[axis] = simplify(Binary("max", self.extent[axis], Const(int(size))), ranges)
-        self.renamed = {loop.var: self.index[loop.kind] for loop in self.loops if loop.var not in self.index.values()}
         self.outside: dict[Buffer, set[Var]] = {}
         """For each buffer, the bound loops around its allocation."""
         self.depends: dict[Buffer, set[Var]] = {}
@@ -104,10 +109,15 @@ class _LaunchShape:
         indices = tuple(self.index.get(axis) or Var(axis[0] + axis[-1]) for axis in used)
         return indices, tuple(self.extent.get(axis, ONE) for axis in used)
 
-    def program(self, body: Body, bound: tuple[For, ...], conditions: tuple[Expr, ...]) -> Body:
+    def program(self, body: Body) -> Body:
+        """What one thread runs."""
+        loops = (loop for loop in find(body, For) if loop.kind in AXES and loop.var is not self.index[loop.kind])
+        return substitute(self._unbound(body, (), ()), {loop.var: self.index[loop.kind] for loop in loops})
+
+    def _unbound(self, body: Body, bound: tuple[For, ...], conditions: tuple[Expr, ...]) -> Body:
         """`body` without its bound loops. Guards go around single statements, so all threads can reach a barrier."""
         result: list[Stmt] = []
-        for is_plain, group in itertools.groupby(body, lambda stmt: not bodies(stmt) and not isinstance(stmt, Alloc)):
+        for is_plain, group in itertools.groupby(body, _is_plain):
             run = tuple(group)
             if is_plain:
                 guard = all_of(list(self._limits(run, bound, conditions)))
@@ -121,15 +131,17 @@ class _LaunchShape:
             case Alloc(buffer):
                 self.outside[buffer] = {loop.var for loop in bound}
                 return (stmt,)
+            case AllReduce():  # threads that had no terms take part too
+                return guarded(all_of(list(self._limits((), bound, conditions))), (stmt,))
             case For(kind=kind) if kind in AXES:
-                return self.program(stmt.body, (*bound, stmt), conditions)
+                return self._unbound(stmt.body, (*bound, stmt), conditions)
             case For(kind="parallel"):
                 remark(stmt, f"A GPU has no cores to share `{stmt.var.name}` among, so it is a plain loop. Try bind.")
                 stmt = replace(stmt, kind="serial")
             case If(condition, then, otherwise):
-                inside = functools.partial(self.program, bound=bound, conditions=(*conditions, condition))
+                inside = functools.partial(self._unbound, bound=bound, conditions=(*conditions, condition))
                 return (replace(stmt, body=inside(then), otherwise=inside(otherwise)),)
-        return (replace(stmt, body=self.program(bodies(stmt)[0], bound, conditions)),)  # type: ignore[call-arg]
+        return (replace(stmt, body=self._unbound(bodies(stmt)[0], bound, conditions)),)  # type: ignore[call-arg]
 
     def _limits(self, run: Body, bound: tuple[For, ...], conditions: tuple[Expr, ...]) -> Iterator[Expr]:
         """Which blocks and threads run these statements."""
@@ -159,6 +171,10 @@ class _LaunchShape:
                         own[0].span,
                     )
             yield from (self.index[axis] < loop.stop for loop in own if loop.stop != extent)
+
+
+def _is_plain(stmt: Stmt) -> bool:
+    return not bodies(stmt) and not isinstance(stmt, Alloc | AllReduce)
 
 
 def _explain(nest: Stmt, kernel: Kernel, bound: list[For]) -> None:
