@@ -24,10 +24,10 @@ from workbench.passes.kernels.check_marks import check_marks
 from workbench.passes.kernels.form_cpu_kernels import form_cpu_kernels
 from workbench.passes.kernels.form_kernels import form_kernels
 from workbench.passes.kernels.lower_tiles_for_cpu import lower_tiles_for_cpu
-from workbench.passes.loops.shuffle_reductions import shuffle_reductions
 from workbench.passes.kernels.spread_over_lanes import spread_over_lanes
 from workbench.passes.loops.drop_guards import drop_guards
 from workbench.passes.loops.isolate_full_tiles import isolate_full_tiles
+from workbench.passes.loops.shuffle_reductions import shuffle_reductions
 from workbench.passes.loops.simplify import simplify
 from workbench.passes.loops.tighten_loops import tighten_loops
 from workbench.passes.loops.vectorize import vectorize

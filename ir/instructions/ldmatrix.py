@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+from workbench.ir import dtypes
 from workbench.ir.dtypes import Array
 from workbench.ir.errors import Error
 from workbench.ir.expr import Region
-from workbench.ir.instructions.base import Instruction, constraints, placeholders, shared_address
+from workbench.ir.instructions.base import Instruction, byte_count, constraints, placeholders, shared_address
 from workbench.ir.operation import Mask, operand, register
 from workbench.ir.target import WARP
 
@@ -17,7 +18,7 @@ class LoadMatrix(Instruction):
     """Lane `8 * m + i` points `row` at row `i` of matrix `m`, for 1, 2 or 4 matrices.
 
     Lane `t` receives two elements of each matrix in `dst`: `(t // 4, t % 4 * 2)` and its right-hand
-    neighbour. With `transposed`, every matrix is transposed first.
+    neighbour. With `transposed`, every matrix is transposed first. Without it, bytes can be loaded too, four to a lane.
     """
 
     together = WARP
@@ -27,23 +28,24 @@ class LoadMatrix(Instruction):
 
     @property
     def count(self) -> int:
-        return self.dst.extents[-1] // 2
+        return byte_count(self.dst) // 4
 
     @property
     def capability(self) -> int:
         return 75
 
     def check(self) -> None:
-        _check_matrices(self, self.row, self.dst)
+        moves_bytes = dtypes.size_of(self.row.buffer.dtype) == 1 and not self.transposed
+        _check_matrices(self, self.row, self.dst, (self.row.buffer.dtype,) if moves_bytes else SIXTEEN_BITS)
 
     def reference(self, *inputs: Array) -> Array:
         (rows,) = inputs
         warps = rows.shape[:-2]
-        matrices = rows[..., : 8 * self.count, :].reshape(*warps, self.count, 8, 8)
+        matrices = rows[..., : 8 * self.count, :].reshape(*warps, self.count, 8, -1)
         if self.transposed:
             matrices = matrices.swapaxes(-1, -2)
-        pairs = matrices.reshape(*warps, self.count, WARP, 2)
-        return pairs.swapaxes(-3, -2).reshape(*warps, WARP, 2 * self.count)
+        words = matrices.reshape(*warps, self.count, WARP, -1)
+        return words.swapaxes(-3, -2).reshape(*warps, WARP, -1)
 
     @property
     def _function(self) -> str:
@@ -82,7 +84,7 @@ class StoreMatrix(Instruction):
         return 90
 
     def check(self) -> None:
-        _check_matrices(self, self.row, self.src)
+        _check_matrices(self, self.row, self.src, SIXTEEN_BITS)
 
     def reference(self, *inputs: Array) -> Array:
         (shares,) = inputs
@@ -109,8 +111,10 @@ static __device__ __forceinline__ void {self._function}(void* row, const void* r
 }}"""
 
 
-def _check_matrices(instruction: Instruction, row: Region, registers: Region) -> None:
-    instruction.expect(row, ("shared",), 8, SIXTEEN_BITS)
-    if registers.shape not in ((2,), (4,), (8,)):
-        raise Error(f"T.{instruction.name} moves 2, 4 or 8 elements of each thread.")
+def _check_matrices(instruction: Instruction, row: Region, registers: Region, types: tuple[str, ...]) -> None:
+    per_word = 4 // dtypes.size_of(types[0])
+    instruction.expect(row, ("shared",), 4 * per_word, types)
+    if registers.shape not in ((per_word,), (2 * per_word,), (4 * per_word,)):
+        counts = f"{per_word}, {2 * per_word} or {4 * per_word}"
+        raise Error(f"T.{instruction.name} moves {counts} elements of each thread.")
     instruction.expect(registers, ("local",), registers.shape[0], (row.buffer.dtype,))

@@ -1,43 +1,143 @@
-"""`mma.sync`: a warp multiplies a 16 x k by a k x 8 matrix on a tensor core, with k of 8 or 16.
+"""`mma.sync`: a warp multiplies a 16 x k by a k x 8 matrix on a tensor core. `MMA_SHAPES` lists the variants.
 
-Each of the 32 lanes holds a few elements of every operand, in an order that the hardware fixes.
+Each of the 32 lanes holds a few elements of every operand, in an order that the hardware fixes. That order is the
+same for all dtypes if it is counted in 32-bit words: a register holds a word, and four lanes hold 16 bytes of a row.
 """
 
 from __future__ import annotations
 
 import functools
+from dataclasses import dataclass
+from typing import Literal
 
 import numpy as np
 
+from workbench.ir import dtypes
 from workbench.ir.dtypes import Array
 from workbench.ir.errors import Error
-from workbench.ir.expr import Expr, Region
+from workbench.ir.expr import ZERO, Expr, Load, Region
 from workbench.ir.instructions.base import Instruction, constraints, placeholders
+from workbench.ir.instructions.ldmatrix import LoadMatrix
 from workbench.ir.layout import REGISTER, THREAD, Fragment
 from workbench.ir.operation import Mask, operand, register
-from workbench.ir.target import WARP
+from workbench.ir.target import WARP, Target
 
-ROWS, COLUMNS = 16, 8
-
-
-def left_element(lane: Expr, slot: Expr) -> tuple[Expr, Expr]:
-    """The element of A, or of the accumulator, in a lane's `slot`. So one product's result can feed the next."""
-    return slot // 2 % 2 * 8 + lane // 4, slot // 4 * 8 + lane % 4 * 2 + slot % 2
+ROWS = 16
+COLUMNS = 8
+ACCUMULATOR_SLOTS = ROWS * COLUMNS // WARP
 
 
-def right_element(lane: Expr, slot: Expr) -> tuple[Expr, Expr]:
-    """The element (k, n) of B in a lane's `slot`."""
-    return slot // 2 * 8 + lane % 4 * 2 + slot % 2, lane // 4
+@dataclass(frozen=True)
+class OperandLayout:
+    """Which element of an operand each lane holds in each of its slots, which are its places in registers."""
+
+    side: Literal["A", "B"]
+    per_word: int
+    """How many elements share a register."""
+    transposed: bool = False
+    """Whether the operand is stored as k x m or n x k. Elements are always named as they are stored."""
+
+    def element(self, lane: Expr, slot: Expr, across: Expr = ZERO, k: Expr = ZERO) -> tuple[Expr, Expr]:
+        """For a piece that starts `across` rows of A or columns of B into the operand, and `k` elements deep."""
+        word = slot // self.per_word
+        if self.side == "A":  # its words alternate between the upper and the lower 8 rows
+            across += word % 2 * 8 + lane // 4
+            k += slot // (2 * self.per_word) * self.row_length
+        else:  # after two words along k come the next 8 columns
+            across += word // 2 * COLUMNS + lane // 4
+            k += word % 2 * self.row_length
+        k += lane % 4 * self.per_word + slot % self.per_word
+        return (across, k) if self.is_k_major else (k, across)
+
+    @property
+    def row_length(self) -> int:
+        """How many elements make 16 bytes."""
+        return 4 * self.per_word
+
+    @property
+    def is_k_major(self) -> bool:
+        """Whether neighbours along k are neighbours in memory."""
+        return (self.side == "A") != self.transposed
+
+    def ldmatrix(
+        self, tile: Region, registers: Region, thread: Expr, across: Expr = ZERO, k: Expr = ZERO
+    ) -> LoadMatrix:
+        """Fills `registers` from a tile in shared memory.
+
+        Register `m` of all the lanes holds one matrix of 8 rows, and lane `8 * m + r` points at its row `r`.
+        """
+        matrix = thread % WARP // 8 % (registers.extents[-1] // self.per_word)
+        top, left = self.element(ZERO, matrix * self.per_word, across, k)
+        row = Region.run(tile.buffer, tile.element((top + thread % 8, left)), self.row_length)
+        return LoadMatrix(row, registers, not self.is_k_major)
 
 
-@functools.cache
-def operand_layouts(depth: int) -> tuple[Fragment, Fragment, Fragment]:
-    """The layouts of A, B and the accumulator within one instruction."""
-    return (
-        Fragment.of((ROWS, depth), WARP, depth // 2, left_element(THREAD, REGISTER)),
-        Fragment.of((depth, COLUMNS), WARP, depth // 4, right_element(THREAD, REGISTER)),
-        Fragment.of((ROWS, COLUMNS), WARP, 4, left_element(THREAD, REGISTER)),
-    )
+ACCUMULATOR = OperandLayout("A", 2)
+"""It lies as a 16-bit A does, so the result of one GEMM can feed the next without leaving its registers."""
+
+
+@dataclass(frozen=True)
+class MmaShape:
+    """One variant of the instruction. It adds a 16 x `depth` times `depth` x 8 product to the accumulator."""
+
+    depth: int
+    operand: str
+    accumulator: str
+    ptx_operand: str
+    ptx_accumulator: str
+    capability: int
+    """The first compute capability that has it."""
+
+    @property
+    def per_word(self) -> int:
+        return 4 // dtypes.size_of(self.operand)
+
+    @property
+    def step(self) -> int:
+        """A lowering goes along k by this many elements at a time. That is 32 bytes, which one `ldmatrix` loads."""
+        return 8 * self.per_word
+
+    @property
+    def slots(self) -> tuple[int, int]:
+        """How many elements of A and of B each lane supplies."""
+        return ROWS * self.depth // WARP, self.depth * COLUMNS // WARP
+
+    @functools.cached_property
+    def layouts(self) -> tuple[Fragment, Fragment, Fragment]:
+        """Those of A, B and the accumulator within one instruction."""
+        a, b = (OperandLayout(side, self.per_word).element(THREAD, REGISTER) for side in ("A", "B"))
+        return (
+            Fragment.of((ROWS, self.depth), WARP, self.slots[0], a),
+            Fragment.of((self.depth, COLUMNS), WARP, self.slots[1], b),
+            Fragment.of((ROWS, COLUMNS), WARP, ACCUMULATOR_SLOTS, ACCUMULATOR.element(THREAD, REGISTER)),
+        )
+
+    def instructions(self, a: Load, b: Load, c: Load) -> tuple[Mma, ...]:
+        """One step along k, given the first slot of each operand. A shallow shape takes several instructions."""
+
+        def run(first: Load, length: int, part: int = 0) -> Region:
+            *outer, slot = first.indices
+            return Region.run(first.buffer, (*outer, slot + part * length), length)
+
+        return tuple(
+            Mma(run(a, self.slots[0], part), run(b, self.slots[1], part), run(c, ACCUMULATOR_SLOTS))
+            for part in range(self.step // self.depth)
+        )
+
+
+MMA_SHAPES = [
+    MmaShape(16, "float16", "float32", "f16", "f32", capability=80),
+    MmaShape(16, "bfloat16", "float32", "bf16", "f32", capability=80),
+    MmaShape(8, "float16", "float32", "f16", "f32", capability=75),
+    MmaShape(8, "bfloat16", "float32", "bf16", "f32", capability=80),
+]
+
+
+def deepest_shape(operand: str, accumulator: str, target: Target) -> MmaShape | None:
+    """The one that takes the fewest instructions, if the target has any for these dtypes."""
+    typed = (each for each in MMA_SHAPES if (each.operand, each.accumulator) == (operand, accumulator))
+    available = (each for each in typed if each.capability <= target.capability)
+    return max(available, key=lambda each: each.depth, default=None)
 
 
 @register("mma")
@@ -50,55 +150,61 @@ class Mma(Instruction):
     c: Region = operand(Mask.UPDATE)
 
     @property
-    def depth(self) -> int:
-        return 2 * self.a.extents[-1]
+    def shape(self) -> MmaShape:
+        given = self.a.shape, self.a.buffer.dtype, self.c.buffer.dtype
+        for each in MMA_SHAPES:
+            if (each.slots[:1], each.operand, each.accumulator) == given:
+                return each
+        choices = (f"{each.slots[0]} of {each.operand} with {each.accumulator}" for each in MMA_SHAPES)
+        raise Error(
+            f"No T.mma takes {self.a.extents} {given[1]} elements of A from each thread, and adds to {given[2]}.",
+            f"{', or '.join(choices)}.",
+        )
 
     @property
     def capability(self) -> int:
-        return 75 if self.depth == 8 and self.a.buffer.dtype == "float16" else 80
+        return self.shape.capability
 
     def check(self) -> None:
-        if not self.a.shape or self.depth not in (8, 16):
-            raise Error("T.mma takes 4 or 8 elements of A from each thread.")
-        self.expect(self.a, ("local",), self.depth // 2, ("float16", "bfloat16"))
-        self.expect(self.b, ("local",), self.depth // 4, (self.a.buffer.dtype,))
-        self.expect(self.c, ("local",), 4, ("float32",))
+        shape = self.shape
+        self.expect(self.a, ("local",), shape.slots[0], (shape.operand,))
+        self.expect(self.b, ("local",), shape.slots[1], (shape.operand,))
+        self.expect(self.c, ("local",), ACCUMULATOR_SLOTS, (shape.accumulator,))
 
     def reference(self, *inputs: Array) -> Array:
-        layouts = operand_layouts(self.depth)
-        a, b, c = (assemble(shares, layout) for shares, layout in zip(inputs, layouts, strict=True))
+        shape = self.shape
+        a, b, c = (assemble(*pair, shape.accumulator) for pair in zip(inputs, shape.layouts, strict=True))
         total: Array = a @ b + c
-        return total.reshape(*total.shape[:-2], -1).take(layouts[2].table, axis=-1)
+        return total.reshape(*total.shape[:-2], -1).take(shape.layouts[2].table, axis=-1)
 
     @property
     def _function(self) -> str:
-        return f"mma_m16n8k{self.depth}_{self._type}"
-
-    @property
-    def _type(self) -> str:
-        return "f16" if self.a.buffer.dtype == "float16" else "bf16"
+        return f"mma_m16n8k{self.shape.depth}_{self.shape.ptx_operand}"
 
     def cuda(self, *operands: str) -> str:
         a, b, c = operands
         return f"{self._function}({c}, {a}, {b});"
 
     def helper(self) -> str:
-        a_words, b_words = self.depth // 4, self.depth // 8
-        c, a, b = placeholders(0, 4), placeholders(4, a_words), placeholders(4 + a_words, b_words)
+        shape = self.shape
+        a_words, b_words = (slots // shape.per_word for slots in shape.slots)
+        c = placeholders(0, ACCUMULATOR_SLOTS)
+        a = placeholders(ACCUMULATOR_SLOTS, a_words)
+        b = placeholders(ACCUMULATOR_SLOTS + a_words, b_words)
+        types = ".".join((shape.ptx_accumulator, shape.ptx_operand, shape.ptx_operand, shape.ptx_accumulator))
+        c_type, c_constraint = ("float", "+f") if shape.accumulator == "float32" else ("int", "+r")
         return f"""\
-static __device__ __forceinline__ void {self._function}(float* c, const void* left, const void* right) {{
+static __device__ __forceinline__ void {self._function}({c_type}* c, const void* left, const void* right) {{
   const unsigned *a = (const unsigned*)left, *b = (const unsigned*)right;
-  asm volatile("mma.sync.aligned.m16n8k{self.depth}.row.col.f32.{self._type}.{self._type}.f32 "
+  asm volatile("mma.sync.aligned.m16n8k{shape.depth}.row.col.{types} "
                "{c}, {a}, {b}, {c};"
-               : {constraints("+f", "c", 4)}
+               : {constraints(c_constraint, "c", ACCUMULATOR_SLOTS)}
                : {constraints("r", "a", a_words)}, {constraints("r", "b", b_words)});
 }}"""
 
 
-def assemble(shares: Array, layout: Fragment) -> Array:
+def assemble(shares: Array, layout: Fragment, dtype: str = "float32") -> Array:
     """The matrix whose elements the lanes hold."""
     warps = shares.shape[:-2]
-    by_element = (
-        shares.astype(np.float32, copy=False).reshape(*warps, -1).take(layout.table.argsort(axis=None), axis=-1)
-    )
-    return by_element.reshape(*warps, *layout.shape)
+    by_place = shares.astype(np.dtype(dtype), copy=False).reshape(*warps, -1)
+    return by_place.take(layout.table.argsort(axis=None), axis=-1).reshape(*warps, *layout.shape)

@@ -22,7 +22,7 @@ from workbench.ir.instructions.base import (
     placeholders,
     ptx_function,
 )
-from workbench.ir.instructions.mma import ROWS, assemble, left_element
+from workbench.ir.instructions.mma import ACCUMULATOR, ROWS, assemble
 from workbench.ir.instructions.tma import SWIZZLES
 from workbench.ir.layout import REGISTER, THREAD, Fragment
 from workbench.ir.operation import Mask, operand, register
@@ -54,7 +54,7 @@ def operand_bytes(descriptor: tuple[int, ...], transposed: bool, count: int) -> 
 
 @functools.cache
 def _warp_layout(columns: int) -> Fragment:
-    return Fragment.of((ROWS, columns), WARP, columns // 2, left_element(THREAD, REGISTER))
+    return Fragment.of((ROWS, columns), WARP, columns // 2, ACCUMULATOR.element(THREAD, REGISTER))
 
 
 @register("wgmma")

@@ -1,6 +1,5 @@
 from __future__ import annotations
 
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 from workbench.ir import dtypes
@@ -10,15 +9,15 @@ from workbench.ir.arith.simplify import proves, simplify
 from workbench.ir.build import cast
 from workbench.ir.errors import Error, located
 from workbench.ir.expr import ZERO, Buffer, Const, Expr, Load, Node, Region, Var, all_of, conjuncts, row_major
-from workbench.ir.instructions import LoadMatrix, Mma, Shuffle
-from workbench.ir.instructions.mma import left_element, right_element
+from workbench.ir.instructions import Shuffle
+from workbench.ir.instructions.mma import ACCUMULATOR, OperandLayout, deepest_shape
 from workbench.ir.instructions.warp_tiles import TILE, WarpFill, WarpLoad, WarpMma, WarpStore, WarpTileOperation
 from workbench.ir.layout import REGISTER, THREAD, Fragment
 from workbench.ir.ops.all_reduce import AllReduce, Team
 from workbench.ir.rewrite import bodies, find, rewrite, statements, substitute, variables
 from workbench.ir.stmt import Alloc, Body, If, Kernel, Stmt, Store, guarded, loop
 from workbench.ir.support.integers import ceildiv
-from workbench.ir.target import WARP
+from workbench.ir.target import WARP, Target
 from workbench.passes.figures.layouts import LayoutFigure
 from workbench.passes.manager import Context, block_pass
 from workbench.passes.notes import remark, step
@@ -26,23 +25,13 @@ from workbench.passes.notes import remark, step
 SLOTS = TILE * TILE // WARP
 
 
-def _right(lane: Expr, slot: Expr) -> tuple[Expr, Expr]:
-    """A tile of B is two of the instruction's 16 × 8 operands, side by side."""
-    depth, column = right_element(lane, slot % 4)
-    return depth, slot // 4 * 8 + column
-
-
-def _right_transposed(lane: Expr, slot: Expr) -> tuple[Expr, Expr]:
-    return _right(lane, slot)[::-1]
-
-
-Placement = Callable[[Expr, Expr], tuple[Expr, Expr]]
-"""The element of a tile that a lane holds in one of its slots."""
-
-_ROLES: dict[Placement, str] = {
-    left_element: "a left operand or an accumulator",
-    _right: "a right operand",
-    _right_transposed: "a transposed right operand",
+_LEFT = ACCUMULATOR
+_RIGHT = OperandLayout("B", 2)
+_RIGHT_TRANSPOSED = OperandLayout("B", 2, transposed=True)
+_ROLES = {
+    _LEFT: "a left operand or an accumulator",
+    _RIGHT: "a right operand",
+    _RIGHT_TRANSPOSED: "a transposed right operand",
 }
 
 
@@ -61,10 +50,11 @@ def spread_over_lanes(kernel: Kernel, context: Context) -> Kernel:
     kernel = _with_lanes(kernel)
     placements = _placements(kernel)
     shares = {buffer: _share(buffer) for buffer in placements}
-    warp = _Warp(kernel.threads[0], placements, shares, ranges_of(kernel, context.sizes), context.target.capability)
+    warp = _Warp(kernel.threads[0], placements, shares, ranges_of(kernel, context.sizes), context.target)
     for alloc in find(kernel, Alloc):
         if placement := placements.get(alloc.buffer):
-            name, layout = alloc.buffer.name, Fragment.of((TILE, TILE), WARP, SLOTS, placement(THREAD, REGISTER))
+            name = alloc.buffer.name
+            layout = Fragment.of((TILE, TILE), WARP, SLOTS, placement.element(THREAD, REGISTER))
             why = f"`{name}` is {_ROLES[placement]} of the tensor core, which fixes the lane for each element."
             step(alloc, f"Spread {name}", why, figure=LayoutFigure(f"a tile of {name}", layout, alloc.buffer.dtype))
     return rewrite(kernel, warp.lower, expressions=False)
@@ -114,12 +104,12 @@ def _only_warp_work(body: Body) -> bool:
     return all(buffer.scope == "local" for buffer in written_buffers(others))
 
 
-def _placements(kernel: Kernel) -> dict[Buffer, Placement]:
-    placements: dict[Buffer, Placement] = {}
+def _placements(kernel: Kernel) -> dict[Buffer, OperandLayout]:
+    placements: dict[Buffer, OperandLayout] = {}
     for product in find(kernel, WarpMma):
-        right = _right_transposed if product.transposed else _right
-        for region, placement in ((product.a, left_element), (product.b, right), (product.c, left_element)):
-            if (other := placements.setdefault(region.buffer, placement)) is not placement:
+        right = _RIGHT_TRANSPOSED if product.transposed else _RIGHT
+        for region, placement in ((product.a, _LEFT), (product.b, right), (product.c, _LEFT)):
+            if (other := placements.setdefault(region.buffer, placement)) != placement:
                 message = f"`{region.buffer.name}` is both {_ROLES[other]} and {_ROLES[placement]}."
                 raise Error(message, "a cache_read for each use.", product.span)
     for operation in find(kernel, WarpTileOperation):
@@ -128,7 +118,7 @@ def _placements(kernel: Kernel) -> dict[Buffer, Placement]:
             raise Error(message, 'the scope "shared" for one of them.', operation.span)
         for region, _ in operation.operands():
             if region.buffer.scope == "local":
-                placements.setdefault(region.buffer, left_element)
+                placements.setdefault(region.buffer, _LEFT)
     for access in accesses(kernel.body):
         if access.buffer in placements and not isinstance(access.stmt, WarpTileOperation):
             raise Error(
@@ -147,10 +137,10 @@ def _share(buffer: Buffer) -> Buffer:
 @dataclass(frozen=True)
 class _Warp:
     lane: Var
-    placements: dict[Buffer, Placement]
+    placements: dict[Buffer, OperandLayout]
     shares: dict[Buffer, Buffer]
     ranges: Ranges
-    capability: int
+    target: Target
 
     def lower(self, node: Node) -> Body | None:
         match node:
@@ -169,7 +159,9 @@ class _Warp:
                 return self.product(operation)
             case WarpLoad(src, dst) if not self.why_not_ldmatrix(src):
                 remark(operation, f"One `ldmatrix` loads each tile of `{dst.buffer.name}`.")
-                return (self.ldmatrix(src, dst),)
+                first = self.register(dst, ZERO)
+                registers = Region.run(first.buffer, first.indices, SLOTS)
+                return (self.placements[dst.buffer].ldmatrix(src, registers, self.lane),)
             case WarpLoad(src, dst):
                 obstacle = self.why_not_ldmatrix(src)
                 remark(operation, f"Each lane loads its own elements of `{dst.buffer.name}`: {obstacle}.")
@@ -189,25 +181,19 @@ class _Warp:
             raise Error(f"A tile of `{tile.buffer.name}` must start at multiples of {TILE}, not at {row}, {column}.")
         return Load(self.shares[tile.buffer], (*outer, row // TILE, column // TILE, slot))
 
-    def registers(self, tile: Region, first: int, count: int) -> Region:
-        start = self.register(tile, Const(first))
-        return Region.run(start.buffer, start.indices, count)
-
     def memory(self, place: Region, tile: Region, slot: Expr) -> Load:
-        return Load(place.buffer, place.element(self.placements[tile.buffer](self.lane, slot)))
+        return Load(place.buffer, place.element(self.placements[tile.buffer].element(self.lane, slot)))
 
     def product(self, product: WarpMma) -> Body:
-        """Before sm_80 an instruction is only 8 deep, so it takes twice as many."""
-        steps = 1 if self.capability >= 80 else 2
-        return tuple(
-            Mma(
-                self.registers(product.a, part * 4, SLOTS // steps),
-                self.registers(product.b, side * 4 + part * 2, 4 // steps),
-                self.registers(product.c, side * 4, 4),
-            )
-            for side in range(2)
-            for part in range(steps)
-        )
+        """The tiles of B and of the accumulator are each two of the instruction's, side by side."""
+        a, _, c = (region.buffer.dtype for region, _ in product.operands())
+        if not (shape := deepest_shape(a, c, self.target)):
+            raise Error(f"The tensor cores of {self.target.name} cannot multiply {a}.", "float16, or a later target.")
+        left = self.register(product.a, ZERO)
+        body: Body = ()
+        for slot in (ZERO, Const(SLOTS // 2)):
+            body += shape.instructions(left, self.register(product.b, slot), self.register(product.c, slot))
+        return body
 
     def why_not_ldmatrix(self, src: Region) -> str:
         buffer = src.buffer
@@ -215,10 +201,3 @@ class _Warp:
             return f"`ldmatrix` reads shared 16-bit elements, and `{buffer.name}` is {buffer.scope} {buffer.dtype}"
         aligned = [(part % 8).equals(0) for part in (row_major(src.starts, buffer.shape), buffer.shape[-1])]
         return "" if proves(all_of(aligned), self.ranges) else "`ldmatrix` needs rows that start on 16 bytes"
-
-    def ldmatrix(self, src: Region, dst: Region) -> LoadMatrix:
-        """Slots `2 * m` and `2 * m + 1` hold the 8 × 8 matrix `m`, whose rows lanes `8 * m` and up point at."""
-        placement = self.placements[dst.buffer]
-        row, column = placement(ZERO, self.lane // 8 * 2)
-        start = src.element((row + self.lane % 8, column))
-        return LoadMatrix(Region.run(src.buffer, start, 8), self.registers(dst, 0, SLOTS), placement is _right)

@@ -15,7 +15,7 @@ from workbench.ir.build import as_condition
 from workbench.ir.errors import Error
 from workbench.ir.expr import TRUE, ZERO, Binary, Expr, Region, Unary, Var
 from workbench.ir.instructions import Wgmma
-from workbench.ir.instructions.mma import COLUMNS, ROWS, left_element
+from workbench.ir.instructions.mma import ACCUMULATOR, COLUMNS, ROWS
 from workbench.ir.instructions.wgmma import DEPTH, GROUP_ROWS, MAX_COLUMNS, WARPGROUP
 from workbench.ir.layout import REGISTER, THREAD, Fragment, Layout, swizzled
 from workbench.ir.stmt import AsyncGemm, Body, loop
@@ -53,7 +53,7 @@ class GroupGrid:
         return self._rows_of(depth, 0, depth, -1 if transposed else 1)
 
     def _rows_of(self, width: int, left: Expr | int, total: int, order: int = 1) -> Fragment:
-        row, column = left_element(THREAD % WARP, REGISTER % (width // 2))
+        row, column = ACCUMULATOR.element(THREAD % WARP, REGISTER % (width // 2))
         top = self.corner(THREAD)[0] + REGISTER // (width // 2) * GROUP_ROWS + THREAD % WARPGROUP // WARP * ROWS
         shape, threads = (self.down * self.row_tiles * GROUP_ROWS, total), self.down * self.across * WARPGROUP
         return Fragment.of(shape[::order], threads, self.row_tiles * width // 2, (top + row, column + left)[::order])
