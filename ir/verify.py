@@ -15,7 +15,8 @@ from workbench.ir.layout import Fragment, Layout
 from workbench.ir.module import Function, Module
 from workbench.ir.operation import HostOperation, Operation, TileOperation
 from workbench.ir.ops.directives import Directive
-from workbench.ir.ops.intrinsics import Demands, Require
+from workbench.ir.ops.intrinsics import Demands, Require, Specialize
+from workbench.ir.ops.all_reduce import AllReduce
 from workbench.ir.ops.reduction import Accumulate
 from workbench.ir.rewrite import bodies, children, find, has_body, names, variables
 from workbench.ir.stmt import (
@@ -58,7 +59,7 @@ _LOOPS = ("serial", "unroll", "vectorized", "parallel", "pipelined")
 _STAGE_LOOPS = _LOOPS + BLOCK_AXES + THREAD_AXES
 LEVELS = {
     "graph": LevelRules("in a graph", (GraphNode,), ()),
-    "host": LevelRules("outside a kernel", (Alloc, Kernel, Schedule, HostOperation, Require), ("global",)),
+    "host": LevelRules("outside a kernel", (Alloc, Kernel, Schedule, HostOperation, Require, Specialize), ("global",)),
     "stages": LevelRules(
         "in a schedule",
         (*_SCALAR, Accumulate, Directive, Instruction),

@@ -24,10 +24,6 @@ class Remark:
         return self.text
 
 
-class Approximation(Remark):
-    """Says that a pass would do better if it knew the run-time sizes. Each call then compiles for its own."""
-
-
 @dataclass(frozen=True, eq=False)
 class Step:
     """One decision within a pass. `ir` is the module after it, and `figure` the isl objects or layouts it used."""
@@ -64,9 +60,9 @@ def current() -> Notes:
     return _current.get() or Notes()
 
 
-def remark(about: Stmt | None, text: str, kind: type[Remark] = Remark) -> None:
+def remark(about: Stmt | None, text: str) -> None:
     """Attach a sentence to the snapshot being made. Put names in `backticks`."""
-    current().remarks.append(kind(text, about.origin if about else None))
+    current().remarks.append(Remark(text, about.origin if about else None))
 
 
 def step(

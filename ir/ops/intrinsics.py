@@ -118,7 +118,15 @@ class Require(Directive):
             raise Error("T.require can only speak of sizes.")
 
 
+@register("specialize")
+class Specialize(Directive):
+    """Asks each call to compile the program again, with the sizes of its arrays as constants.
+
+    A pass adds it where it had to settle for less because it did not know them.
+    """
+
+
 def without_requirements(module: Module) -> Module:
-    """What is left for a backend. The requirements are tested along with the arguments."""
-    body = tuple(stmt for stmt in module.entry.body if not isinstance(stmt, Require))
+    """What is left for a backend. What a program asks of a call is dealt with along with the arguments."""
+    body = tuple(stmt for stmt in module.entry.body if not isinstance(stmt, Require | Specialize))
     return replace(module, functions=(*module.functions[:-1], replace(module.entry, body=body)))

@@ -13,15 +13,16 @@ from workbench.ir.rewrite import bodies, exchange, find, variables
 from workbench.ir.stmt import BLOCK_AXES, THREAD_AXES, Alloc, Body, For, Pragma, Schedule
 from workbench.ir.text.printer import headline
 from workbench.passes.manager import Context, block_pass
-from workbench.passes.notes import Approximation, remark, step
+from workbench.passes.notes import remark, step
 from workbench.passes.polyhedral.nest import missing_loop
 from workbench.passes.schedule.legality import CONCURRENT, check_concurrent
 from workbench.passes.schedule.reduction_loops import check_reduction_loops
+from workbench.passes.schedule.run_time_sizes import asking_for_sizes, with_request_outside
 from workbench.passes.schedule.stages import kinds_of, loop_of, pending, without
 
 
 @block_pass("stages")
-def bind_loops(schedule: Schedule, context: Context) -> Schedule:
+def bind_loops(schedule: Schedule, context: Context) -> Schedule | Body:
     """Mark the loops whose iterations run at once: on blocks, threads, cores or vector lanes.
 
     A GPU has no parallel loop. It starts a grid of blocks, each a group of threads, and every
@@ -59,7 +60,7 @@ def bind_loops(schedule: Schedule, context: Context) -> Schedule:
         schedule = exchange(schedule, old, Pragma(label.label, (old,), origin=descend(label.origin)))
         schedule = exchange(schedule, label, ())
         step(label, headline(label), "The label is for a later pass to read. It changes no result.", result=schedule)
-    return schedule
+    return with_request_outside(schedule)
 
 
 def _without_unknown_counts(schedule: Schedule, context: Context) -> Schedule:
@@ -73,8 +74,8 @@ def _without_unknown_counts(schedule: Schedule, context: Context) -> Schedule:
                 "which only a call knows, so here it is a plain "
                 f"loop. A call compiles again for its own sizes, and binds it to {bind.axis}."
             )
-            remark(bind, text, Approximation)
-            schedule = without(schedule, bind)
+            remark(bind, text)
+            schedule = asking_for_sizes(without(schedule, bind), bind)
     return schedule
 
 

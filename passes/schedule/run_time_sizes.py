@@ -12,8 +12,11 @@ from typing import Any
 
 from workbench.ir.arith.simplify import proves, simplify
 from workbench.ir.expr import Buffer, Const, Node, Var
+from workbench.ir.ops.intrinsics import Specialize
+from workbench.ir.origin import descend
 from workbench.ir.rewrite import Tree, names, substitute, variables
-from workbench.ir.stmt import Schedule
+from workbench.ir.stmt import Body, Schedule, Stmt
+from workbench.passes.schedule.stages import pending, without
 
 _SMALL = (5, 7, 6, 3, 4)
 
@@ -25,6 +28,17 @@ def with_sizes(tree: Tree, values: Mapping[Var, Const]) -> Tree:
         if variables(buffer.shape) & values.keys():
             changes[buffer] = replace(buffer, shape=simplify(substitute(buffer.shape, values)))
     return simplify(substitute(tree, changes))
+
+
+def asking_for_sizes(schedule: Schedule, cause: Stmt) -> Schedule:
+    """Notes that a pass would have done better with `cause` had it known the sizes."""
+    return replace(schedule, body=(*schedule.body, Specialize(origin=descend(cause.origin))))
+
+
+def with_request_outside(schedule: Schedule) -> Schedule | Body:
+    """Moves that note to the host, where it outlives the schedule."""
+    requests = pending(schedule, Specialize)
+    return (requests[0], without(schedule, *requests)) if requests else schedule
 
 
 def example_sizes(schedule: Schedule, sizes: Iterable[Var]) -> dict[Var, Const]:

@@ -12,7 +12,6 @@ import workbench as wb
 from tests.debugger.programs import PROGRAMS
 from tests.support import kernel
 from workbench import dt, te
-from workbench.passes.notes import Approximation
 from workbench.rewriting import Const, rewrite
 
 DOUBLE = kernel({"x": '(64,), "float32"', "y": '(64,), "float32"'}, "y[t] = x[t] * 2")
@@ -71,7 +70,7 @@ def test_a_pickle_remembers_that_each_call_compiles_for_its_sizes():
     outer, _ = s[y].split(s[y].fuse(*y.op.axis), 4)
     s[doubled].compute_at(s[y], outer)
     twin = through_pickle(wb.compile(s, [x, y], target="c"))
-    assert any(isinstance(remark, Approximation) for snapshot in twin for remark in snapshot.remarks)
+    assert "T.specialize()" in twin[-1].text
 
 
 def test_another_process_gets_weights_that_a_saved_page_leaves_out():

@@ -36,7 +36,7 @@ def test_a_reduction_leaves_its_result_on_the_recorded_threads(name):
         np.testing.assert_array_equal(
             layout.table[eval(case["thread"], {"i": i, "r": r}), eval(case["index"], {"i": i})], i
         )
-    lowered = wb.compile(program, target="sm_80")["lower_ops"]
+    lowered = wb.compile(program, target="sm_80")["shuffle_reductions"]
     distances = [shuffle.lane.right.value for shuffle in find(lowered.ir, Shuffle)]
     assert distances == [distance for distance in case["xor_distances"] if distance < 32]
     assert ("m_parts" in lowered.text) == case["needs_workspace"]

@@ -36,6 +36,28 @@ def test_each_call_gets_exact_footprints_for_its_own_shape(shape):
     assert trace.specialized(values, expected) is trace.specialized(values.copy(), expected.copy())
 
 
+def test_the_request_for_sizes_is_a_line_of_the_program():
+    s, x, p, c = doubled()
+    s[p].compute_at(s[c], s[c].split(s[c].fuse(*c.op.axis), 4)[0])
+    trace = wb.compile(s, [x, c], target="c")
+    values, expected = numbers((5, 7))
+
+    def stores(each):
+        output = blank(expected)
+        count = each.run(values, output).counters["local_stores"]
+        np.testing.assert_array_equal(output, expected)
+        return count
+
+    assert "T.specialize()" in trace["compute_at"].text
+    assert "T.specialize()" in wb.compile(wb.parse(trace["compute_at"].text))[-1].text
+    assert stores(trace.resume("transform_loops", trace["transform_loops"].text)) == stores(trace)
+    assert stores(trace.resume("compute_at", trace["compute_at"].text.replace("T.specialize()", ""))) > stores(trace)
+    assert trace.profile(values, blank(expected)).kernels
+
+    edited = trace.resume("compute_at", trace["compute_at"].text.replace("+ 1\n", "+ 2\n"))
+    check_launch(edited, [values], expected + 2)
+
+
 def test_a_window_slides_through_each_of_a_number_of_parts():
     s, x, p, c = doubled()
     part, row = s[c].split(c.op.axis[0], nparts=2)

@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from workbench.debugger import archive_format_1
 from workbench.debugger.editing import with_origins
 from workbench.debugger.traced import Traced, failure_text
 from workbench.ir import dtypes
@@ -26,7 +27,7 @@ from workbench.ir.target import TARGETS
 from workbench.ir.text.parser import parse
 from workbench.ir.text.printer import Line, print_lines
 from workbench.passes.manager import Pass, Record, passes_after
-from workbench.passes.notes import Approximation, Remark, Step
+from workbench.passes.notes import Remark, Step
 from workbench.passes.pipeline import passes_for
 
 FORMAT = 2
@@ -71,7 +72,6 @@ class _ArchiveWriter:
             "is_edited": record.is_edited,
             "text": self.text(record.lines),
             "remarks": [(remark.text, self.origin(remark.origin)) for remark in record.remarks],
-            "approximations": [at for at, each in enumerate(record.remarks) if isinstance(each, Approximation)],
             "steps": steps,
         }
 
@@ -151,10 +151,7 @@ class _ArchiveReader:
 
     def record(self, data: dict[str, Any], previous: Record | None) -> Record:
         name, doc, group = (str(data[key]) for key in ("name", "doc", "group"))
-        remarks = tuple(
-            (Approximation if at in data.get("approximations", ()) else Remark)(str(text), self.origin(origin))
-            for at, (text, origin) in enumerate(data["remarks"])
-        )
+        remarks = tuple(Remark(str(text), self.origin(origin)) for text, origin in data["remarks"])
         steps = tuple(map(self.step, data["steps"]))
         return Record(
             name, self.module(data["text"], name), doc, group, remarks, steps, previous, bool(data["is_edited"])
@@ -171,13 +168,12 @@ def from_json(data: dict[str, Any], own_passes: Sequence[Pass]) -> tuple[list[Re
     given = {each.name: each for each in own_passes}
     listed = [(str(each["name"]), each["is_built_in"]) for each in data["passes"]]
     if data["format"] == 1:
-        listed = _passes_of_format_1(listed, records)
+        records = archive_format_1.with_requests_for_sizes(records, data["records"])
+        listed = archive_format_1.with_lowerings(listed, records)
     passes = [
         given.get(name) or (_BUILT_IN.get(name) if is_built_in else None) or _absent(name)
         for name, is_built_in in listed
     ]
-    if data["format"] == 1:
-        passes = _with_gemm_lowering(passes)
     known = {name for name, _ in passes_after("input", passes)}
     if not records or records[0].name != "input" or any(record.name not in known for record in records[1:]):
         raise ValueError("its snapshots do not match its passes")
@@ -187,31 +183,8 @@ def from_json(data: dict[str, Any], own_passes: Sequence[Pass]) -> tuple[list[Re
     return records, passes, failure
 
 
-def _passes_of_format_1(listed: list[tuple[str, bool]], records: Sequence[Record]) -> list[tuple[str, bool]]:
-    """`shuffle_reductions` came before the tile passes then. Now it lowers their all-reduces too, so it follows them.
-
-    If it left a snapshot, it also keeps its old place, from which the trace can be resumed.
-    """
-    lowering = ("shuffle_reductions", True)
-    if ("lower_ops", True) not in listed:
-        return listed
-    if not any(record.name == "shuffle_reductions" for record in records):
-        listed = [each for each in listed if each != lowering]
-    after = 1 + max(at for at, (name, _) in enumerate(listed) if name in ("lower_ops", "apply_layouts"))
-    return [*listed[:after], lowering, *listed[after:]]
-
-
 def _absent(name: str) -> Pass:
     def refuse(_: Module) -> Module:
         raise Error(f"A saved trace holds no code, so the pass {name} is missing.", f"wb.load(path, passes=[{name}]).")
 
     return Pass(name, refuse)
-
-
-def _with_gemm_lowering(passes: list[Pass]) -> list[Pass]:
-    """`lower_ops` once spelled out its GEMMs itself. Now they are nodes, until the passes that move them have run."""
-    users = [at for at, each in enumerate(passes) if each.name in ("lower_ops", "overlap_products", "delay_products")]
-    lowering = _BUILT_IN["lower_async_gemms"]
-    if not users or lowering in passes:
-        return passes
-    return [*passes[: users[-1] + 1], lowering, *passes[users[-1] + 1 :]]

@@ -20,6 +20,7 @@ from workbench.ir.arith.bounds import Interval, ranges_of
 from workbench.ir.errors import Error
 from workbench.ir.expr import Var
 from workbench.ir.module import Module
+from workbench.ir.ops.directives import Directive
 from workbench.ir.rewrite import statements
 from workbench.ir.stmt import Alloc, Kernel, Schedule, Stmt
 from workbench.ir.support.shown import Shown
@@ -151,7 +152,7 @@ def profile(module: Module, arrays: Sequence[Any] = (), exact: bool = False) -> 
     counter = _Sampler(module, bind_arguments(module.entry, arguments).scalars, exact)
     simulate(module, arguments, counter, counter.choose, on_scratch=True)
     registers = resources(module)
-    blocks = [stmt for stmt in module.entry.body if not isinstance(stmt, Alloc)]
+    blocks = [stmt for stmt in module.entry.body if not isinstance(stmt, Alloc | Directive)]
     return Profile(module, [_kernel_profile(module, stmt, counter, registers.get(id(stmt))) for stmt in blocks])
 
 

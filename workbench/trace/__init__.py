@@ -40,7 +40,7 @@ class Trace(Sequence[Snapshot]):
     def __init__(self, records: Sequence[Record], passes: Sequence[Pass], failure: Exception | None = None) -> None:
         self.records, self.passes, self.failure = list(records), list(passes), failure
         self.is_complete = failure is None
-        self._variants = Variants(self.records, functools.partial(Trace.of, passes=self.passes))
+        self._variants = Variants(self.records, self.passes, Trace.of)
 
     @staticmethod
     def of(module: Module, passes: Sequence[Pass]) -> Trace:
@@ -131,7 +131,7 @@ class Trace(Sequence[Snapshot]):
     def specialized(self, *arrays: Any) -> Trace:
         """The same program, compiled again with the sizes of these arrays as constants.
 
-        `run` and `launch` do this by themselves if a pass has remarked that it needs the sizes.
+        `run` and `launch` do this by themselves if a pass has asked for it, with `T.specialize()`.
         """
         return self._variants.for_sizes(arrays)
 

@@ -13,10 +13,10 @@ from workbench.ir.arguments import bind_arguments
 from workbench.ir.errors import Error
 from workbench.ir.expr import Const
 from workbench.ir.module import Module
+from workbench.ir.ops.intrinsics import Specialize
 from workbench.ir.origin import frames_to_caller
 from workbench.ir.target import Target
-from workbench.passes.manager import Record
-from workbench.passes.notes import Approximation
+from workbench.passes.manager import Pass, Record, passes_after
 
 if TYPE_CHECKING:
     from workbench.trace import Trace
@@ -25,13 +25,20 @@ _SHAPES_KEPT = 32
 
 
 class Variants:
-    def __init__(self, records: Sequence[Record], compile_again: Callable[[Module], Trace]) -> None:
-        self._records, self._compile_again = records, compile_again
+    def __init__(
+        self,
+        records: Sequence[Record],
+        passes: Sequence[Pass],
+        compile_again: Callable[[Module, Sequence[Pass]], Trace],
+    ) -> None:
+        self._records = records
+        self._passes = passes
+        self._compile_again = compile_again
         self._by_target: dict[Target, Trace] = {}
         self._by_sizes: dict[tuple[int, ...], Trace | Error] = {}
 
     def for_call(self, arrays: Sequence[Any]) -> Trace | None:
-        """None, unless a pass would have done better had it known the sizes."""
+        """None, unless the program asks for it with `T.specialize`."""
         if not self._wants_sizes:
             return None
         outcome = self._compiled_for(arrays)
@@ -59,30 +66,33 @@ class Variants:
             if self._is_edited:
                 raise Error(f"{mismatch}, and compiling again would lose the edit.", f"editing a trace for {target}.")
             warnings.warn(f"{mismatch}, so it is compiled again for {target}.", stacklevel=frames_to_caller())
-            self._by_target[device.target] = self._compile_again(replace(module, target=device.target))
+            self._by_target[device.target] = self._compile_again(replace(module, target=device.target), self._passes)
         return self._by_target[device.target]
 
     def _compiled_for(self, arrays: Sequence[Any]) -> Trace | Error:
         """A refusal is kept too, so that a loop of calls does not compile every time."""
         from workbench.passes.schedule.run_time_sizes import with_sizes
 
-        module, entry = self._records[0].ir, self._records[-1].ir.entry
+        entry = self._records[-1].ir.entry
         scalars = bind_arguments(entry, arrays).scalars
         sizes = tuple(int(scalars[size]) for size in entry.sizes)
         if sizes not in self._by_sizes:
             if len(self._by_sizes) == _SHAPES_KEPT:
                 del self._by_sizes[next(iter(self._by_sizes))]
-            values = dict(zip(module.entry.sizes, map(Const, sizes), strict=True))
+            # Starting any earlier than the last edit would lose it.
+            start = next((each for each in reversed(self._records) if each.is_edited), self._records[0])
+            passes = [each for _, each in passes_after(start.name, self._passes)]
+            values = dict(zip(start.ir.entry.sizes, map(Const, sizes), strict=True))
             try:
-                self._by_sizes[sizes] = self._compile_again(with_sizes(module, values))
+                self._by_sizes[sizes] = self._compile_again(with_sizes(start.ir, values), passes)
             except Error as refusal:
                 self._by_sizes[sizes] = refusal
         return self._by_sizes[sizes]
 
     @functools.cached_property
     def _wants_sizes(self) -> bool:
-        remarks = (each for record in self._records for each in record.remarks)
-        return not self._is_edited and any(isinstance(each, Approximation) for each in remarks)
+        entry = self._records[-1].ir.entry
+        return bool(entry.sizes) and any(isinstance(stmt, Specialize) for stmt in entry.body)
 
     @property
     def _is_edited(self) -> bool:

@@ -8,7 +8,7 @@ from workbench.ir.errors import Error, located
 from workbench.ir.expr import Const
 from workbench.ir.ops.directives import ComputeAt, OnTensor, StoreAt
 from workbench.ir.rewrite import exchange, find, names, variables
-from workbench.ir.stmt import Alloc, For, Schedule, Stmt
+from workbench.ir.stmt import Alloc, Body, For, Schedule, Stmt
 from workbench.ir.text.printer import headline
 from workbench.passes.manager import Context, block_pass
 from workbench.passes.notes import remark, step
@@ -21,12 +21,13 @@ from workbench.passes.schedule.compute_at.shrink import shrunk
 from workbench.passes.schedule.compute_at.site import AttachSite, footprint_figure
 from workbench.passes.schedule.compute_at.site_checks import check_covered, check_finished
 from workbench.passes.schedule.compute_at.warm_up import started_at
+from workbench.passes.schedule.run_time_sizes import asking_for_sizes, with_request_outside
 from workbench.passes.schedule.stages import directives_on, loop_of, pending, settings_of, stage_of, with_uses, without
 from workbench.passes.schedule.transform_loops import apply_transforms
 
 
 @block_pass("stages")
-def compute_at(schedule: Schedule, context: Context) -> Schedule:
+def compute_at(schedule: Schedule, context: Context) -> Schedule | Body:
     """Move a producer inside its consumer's loop, and compute only what each iteration of that loop reads.
 
     That part is the producer's footprint. It is small enough to stay in registers, so the tensor
@@ -46,7 +47,7 @@ def compute_at(schedule: Schedule, context: Context) -> Schedule:
     if unplaced := pending(schedule, StoreAt):
         message = f"`{unplaced[0].producer.name}` is computed whole, so there is no window for store_at to keep."
         raise Error(message, "compute_at a loop inside the one that it is stored at.", unplaced[0].span)
-    return schedule
+    return with_request_outside(schedule)
 
 
 def _attach(schedule: Schedule, directive: ComputeAt, context: Context) -> Schedule:
@@ -63,6 +64,8 @@ def _attach(schedule: Schedule, directive: ComputeAt, context: Context) -> Sched
     step(directive, f"{headline(directive)}: find the footprint", _explanation(site, footprint) + about, figure=figure)
 
     plan = plan_for(site, footprint)
+    if footprint.has_terms:
+        schedule = asking_for_sizes(schedule, directive)
     schedule = _placed(exchange(without(schedule, directive, site.keep), stage, ()), site, plan)
     why = _box_text(site, plan)
     step(directive, f"Move {name} into loop {directive.loop.name}", why, result=schedule, figure=figure)

@@ -11,7 +11,7 @@ from workbench.ir.arith.bounds import bounds
 from workbench.ir.expr import Const, Expr, Var
 from workbench.ir.ops.directives import StoreAt
 from workbench.ir.text.printer import headline
-from workbench.passes.notes import Approximation, remark, step
+from workbench.passes.notes import remark, step
 from workbench.passes.schedule.compute_at.placement import Box, Footprint
 from workbench.passes.schedule.compute_at.site import AttachSite
 from workbench.passes.schedule.compute_at.site_checks import storage_depth
@@ -45,7 +45,7 @@ def plan_for(site: AttachSite, footprint: Footprint) -> ComputePlan:
             "so here each iteration "
             "computes the box around its needs. A call compiles again for its own sizes, which makes that exact."
         )
-        remark(site.directive, text, Approximation)
+        remark(site.directive, text)
     depth = storage_depth(site, site.keep) if site.keep else len(site.around)
     if not site.keep or depth == len(site.around):
         return _whole(site, footprint, depth)

@@ -22,6 +22,7 @@ from workbench.ir.layout import REGISTER, THREAD, Fragment
 from workbench.ir.operation import Mask, Operation, operand, register
 from workbench.ir.ops.all_reduce import AllReduce
 from workbench.ir.ops.reduction import identity_of
+from workbench.ir.promotion import keeping_signs
 from workbench.ir.rewrite import substitute
 from workbench.ir.stmt import Alloc, Body, Store, guarded, loop
 from workbench.passes.figures.layouts import LayoutFigure
@@ -35,7 +36,7 @@ from workbench.passes.tile.teams import RowPlan, row_plan
 
 def widened(*regions: Region) -> str:
     """The dtype that partial results have: at least 32 bits."""
-    return dtypes.as_word(dtypes.common(*(region.buffer.dtype for region in regions)))
+    return dtypes.as_word(keeping_signs(*(region.buffer.dtype for region in regions)))
 
 
 def checked_axis(dim: object, region: Region) -> int:
