@@ -44,14 +44,14 @@ def test_the_request_for_sizes_is_a_line_of_the_program():
 
     def stores(each):
         output = blank(expected)
-        count = each.run(values, output).counters["local_stores"]
+        count = each.run(values, output).counters.get("local_stores", 0)  # a box of run-time size is not local
         np.testing.assert_array_equal(output, expected)
         return count
 
     assert "T.specialize()" in trace["compute_at"].text
     assert "T.specialize()" in wb.compile(wb.parse(trace["compute_at"].text))[-1].text
-    assert stores(trace.resume("transform_loops", trace["transform_loops"].text)) == stores(trace)
-    assert stores(trace.resume("compute_at", trace["compute_at"].text.replace("T.specialize()", ""))) > stores(trace)
+    assert stores(trace.resume("transform_loops", trace["transform_loops"].text)) == stores(trace) > 0
+    assert stores(trace.resume("compute_at", trace["compute_at"].text.replace("T.specialize()", ""))) == 0
     assert trace.profile(values, blank(expected)).kernels
 
     edited = trace.resume("compute_at", trace["compute_at"].text.replace("+ 1\n", "+ 2\n"))

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import workbench as wb
-from tests.support import check_every_snapshot, check_launch
+from tests.support import check_every_snapshot, check_launch, kernel
 from workbench import te
 
 X = (np.arange(5 * 150).reshape(5, 150) ** 2 % 23 - 11).astype(np.int32)
@@ -22,8 +22,9 @@ def row_sums(dtype="int32"):
         (32, 1, "int32", 5, 0),
         (16, 2, "float16", 4, 0),
         (96, 2, "float32", 5, 1),
-        (24, 4, "int8", 0, 6),
-        (20, 1, "int32", 0, 6),
+        (24, 4, "int8", 3, 1),
+        (20, 1, "int32", 0, 1),
+        (75, 1, "int32", 0, 3),
     ],
 )
 def test_a_warp_combines_its_results_by_shuffles(lanes, rows, dtype, shuffles, barriers, emulated_gpu):
@@ -37,6 +38,58 @@ def test_a_warp_combines_its_results_by_shuffles(lanes, rows, dtype, shuffles, b
     assert trace[-1].text.count("T.sync_threads()") <= barriers
     for check in (check_every_snapshot, check_launch):
         check(trace, [X.astype(dtype)], X.sum(axis=1).astype(dtype))
+
+
+@pytest.mark.parametrize(("lanes", "axis"), [(32, "x"), (64, "x"), (7, "x"), (16, "y")])
+def test_threads_break_a_tie_as_the_plain_loop_does(lanes, axis, emulated_gpu):
+    def pick(a, b):
+        return te.Select(a[1] >= b[1], a[0], b[0]), te.Select(a[1] >= b[1], a[1], b[1])
+
+    argmax = te.comm_reducer(pick, lambda index, value: (te.const(-1, index), te.min_value(value)))
+    x, k = te.placeholder(X.shape, "int8", "x"), te.reduce_axis((0, X.shape[1]), "k")
+    where, _ = te.compute(X.shape[:1], lambda i: argmax((k, x[i, k]), axis=k), "where")
+    s = te.create_schedule(where.op)
+    block, row = s[where].split(where.op.axis[0], 2)
+    _, lane = s[where].split(k, lanes)
+    other = "y" if axis == "x" else "x"
+    for loop, tag in {block: "blockIdx.x", row: f"threadIdx.{other}", lane: f"threadIdx.{axis}"}.items():
+        s[where].bind(loop, te.thread_axis(tag))
+    trace = wb.compile(s, [x, where], target="sm_80")
+    assert "T.all_reduce((" in trace["form_kernels"].text
+    for check in (check_every_snapshot, check_launch):
+        check(trace, [X.astype(np.int8)], X.argmax(axis=1).astype(np.int32))
+
+
+def test_idle_threads_add_nothing_to_a_sum_of_constants():
+    k = te.reduce_axis((0, 20), "k")
+    x = te.placeholder((5,), "int32", "x")
+    total = te.compute((5,), lambda i: te.sum(x[i], axis=k), "total")
+    s = te.create_schedule(total.op)
+    s[total].reorder(k, total.op.axis[0])
+    s[total].bind(k, te.thread_axis((0, 32), "threadIdx.x"))
+    check_every_snapshot(wb.compile(s, [x, total], target="sm_80"), [X[:, 0].copy()], X[:, 0] * 20)
+
+
+@pytest.mark.parametrize("team", [((4, 1),), ((2, 1), (3, 32)), ((3, 2), (2, 6)), ((96, 1),), ((48, 2),), ()])
+@pytest.mark.parametrize("whole_warps", [True, False])
+def test_every_thread_gets_the_total_of_its_team(team, whole_warps):
+    body = f"""
+        own = T.alloc_local((1,), "int32")
+        own[0] = x[t]
+        T.all_reduce(own, thread=t, threads=96, team={team}, whole_warps={whole_warps})
+        y[t] = own[0]
+    """
+    program = kernel({"x": "96, 'int32'", "y": "96, 'int32'"}, body, "1, threads=96, level='thread'")
+    values, t = X[1, :96].copy(), np.arange(96)
+    rest = t - sum(t // stride % count * stride for count, stride in team)
+    check_every_snapshot(wb.compile(program, target="sm_80"), [values], np.int32((rest[:, None] == rest) @ values))
+
+
+@pytest.mark.parametrize("team", ["((5, 1),)", "((2, 4), (2, 1))", "(4, 1)", "((0, 1),)"])
+def test_a_team_must_divide_the_threads(team):
+    body = f'own = T.alloc_local((1,), "int32")\nT.all_reduce(own, thread=t, threads=64, team={team})'
+    with pytest.raises(wb.Error, match="does not divide 64 threads"):
+        kernel({"y": "1"}, body, "1, threads=64, level='thread'")
 
 
 def test_a_launch_is_as_large_as_the_range_of_its_axes():
