@@ -73,7 +73,7 @@ LEVELS = {
         _LOOPS,
     ),
     "parallel": LevelRules("in a T.Parallel loop", (*_SCALAR, While, Parallel, Atomic, Printf), ("local",), _LOOPS),
-    "thread": LevelRules("at the thread level", (*_SCALAR, While, AsyncGemm, Instruction), ("shared", "local"), _LOOPS),
+    "thread": LevelRules("at the thread level", (*_SCALAR, While, AllReduce, AsyncGemm, Instruction), ("shared", "local"), _LOOPS),
     "cpu": LevelRules("in a CPU kernel", (*_SCALAR, While), ("local",), _LOOPS),
     "vector": LevelRules("on the vector unit", (*_SCALAR, UnitInstruction), ("ub", "local"), _LOOPS),
     "intrinsic": LevelRules("in a tensor intrinsic", (*_SCALAR, Accumulate, Instruction, Demands), ("local",), _LOOPS),

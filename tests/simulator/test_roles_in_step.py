@@ -27,6 +27,7 @@ COMMON = {
     "T.copy(x, s)\nT.cumsum(s)\nT.copy(s, y)": X.cumsum(dtype=np.int32),
     "T.copy(x, f)\nf[0] += 5\nT.copy(f, y)": X + (X == 0) * 5,
     "s[t] = x[t]\ns[t] = s[255 - t]\ny[t] = s[t]": X[::-1],
+    "T.copy(x, f)\ntop = T.alloc_fragment(1, 'int32')\nT.reduce_max(f, top)\ny[t] = top[0]": X * 0 + X.max(),
     "if t >= 64:\n    T.atomic_add(y, x)": X,
     "T.copy(x, f)\nif t >= 128:\n    T.copy(f, y)": X,
 }

@@ -16,6 +16,7 @@ from workbench.ir.control_flow import exhaustive
 from workbench.ir.errors import Error, TooLarge
 from workbench.ir.instructions import BarrierWait, SyncAny, SyncThreads, ThreadBarrier
 from workbench.ir.operation import HostOperation, Mask, Operation
+from workbench.ir.ops.all_reduce import AllReduce
 from workbench.ir.ops.directives import Directive
 from workbench.ir.stmt import (
     Alloc,
@@ -121,6 +122,8 @@ class Machine(Evaluator):
                         yield from self.vote(stmt, lanes, cursor)
                     case SyncThreads() | BarrierWait():
                         yield from self.wait(stmt, lanes, cursor)
+                    case AllReduce():  # its threads may be in several roles
+                        yield from self.interpret(self.plan.meaning(stmt) or (), lanes, cursor)
                     case Operation():
                         self.execute(stmt, lanes)
                     case _:

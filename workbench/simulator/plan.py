@@ -28,6 +28,7 @@ from workbench.ir.instructions import (
 from workbench.ir.instructions.async_gemm import spelled_out
 from workbench.ir.module import Function
 from workbench.ir.operation import Operation, TileOperation
+from workbench.ir.ops.all_reduce import AllReduce
 from workbench.ir.rewrite import bodies, find, statements, variables
 from workbench.ir.stmt import Alloc, AsyncGemm, Body, For, If, Kernel, Parallel, Stmt
 from workbench.ir.support.integers import ceildiv
@@ -86,7 +87,7 @@ class RunPlan:
 
     def _may_widen(self, loop: For, kernel: Kernel | None) -> bool:
         for stmt in statements(loop.body):
-            if isinstance(stmt, Printf | TileOperation | Parallel | Masked | SetMask) or (
+            if isinstance(stmt, Printf | TileOperation | AllReduce | Parallel | Masked | SetMask) or (
                 isinstance(stmt, Instruction) and stmt.in_order
             ):
                 return False

@@ -23,7 +23,8 @@ from workbench.ir.dtypes import Array
 from workbench.ir.errors import Fault
 from workbench.ir.instructions import BarrierWait, ThreadBarrier
 from workbench.ir.operation import TileOperation
-from workbench.ir.rewrite import has_body
+from workbench.ir.ops.all_reduce import AllReduce
+from workbench.ir.rewrite import find, has_body
 from workbench.ir.stmt import Body, If, Kernel, Parallel, Stmt, Store
 from workbench.ir.support.integers import ceildiv
 from workbench.ir.target import WARP
@@ -84,7 +85,7 @@ class RoleCursor:
         """Whether the role may have to let others run in the middle of this statement."""
         if self.scheduler.machine.plan.may_wait(stmt):
             return True
-        return self.is_in_step and (isinstance(stmt, Store) or has_body(stmt))
+        return self.is_in_step and (isinstance(stmt, Store | AllReduce) or has_body(stmt))
 
     def reach(self, stmt: Stmt) -> Generator[_Pause, None, bool]:
         """Lets the team catch up. The result is false for a block-wide operator that another role has run."""
@@ -128,7 +129,8 @@ class RoleScheduler:
         self.positions: dict[range, Position] = {}
         self.done: set[Position] = set()
         """The block-wide operators that some role has run."""
-        self.written = {buffer for buffer in written_buffers(kernel.body) if buffer.scope != "local"}
+        spelled_out = (machine.plan.meaning(each) or () for each in find(kernel, AllReduce))
+        self.written = {buffer for buffer in written_buffers(sum(spelled_out, kernel.body)) if buffer.scope != "local"}
 
     def run(
         self, roles: list[range], lanes: Lanes, interpret: Callable[[Body, Lanes, RoleCursor], Suspensions]
