@@ -95,6 +95,8 @@ class For(Stmt):
     body: Body
     kind: str = "serial"
     stages: int = 0
+    axis_extent: int = field(default=0, kw_only=True)
+    """For a bound loop: how many blocks or threads its axis is to have, if that is more than it has iterations."""
 
     def binds(self) -> tuple[Var]:
         return (self.var,)
@@ -123,7 +125,10 @@ class Parallel(Stmt):
 
 @dataclass(frozen=True, slots=True)
 class Pragma(Stmt):
-    """A label on some statements, for a later pass to read. It does not change what they compute."""
+    """Groups some statements under a label. It does not change what they compute.
+
+    The label is a comment, except on the vector unit, whose programs name an instruction for each region.
+    """
 
     label: str
     body: Body
@@ -174,7 +179,8 @@ class Kernel(Stmt):
 class Schedule(Stmt):
     """The "stages" level: a loop nest for each tensor, then the directives that are still to be applied.
 
-    Its nests become kernels for the module's target, unless `device` is "cpu".
+    Each statement directly in its body is one nest. The nests become kernels for the module's target,
+    unless `device` is "cpu".
     """
 
     body: Body

@@ -30,8 +30,15 @@ BLOCK_BYTES = 32
 BLOCKS_PER_REPEAT = 8
 MAX_LANES = 128
 MAX_REPEATS = 255
-ARGUMENT = "argument"
-"""Labels the copy by which a caller hands over a padded argument. The unit does not run it, so it costs nothing."""
+
+
+@dataclass(frozen=True, slots=True)
+class HandOver(Pragma):
+    """The copy by which a caller hands over a padded argument. The unit does not run it, so it costs nothing."""
+
+    @staticmethod
+    def of(body: Body, origin: Origin | None = None) -> HandOver:
+        return HandOver("argument", body, origin=origin)
 
 
 def block_elements(dtype: str) -> int:
@@ -46,7 +53,7 @@ def repeat_lanes(dtype: str) -> int:
 
 def ub_buffers(kernel: Kernel) -> list[Buffer]:
     """Those that take room. An argument that was handed over to a padded copy takes none of its own."""
-    body = tuple(stmt for stmt in kernel.body if not (isinstance(stmt, Pragma) and stmt.label == ARGUMENT))
+    body = tuple(stmt for stmt in kernel.body if not isinstance(stmt, HandOver))
     return [buffer for buffer in dict.fromkeys(find(body, Buffer)) if buffer.scope == "ub"]
 
 

@@ -14,9 +14,9 @@ from workbench.ir.instructions.async_gemm import check_async_gemm
 from workbench.ir.layout import Fragment, Layout
 from workbench.ir.module import Function, Module
 from workbench.ir.operation import HostOperation, Operation, TileOperation
+from workbench.ir.ops.all_reduce import AllReduce
 from workbench.ir.ops.directives import Directive
 from workbench.ir.ops.intrinsics import Demands, Require, Specialize
-from workbench.ir.ops.all_reduce import AllReduce
 from workbench.ir.ops.reduction import Accumulate
 from workbench.ir.rewrite import bodies, children, find, has_body, names, variables
 from workbench.ir.stmt import (
@@ -73,7 +73,9 @@ LEVELS = {
         _LOOPS,
     ),
     "parallel": LevelRules("in a T.Parallel loop", (*_SCALAR, While, Parallel, Atomic, Printf), ("local",), _LOOPS),
-    "thread": LevelRules("at the thread level", (*_SCALAR, While, AllReduce, AsyncGemm, Instruction), ("shared", "local"), _LOOPS),
+    "thread": LevelRules(
+        "at the thread level", (*_SCALAR, While, AllReduce, AsyncGemm, Instruction), ("shared", "local"), _LOOPS
+    ),
     "cpu": LevelRules("in a CPU kernel", (*_SCALAR, While), ("local",), _LOOPS),
     "vector": LevelRules("on the vector unit", (*_SCALAR, UnitInstruction), ("ub", "local"), _LOOPS),
     "intrinsic": LevelRules("in a tensor intrinsic", (*_SCALAR, Accumulate, Instruction, Demands), ("local",), _LOOPS),

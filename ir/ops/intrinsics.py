@@ -3,27 +3,44 @@
     def vadd(x_offset: T.int32, ..., x: T.Tensor((16,)), y: T.Tensor((16,)), z: T.Tensor((16,))):
         with T.Kernel(1, threads=1, level="intrinsic"):
             T.demands(x, (1,), x_offset, factor=16)
-            with T.pragma("computes"): ...           what it does, as a loop nest
-            with T.pragma("body"): ...               how it does that
+            with T.intrinsic_part("computes"): ...   what it does, as a loop nest
+            with T.intrinsic_part("body"): ...       how it does that
 
 Its parameters are the flexible fields, then the inputs, the outputs, and the scalars.
 """
 
 from __future__ import annotations
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 from workbench.ir import build
-from workbench.ir.errors import Error
+from workbench.ir.errors import Error, one_of
 from workbench.ir.expr import Buffer, Expr, Load, Var
 from workbench.ir.module import Module
 from workbench.ir.operation import Operation, register
 from workbench.ir.ops.directives import Directive
+from workbench.ir.origin import Origin
 from workbench.ir.rewrite import find
+from workbench.ir.stmt import Body, Pragma
 
-COMPUTES = "computes"
 STATEMENTS = ("body", "reduce_init", "reduce_update")
+PARTS = ("computes", *STATEMENTS)
+
+
+@dataclass(frozen=True, slots=True)
+class IntrinsicPart(Pragma):
+    """A part of an intrinsic's declaration, or the copy of one that `tensorize` has put in a schedule."""
+
+    part: str
+
+    @staticmethod
+    def named(name: str, body: Body, origin: Origin | None = None) -> IntrinsicPart:
+        """The name is "body" in a declaration, and such as "vadd.body" for a copy."""
+        part = name.rpartition(".")[2]
+        if part not in PARTS:
+            raise Error(f"A tensor intrinsic has no part {part!r}.", one_of(part, PARTS))
+        return IntrinsicPart(name, body, part, origin=origin)
 
 
 @register("demands")

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -10,8 +12,11 @@ from workbench.ir.build import as_index, as_shape, cast
 from workbench.ir.errors import Error, one_of
 from workbench.ir.expr import ZERO, Const, Expr, constant
 from workbench.ir.operation import Operation
+from workbench.ir.ops.intrinsics import IntrinsicPart
 from workbench.ir.ops.pipeline_plan import PipelinePlan
+from workbench.ir.stmt import Body, Pragma
 from workbench.ir.text.vocabulary import WORDS, checked_width, counts, word, word_named
+from workbench.ir.vector import HandOver
 
 # ---- Blocks: what may follow `with`
 
@@ -46,12 +51,27 @@ class async_gemm:
     """`with T.async_gemm():` starts the `T.wgmma`s inside as one group, and waits for them."""
 
 
-@word
-class pragma:
-    """`with T.pragma("label"):` marks its statements for a later pass."""
+@dataclass(frozen=True)
+class RegionHeader:
+    around: Callable[[Body], Pragma]
 
-    def __init__(self, label: str) -> None:
-        self.label = str(label)
+
+@word
+def pragma(label: str) -> RegionHeader:
+    """`with T.pragma("label"):` groups its statements. Only on the vector unit does the label mean anything."""
+    return RegionHeader(functools.partial(Pragma, str(label)))
+
+
+@word
+def intrinsic_part(name: str) -> RegionHeader:
+    """`with T.intrinsic_part("body"):` holds what a tensor intrinsic computes, or one of its statements."""
+    return RegionHeader(functools.partial(IntrinsicPart.named, str(name)))
+
+
+@word
+def hand_over() -> RegionHeader:
+    """`with T.hand_over():` holds a copy that the vector unit's caller makes, to or from a padded argument."""
+    return RegionHeader(HandOver.of)
 
 
 @dataclass(frozen=True)
@@ -76,6 +96,7 @@ class LoopHeader:
     kind: str
     stages: int = 0
     plan: Operation | None = None
+    axis_extent: int = 0
 
     @staticmethod
     def of(kind: str, start: object, stop: object = None, step: object = None, stages: int = 0) -> LoopHeader:
@@ -150,9 +171,10 @@ def Pipelined(
 
 
 @word
-def thread_binding(start: object, stop: object = None, *, thread: str) -> LoopHeader:
-    """In a schedule, a loop whose iterations go to different blocks or threads."""
-    return LoopHeader.of(str(thread), start, stop)
+def thread_binding(start: object, stop: object = None, *, thread: str, extent: object = None) -> LoopHeader:
+    """In a schedule, a loop whose iterations go to different blocks or threads. With `extent` there are that many."""
+    loop = LoopHeader.of(str(thread), start, stop)
+    return loop if extent is None else replace(loop, axis_extent=counts((extent,), "The extent of an axis")[0])
 
 
 @word_named("Parallel")

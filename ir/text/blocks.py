@@ -16,7 +16,7 @@ from workbench.ir.errors import Error
 from workbench.ir.expr import TRUE, Const, Expr, Var
 from workbench.ir.layout import Fragment
 from workbench.ir.origin import Origin
-from workbench.ir.stmt import AsyncGemm, Body, For, If, Kernel, Parallel, Pragma, Schedule, Stmt, While
+from workbench.ir.stmt import AsyncGemm, Body, For, If, Kernel, Parallel, Schedule, Stmt, While
 from workbench.ir.text import block_words as words
 from workbench.ir.text.assignments import assign_name, assigned_at_exits, declare, held, make_variable, outliving, store
 from workbench.ir.text.definitions import assigned_names
@@ -237,7 +237,7 @@ def _loop(reader: Reader, target: ast.expr, header: Any, body: Callable[[], Body
                 reader.scope.bind(var.name, start + var * step)
                 start, stop = Const(0, stop.dtype), chunk_count(stop - start if step > 0 else start - stop, abs(step))
             opening = (replace(plan, origin=Origin(reader.span)),) if plan else ()
-            return For(var, start, stop, opening + body(), kind, stages, origin=origin)
+            return For(var, start, stop, opening + body(), kind, stages, axis_extent=header.axis_extent, origin=origin)
     raise Error("This is not something that a kernel can loop over.", "range, T.Parallel or T.Pipelined.")
 
 
@@ -248,8 +248,8 @@ def read_region(reader: Reader, header: Any, target: ast.expr | None, nodes: lis
     if isinstance(header, words.async_gemm):
         reader.emit(AsyncGemm(reader.block(nodes)))
         return
-    if isinstance(header, words.pragma):
-        reader.emit(Pragma(header.label, reader.block(nodes)))
+    if isinstance(header, words.RegionHeader):
+        reader.emit(header.around(reader.block(nodes)))
         return
     if not isinstance(header, words.ScheduleHeader | words.KernelHeader):
         raise Error("`with` must be followed by T.Kernel(...) or T.pragma(...).", "`for`, if this is meant as a loop.")

@@ -3,20 +3,28 @@
 In that format a Python number took the dtype of the operand beside it, so `x * 0.5` was a float16 product for a
 float16 `x`. Here each operand is first converted as it was then. Today's rule leaves operands of one dtype alone, so
 the program that comes out is the one that was saved, and it prints as `x * T.float16(0.5)`.
+
+Some labels of `T.pragma` also had a meaning then. Each becomes the field or the node that says the same today.
 """
 
 from __future__ import annotations
 
 import ast
 import functools
+from dataclasses import replace
 from typing import Any
 
 from workbench.ir import build, dtypes
-from workbench.ir.expr import Expr
+from workbench.ir.expr import Expr, Node
+from workbench.ir.module import Function
+from workbench.ir.ops.intrinsics import PARTS, IntrinsicPart
 from workbench.ir.promotion import keeping_signs
+from workbench.ir.rewrite import find, rewrite
+from workbench.ir.stmt import BLOCK_AXES, THREAD_AXES, For, Kernel, Pragma, Schedule, Stmt
 from workbench.ir.text import scalar_words as words
 from workbench.ir.text.evaluator import SyntaxEvaluator
 from workbench.ir.text.statements import Reader
+from workbench.ir.vector import HandOver
 
 _OF_NUMBERS = (words.min_, words.max_, words.clamp, words.ceildiv, words.floordiv, words.floormod, min, max)
 _OF_FLOATS = (words.pow_, words.sigmoid, *(word for name, word in words.ELEMENTWISE.items() if name != "abs"))
@@ -46,6 +54,49 @@ class Format1Reader(Reader):
 
     def variable_dtype(self, name: str, old: Any, new: Any) -> str:
         return _converted([old, new])[0].dtype
+
+
+def without_magic_labels(function: Function) -> Function:
+    def upgrade(node: Node) -> Stmt | None:
+        match node:
+            case Kernel(level="intrinsic"):
+                return replace(node, body=tuple(_as_part(stmt) or stmt for stmt in node.body))
+            case Kernel(level="vector"):
+                return replace(node, body=tuple(map(_as_hand_over, node.body)))
+            case Schedule():
+                nests = tuple(map(_with_axis_extents, node.body))
+                return replace(node, body=rewrite(nests, _as_copy_of_part, expressions=False))
+        return None
+
+    return rewrite(function, upgrade, expressions=False)
+
+
+def _as_part(stmt: Stmt) -> IntrinsicPart | None:
+    if isinstance(stmt, Pragma) and stmt.label.rpartition(".")[2] in PARTS:
+        return IntrinsicPart.named(stmt.label, stmt.body, stmt.origin)
+    return None
+
+
+def _as_copy_of_part(stmt: Stmt) -> IntrinsicPart | None:
+    return _as_part(stmt) if isinstance(stmt, Pragma) and "." in stmt.label else None
+
+
+def _as_hand_over(stmt: Stmt) -> Stmt:
+    return HandOver.of(stmt.body, stmt.origin) if isinstance(stmt, Pragma) and stmt.label == "argument" else stmt
+
+
+def _with_axis_extents(nest: Stmt) -> Stmt:
+    """A label such as "threadIdx.x=64", anywhere in a nest, asked for that many threads."""
+    extents: dict[str, int] = {}
+    for pragma in find(nest, Pragma):
+        axis, _, size = pragma.label.partition("=")
+        if axis in BLOCK_AXES + THREAD_AXES and size.isdecimal():
+            extents[axis] = max(int(size), extents.get(axis, 0))
+
+    def widen(node: Node) -> For | None:
+        return replace(node, axis_extent=extents[node.kind]) if isinstance(node, For) and node.kind in extents else None
+
+    return rewrite(nest, widen, expressions=False)
 
 
 def _converted(operands: list[Any], to_float: bool = False) -> list[Expr]:

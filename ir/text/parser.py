@@ -18,7 +18,7 @@ from workbench.ir.target import DEFAULT_TARGET, Options, Target, target_named
 from workbench.ir.text import FORMAT_VERSION
 from workbench.ir.text.definitions import Definition, local_names
 from workbench.ir.text.evaluator import LANGUAGE
-from workbench.ir.text.format_1 import Format1Reader
+from workbench.ir.text.format_1 import Format1Reader, without_magic_labels
 from workbench.ir.text.runtime_values import bounded
 from workbench.ir.text.scope import NameScope
 from workbench.ir.text.statements import Reader, read_function
@@ -42,7 +42,8 @@ def parse(text: str, name: str = "the text") -> Module:
             kind = Format1Reader if version == 1 else Reader
             return kind(source, NameScope(outside, local_names(node)), variables, printed=version is not None)
 
-        return read_function(node, reader, {})
+        result = read_function(node, reader, {})
+        return without_magic_labels(result) if version == 1 else result
 
     with _syntax_errors(source):
         for node in ast.parse(textwrap.dedent("\n".join(source.lines))).body:

@@ -12,6 +12,7 @@ from workbench.ir.expr import TRUE, ZERO, Binary, Buffer, Expr, Load, Region, Va
 from workbench.ir.layout import AXES, Fragment, Layout
 from workbench.ir.module import Function, Module
 from workbench.ir.operation import Operation, Setting, arguments_of
+from workbench.ir.ops.intrinsics import IntrinsicPart
 from workbench.ir.origin import Origin
 from workbench.ir.rewrite import variables
 from workbench.ir.stmt import (
@@ -32,6 +33,7 @@ from workbench.ir.stmt import (
 from workbench.ir.text import FORMAT_VERSION
 from workbench.ir.text.expressions import ExpressionPrinter, string_text, tuple_text
 from workbench.ir.text.names import python_identifier
+from workbench.ir.vector import HandOver
 
 INDENT = "    "
 
@@ -116,8 +118,8 @@ class _Printer(ExpressionPrinter):
             case AsyncGemm(body):
                 self.emit("with T.async_gemm():", stmt, depth)
                 self.body(body, stmt, depth)
-            case Pragma(label, body):
-                self.emit(f"with T.pragma({self.argument(label)}):", stmt, depth)
+            case Pragma(_, body):
+                self.emit(f"with {self.region_header(stmt)}:", stmt, depth)
                 self.body(body, stmt, depth)
             case For() | Parallel():
                 with self.scope():
@@ -208,6 +210,12 @@ class _Printer(ExpressionPrinter):
                 self.emit(f"{self.declare(thread)} = T.get_thread_binding({axis})", kernel, depth + 1)
         self.body(kernel.body, kernel, depth)
 
+    def region_header(self, region: Pragma) -> str:
+        if isinstance(region, HandOver):
+            return "T.hand_over()"
+        word = "intrinsic_part" if isinstance(region, IntrinsicPart) else "pragma"
+        return f"T.{word}({self.argument(region.label)})"
+
     def loop_header(self, loop: For | Parallel) -> str:
         if isinstance(loop, Parallel):
             layout = f", layout={layout_text(loop.layout)}" if loop.layout else ""
@@ -216,5 +224,6 @@ class _Printer(ExpressionPrinter):
         if loop.kind == "pipelined":
             return f"T.Pipelined({limits}, num_stages={loop.stages})"
         if "." in loop.kind:
-            return f'T.thread_binding({limits}, thread="{loop.kind}")'
+            extent = f", extent={loop.axis_extent}" if loop.axis_extent else ""
+            return f'T.thread_binding({limits}, thread="{loop.kind}"{extent})'
         return f"range({limits})" if loop.kind == "serial" else f"T.{loop.kind}({limits})"

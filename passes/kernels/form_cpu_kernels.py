@@ -66,7 +66,7 @@ def _kernel(nest: Stmt) -> Kernel:
             return None
         kind = "parallel" if any(node.var is loop.var for loop in threaded) else "serial"
         remark(node, f"A CPU has no {node.kind}, so loop `{node.var.name}` is {kind}.")
-        return replace(node, kind=kind, stages=0)
+        return replace(node, kind=kind, stages=0, axis_extent=0)
 
     kernel = replace(cpu_kernel(rewrite((nest,), for_cpu, expressions=False)), origin=descend(nest.origin))
     for store in find(nest, Store)[-1:]:

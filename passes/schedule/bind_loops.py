@@ -47,11 +47,12 @@ def bind_loops(schedule: Schedule, context: Context) -> Schedule | Body:
     _Checker(schedule, context).body(schedule.body, (), {}, set())
 
     for mark in marks:
-        if isinstance(mark, Bind) and mark.extent:
-            schedule = _with_launch_size(schedule, mark, mark.extent, context)
+        extent = _axis_extent(schedule, mark, context) if isinstance(mark, Bind) else 0
         if mark.kind != VIRTUAL_THREAD:  # those are no kind of loop, and have a pass of their own
             old = loop_of(schedule, mark.loop)
-            new = replace(old, kind=mark.kind, origin=descend(mark.origin, old.origin))
+            new = replace(
+                old, kind=mark.kind, axis_extent=extent or old.axis_extent, origin=descend(mark.origin, old.origin)
+            )
             schedule = exchange(without(schedule, mark), old, new)
             step(mark, headline(mark), _effect(new), result=schedule)
     for label in pending(schedule, Label):
@@ -59,7 +60,7 @@ def bind_loops(schedule: Schedule, context: Context) -> Schedule | Body:
             old = loop_of(schedule, label.loop)
         schedule = exchange(schedule, old, Pragma(label.label, (old,), origin=descend(label.origin)))
         schedule = exchange(schedule, label, ())
-        step(label, headline(label), "The label is for a later pass to read. It changes no result.", result=schedule)
+        step(label, headline(label), "A label changes no result. Only the vector unit reads it.", result=schedule)
     return with_request_outside(schedule)
 
 
@@ -79,8 +80,10 @@ def _without_unknown_counts(schedule: Schedule, context: Context) -> Schedule:
     return schedule
 
 
-def _with_launch_size(schedule: Schedule, bind: Bind, extent: int, context: Context) -> Schedule:
-    """If an axis has more blocks or threads than the loop has iterations, a label tells `form_kernels`."""
+def _axis_extent(schedule: Schedule, bind: Bind, context: Context) -> int:
+    """How many blocks or threads the axis was given, if that is more than the loop has iterations. Otherwise 0."""
+    if not (extent := bind.extent):
+        return 0
     iterations = loop_of(schedule, bind.loop).stop
     if not proves(iterations < extent + 1, ranges_of(schedule, context.sizes)):
         message = (
@@ -88,10 +91,9 @@ def _with_launch_size(schedule: Schedule, bind: Bind, extent: int, context: Cont
         )
         raise Error(message, f"splitting the loop by {extent} first, or a thread_axis with no range.", bind.span)
     if iterations == Const(extent) or bind.axis == VIRTUAL_THREAD:
-        return schedule
+        return 0
     remark(bind, f"{bind.axis} has a range of {extent}, and loop `{bind.loop.name}` uses {iterations} of that.")
-    root = next(stmt for stmt in schedule.body if any(each.var is bind.loop for each in find(stmt, For)))
-    return exchange(schedule, root, Pragma(f"{bind.axis}={extent}", (root,), origin=descend(bind.origin)))
+    return extent
 
 
 class _Checker:

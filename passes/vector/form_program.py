@@ -105,7 +105,7 @@ def _plain(body: Body) -> Body:
     def lower(node: Node) -> Node | Body | None:
         match node:
             case For() if node.kind != "serial":
-                return replace(node, kind="serial", stages=0)
+                return replace(node, kind="serial", stages=0, axis_extent=0)
             case Parallel(indices, extents, inner):
                 return loop_nest(zip(indices, extents, strict=True), inner)
             case While():

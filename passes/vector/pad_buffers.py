@@ -13,7 +13,7 @@ from workbench.ir.layout import AXES, Layout
 from workbench.ir.rewrite import adopt, find, rewrite
 from workbench.ir.stmt import Alloc, Kernel, Pragma, Store, loop
 from workbench.ir.support.groups import connected
-from workbench.ir.vector import ARGUMENT, block_elements, ub_buffers, ub_bytes
+from workbench.ir.vector import HandOver, block_elements, ub_buffers, ub_bytes
 from workbench.passes.manager import Context, block_pass
 from workbench.passes.notes import remark
 from workbench.passes.vector.regions import MASKED, Address, describe
@@ -76,7 +76,7 @@ def _groups(kernel: Kernel) -> dict[Buffer, _LinkedBuffers]:
 def _aligned_runs(kernel: Kernel) -> Iterator[tuple[Pragma, Runs]]:
     """The regions whose runs must start on a block."""
     for region in kernel.body:
-        if isinstance(region, Pragma) and region.label not in (*MASKED, ARGUMENT):
+        if isinstance(region, Pragma) and not isinstance(region, HandOver) and region.label not in MASKED:
             runs = classify(region)
             if isinstance(runs, Runs):
                 yield region, runs
@@ -123,10 +123,10 @@ def _with_layouts(kernel: Kernel, padded: dict[Buffer, Alloc], arguments: list[B
     return replace(kernel, body=body) if padded else kernel
 
 
-def _hand_over(dst: Buffer, src: Buffer) -> Pragma:
+def _hand_over(dst: Buffer, src: Buffer) -> HandOver:
     position = Var("i")
     copy = Store(dst, (position,), Load(src, (position,)))
-    return Pragma(ARGUMENT, (loop(position, math.prod(dst.static_shape), (copy,)),))
+    return HandOver.of((loop(position, math.prod(dst.static_shape), (copy,)),))
 
 
 def _check_capacity(kernel: Kernel, capacity: int) -> None:

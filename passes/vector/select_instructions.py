@@ -8,7 +8,7 @@ from workbench.ir.layout import Layout
 from workbench.ir.rewrite import adopt, find, rewrite
 from workbench.ir.stmt import Body, Kernel, Pragma, Stmt, Store
 from workbench.ir.vector import (
-    ARGUMENT,
+    HandOver,
     ScalarStore,
     SetMask,
     ub_bytes,
@@ -59,7 +59,7 @@ class _Selector:
         self.emitted = 0
 
     def statement(self, stmt: Stmt) -> Stmt:
-        if isinstance(stmt, Pragma) and stmt.label == ARGUMENT:
+        if isinstance(stmt, HandOver):
             return rewrite(stmt, self.padding.relocate)
         if not isinstance(stmt, Pragma):
             if find(stmt, Store):

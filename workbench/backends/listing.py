@@ -29,7 +29,7 @@ from workbench.ir.stmt import (
 from workbench.ir.text.expressions import ExpressionPrinter
 from workbench.ir.text.names import python_identifier
 from workbench.ir.text.printer import Line, text_of
-from workbench.ir.vector import ARGUMENT, Dma, Dup, ScalarStore, SetMask, Vec, ub_bytes
+from workbench.ir.vector import Dma, Dup, HandOver, ScalarStore, SetMask, Vec, ub_bytes
 
 
 @dataclass(frozen=True)
@@ -78,11 +78,11 @@ class _ListingEmitter(ExpressionPrinter):
     def body(self, body: Body, depth: int) -> None:
         for stmt in exhaustive(body):
             match stmt:
-                case Pragma(label, inner) if label != ARGUMENT:
+                case HandOver() | Alloc():
+                    pass
+                case Pragma(label, inner):
                     self.emit(f"# region: {python_identifier(label)}", stmt, depth)
                     self.body(inner, depth)
-                case Pragma() | Alloc():
-                    pass
                 case For(var, start, stop, inner):
                     with self.names.scope():
                         limits = f"{self.expr(start)}..{self.expr(stop)}"

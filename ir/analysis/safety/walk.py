@@ -20,7 +20,7 @@ from workbench.ir.instructions import Instruction
 from workbench.ir.layout import Layout
 from workbench.ir.module import Function
 from workbench.ir.operation import Operation
-from workbench.ir.ops.intrinsics import COMPUTES, Require
+from workbench.ir.ops.intrinsics import IntrinsicPart, Require
 from workbench.ir.rewrite import find
 from workbench.ir.stmt import (
     Alloc,
@@ -136,7 +136,7 @@ class Walk:
                 self._written_by_any_thread = {buffer for buffer in written_buffers(body) if buffer.scope != "local"}
                 yield from self._loops(stmt, _from_zero(blocks + threads, grid + tuple(map(Const, block_shape))))
                 self.kernel = None
-            case Pragma(label) if label == COMPUTES and self.kernel and self.kernel.level == "intrinsic":
+            case IntrinsicPart(part="computes") if self.kernel and self.kernel.level == "intrinsic":
                 pass  # it is only matched against a schedule, and never runs
             case Schedule(body) | Pragma(_, body) | AsyncGemm(body):
                 yield from self._body(body, ())

@@ -14,7 +14,7 @@ from workbench.ir.ops.all_reduce import AllReduce
 from workbench.ir.ops.directives import Directive, SetScope, StorePredicate
 from workbench.ir.origin import descend
 from workbench.ir.rewrite import adopt, bodies, find, substitute, variables
-from workbench.ir.stmt import BLOCK_AXES, THREAD_AXES, Alloc, Body, For, If, Kernel, Pragma, Schedule, Stmt, guarded
+from workbench.ir.stmt import BLOCK_AXES, THREAD_AXES, Alloc, Body, For, If, Kernel, Schedule, Stmt, guarded
 from workbench.ir.verify import check_launch_limits
 from workbench.passes.kernels.form_kernels.thread_reductions import with_all_reduces
 from workbench.passes.manager import Context, block_pass
@@ -79,8 +79,9 @@ def _kernel(nest: Stmt, predicates: list[StorePredicate], context: Context) -> K
 
 
 class _LaunchShape:
-    """Several loops may be bound to one axis. The longest sets its size, unless a label such as "threadIdx.x=64" asks
-    for more. Shorter ones guard their statements.
+    """Several loops may be bound to one axis. The longest sets its size, unless one's `axis_extent` asks for more.
+
+    Shorter loops guard their statements.
     """
 
     def __init__(self, nest: Stmt, ranges: Ranges) -> None:
@@ -94,10 +95,10 @@ class _LaunchShape:
                 raise Error("A bound loop must run from 0 to a limit that no other loop changes.", span=loop.span)
             self.index[loop.kind] = min(self.index.get(loop.kind, loop.var), loop.var, key=lambda var: len(var.name))
             self.extent[loop.kind] = simplify(Binary("max", self.extent.get(loop.kind, loop.stop), loop.stop), ranges)
-        for pragma in find(nest, Pragma):
-            axis, _, size = pragma.label.partition("=")
-            if axis in self.extent and size.isdecimal():
-                self.extent[axis] = simplify(Binary("max", self.extent[axis], Const(int(size))), ranges)
+            if loop.axis_extent:
+                self.extent[loop.kind] = simplify(
+                    Binary("max", self.extent[loop.kind], Const(loop.axis_extent)), ranges
+                )
         self.outside: dict[Buffer, set[Var]] = {}
         """For each buffer, the bound loops around its allocation."""
         self.depends: dict[Buffer, set[Var]] = {}

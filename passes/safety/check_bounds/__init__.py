@@ -7,8 +7,9 @@ from workbench.ir.analysis.safety.doubts import Doubt, doubts
 from workbench.ir.analysis.safety.faults import subscripted
 from workbench.ir.expr import Region
 from workbench.ir.module import Function, Module
+from workbench.ir.ops.intrinsics import IntrinsicPart
 from workbench.ir.rewrite import find, variables
-from workbench.ir.stmt import Kernel, Pragma, Schedule
+from workbench.ir.stmt import Kernel, Schedule
 from workbench.ir.target import Options
 from workbench.passes.manager import module_pass
 from workbench.passes.notes import recording, remark
@@ -52,7 +53,7 @@ def _uses_threads(kernel: Kernel) -> bool:
 
 def _pointer_doubts(module: Module) -> list[Doubt]:
     """About the `.flat` accesses in the statements that intrinsics have put in a schedule."""
-    instances = tuple(pragma for schedule in find(module, Schedule) for pragma in find(schedule, Pragma))
+    instances = tuple(part for schedule in find(module, Schedule) for part in find(schedule, IntrinsicPart))
     users = {id(use.stmt) for use in accesses(instances) if len(use.region.starts) < len(use.buffer.shape)}
     if not users:
         return []

@@ -10,7 +10,7 @@ from workbench.ir.arith.simplify import simplify
 from workbench.ir.build import cast
 from workbench.ir.expr import TRUE, Binary, Buffer, Expr, Load, Var, conjuncts
 from workbench.ir.module import Function
-from workbench.ir.ops.intrinsics import COMPUTES, STATEMENTS, Demands
+from workbench.ir.ops.intrinsics import Demands, IntrinsicPart
 from workbench.ir.ops.reduction import Accumulate
 from workbench.ir.rewrite import find
 from workbench.ir.stmt import Alloc, Body, For, If, Kernel, Pragma, Stmt, Store
@@ -67,19 +67,19 @@ class Intrinsic:
     outputs: tuple[Buffer, ...]
     scalars: tuple[Var, ...]
     demands: dict[Buffer, Demands]
-    statements: dict[str, Pragma]
+    statements: dict[str, IntrinsicPart]
 
     @staticmethod
     def of(function: Function) -> Intrinsic:
         body: list[Stmt] = [stmt for kernel in find(function, Kernel) for stmt in kernel.body]
-        parts = {stmt.label: stmt for stmt in body if isinstance(stmt, Pragma)}
+        parts = {stmt.part: stmt for stmt in body if isinstance(stmt, IntrinsicPart)}
         demands = {stmt.buffer: stmt for stmt in body if isinstance(stmt, Demands)}
         buffers = [param for param in function.params if isinstance(param, Buffer)]
-        if COMPUTES not in parts or not buffers or demands.keys() != set(buffers):
+        if "computes" not in parts or not buffers or demands.keys() != set(buffers):
             raise refusal(
-                "bad_declaration", f"`{function.name}` needs a `{COMPUTES}` region and T.demands for each buffer."
+                "bad_declaration", f"`{function.name}` needs a `computes` part and T.demands for each buffer."
             )
-        nest = parts.pop(COMPUTES).body
+        nest = parts.pop("computes").body
         computation = Computation.of(nest)
         outputs = tuple(output.buffer for output in computation.leaf.targets)
         inputs = tuple(buffer for buffer in buffers if buffer not in outputs)
@@ -105,12 +105,10 @@ class Intrinsic:
         return tuple(dict.fromkeys((*inputs_of(simplify(self.computation.leaf.values, ranges)), *self.inputs)))
 
 
-def _check_statement(name: str, statement: Pragma, inputs: tuple[Buffer, ...]) -> None:
-    if statement.label not in STATEMENTS:
-        raise refusal("bad_declaration", f"`{name}` has a statement `{statement.label}`.", f"{', '.join(STATEMENTS)}.")
-    is_init = statement.label == "reduce_init"
+def _check_statement(name: str, statement: IntrinsicPart, inputs: tuple[Buffer, ...]) -> None:
+    is_init = statement.part == "reduce_init"
     forbidden = set(find(statement, Buffer)) if is_init else written_buffers(statement.body)
     for buffer in inputs:
         if buffer in forbidden:
             verb = "uses" if is_init else "writes"
-            raise refusal("bad_declaration", f"The {statement.label} of `{name}` {verb} its input `{buffer.name}`.")
+            raise refusal("bad_declaration", f"The {statement.part} of `{name}` {verb} its input `{buffer.name}`.")

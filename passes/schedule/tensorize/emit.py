@@ -6,10 +6,10 @@ from dataclasses import dataclass, field, replace
 
 from workbench.ir.arith.simplify import simplify
 from workbench.ir.expr import Buffer, Expr, Load, Node, Region, Var, all_of
-from workbench.ir.ops.intrinsics import STATEMENTS, Tensorize
+from workbench.ir.ops.intrinsics import IntrinsicPart, Tensorize
 from workbench.ir.origin import Origin, descend
 from workbench.ir.rewrite import find, rewrite, statements, substitute, variables
-from workbench.ir.stmt import BLOCK_AXES, THREAD_AXES, Body, For, If, Pragma, Stmt, Store, guarded
+from workbench.ir.stmt import BLOCK_AXES, THREAD_AXES, Body, For, If, Stmt, Store, guarded
 from workbench.passes.schedule.tensorize.computation import Intrinsic
 from workbench.passes.schedule.tensorize.figures import refusal
 from workbench.passes.schedule.tensorize.match import Match
@@ -29,8 +29,7 @@ class Emission:
     @property
     def origins(self) -> tuple[Origin | None, ...]:
         """Of the regions that are the intrinsic's statements."""
-        regions = find((*self.start, *self.calls), Pragma)
-        return tuple(each.origin for each in regions if each.label.rpartition(".")[2] in STATEMENTS)
+        return tuple(each.origin for each in find((*self.start, *self.calls), IntrinsicPart))
 
 
 def emit(
@@ -39,10 +38,10 @@ def emit(
     """`summed` are the reduction loops outside the scope, outermost first."""
     names = ", ".join(f"`{loop.var.name}`" for loop in summed)
 
-    def statement(label: str, reason: str) -> Body:
-        if label not in intrinsic.statements:
-            raise refusal("missing_statement", f"`{intrinsic.name}` has no {label}, but {reason}.", "giving it one.")
-        return (_instance(intrinsic, label, match, scope, directive),)
+    def statement(part: str, reason: str) -> Body:
+        if part not in intrinsic.statements:
+            raise refusal("missing_statement", f"`{intrinsic.name}` has no {part}, but {reason}.", "giving it one.")
+        return (_instance(intrinsic, part, match, scope, directive),)
 
     if not summed:
         reason = "no reduction loop is left outside it"
@@ -82,9 +81,9 @@ def _for_each_tile(init: Body, scope: IntrinsicScope, summed: list[For]) -> tupl
     return simplify(substitute(body, firsts | copies), scope.ranges), {copy: var for var, copy in copies.items()}
 
 
-def _instance(intrinsic: Intrinsic, label: str, match: Match, scope: IntrinsicScope, directive: Tensorize) -> Pragma:
+def _instance(intrinsic: Intrinsic, part: str, match: Match, scope: IntrinsicScope, directive: Tensorize) -> Stmt:
     """One statement, with names of its own, the flexible fields' values, and the tensors in place of its buffers."""
-    template = intrinsic.statements[label]
+    template = intrinsic.statements[part]
     own: dict[Var | Buffer, Node] = {name: replace(name) for stmt in statements(template) for name in stmt.binds()}
 
     operands = {each.buffer: each for each in match.operands}
@@ -104,4 +103,4 @@ def _instance(intrinsic: Intrinsic, label: str, match: Match, scope: IntrinsicSc
         return replace(node, origin=descend(*parents))
 
     body = simplify(rewrite(substitute(template.body, {**own, **match.values}), place), scope.ranges)
-    return Pragma(f"{intrinsic.name}.{label}", body, origin=descend(directive.origin, template.origin))
+    return IntrinsicPart(f"{intrinsic.name}.{part}", body, part, origin=descend(directive.origin, template.origin))

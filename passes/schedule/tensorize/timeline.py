@@ -7,8 +7,9 @@ from dataclasses import dataclass
 
 from workbench.ir.arith.tables import tabulate
 from workbench.ir.expr import Var
+from workbench.ir.ops.intrinsics import IntrinsicPart
 from workbench.ir.rewrite import bodies, find
-from workbench.ir.stmt import Body, For, If, Pragma
+from workbench.ir.stmt import Body, For, If
 from workbench.passes.schedule.tensorize.emit import Emission
 from workbench.passes.schedule.tensorize.match import Match
 
@@ -31,7 +32,7 @@ class TimedCall:
     statement: str
     loops: dict[Var, int]
     """The iteration of each loop around it."""
-    region: Pragma
+    region: IntrinsicPart
 
 
 def calls_in_order(calls: CallTimeline) -> Iterator[TimedCall]:
@@ -41,11 +42,9 @@ def calls_in_order(calls: CallTimeline) -> Iterator[TimedCall]:
         known = dict.fromkeys(calls.sizes, EXAMPLE_SIZE) | loops
         for stmt in body:
             match stmt:
-                case Pragma(label) if stmt.origin in origins:
-                    yield TimedCall(
-                        label.rpartition(".")[2], {originals.get(var, var): n for var, n in loops.items()}, stmt
-                    )
-                case _ if not any(each.origin in origins for each in find(stmt, Pragma)):
+                case IntrinsicPart(part=part) if stmt.origin in origins:
+                    yield TimedCall(part, {originals.get(var, var): n for var, n in loops.items()}, stmt)
+                case _ if not any(each.origin in origins for each in find(stmt, IntrinsicPart)):
                     pass
                 case For(var, start, stop, inner):
                     for iteration in range(tabulate(start, known), tabulate(stop, known)):

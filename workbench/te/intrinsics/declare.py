@@ -12,11 +12,11 @@ from workbench.ir.build import Value, unwrap
 from workbench.ir.errors import Error, located, one_of
 from workbench.ir.expr import ONE, Buffer, Expr, Node, Scope, Var
 from workbench.ir.module import Function, Module
-from workbench.ir.ops.intrinsics import COMPUTES, STATEMENTS, Demands
+from workbench.ir.ops.intrinsics import STATEMENTS, Demands, IntrinsicPart
 from workbench.ir.ops.reduction import as_tuple
 from workbench.ir.origin import Origin, caller_span
 from workbench.ir.rewrite import find, rewrite, substitute
-from workbench.ir.stmt import Kernel, Pragma, Stmt
+from workbench.ir.stmt import Kernel, Stmt
 from workbench.ir.text.parser import parse_function
 from workbench.ir.verify import verify
 from workbench.passes.schedule.tensorize.binding import compact_strides
@@ -120,7 +120,7 @@ def decl_tensor_intrin(
 
     origin, count = Origin(caller_span()), len(op.input_tensors)
     demands = tuple(each.demands for each in buffers)
-    computes = Pragma(COMPUTES, substitute(op.nest().stmts(), described), origin=Origin(op.span))
+    computes = IntrinsicPart.named("computes", substitute(op.nest().stmts(), described), origin=Origin(op.span))
     parts = _statements(fcompute, buffers[:count], buffers[count:], list(map(Value, scalars)))
     fields = tuple(field for each in demands for field in (*each.buffer.shape, *each.strides, each.offset))
     lengths = tuple(axis.extent for axis in op.reduce_axis)
@@ -144,7 +144,7 @@ def _check_buffers(described: dict[Buffer, Buffer]) -> None:
             raise refusal("bad_declaration", f"`{tensor.name}` is {ours}, but its buffer is {theirs}.")
 
 
-def _statements(fcompute: Callable[..., Any], *arguments: list[Any]) -> list[Pragma]:
+def _statements(fcompute: Callable[..., Any], *arguments: list[Any]) -> list[IntrinsicPart]:
     wanted = len(inspect.signature(fcompute).parameters) if callable(fcompute) else 0
     if wanted not in (2, 3):
         raise refusal("bad_declaration", "`fcompute` is a function of (ins, outs) or (ins, outs, scalars).")
@@ -156,19 +156,19 @@ def _statements(fcompute: Callable[..., Any], *arguments: list[Any]) -> list[Pra
     ):
         message = "`fcompute` returns a function `body`, or three: (body, reduce_init, reduce_update)."
         raise refusal("bad_declaration", message, "defining each with def, and returning it without calling it.")
-    return [_read(label, each) for label, each in zip(STATEMENTS, given, strict=False) if each]
+    return [_read(part, each) for part, each in zip(STATEMENTS, given, strict=False) if each]
 
 
-def _read(label: str, statement: Callable[..., Any]) -> Pragma:
+def _read(part: str, statement: Callable[..., Any]) -> IntrinsicPart:
     if inspect.signature(statement).parameters:
-        raise refusal("bad_declaration", f"The {label} takes no parameters.", "using `ins` and `outs` from around it.")
+        raise refusal("bad_declaration", f"The {part} takes no parameters.", "using `ins` and `outs` from around it.")
     function = parse_function(statement)
     if str(statement.__module__).startswith(f"{__package__}."):
         function = rewrite(function, _without_line, expressions=False)
     match function.body:
         case (Kernel(level="vector", body=body),):  # the reader takes any function with regions for a whole program
-            return Pragma(label, body, origin=function.origin)
-    return Pragma(label, function.body, origin=function.origin)
+            return IntrinsicPart.named(part, body, origin=function.origin)
+    return IntrinsicPart.named(part, function.body, origin=function.origin)
 
 
 def _without_line(node: Node) -> Stmt | None:
