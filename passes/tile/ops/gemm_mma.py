@@ -66,7 +66,7 @@ class WarpGrid:
 
 
 @dataclass(frozen=True)
-class _Operand:
+class _WarpOperand:
     """A or B, of which a warp needs `tiles` pieces, each of `width` rows or columns, in each step along k."""
 
     region: Region
@@ -77,12 +77,12 @@ class _Operand:
     step: int
 
     @staticmethod
-    def both(gemm: Gemm, shape: MmaShape, warps: WarpGrid) -> tuple[_Operand, _Operand]:
+    def both(gemm: Gemm, shape: MmaShape, warps: WarpGrid) -> tuple[_WarpOperand, _WarpOperand]:
         a = OperandLayout("A", shape.per_word, bool(gemm.transpose_A))
         b = OperandLayout("B", shape.per_word, bool(gemm.transpose_B))
         return (
-            _Operand(gemm.A, a, warps, warps.row_tiles, ROWS, shape.step),
-            _Operand(gemm.B, b, warps, warps.column_tiles, COLUMNS, shape.step),
+            _WarpOperand(gemm.A, a, warps, warps.row_tiles, ROWS, shape.step),
+            _WarpOperand(gemm.B, b, warps, warps.column_tiles, COLUMNS, shape.step),
         )
 
     @property
@@ -138,7 +138,7 @@ def obstacle(gemm: Gemm, site: Site) -> str | None:
     for region, _ in gemm.operands():
         if region.buffer.scope == "fragment" and len(region.extents) != 2:
             return f"the fragment `{region.buffer.name}` has more than two axes"
-    for operand in _Operand.both(gemm, shape, _grids(gemm)[0]):
+    for operand in _WarpOperand.both(gemm, shape, _grids(gemm)[0]):
         name = operand.region.buffer.name
         if operand.region.buffer.scope != "shared":
             continue
@@ -189,7 +189,7 @@ def infer_layout(gemm: Gemm, site: Site, level: Level) -> list[Proposal]:
         f"warps take {warps.row_tiles} × {warps.column_tiles} pieces each"
     )
     proposals = [Proposal(gemm.C.buffer, warps.accumulator(), because)]
-    for operand in _Operand.both(gemm, shape, warps):
+    for operand in _WarpOperand.both(gemm, shape, warps):
         buffer = operand.region.buffer
         if buffer.scope == "fragment":
             because = "`mma.sync` reads this operand straight from registers, and fixes which lane supplies what"
@@ -212,7 +212,7 @@ def lower(gemm: Gemm, site: Site) -> Body:
     warps = _warp_grid(gemm, site)
     steps = gemm.sizes[2] // shape.step
     kk, i, j = map(Var, ("kk", "i", "j"))
-    a, b = _Operand.both(gemm, shape, warps)
+    a, b = _WarpOperand.both(gemm, shape, warps)
     left, load_a = a.in_registers(i, kk, steps, site)
     right, load_b = b.in_registers(j, kk, steps, site)
     total = Load(site.registers[gemm.C.buffer], ((i * warps.column_tiles + j) * ACCUMULATOR_SLOTS,))
