@@ -23,7 +23,21 @@ from typing import assert_never, cast
 from workbench.ir.expr import Expr, Load, conjuncts
 from workbench.ir.operation import Operation
 from workbench.ir.rewrite import find, names
-from workbench.ir.stmt import Alloc, AsyncGemm, For, If, Kernel, Let, Parallel, Pragma, Schedule, Stmt, Store, While
+from workbench.ir.stmt import (
+    Alloc,
+    AsyncGemm,
+    Body,
+    For,
+    If,
+    Kernel,
+    Let,
+    Parallel,
+    Pragma,
+    Schedule,
+    Stmt,
+    Store,
+    While,
+)
 
 AnyStmt = Alloc | Let | Store | Operation | If | For | While | Parallel | Pragma | AsyncGemm | Kernel | Schedule
 """All that a body can hold. A `Function` is the root, and stands in no body."""
@@ -81,3 +95,8 @@ def exit_test(loop: For) -> If | None:
             flags = names(condition)
             return branch if any(store.buffer in flags for store in find(body, Store)) else None
     return None
+
+
+def open_ended_loops(body: Body) -> list[For | While]:
+    """The loops whose length is decided as they run, so that one thread may leave before another."""
+    return [*find(body, While), *filter(exit_test, find(body, For))]

@@ -74,6 +74,10 @@ class TooLarge(Error):
     """A program past one of the simulator's limits, which says nothing about whether it is right."""
 
 
+class EndlessLoop(Error):
+    """A `while` loop that the simulator gave up on. Like a fault, it is blamed on the program or on its data."""
+
+
 @contextlib.contextmanager
 def located(span: Span | None) -> Iterator[None]:
     """Errors raised inside point at `span`, unless they already know their line."""

@@ -73,6 +73,8 @@ class _Writer:
         dice, value = self.dice, self.value(place)
         if dice.chance(0.15):
             return f"{self.condition(place)} {dice.pick('and', 'or')} {self.condition(place)}"
+        if self.per_thread and dice.chance(0.1):
+            return dice.pick("t < 32", "t >= 32")
         remainder = f"({value}) % {dice.randint(2, 5)} == 0"
         return dice.pick(remainder, remainder, f"{value} > {dice.randint(-2, 9)}", f"{value} < {dice.randint(-4, 4)}")
 
@@ -123,9 +125,8 @@ class _Writer:
             [f"for {index} in range({dice.randint(0, 5)}):"],
             [f"for {index} in {dice.pick('range(7, 0, -2)', 'T.unroll(3)', 'T.Pipelined(4, num_stages=2)')}:"],
             [f"for {index} in {dice.pick('(2, 5)', '(1, 4, 3)')}:"],
+            [f"for {index} in range({most}):"],
         ]
-        if place.owner is None:  # where threads disagree on the bounds of a `for`, it cannot have barriers
-            openings.append([f"for {index} in range({most}):"])
         lines = dice.choice(openings) + self.body(place, jumps=jumps, names=[*place.names, index, index])
         return [*lines, "else:", *self.body(place)] if dice.chance(0.25) else lines
 

@@ -11,6 +11,7 @@ from tests.fuzz.checks import emulating
 from tests.support import check_every_snapshot, check_launch, kernel
 from workbench import tile as T
 from workbench.backends.c_safety import is_harmless
+from workbench.rewriting import While, rewrite
 from workbench.simulator import endless, step_limit
 
 X = np.int32([3, 0, 7, 2, -1, 5, 0, 4])
@@ -225,12 +226,13 @@ def test_the_vector_unit_refuses_while_and_runs_a_break():
 # ---- Ending
 
 
-def test_a_break_really_ends_a_loop_with_barriers():
-    body = """
+@pytest.mark.parametrize("done", ["s[0] >= 200", "s[t] == 213 - t"], ids=["uniform", "divergent"])
+def test_a_break_really_ends_a_loop_with_barriers(done):
+    body = f"""
         s = T.alloc_shared((64,), "int32")
         s[t] = t
         for k in range(2_000_000_000):
-            if s[0] >= 200:
+            if {done}:
                 break
             s[t] = s[63 - t] + 50
         y[t] = s[t]
@@ -309,6 +311,12 @@ def test_threads_that_leave_at_different_times_vote():
     program = kernel({"y": "64, 'int32'"}, body)
     check_everywhere(program, [], expected, ["sm_80"])
     assert "__syncthreads_or" in wb.compile(program, target="sm_80").source
+
+
+def test_a_loop_that_one_warp_runs_votes_with_the_whole_block():
+    body = "T.clear(y)\nif t < 32:\n    i = t\n    while i < 100:\n        y[i] = i\n        i += 32"
+    expected = np.arange(128, dtype=np.int32) * (np.arange(128) < 100)
+    check_everywhere(kernel({"y": "128, 'int32'"}, body), [], expected, ["sm_80"])
 
 
 def test_a_barrier_after_some_threads_have_returned_is_a_fault():
@@ -412,6 +420,7 @@ GEMM_LOOPS = {
     "break": ("for k in T.Pipelined(8, num_stages=3):\n    if k == n[0]: break\n{step}", 3),
     "continue": ("for k in T.Pipelined(8, num_stages=3):\n{step}\n    if k < n[0]: continue\n    T.clear(c)", 0),
     "while": ("left = n[0]\nwhile left > 0:\n  left -= 1\n  for k in T.Pipelined(8, num_stages=3):\n{step}", 24),
+    "vote": ("for k in T.Pipelined(8, num_stages=3):\n{step}\ni = t\nwhile i < 64:\n  C[0, i] = 0\n  i += 128", 8),
     "return": ("if n[0] == 0: return\nfor k in T.Pipelined(8, num_stages=3):\n{step}", 8),
 }
 
@@ -465,6 +474,23 @@ def test_the_debugger_follows_a_while_loop():
     trace.run(X, counts)
     assert list(counts) == [7, 0, 16, 1, 0, 5, 0, 2]
     assert trace.profile(X, counts).counters["global_bytes"] == 64
+
+
+def test_verify_finds_data_on_which_a_loop_ends():
+    assert wb.compile(kernel(TENSORS, COLLATZ.replace("n > 1", "n != 1"))).verify().ok
+
+
+def test_a_pass_that_makes_a_loop_endless_is_blamed_and_its_program_reduced():
+    @wb.compiler_pass
+    def loosen(module):
+        return rewrite(module, lambda node: While(node.condition.left >= 1, node.body) if type(node) is While else None)
+
+    passes = [loosen, *wb.pipeline()]
+    trace = wb.compile(kernel(TENSORS, COLLATZ), passes=passes)
+    verdict = trace.verify()
+    assert verdict.first_bad == "loosen" and "never leaves this `while` loop" in str(verdict)
+    small = wb.reduce(trace)
+    assert "count" not in str(small) and wb.compile(small, passes=passes).verify().first_bad == "loosen"
 
 
 def test_the_stepper_records_each_test_of_the_condition():

@@ -13,14 +13,14 @@ from typing import Any, assert_never
 import numpy as np
 
 from workbench.ir import dtypes
-from workbench.ir.analysis.effects import own_accesses
+from workbench.ir.analysis.effects import own_accesses, written_buffers
 from workbench.ir.arith.tables import tabulate
 from workbench.ir.control_flow import AnyStmt, exhaustive
 from workbench.ir.expr import Binary, Buffer, Cast, Const, Expr, Load, Node, Region, Select, Unary, Var
 from workbench.ir.functions import COMPARISONS, DIVISIONS
 from workbench.ir.module import Function
 from workbench.ir.operation import Mask, Operation
-from workbench.ir.rewrite import children, find, statements, variables, walk
+from workbench.ir.rewrite import children, find, names, statements, variables, walk
 from workbench.ir.stmt import Alloc, AsyncGemm, For, If, Kernel, Let, Parallel, Pragma, Schedule, Stmt, Store, While
 
 Reach = dict[Buffer | Var | None, float]
@@ -121,9 +121,11 @@ class DataFlow:
                 starts, stops = ({*_growing(self._of(each))} for each in (start, stop))
                 self.loop_bounds |= starts | stops
                 self.offsets |= starts & stops
-            case While(condition):
-                for side in (side for test in find(condition, Binary) for side in (test.left, test.right)):
-                    self.loop_bounds.update(_growing(self._of(side)))
+            case While(condition, body):
+                flags = names(condition)
+                breaks = (branch for branch in find(body, If) if not flags.isdisjoint(written_buffers((branch,))))
+                for test in find((condition, *(branch.condition for branch in breaks)), Binary):
+                    self.loop_bounds.update(_growing(self._of(test.left)), _growing(self._of(test.right)))
             case Kernel(grid=counts) | Alloc(Buffer(shape=counts)):
                 self.loop_bounds.update(*(_growing(self._of(each)) for each in counts))
         for node in walk(tuple(part for part in children(stmt) if not isinstance(part, Stmt))):

@@ -10,7 +10,7 @@ from __future__ import annotations
 import numpy as np
 
 from workbench.ir.analysis.effects import written_buffers
-from workbench.ir.errors import TooLarge
+from workbench.ir.errors import EndlessLoop
 from workbench.ir.expr import Buffer
 from workbench.ir.rewrite import children, names, statements
 from workbench.ir.stmt import Stmt, While
@@ -67,8 +67,8 @@ def _deciding_buffers(loop: While) -> set[Buffer]:
     return carried.intersection(needed)
 
 
-def _refusal(lanes: Lanes, problem: str) -> TooLarge:
+def _refusal(lanes: Lanes, problem: str) -> EndlessLoop:
     lane = lanes.first(np.True_) or ()
     is_whole_block = lanes.mask[lane[BLOCK_AXIS]].all()  # as when its threads vote, and all stay for the sake of one
     culprit = f"Block {lanes.value_at(lanes.block, lane)}" if is_whole_block else who(lanes, lane)
-    return TooLarge(f"{culprit} {problem}.", "checking that each iteration comes closer to the end, or a `break`.")
+    return EndlessLoop(f"{culprit} {problem}.", "checking that each iteration comes closer to the end, or a `break`.")

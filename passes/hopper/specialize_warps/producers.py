@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import Any
 
 from workbench.ir.analysis.effects import written_buffers
-from workbench.ir.control_flow import controls, exit_test, known
+from workbench.ir.control_flow import controls, exit_test, known, open_ended_loops
 from workbench.ir.expr import Load, Node, Var
 from workbench.ir.instructions.wgmma import WARPGROUP
 from workbench.ir.layout import Layout
@@ -17,7 +17,7 @@ from workbench.ir.stmt import Body, For, If, Kernel, Let, Stmt
 from workbench.ir.target import MAX_THREADS, WARP
 from workbench.passes.hopper.specialize_warps.circular_buffer import Ring
 from workbench.passes.hopper.tma_copies import tma_obstacle
-from workbench.passes.notes import remark
+from workbench.passes.notes import at_line, remark
 from workbench.passes.pipelining import prefetch
 from workbench.passes.pipelining.multi_buffer import in_version, multi_buffer
 from workbench.passes.pipelining.plans import is_planned
@@ -94,6 +94,9 @@ class _Planner:
             return f"this kernel also writes `{source.buffer.name}`, and a producer would not wait for that"
         if self.is_private(source, *(control for stmt in (*around, loop) for control in controls(known(stmt)))):
             return "which tiles are loaded depends on values that only the consumers have"
+        for other in open_ended_loops(self.kernel.body):
+            if any(buffer.scope in ("global", "shared") for buffer in written_buffers(other.body)):
+                return f"the whole block may have to vote on when another loop ends{at_line(other)}"
         if len(self.kernel.threads) > 1 or threads % WARP or threads + WARPGROUP > MAX_THREADS:
             return f"producers can join only a row of whole warps, of up to {MAX_THREADS - WARPGROUP} threads"
         return None

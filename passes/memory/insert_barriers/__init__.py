@@ -10,7 +10,7 @@ from workbench.ir.analysis.effects import Access, accesses, own_accesses
 from workbench.ir.analysis.roles import fill_warps
 from workbench.ir.analysis.warps import active_mask, splits_roles
 from workbench.ir.arith.simplify import proves
-from workbench.ir.control_flow import AnyStmt, exhaustive, exit_test
+from workbench.ir.control_flow import AnyStmt, exhaustive, exit_test, open_ended_loops
 from workbench.ir.dtypes import Array
 from workbench.ir.errors import Error
 from workbench.ir.expr import Expr, Unary, Var
@@ -180,7 +180,7 @@ class _Placer:
                 try:
                     return self.place_in_loop(stmt, start, at)
                 except _Divergent:
-                    if at.branch or not self.hazards.divergence.varies(stmt.var):
+                    if at.branch or not self.is_left_apart(stmt):
                         raise
                     return self.place(as_while(stmt, self.hazards.divergence), start.cleared(), at)
             case While():
@@ -204,12 +204,15 @@ class _Placer:
             case _:
                 assert_never(stmt)
 
-    def place_in_loop(self, loop: For, start: _Pending, at: _Position) -> tuple[Body, _Pending]:
-        branch = at.branch or (loop if self.hazards.divergence.varies(loop.var) else None)
-        inside = replace(at, loops=(*at.loops, loop), branch=branch)
-        # Barriers go inside a test that all threads agree on, so that the loop can still end where that fails.
+    def is_left_apart(self, loop: For) -> bool:
+        """Whether threads may leave it at different times, because of its bounds or of a `break`."""
         test = exit_test(loop)
-        test = None if test and self.hazards.divergence.varies(test.condition) else test
+        return self.hazards.divergence.varies((loop.var, test.condition) if test else loop.var)
+
+    def place_in_loop(self, loop: For, start: _Pending, at: _Position) -> tuple[Body, _Pending]:
+        branch = at.branch or (loop if self.is_left_apart(loop) else None)
+        inside = replace(at, loops=(*at.loops, loop), branch=branch)
+        test = exit_test(loop)  # barriers go inside it, so that the loop can still end where it fails
         if test:
             inside = replace(inside, conditions=(*at.conditions, test.condition))
         body, pending = self.place((test or loop).body, start, inside)
@@ -271,6 +274,8 @@ class _Placer:
             return False
         if splits_roles(branch):
             return True
+        if open_ended_loops((branch,)):  # these may need a vote, which only the whole block can take
+            return False
         then = self.uses(branch.body, replace(at, conditions=(*at.conditions, branch.condition)))
         otherwise = self.uses(
             branch.otherwise, replace(at, conditions=(*at.conditions, Unary("not", branch.condition)))

@@ -11,7 +11,8 @@ from dataclasses import replace
 
 from workbench.ir.analysis.divergence import Divergence
 from workbench.ir.analysis.safety.divisors import may_divide_by_zero
-from workbench.ir.expr import TRUE, Binary, Buffer, Const, Expr, Load, Region, Select, Unary, Var
+from workbench.ir.control_flow import exit_test
+from workbench.ir.expr import TRUE, Binary, Buffer, Const, Expr, Load, Region, Select, Unary, Var, all_of, conjuncts
 from workbench.ir.instructions import Atomic, SyncAny
 from workbench.ir.rewrite import adopt, find
 from workbench.ir.stmt import Alloc, Body, For, If, Let, Pragma, Stmt, Store, While
@@ -35,7 +36,9 @@ def _split(branch: If, divergence: Divergence) -> Body | None:
         sides = (condition, branch.body), (Unary("not", condition), branch.otherwise)
         return tuple(_guard(holds, stmt) for holds, side in sides for stmt in side)
     match branch.body:
-        case (For(var, start, stop, body) as loop,) if not divergence.varies(var) and not find((start, stop), Load):
+        case (For(var, start, stop, body) as loop,) if not (
+            divergence.varies(var) or find((start, stop), Load) or exit_test(loop)
+        ):
             return (replace(loop, body=(If(condition, body),)),)
         case (For() as loop,):
             *before, counting = as_while(loop, divergence)
@@ -64,12 +67,14 @@ def as_while(loop: For, divergence: Divergence) -> Body:
     counter = Load(Buffer(f"next_{loop.var.name}", (), loop.var.dtype, "local"), ())
     stop = Var("stop", loop.var.dtype)
     divergence.varying.update((counter.buffer, stop, loop.var))
-    iteration = (Let(loop.var, counter), Store(counter.buffer, (), loop.var + 1), *loop.body)
+    test = exit_test(loop)
+    flags = conjuncts(test.condition) if test else ()
+    iteration = (Let(loop.var, counter), Store(counter.buffer, (), loop.var + 1), *(test or loop).body)
     statements = (
         Alloc(counter.buffer),
         Store(counter.buffer, (), loop.start),
         Let(stop, loop.stop),
-        While(counter < stop, iteration),
+        While(all_of([counter < stop, *flags]), iteration),
     )
     return adopt(statements, loop.origin)
 
