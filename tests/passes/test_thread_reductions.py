@@ -92,6 +92,20 @@ def test_a_team_must_divide_the_threads(team):
         kernel({"y": "1"}, body, "1, threads=64, level='thread'")
 
 
+def test_an_all_reduce_among_warps_survives_their_spreading_over_lanes():
+    body = """
+        warp = T.get_thread_binding(1)
+        tile = T.alloc_local((16, 16), "float32")
+        own = T.alloc_local((1,), "float32")
+        own[0] = x[warp]
+        T.all_reduce(own, thread=warp, threads=4, team=((4, 1),), whole_warps=False)
+        T.warp_fill(tile, own[0])
+        T.warp_store(tile, y[warp, 0:16, 0:16])
+    """
+    program = kernel({"x": "4", "y": "(4, 16, 16)"}, body, "1, threads=(1, 4), level='thread'")
+    check_every_snapshot(wb.compile(program, target="sm_80"), [np.float32([1, 2, 4, 8])], np.full((4, 16, 16), 15, "f"))
+
+
 def test_a_launch_is_as_large_as_the_range_of_its_axes():
     s, x, total = row_sums()
     s[total].bind(total.op.axis[0], te.thread_axis((0, 8), "blockIdx.x"))
