@@ -153,4 +153,5 @@ def written_by(tree: Stmt | Body) -> list[Buffer]:
 
 
 def written_buffers(body: Body) -> set[Buffer]:
+    """The buffers that any statement in the body writes."""
     return set(written_by(body))
