@@ -65,6 +65,10 @@ class Context:
     options: Options
     sizes: Ranges
 
+    @staticmethod
+    def of(module: Module, function: Function) -> Context:
+        return Context(module.target, module.options, dict.fromkeys(function.sizes, SIZE))
+
 
 def level_of(stmt: Stmt) -> str | None:
     return stmt.level if isinstance(stmt, Kernel) else "stages" if isinstance(stmt, Schedule) else None
@@ -87,7 +91,7 @@ def block_pass(
     def decorate(transform: Callable[[Any, Context], Any]) -> Pass:
         def run(module: Module) -> Module:
             for number, function in enumerate(module.functions):
-                context = Context(module.target, module.options, dict.fromkeys(function.sizes, SIZE))
+                context = Context.of(module, function)
                 for at in blocks(function):
                     as_module = notes.current().as_module = functools.partial(_with_block, module, number, at)
                     module = as_module(transform(function.body[at], context))

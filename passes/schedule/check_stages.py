@@ -28,17 +28,26 @@ def check_stages(schedule: Schedule, context: Context) -> Schedule:
 
     Every later pass relies on this, and changes only the order and the place in which points are computed.
     """
+    for buffer, reads in checked_reads(schedule, context).items():
+        unproved = [read for read, is_proved in reads if not is_proved]
+        for read in unproved:
+            remark(read.stmt, f"A read of `{read.buffer.name}` is not affine, so its range is left to `check_bounds`.")
+        if not unproved:
+            first, _ = reads[0]
+            remark(first.stmt, f"All {len(reads)} reads of stage `{buffer.name}` stay in range.")
+    return schedule
+
+
+def checked_reads(schedule: Schedule, context: Context) -> dict[Buffer, list[tuple[Access, bool]]]:
+    """Each stage's reads, and whether each is proved to stay in range. One that is sure to leave it is refused."""
     check_reduction_loops(schedule)
     ranges = ranges_of(schedule, context.sizes)
     is_evident = functools.cache(functools.partial(proves, ranges=ranges))
-    reads: dict[Buffer, list[Access]] = {}
+    reads: dict[Buffer, list[tuple[Access, bool]]] = {}
     for access in accesses(schedule.body):
         if not access.writes and (written := written_by(access.stmt)):
-            reads.setdefault(written[-1], []).append(access)
-    for buffer, own in reads.items():
-        if all([_is_in_range(read, ranges, context, is_evident) for read in own]):
-            remark(own[0].stmt, f"All {len(own)} reads of stage `{buffer.name}` stay in range.")
-    return schedule
+            reads.setdefault(written[-1], []).append((access, _is_in_range(access, ranges, context, is_evident)))
+    return reads
 
 
 def _is_in_range(read: Access, ranges: Ranges, context: Context, is_evident: Callable[[Expr], bool]) -> bool:
@@ -53,8 +62,6 @@ def _is_in_range(read: Access, ranges: Ranges, context: Context, is_evident: Cal
                 unproved = [other for other in unproved if other is not limit]
             elif translator.exact:
                 raise _out_of_range(read, translator.example(bad, dims))
-    if unproved:
-        remark(read.stmt, f"A read of `{read.buffer.name}` is not affine, so its range is left to `check_bounds`.")
     return not unproved
 
 

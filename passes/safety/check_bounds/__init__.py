@@ -11,11 +11,11 @@ from workbench.ir.ops.intrinsics import IntrinsicPart
 from workbench.ir.rewrite import find, variables
 from workbench.ir.stmt import Kernel, Schedule
 from workbench.ir.target import Options
-from workbench.passes.manager import module_pass
+from workbench.passes.manager import Context, module_pass
 from workbench.passes.notes import recording, remark
 from workbench.passes.safety.check_bounds.guards import with_checks
-from workbench.passes.schedule.add_stages import add_stages
-from workbench.passes.schedule.check_stages import check_stages
+from workbench.passes.schedule.add_stages import add_stages, with_all_stages
+from workbench.passes.schedule.check_stages import check_stages, checked_reads
 
 
 @module_pass(when=lambda module: any(any(doubts(function)) for function in module.functions))
@@ -41,8 +41,11 @@ def check_bounds(module: Module) -> Module:
     """
     if module.target.kind == "vector" and any(map(_uses_threads, find(module, Kernel))):
         return module  # that machine has none, which form_program will give as the reason
-    with recording():  # for an affine read of a stage, isl has the better witness, and knows of every size
-        check_stages(add_stages(module))
+    # For an affine read of a stage, isl has the better witness, and knows of every size.
+    for function in module.functions:
+        context = Context.of(module, function)
+        for schedule in find(function, Schedule):
+            checked_reads(with_all_stages(schedule, context), context)
     functions = (_checked(each, list(doubts(each)), module.options) for each in module.functions)
     return replace(module, functions=tuple(functions))
 

@@ -37,18 +37,28 @@ def add_stages(schedule: Schedule, context: Context) -> Schedule:
     memory, or once the iterations of `ki`, which no longer share a total, run in parallel.
     """
     while directives := pending(schedule, NewStage):
-        directive = directives[0]
-        with located(directive.span):
-            match directive:
-                case CacheRead():
-                    schedule, why = _read_cached(schedule, directive)
-                case CacheWrite():
-                    schedule, why = _write_cached(schedule, directive)
-                case Rfactor():
-                    schedule, why = _factored(schedule, directive)
-            schedule = _settled(without(schedule, directive), directive, context)
-        step(directive, headline(directive), why, result=schedule)
+        schedule, why = _add_stage(schedule, directives[0], context)
+        step(directives[0], headline(directives[0]), why, result=schedule)
     return schedule
+
+
+def with_all_stages(schedule: Schedule, context: Context) -> Schedule:
+    """What the pass gives, without its steps."""
+    while directives := pending(schedule, NewStage):
+        schedule, _ = _add_stage(schedule, directives[0], context)
+    return schedule
+
+
+def _add_stage(schedule: Schedule, directive: NewStage, context: Context) -> tuple[Schedule, str]:
+    with located(directive.span):
+        match directive:
+            case CacheRead():
+                schedule, why = _read_cached(schedule, directive)
+            case CacheWrite():
+                schedule, why = _write_cached(schedule, directive)
+            case Rfactor():
+                schedule, why = _factored(schedule, directive)
+        return _settled(without(schedule, directive), directive, context), why
 
 
 def _read_cached(schedule: Schedule, directive: CacheRead) -> tuple[Schedule, str]:
