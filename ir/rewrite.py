@@ -14,7 +14,7 @@ from typing import Any, TypeVar, cast
 from workbench.ir.errors import Error
 from workbench.ir.expr import Binary, Buffer, Const, Expr, Load, Node, Var
 from workbench.ir.origin import Origin, descend
-from workbench.ir.stmt import Body, For, If, Parallel, Stmt, While
+from workbench.ir.stmt import Body, For, If, Parallel, RoleSplit, Stmt, While
 
 Tree = TypeVar("Tree", bound=Node | tuple[Node, ...])
 Kind = TypeVar("Kind", bound=Node)
@@ -107,7 +107,7 @@ def _inside(node: Node) -> tuple[Stmt, ...]:
 
 def _remembers(tree: object) -> bool:
     """Loops and branches outlive many steps of a pass. What holds them all is made anew in each."""
-    return type(tree) in (For, While, If, Parallel)
+    return type(tree) in (For, While, If, RoleSplit, Parallel)
 
 
 def _flattened(nodes: tuple[Node, ...]) -> tuple[Stmt, ...]:

@@ -82,6 +82,15 @@ class If(Stmt):
 
 
 @dataclass(frozen=True, slots=True)
+class RoleSplit(If):
+    """Warp specialization: a branch on the thread's index whose two sides are different jobs, or *roles*.
+
+    To one thread it is an `if`. But the sides run at the same time, and only their own mbarriers order them, even
+    while barriers are implicit. `specialize_warps` puts the producers in `body` and the consumers in `otherwise`.
+    """
+
+
+@dataclass(frozen=True, slots=True)
 class For(Stmt):
     """Runs its body for `var` from `start` up to `stop`, in order.
 

@@ -31,6 +31,7 @@ from workbench.ir.stmt import (
     Let,
     Parallel,
     Pragma,
+    RoleSplit,
     Schedule,
     Stmt,
     Store,
@@ -213,6 +214,7 @@ def _check(stmt: AnyStmt | Function, level: LevelRules) -> None:
                 raise Error(f"No argument's shape gives the size `{unknown[0]}`.", "making it a whole extent of one.")
         case Kernel():
             check_launch_limits(stmt)
+            _check_roles(stmt)
         case Alloc():
             _check_alloc(stmt, level)
         case Let(var, value):
@@ -258,6 +260,14 @@ def check_launch_limits(kernel: Kernel) -> None:
         if isinstance(count, Const) and count.value > most:
             raise Error(
                 f"{count} blocks along {axis} are too many: the limit is {most}.", "blockIdx.x, or larger tiles."
+            )
+
+
+def _check_roles(kernel: Kernel) -> None:
+    for split in find(kernel, RoleSplit):
+        if not names(split.condition) <= set(kernel.threads):
+            raise Error(
+                "Only the thread's index can decide its role.", "T.role(tx >= 128), or a plain `if`.", split.span
             )
 
 

@@ -7,12 +7,14 @@ from collections.abc import Iterable
 import numpy as np
 
 from workbench.ir.analysis.divergence import Divergence
+from workbench.ir.analysis.effects import own_accesses
 from workbench.ir.arith.tables import grid, tabulate
 from workbench.ir.dtypes import Array
 from workbench.ir.expr import Expr, Load, Node, conjuncts
-from workbench.ir.instructions import BarrierWait
-from workbench.ir.rewrite import find, rewrite, variables
-from workbench.ir.stmt import Body, If, Kernel
+from workbench.ir.instructions import BarrierInstruction, TmaLoad
+from workbench.ir.rewrite import find, rewrite, statements, variables
+from workbench.ir.stmt import Body, Kernel, RoleSplit
+from workbench.ir.target import WARP
 
 
 def active_mask(condition: Expr, kernel: Kernel) -> Array | None:
@@ -33,16 +35,22 @@ def threads_under(conditions: Iterable[Expr], kernel: Kernel) -> Array:
     return passing
 
 
-def splits_roles(branch: If) -> bool:
-    """Whether its sides are different jobs that run at once, and keep in step by mbarriers."""
-    return all(find(side, BarrierWait) for side in (branch.body, branch.otherwise))
+def fill_warps(threads: Array) -> bool:
+    """Whether the threads that are flagged make up whole warps."""
+    return len(threads) % WARP == 0 and not (threads.reshape(-1, WARP).sum(axis=1) % WARP).any()
+
+
+def only_loads(body: Body) -> bool:
+    """Whether it touches shared memory through TMA loads and mbarriers alone, as a producer does."""
+    others = (stmt for stmt in statements(body) if not isinstance(stmt, TmaLoad | BarrierInstruction))
+    uses = (use for stmt in others for use in own_accesses(stmt))
+    return bool(find(body, TmaLoad)) and not any(use.buffer.scope == "shared" for use in uses)
 
 
 def divergence_within_roles(kernel: Kernel) -> Divergence:
     """What may differ between the threads of one role."""
 
     def inline(node: Node) -> Body | None:
-        is_split = isinstance(node, If) and splits_roles(node) and active_mask(node.condition, kernel) is not None
-        return node.body + node.otherwise if isinstance(node, If) and is_split else None
+        return node.body + node.otherwise if isinstance(node, RoleSplit) else None
 
-    return Divergence(rewrite(kernel, inline, expressions=False) if find(kernel, BarrierWait) else kernel)
+    return Divergence(rewrite(kernel, inline, expressions=False) if find(kernel, RoleSplit) else kernel)

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from workbench.ir import layout, promotion
-from workbench.ir.build import as_index, as_shape, cast
+from workbench.ir.build import as_condition, as_index, as_shape, cast
 from workbench.ir.errors import Error, one_of
 from workbench.ir.expr import ZERO, Const, Expr, constant
 from workbench.ir.operation import Operation
@@ -83,6 +83,14 @@ class ThreadBinding:
 def get_thread_binding(dim: int = 0) -> ThreadBinding:
     """The index of the running thread within its block."""
     return ThreadBinding(dim)
+
+
+@word
+class role:
+    """`if T.role(tx >= 128):` gives those threads one job and the rest another, which only mbarriers keep in step."""
+
+    def __init__(self, condition: object) -> None:
+        self.condition = as_condition(condition)
 
 
 # ---- Loops: what may follow `for ... in`

@@ -25,6 +25,7 @@ from workbench.ir.stmt import (
     Let,
     Parallel,
     Pragma,
+    RoleSplit,
     Schedule,
     Stmt,
     Store,
@@ -130,7 +131,8 @@ class _Printer(ExpressionPrinter):
                 self.emit(f"while {self.expr(condition)}:", stmt, depth)
                 self.body(body, stmt, depth)
             case If(condition, body, otherwise):
-                self.emit(f"if {self.expr(condition)}:", stmt, depth)
+                test = self.expr(condition)
+                self.emit(f"if T.role({test}):" if isinstance(stmt, RoleSplit) else f"if {test}:", stmt, depth)
                 self.body(body, stmt, depth)
                 if otherwise:
                     self.emit("else:", stmt, depth)

@@ -18,11 +18,12 @@ from workbench.ir import build
 from workbench.ir.arith.wrapping import with_wrapping_marked
 from workbench.ir.errors import Error
 from workbench.ir.expr import Buffer, Expr, Var
+from workbench.ir.instructions import BarrierWait
 from workbench.ir.module import Function
 from workbench.ir.operation import Operation
 from workbench.ir.origin import Origin, Source, Span
-from workbench.ir.rewrite import rewrite
-from workbench.ir.stmt import Alloc, Body, If, Stmt
+from workbench.ir.rewrite import find, names, rewrite
+from workbench.ir.stmt import Alloc, Body, If, RoleSplit, Stmt
 from workbench.ir.text import vocabulary
 from workbench.ir.text.assignments import (
     always_assigned,
@@ -33,7 +34,7 @@ from workbench.ir.text.assignments import (
     outliving,
     store,
 )
-from workbench.ir.text.block_words import ThreadBinding
+from workbench.ir.text.block_words import ThreadBinding, role
 from workbench.ir.text.blocks import check_statement_count, read_loop, read_region, read_while
 from workbench.ir.text.calls import CallReader
 from workbench.ir.text.definitions import Definition
@@ -250,7 +251,9 @@ class Reader:
                 self.assign(target, self.value.binary(op, old, self.value(value)))
             case ast.If(test, body, otherwise):
                 condition = self.value(test)
-                if is_runtime(condition):
+                if isinstance(condition, role):
+                    self.branch(node, condition.condition, is_role=True)
+                elif is_runtime(condition):
                     self.branch(node, build.as_condition(condition))
                 else:
                     self.inline(body if self.value.truth(condition) else otherwise)
@@ -269,9 +272,15 @@ class Reader:
             case _:
                 raise unsupported(node)
 
-    def branch(self, node: ast.If, condition: Expr) -> None:
+    def branch(self, node: ast.If, condition: Expr, is_role: bool = False) -> None:
         with outliving(self, node, always_assigned([node])):
-            self.emit(If(condition, self.block(node.body), self.block(node.orelse)))
+            sides = self.block(node.body), self.block(node.orelse)
+            kind = RoleSplit if is_role or self.implies_roles(condition, sides) else If
+            self.emit(kind(condition, *sides))
+
+    def implies_roles(self, condition: Expr, sides: tuple[Body, Body]) -> bool:
+        """A plain `if` on the thread's index needs no `T.role` if both its sides wait at mbarriers."""
+        return names(condition) <= set(self.threads.values()) and all(find(side, BarrierWait) for side in sides)
 
     def assign(self, target: ast.expr, value: Any) -> None:
         match target:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from workbench.ir.analysis.conflicts import conflicts
-from workbench.ir.analysis.roles import only_loads
+from workbench.ir.analysis.warps import only_loads
 from workbench.ir.arith.bounds import Ranges, ranges_of
 from workbench.ir.arith.simplify import proves
 from workbench.ir.expr import Buffer, Load, Node

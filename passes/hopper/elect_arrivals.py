@@ -3,20 +3,20 @@ from __future__ import annotations
 from dataclasses import replace
 
 from workbench.ir.analysis.effects import accesses, written_buffers
-from workbench.ir.analysis.roles import fill_warps, only_loads, role_split
-from workbench.ir.analysis.warps import active_mask, divergence_within_roles
+from workbench.ir.analysis.warps import active_mask, divergence_within_roles, fill_warps, only_loads
 from workbench.ir.expr import Buffer, Const, Node
 from workbench.ir.instructions import BarrierArrive, BarrierInit, BarrierWait, TmaLoad, Wgmma
 from workbench.ir.rewrite import find, rewrite
-from workbench.ir.stmt import If, Kernel
+from workbench.ir.stmt import If, Kernel, RoleSplit
 from workbench.ir.target import WARP
 from workbench.passes.hopper.large_kernels import for_large_kernels
+from workbench.passes.hopper.tma_copies import final_split
 from workbench.passes.manager import Context
 from workbench.passes.notes import at_line, remark
 
 
 def _has_a_producer(kernel: Kernel) -> bool:
-    roles = role_split(kernel)
+    roles = final_split(kernel)
     return roles is not None and only_loads(roles.body)
 
 
@@ -32,7 +32,7 @@ def elect_arrivals(kernel: Kernel, context: Context) -> Kernel:
     One thread can speak for its warp if only `wgmma` reads the tiles, since a warp
     waits for its products as one.
     """
-    roles = role_split(kernel)
+    roles = final_split(kernel)
     assert roles
     empties = {wait.barrier.buffer for wait in find(roles.body, BarrierWait)}
     if obstacle := _obstacle(kernel, roles, empties):
@@ -51,7 +51,7 @@ def elect_arrivals(kernel: Kernel, context: Context) -> Kernel:
     return rewrite(kernel, elect, expressions=False)
 
 
-def _obstacle(kernel: Kernel, roles: If, empties: set[Buffer]) -> str | None:
+def _obstacle(kernel: Kernel, roles: RoleSplit, empties: set[Buffer]) -> str | None:
     is_producer = active_mask(roles.condition, kernel)
     if is_producer is None or not fill_warps(is_producer):
         return "the consumers are not whole warps"

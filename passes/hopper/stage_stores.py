@@ -2,17 +2,16 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 
-from workbench.ir.analysis.roles import role_split
 from workbench.ir.arith.simplify import simplify
 from workbench.ir.expr import ZERO, Buffer, Const, Expr, Region, Var
 from workbench.ir.instructions import CommitGroup, WaitGroup
 from workbench.ir.instructions.ldmatrix import SIXTEEN_BITS
 from workbench.ir.layout import swizzled
 from workbench.ir.rewrite import adopt, find
-from workbench.ir.stmt import Alloc, Body, If, Kernel, Stmt, loop
+from workbench.ir.stmt import Alloc, Body, If, Kernel, RoleSplit, Stmt, loop
 from workbench.passes.hopper.large_kernels import for_large_kernels, spare_bytes
 from workbench.passes.hopper.store_with_tma import store_obstacle
-from workbench.passes.hopper.tma_copies import tma_obstacle
+from workbench.passes.hopper.tma_copies import final_split, tma_obstacle
 from workbench.passes.manager import Context
 from workbench.passes.notes import remark
 from workbench.passes.tile.lower_ops import lower_ops
@@ -30,7 +29,7 @@ def _is_result(stmt: Stmt) -> bool:
 
 
 def _consumers_store(kernel: Kernel) -> bool:
-    roles = role_split(kernel)
+    roles = final_split(kernel)
     return roles is not None and any(map(_is_result, find(roles.otherwise, TileCopy)))
 
 
@@ -49,7 +48,7 @@ def stage_stores(kernel: Kernel, context: Context) -> Kernel:
     The pipeline's stages leave little room, so a large tile goes in pieces.
     """
     *setup, roles = kernel.body
-    assert isinstance(roles, If)
+    assert isinstance(roles, RoleSplit)
     consumers = branch_sites(roles, Site.of(kernel, context))[1]
     spare, stages = spare_bytes(kernel, context, (lower_ops,)), list[Alloc]()
 

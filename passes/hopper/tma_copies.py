@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 
 from workbench.ir.layout import Layout
+from workbench.ir.stmt import Kernel, RoleSplit
 from workbench.ir.target import TARGETS
 from workbench.passes.manager import Pass
 from workbench.passes.pipelining.prefetch import needs_threads
@@ -18,6 +19,12 @@ HOPPER = TARGETS["sm_90"]
 def on_hopper(each: Pass) -> Pass:
     """The pass, for sm_90 only. Later GPUs take the path of sm_80."""
     return replace(each, applies=lambda module: module.target == HOPPER and each.applies(module))
+
+
+def final_split(kernel: Kernel) -> RoleSplit | None:
+    """The split into roles, if they last until the kernel ends, as those of `specialize_warps` do."""
+    last = kernel.body[-1] if kernel.body else None
+    return last if isinstance(last, RoleSplit) else None
 
 
 def tma_obstacle(copy: TileCopy, layout: Layout | None, site: Site) -> str | None:

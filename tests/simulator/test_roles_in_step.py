@@ -98,3 +98,25 @@ def test_the_array_of_a_tma_load_is_in_flight_until_the_wait(snapshot):
     """
     with pytest.raises(wb.Fault, match=r"Race on y\[0\].*still in flight"):
         compiled(body)[snapshot].run(X, X * 0)
+
+
+@pytest.mark.parametrize(
+    ("test", "is_split"), [("t < 128", True), ("T.role(t < 128)", True), ("x[0] == 0", False)], ids=str
+)
+def test_a_branch_on_the_thread_whose_sides_both_wait_is_a_split_into_roles(test, is_split):
+    wait = "T.mbarrier_wait(ready[0], 0)"
+    trace = compiled(f"{OPENING}{SIGNAL}if {test}:\n    {wait}\n    y[t] = x[t]\nelse:\n    {wait}\n    y[t] = x[t]")
+    assert {"if T.role(" in snapshot.text for snapshot in (trace[0], trace[-1])} == {is_split}
+    check_every_snapshot(trace, [X], X)
+
+
+def test_roles_without_mbarriers_are_not_ordered():
+    trace = compiled('s = T.alloc_shared(256, "int32")\nif T.role(t < 128):\n    T.copy(x, s)\nelse:\n    T.copy(s, y)')
+    for program in (trace[0], trace):
+        with pytest.raises(wb.Fault, match="Race on s"):
+            program.run(X, X * 0)
+
+
+def test_data_cannot_decide_a_role():
+    with pytest.raises(wb.Error, match="Only the thread's index"):
+        compiled("if T.role(x[t] > 0):\n    y[t] = 1")

@@ -30,7 +30,7 @@ from workbench.ir.module import Function
 from workbench.ir.operation import Operation, TileOperation
 from workbench.ir.ops.all_reduce import AllReduce
 from workbench.ir.rewrite import bodies, find, statements, variables
-from workbench.ir.stmt import Alloc, AsyncGemm, Body, For, If, Kernel, Parallel, Stmt
+from workbench.ir.stmt import Alloc, AsyncGemm, Body, For, If, Kernel, Parallel, RoleSplit, Stmt
 from workbench.ir.support.integers import ceildiv
 from workbench.ir.target import WARP
 from workbench.ir.vector import Masked, SetMask
@@ -133,17 +133,23 @@ def _may_wait(stmt: Stmt) -> bool:
 
 
 def roles_of(kernel: Kernel) -> list[range]:
-    """The runs of warps that take the same branches around every wait. There are none if all waits are block-wide."""
+    """The runs of warps that must be scheduled apart. There are none if the block always waits as one.
+
+    Warps part at each `RoleSplit`, and at any plain branch in which some of them wait while the others go on.
+    """
     instructions = find(kernel, Instruction)
-    if not any(
+    waits_apart = any(
         isinstance(each, BarrierInstruction) or (isinstance(each, SyncThreads) and each.barrier)
         for each in instructions
-    ):
+    )
+    if not waits_apart and not find(kernel, RoleSplit):
         return []
-    unit, count = max(WARP, *(each.together for each in instructions)), kernel.thread_count
+    unit = max([WARP, *(each.together for each in instructions)])
+    count = kernel.thread_count
     starts = {0, count}
     for branch in find(kernel, If):
-        if _may_wait(branch) and (taken := active_mask(branch.condition, kernel)) is not None:
+        parts_warps = isinstance(branch, RoleSplit) or _may_wait(branch)
+        if parts_warps and (taken := active_mask(branch.condition, kernel)) is not None:
             starts |= {
                 at
                 for at in range(unit, count, unit)

@@ -18,14 +18,14 @@ from dataclasses import dataclass
 import numpy as np
 
 from workbench.ir.analysis.effects import own_accesses, written_buffers
-from workbench.ir.analysis.warps import active_mask, splits_roles
+from workbench.ir.analysis.warps import active_mask
 from workbench.ir.dtypes import Array
 from workbench.ir.errors import Fault
 from workbench.ir.instructions import BarrierWait, ThreadBarrier
 from workbench.ir.operation import TileOperation
 from workbench.ir.ops.all_reduce import AllReduce
 from workbench.ir.rewrite import find, has_body
-from workbench.ir.stmt import Body, If, Kernel, Parallel, Stmt, Store
+from workbench.ir.stmt import Body, If, Kernel, Parallel, RoleSplit, Stmt, Store
 from workbench.ir.support.integers import ceildiv
 from workbench.ir.target import WARP
 from workbench.simulator.evaluator import Evaluator
@@ -76,7 +76,7 @@ class RoleCursor:
 
     def on_side(self, branch: If, holds: bool) -> RoleCursor:
         team = self.team
-        if self.is_in_step and splits_roles(branch):
+        if self.is_in_step and isinstance(branch, RoleSplit):
             if (mask := active_mask(branch.condition, self.scheduler.kernel)) is not None:
                 team = tuple(role for role in team if (mask[role.start : role.stop] == holds).any())
         return RoleCursor(self.scheduler, (*self.at, 0 if holds else 1), team)
@@ -184,7 +184,7 @@ class RoleScheduler:
 
     def uses_memory(self, stmt: Stmt) -> bool:
         """A branch that splits a team counts too, because its sides come after all that the team did before."""
-        if isinstance(stmt, TileOperation | Parallel) or (isinstance(stmt, If) and splits_roles(stmt)):
+        if isinstance(stmt, TileOperation | Parallel | RoleSplit):
             return True
         return any(use.buffer in self.written for use in own_accesses(stmt))
 

@@ -7,7 +7,7 @@ from workbench.ir.instructions import SyncThreads
 from workbench.ir.instructions.sync import NAMED_BARRIERS
 from workbench.ir.instructions.wgmma import WARPGROUP
 from workbench.ir.rewrite import adopt, bodies, find, map_children, rewrite, statements, substitute
-from workbench.ir.stmt import Body, If, Kernel, Stmt
+from workbench.ir.stmt import Body, If, Kernel, RoleSplit, Stmt
 from workbench.ir.support.phrases import counted
 from workbench.passes.hopper.specialize_warps.producers import Rings, plan_rings, producer_program
 from workbench.passes.hopper.tma_copies import on_hopper
@@ -50,7 +50,7 @@ def specialize_warps(kernel: Kernel, context: Context) -> Kernel:
         *(alloc for ring in rings.values() for alloc in ring.allocations()),
         If(thread.equals(0), tuple(ring.initialisation(consumers) for ring in rings.values())),
         SyncThreads(),
-        If(thread >= consumers, producer, consumer),
+        RoleSplit(thread >= consumers, producer, consumer),
     )
     result = replace(kernel, block_shape=(consumers + WARPGROUP,), body=adopt(body, kernel.origin))
     result = without_unused(result, {tile for ring in rings.values() for tile in ring.tiles})

@@ -7,8 +7,7 @@ import numpy as np
 
 from workbench.ir.analysis.concurrent import is_in_flight
 from workbench.ir.analysis.effects import Access, accesses, own_accesses
-from workbench.ir.analysis.roles import fill_warps
-from workbench.ir.analysis.warps import active_mask, splits_roles
+from workbench.ir.analysis.warps import active_mask, fill_warps
 from workbench.ir.arith.simplify import proves
 from workbench.ir.control_flow import AnyStmt, exhaustive, exit_test, open_ended_loops
 from workbench.ir.dtypes import Array
@@ -29,6 +28,7 @@ from workbench.ir.stmt import (
     Let,
     Parallel,
     Pragma,
+    RoleSplit,
     Schedule,
     Stmt,
     Store,
@@ -272,7 +272,7 @@ class _Placer:
         """Whether each side is run by whole warps that share nothing with the other, so can have its own barrier."""
         if not fill_warps(taken & at.threads):
             return False
-        if splits_roles(branch):
+        if isinstance(branch, RoleSplit):
             return True
         if open_ended_loops((branch,)):  # these may need a vote, which only the whole block can take
             return False

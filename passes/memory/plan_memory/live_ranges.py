@@ -5,13 +5,12 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from workbench.ir.analysis.effects import own_accesses
-from workbench.ir.analysis.roles import only_loads
-from workbench.ir.analysis.warps import divergence_within_roles, splits_roles
+from workbench.ir.analysis.warps import divergence_within_roles, only_loads
 from workbench.ir.control_flow import AnyStmt, controls, exhaustive, is_loop
 from workbench.ir.expr import Buffer
 from workbench.ir.instructions import Asynchronous, BarrierInstruction, BarrierWait, TmaLoad, WaitGroup
 from workbench.ir.rewrite import bodies, find, statements
-from workbench.ir.stmt import Alloc, Body, If, Kernel, Stmt
+from workbench.ir.stmt import Alloc, Body, Kernel, RoleSplit, Stmt
 
 
 @dataclass(frozen=True)
@@ -60,7 +59,7 @@ class Lifetimes:
                     self._visit(each, [*around, (span, apart)] if apart or is_loop(stmt) else around)
 
     def _runs_apart(self, stmt: AnyStmt) -> bool:
-        if isinstance(stmt, If) and splits_roles(stmt):
+        if isinstance(stmt, RoleSplit):
             return not only_loads(stmt.body)
         return self.divergence.varies(controls(stmt))
 
