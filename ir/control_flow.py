@@ -91,7 +91,9 @@ def exit_test(loop: For) -> If | None:
     Once the test fails, nothing runs that could make it hold again. So whoever runs the loop may stop there.
     """
     match loop:
-        case For(body=(If(condition, body, ()) as branch,), kind="serial" | "pipelined") if is_flag_test(condition):
+        case For(body=(If(condition, body, ()) as branch,), kind="serial" | "rolled" | "pipelined") if is_flag_test(
+            condition
+        ):
             flags = names(condition)
             return branch if any(store.buffer in flags for store in find(body, Store)) else None
     return None

@@ -94,7 +94,7 @@ class RoleSplit(If):
 class For(Stmt):
     """Runs its body for `var` from `start` up to `stop`, in order.
 
-    `kind` never changes that meaning. It asks later passes for a way to run the loop: "serial", "unroll",
+    `kind` never changes that meaning. It asks later passes for a way to run the loop: "serial", "unroll", "rolled",
     "vectorized", "parallel", "pipelined" with so many `stages`, or one of the block and thread axes.
     """
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import enum
 from dataclasses import dataclass
 
 from workbench.ir.errors import Error, one_of
@@ -16,6 +17,36 @@ MAX_RUN_TIME_SIZE = 2**31 - 2**20
 """The longest axis whose length is known only at run time. What is left of an int32 is room for a tile to overhang."""
 
 
+class Feature(enum.Enum):
+    """What only some GPUs can do. A pass asks `target.has(feature)`, and never compares generations."""
+
+    LDMATRIX = enum.auto()
+    MMA = enum.auto()
+    AMPERE_MMA = enum.auto()
+    """`mma` with a depth of 16, and on bfloat16."""
+    CP_ASYNC = enum.auto()
+    RESERVED_SHARED_MEMORY = enum.auto()
+    """The driver keeps a kilobyte of shared memory for each block."""
+    STMATRIX = enum.auto()
+    WIDE_ATOMICS = enum.auto()
+    """One atomic add for several float32 or bfloat16. Every GPU has that for two float16."""
+    MBARRIER = enum.auto()
+    """The kind that counts bytes as well as arrivals."""
+    TMA = enum.auto()
+    WGMMA = enum.auto()
+    SETMAXNREG = enum.auto()
+
+
+_ADDED_BY = {
+    75: (Feature.LDMATRIX, Feature.MMA),
+    80: (Feature.AMPERE_MMA, Feature.CP_ASYNC, Feature.RESERVED_SHARED_MEMORY),
+    90: (Feature.STMATRIX, Feature.WIDE_ATOMICS, Feature.MBARRIER, Feature.TMA, Feature.WGMMA, Feature.SETMAXNREG),
+}
+_FIRST = {feature: capability for capability, features in _ADDED_BY.items() for feature in features}
+_NOT_INHERITED = (Feature.WGMMA, Feature.SETMAXNREG)
+"""Most features live on in later GPUs. These belong to sm_90a, the architecture that is Hopper's alone."""
+
+
 @dataclass(frozen=True, slots=True)
 class Target:
     name: str
@@ -26,7 +57,29 @@ class Target:
     kind: str = "gpu"
     """Where kernels run: "gpu", "cpu" or "vector"."""
 
+    def has(self, feature: Feature | None) -> bool:
+        """None stands for what every GPU has."""
+        if feature in _NOT_INHERITED:
+            return self.capability == _FIRST[feature]
+        return feature is None or self.capability >= _FIRST[feature]
 
+    def require(self, feature: Feature | None, instruction: str) -> None:
+        if feature is None or self.has(feature):
+            return
+        if self.capability < _FIRST[feature]:
+            raise Error(f"This {instruction} needs sm_{_FIRST[feature]}, but the target is {self.name}.")
+        raise Error(f"Only sm_{_FIRST[feature]} has this {instruction}, and the target is {self.name}.")
+
+    def runs_code_for(self, other: Target) -> bool:
+        """Machine code runs on later GPUs of its own generation only, and only if they have its shared memory."""
+        if self.capability in _EMBEDDED or other.capability in _EMBEDDED:
+            return other == self
+        is_later = other.capability // 10 == self.capability // 10 and other.capability <= self.capability
+        return is_later and other.shared_bytes <= self.shared_bytes
+
+
+_EMBEDDED = (87, 110)
+"""Jetson's GPUs share no machine code with their desktop relatives."""
 _SHARED_KB = {75: 64, 80: 163, 86: 99, 87: 163, 89: 99, 90: 227, 100: 227, 103: 227, 110: 227, 120: 99, 121: 99}
 TARGETS = {f"sm_{level}": Target(f"sm_{level}", level, size * 1024) for level, size in _SHARED_KB.items()}
 TARGETS["c"] = Target("c", 0, 0, "cpu")

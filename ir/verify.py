@@ -56,7 +56,7 @@ class LevelRules:
 
 
 _SCALAR = (Alloc, Let, Store, If, For, Pragma)
-_LOOPS = ("serial", "unroll", "vectorized", "parallel", "pipelined")
+_LOOPS = ("serial", "unroll", "rolled", "vectorized", "parallel", "pipelined")
 _STAGE_LOOPS = _LOOPS + BLOCK_AXES + THREAD_AXES
 LEVELS = {
     "graph": LevelRules("in a graph", (GraphNode,), ()),

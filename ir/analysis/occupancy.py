@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from workbench.ir.rewrite import find
 from workbench.ir.stmt import Alloc, Kernel
 from workbench.ir.support.integers import ceildiv, round_up
-from workbench.ir.target import WARP, Target
+from workbench.ir.target import WARP, Feature, Target
 
 _REGISTER_FILES, _REGISTERS_PER_FILE, _REGISTER_GRAIN = 4, 16 * 1024, 256
 _WARPS_AND_BLOCKS = {
@@ -51,7 +51,7 @@ def occupancy(target: Target, threads: int, shared_bytes: int, registers: int | 
         per_warp = round_up(registers * WARP, _REGISTER_GRAIN)
         limits["registers"] = _REGISTERS_PER_FILE // per_warp * _REGISTER_FILES // warps
     if shared_bytes:
-        reserved, grain = (1024, 128) if target.capability >= 80 else (0, 256)
+        reserved, grain = (1024, 128) if target.has(Feature.RESERVED_SHARED_MEMORY) else (0, 256)
         limits["shared memory"] = (target.shared_bytes + reserved) // round_up(shared_bytes + reserved, grain)
     return Occupancy(limits, warps, most_warps)
 

@@ -10,6 +10,7 @@ from workbench.ir import dtypes
 from workbench.ir.errors import Error
 from workbench.ir.expr import Region
 from workbench.ir.operation import Operation
+from workbench.ir.target import Feature
 
 
 @dataclass(frozen=True, slots=True)
@@ -24,9 +25,9 @@ class Instruction(Operation):
     """Whether a unit beside the threads makes its accesses. Such a unit sees their stores only after a fence."""
 
     @property
-    def capability(self) -> int:
-        """The first compute capability that has it."""
-        return 0
+    def feature(self) -> Feature | None:
+        """What a target must have to run it, unless every GPU can."""
+        return None
 
     def alignment(self, region: Region) -> int:
         """The number of bytes that an operand's address must be a multiple of."""

@@ -6,6 +6,7 @@ from workbench.ir.errors import Error
 from workbench.ir.expr import Expr, Region
 from workbench.ir.instructions.base import Asynchronous, Instruction, byte_count, ptx_function, shared_address
 from workbench.ir.operation import Mask, operand, register, scalar
+from workbench.ir.target import Feature
 
 ASYNC_BYTES = (16, 8, 4)
 
@@ -20,8 +21,8 @@ class CpAsync(Instruction, Asynchronous):
     present: Expr = scalar()
 
     @property
-    def capability(self) -> int:
-        return 80
+    def feature(self) -> Feature | None:
+        return Feature.CP_ASYNC
 
     def check(self) -> None:
         if byte_count(self.src) not in ASYNC_BYTES or not self.src.extents or self.present.dtype != "bool":

@@ -21,10 +21,6 @@ class Dp4a(Instruction):
     b: Region = operand(Mask.READ)
     c: Region = operand(Mask.UPDATE)
 
-    @property
-    def capability(self) -> int:
-        return 61
-
     def check(self) -> None:
         self.expect(self.a, _ANYWHERE, 4, tuple(_TYPES))
         self.expect(self.b, _ANYWHERE, 4, tuple(_TYPES))

@@ -8,7 +8,7 @@ from workbench.ir.errors import Error
 from workbench.ir.expr import Region
 from workbench.ir.instructions.base import Instruction, byte_count, constraints, placeholders, shared_address
 from workbench.ir.operation import Mask, operand, register
-from workbench.ir.target import WARP
+from workbench.ir.target import WARP, Feature
 
 SIXTEEN_BITS = ("float16", "bfloat16", "int16", "uint16")
 
@@ -31,8 +31,8 @@ class LoadMatrix(Instruction):
         return byte_count(self.dst) // 4
 
     @property
-    def capability(self) -> int:
-        return 75
+    def feature(self) -> Feature | None:
+        return Feature.LDMATRIX
 
     def check(self) -> None:
         moves_bytes = dtypes.size_of(self.row.buffer.dtype) == 1 and not self.transposed
@@ -80,8 +80,8 @@ class StoreMatrix(Instruction):
         return self.src.extents[-1] // 2
 
     @property
-    def capability(self) -> int:
-        return 90
+    def feature(self) -> Feature | None:
+        return Feature.STMATRIX
 
     def check(self) -> None:
         _check_matrices(self, self.row, self.src, SIXTEEN_BITS)

@@ -13,6 +13,7 @@ from workbench.ir.errors import Error
 from workbench.ir.expr import Expr, Region
 from workbench.ir.instructions.base import Instruction, ptx_function, shared_address
 from workbench.ir.operation import Mask, operand, register, scalar
+from workbench.ir.target import Feature
 
 BARRIER_DTYPE = "uint64"
 MAX_COUNT = 2**20 - 1
@@ -35,8 +36,8 @@ class BarrierInstruction(Instruction):
     barrier: Region = operand(Mask.READ)
 
     @property
-    def capability(self) -> int:
-        return 90
+    def feature(self) -> Feature | None:
+        return Feature.MBARRIER
 
     def check(self) -> None:
         self.expect(self.barrier, ("shared",), 1, (BARRIER_DTYPE,))

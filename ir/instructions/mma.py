@@ -20,7 +20,7 @@ from workbench.ir.instructions.base import Instruction, constraints, placeholder
 from workbench.ir.instructions.ldmatrix import LoadMatrix
 from workbench.ir.layout import REGISTER, THREAD, Fragment
 from workbench.ir.operation import Mask, operand, register
-from workbench.ir.target import WARP, Target
+from workbench.ir.target import WARP, Feature, Target
 
 ROWS = 16
 COLUMNS = 8
@@ -85,8 +85,8 @@ class MmaShape:
     accumulator: str
     ptx_operand: str
     ptx_accumulator: str
-    capability: int
-    """The first compute capability that has it."""
+    feature: Feature
+    """What a target must have to run it."""
 
     @property
     def per_word(self) -> int:
@@ -126,17 +126,17 @@ class MmaShape:
 
 
 MMA_SHAPES = [
-    MmaShape(16, "float16", "float32", "f16", "f32", capability=80),
-    MmaShape(16, "bfloat16", "float32", "bf16", "f32", capability=80),
-    MmaShape(8, "float16", "float32", "f16", "f32", capability=75),
-    MmaShape(8, "bfloat16", "float32", "bf16", "f32", capability=80),
+    MmaShape(16, "float16", "float32", "f16", "f32", Feature.AMPERE_MMA),
+    MmaShape(16, "bfloat16", "float32", "bf16", "f32", Feature.AMPERE_MMA),
+    MmaShape(8, "float16", "float32", "f16", "f32", Feature.MMA),
+    MmaShape(8, "bfloat16", "float32", "bf16", "f32", Feature.AMPERE_MMA),
 ]
 
 
 def deepest_shape(operand: str, accumulator: str, target: Target) -> MmaShape | None:
     """The one that takes the fewest instructions, if the target has any for these dtypes."""
     typed = (each for each in MMA_SHAPES if (each.operand, each.accumulator) == (operand, accumulator))
-    available = (each for each in typed if each.capability <= target.capability)
+    available = (each for each in typed if target.has(each.feature))
     return max(available, key=lambda each: each.depth, default=None)
 
 
@@ -162,8 +162,8 @@ class Mma(Instruction):
         )
 
     @property
-    def capability(self) -> int:
-        return self.shape.capability
+    def feature(self) -> Feature | None:
+        return self.shape.feature
 
     def check(self) -> None:
         shape = self.shape

@@ -9,10 +9,14 @@ from workbench.ir.errors import Error, one_of
 from workbench.ir.expr import Expr, Region
 from workbench.ir.instructions.base import Instruction, ptx_function
 from workbench.ir.operation import Mask, operand, register, scalar
-from workbench.ir.target import MAX_THREADS, WARP
+from workbench.ir.target import MAX_THREADS, WARP, Feature
 
 NAMED_BARRIERS = range(1, 16)
-_QUEUES = {"copy": ("cp.async", "", 80), "store": ("cp.async.bulk", "", 90), "wgmma": ("wgmma", ".sync.aligned", 90)}
+_QUEUES = {
+    "copy": ("cp.async", "", Feature.CP_ASYNC),
+    "store": ("cp.async.bulk", "", Feature.TMA),
+    "wgmma": ("wgmma", ".sync.aligned", Feature.WGMMA),
+}
 
 
 @register("sync_threads")
@@ -70,8 +74,8 @@ class FenceAsync(Instruction):
     in_order = True
 
     @property
-    def capability(self) -> int:
-        return 90
+    def feature(self) -> Feature | None:
+        return Feature.TMA
 
     def cuda(self, *operands: str) -> str:
         return "fence_async();"
@@ -86,7 +90,7 @@ class _GroupInstruction(Instruction):
     queue: str
 
     @property
-    def capability(self) -> int:
+    def feature(self) -> Feature | None:
         return _QUEUES[self.queue][2]
 
     def check(self) -> None:
@@ -149,8 +153,8 @@ class SetRegisters(Instruction):
     more: bool = False
 
     @property
-    def capability(self) -> int:
-        return 90
+    def feature(self) -> Feature | None:
+        return Feature.SETMAXNREG
 
     def check(self) -> None:
         if self.count not in range(24, 257, 8):

@@ -13,11 +13,13 @@ from typing import Any, ClassVar
 from workbench.ir import dtypes
 from workbench.ir.build import as_index
 from workbench.ir.errors import Error
-from workbench.ir.expr import Buffer, Const, Expr, Region
+from workbench.ir.expr import Buffer, Const, Expr, Node, Region
 from workbench.ir.instructions.base import Asynchronous, Instruction, ptx_function, shared_address
 from workbench.ir.instructions.mbarrier import BARRIER_DTYPE
 from workbench.ir.operation import Mask, Operation, operand, register
-from workbench.ir.stmt import Body
+from workbench.ir.rewrite import find
+from workbench.ir.stmt import Body, For
+from workbench.ir.target import Feature
 
 SWIZZLES = (128, 64, 32)
 GRAIN, MAX_SIDE, MAX_RANK = 16, 256, 5
@@ -89,8 +91,8 @@ class TmaInstruction(Instruction):
         return math.prod(self.box) * dtypes.size_of(self.array.dtype)
 
     @property
-    def capability(self) -> int:
-        return 90
+    def feature(self) -> Feature | None:
+        return Feature.TMA
 
     def operands(self) -> list[tuple[Region, Mask]]:
         """A box's place in a swizzled tile is no region, so all the tile stands for it."""
@@ -170,8 +172,8 @@ class PrefetchMap(Instruction):
         return TensorMap(self.array, self.box, self.swizzle)
 
     @property
-    def capability(self) -> int:
-        return 90
+    def feature(self) -> Feature | None:
+        return Feature.TMA
 
     def check(self) -> None:
         is_array = isinstance(self.array, Buffer) and self.array.scope == "global"
@@ -189,3 +191,13 @@ class PrefetchMap(Instruction):
     def helper(self) -> str:
         function = ptx_function("prefetch_map(const TensorMap* map)", "prefetch.tensormap [%0];", '"l"(map)')
         return f"{TENSOR_MAP}\n\n{function}"
+
+
+def kept_rolled(loop: Node) -> For | None:
+    """A rule for `rewrite`, which keeps a plain loop around a TMA load from being unrolled.
+
+    NVRTC would write out every iteration of a producer's loop, in thousands of instructions that each run once.
+    """
+    if isinstance(loop, For) and loop.kind == "serial" and find(loop, TmaLoad):
+        return replace(loop, kind="rolled")
+    return None

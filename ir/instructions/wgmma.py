@@ -26,7 +26,7 @@ from workbench.ir.instructions.mma import ACCUMULATOR, ROWS, assemble
 from workbench.ir.instructions.tma import SWIZZLES
 from workbench.ir.layout import REGISTER, THREAD, Fragment
 from workbench.ir.operation import Mask, operand, register
-from workbench.ir.target import WARP
+from workbench.ir.target import WARP, Feature
 
 WARPGROUP, GROUP_ROWS, DEPTH, MAX_COLUMNS = 4 * WARP, 4 * ROWS, 16, 256
 
@@ -81,8 +81,8 @@ class Wgmma(Instruction, Asynchronous):
         return 2 * self.c.extents[-1]
 
     @property
-    def capability(self) -> int:
-        return 90
+    def feature(self) -> Feature | None:
+        return Feature.WGMMA
 
     def operands(self) -> list[tuple[Region, Mask]]:
         """What a descriptor reaches is no region, so all the tile stands for it."""
@@ -167,8 +167,8 @@ class WgmmaFence(Instruction):
     together, in_order = WARPGROUP, True
 
     @property
-    def capability(self) -> int:
-        return 90
+    def feature(self) -> Feature | None:
+        return Feature.WGMMA
 
     def cuda(self, *operands: str) -> str:
         return "wgmma_fence();"

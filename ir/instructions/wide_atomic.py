@@ -9,14 +9,14 @@ from workbench.ir.instructions.base import Instruction, constraints, placeholder
 from workbench.ir.operation import Mask, operand, register
 from workbench.ir.rewrite import statements
 from workbench.ir.stmt import Body, If
-from workbench.ir.target import Target
+from workbench.ir.target import Feature, Target
 
 _FORMS = {
-    # (dtype, width): the type in PTX, the first capability that has it, and the memory that it reaches
-    ("float16", 2): ("noftz.f16x2", 60, ("global", "shared")),
-    ("bfloat16", 2): ("noftz.bf16x2", 90, ("global", "shared")),
-    ("float32", 2): ("v2.f32", 90, ("global",)),
-    ("float32", 4): ("v4.f32", 90, ("global",)),
+    # (dtype, width): the type in PTX, what the target must have, and the memory that it reaches
+    ("float16", 2): ("noftz.f16x2", None, ("global", "shared")),
+    ("bfloat16", 2): ("noftz.bf16x2", Feature.WIDE_ATOMICS, ("global", "shared")),
+    ("float32", 2): ("v2.f32", Feature.WIDE_ATOMICS, ("global",)),
+    ("float32", 4): ("v4.f32", Feature.WIDE_ATOMICS, ("global",)),
 }
 
 
@@ -24,8 +24,8 @@ def widest_atomic(buffer: Buffer, target: Target) -> tuple[int, str]:
     """How many elements of `buffer` one atomic can add to, and why no more."""
     widths = [
         width
-        for (dtype, width), (_, capability, scopes) in _FORMS.items()
-        if dtype == buffer.dtype and capability <= target.capability and buffer.scope in scopes
+        for (dtype, width), (_, feature, scopes) in _FORMS.items()
+        if dtype == buffer.dtype and target.has(feature) and buffer.scope in scopes
     ]
     what = f"{buffer.dtype} in {buffer.scope} memory"
     if not widths:
@@ -53,7 +53,7 @@ class WideAtomic(Instruction):
         return self.dst.extents[-1] if self.dst.extents else 1
 
     @property
-    def capability(self) -> int:
+    def feature(self) -> Feature | None:
         return _FORMS[self.dst.buffer.dtype, self.width][1]
 
     def check(self) -> None:

@@ -149,6 +149,12 @@ def unroll(start: object, stop: object = None, step: object = None) -> LoopHeade
 
 
 @word
+def rolled(start: object, stop: object = None, step: object = None) -> LoopHeader:
+    """A serial loop that the CUDA compiler must not unroll."""
+    return LoopHeader.of("rolled", start, stop, step)
+
+
+@word
 def vectorized(start: object, stop: object = None) -> LoopHeader:
     """A serial loop whose neighbouring accesses become wide ones, where that is possible."""
     return LoopHeader.of("vectorized", start, stop)

@@ -16,6 +16,7 @@ from typing import Any
 
 from workbench.ir import build, dtypes
 from workbench.ir.expr import Expr, Node
+from workbench.ir.instructions.tma import kept_rolled
 from workbench.ir.module import Function
 from workbench.ir.ops.intrinsics import PARTS, IntrinsicPart
 from workbench.ir.promotion import keeping_signs
@@ -63,6 +64,8 @@ def without_magic_labels(function: Function) -> Function:
                 return replace(node, body=tuple(_as_part(stmt) or stmt for stmt in node.body))
             case Kernel(level="vector"):
                 return replace(node, body=tuple(map(_as_hand_over, node.body)))
+            case Kernel(level="thread"):  # it was the CUDA printer that kept these loops rolled
+                return rewrite(node, kept_rolled, expressions=False)
             case Schedule():
                 nests = tuple(map(_with_axis_extents, node.body))
                 return replace(node, body=rewrite(nests, _as_copy_of_part, expressions=False))

@@ -4,25 +4,24 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import replace
 
 from workbench.ir.arith.bounds import bounds
 from workbench.ir.layout import Layout
-from workbench.ir.module import Function, Module
-from workbench.ir.rewrite import find, statements
-from workbench.ir.stmt import Alloc, For, Kernel, Parallel
-from workbench.ir.target import Options
-from workbench.passes import notes
-from workbench.passes.hopper.tma_copies import HOPPER, on_hopper
-from workbench.passes.loops.shuffle_reductions import shuffle_reductions
+from workbench.ir.module import Module
+from workbench.ir.rewrite import find
+from workbench.ir.stmt import Alloc, For, Kernel
+from workbench.ir.support.integers import ceildiv
+from workbench.ir.support.phrases import counted
+from workbench.ir.target import Options, Target
+from workbench.passes.hopper.tma_copies import on_hopper
 from workbench.passes.manager import Context, Pass, block_pass, level_of
+from workbench.passes.notes import remark
 from workbench.passes.pipelining.prefetch import is_load, is_pipelined
-from workbench.passes.tile.operator import Operator
+from workbench.passes.tile.operator import Operator, Site
 from workbench.passes.tile.ops.copy import TileCopy
-from workbench.passes.tile.ops.copy_async import Transfer
-from workbench.passes.tile.ops.fill import Fill
-from workbench.passes.tile.ops.gemm import Gemm
+from workbench.passes.tile.thread_ranges import collectives
 
 _SMALL_THINGS = 1024  # bytes kept for mbarriers and alignment
 
@@ -30,30 +29,57 @@ Transform = Callable[[Kernel, Context], object]
 
 
 def for_large_kernels(level: str, when: Callable[[Kernel, Options], bool]) -> Callable[[Transform], Pass]:
-    """Like `block_pass`, for what pays only in a large kernel on sm_90. A small kernel's trace never shows it."""
+    """Like `block_pass`, for what pays only in a large kernel on sm_90. Any other kernel is told why it is left."""
 
-    def is_wanted(kernel: Kernel, options: Options) -> bool:
-        return level_of(kernel) == level and is_large(kernel, options) and when(kernel, options)
+    def is_wanted(kernel: Kernel, target: Target, options: Options) -> bool:
+        return level_of(kernel) == level and not is_small(kernel, target, options) and when(kernel, options)
 
     def applies(module: Module) -> bool:
-        return any(isinstance(each, Kernel) and is_wanted(each, module.options) for each in module.entry.body)
+        kernels = (each for each in module.entry.body if isinstance(each, Kernel))
+        return any(is_wanted(kernel, module.target, module.options) for kernel in kernels)
 
     def decorate(transform: Transform) -> Pass:
         @functools.wraps(transform)
-        def where_wanted(kernel: Kernel, context: Context) -> object:
-            return transform(kernel, context) if is_wanted(kernel, context.options) else kernel
+        def where_large(kernel: Kernel, context: Context) -> object:
+            if not is_wanted(kernel, context.target, context.options):
+                return kernel
+            if reason := why_not_large(kernel, context.target, context.options):
+                remark(kernel, f"This pass is for large kernels, and leaves this one alone, because {reason}.")
+                return kernel
+            return transform(kernel, context)
 
-        return on_hopper(replace(block_pass(level)(where_wanted), applies=applies))
+        return on_hopper(replace(block_pass(level)(where_large), applies=applies))
 
     return decorate
 
 
-def is_large(kernel: Kernel, options: Options) -> bool:
-    """Whether it keeps a good part of the GPU busy, with each block alone on its multiprocessor.
+def why_not_large(kernel: Kernel, target: Target, options: Options) -> str | None:
+    """A kernel is large if it keeps a good part of the GPU busy, with each block alone on its multiprocessor.
 
     No other block is there to compute while such a block waits, so it has to hide its own waits.
     """
-    return 4 * block_count(kernel) >= options.multiprocessors and 2 * shared_bytes(kernel) > HOPPER.shared_bytes
+    reasons = []
+    fewest = ceildiv(options.multiprocessors, 4)
+    if (blocks := block_count(kernel)) < fewest:
+        reasons.append(
+            f"it has {counted(int(blocks), 'block')}, and it takes {fewest} to use a quarter of the "
+            f"{options.multiprocessors} multiprocessors"
+        )
+    if not _runs_alone(kernel, target):
+        reasons.append(
+            f"its tiles take {shared_bytes(kernel):,} bytes of shared memory, and up to {target.shared_bytes // 2:,} "
+            "there is room for a second block, which computes while the first waits"
+        )
+    return ", and because ".join(reasons) or None
+
+
+def is_small(kernel: Kernel, target: Target, options: Options) -> bool:
+    """Whether it is far from large. Its trace stays short: `specialize_warps` gives the reason once, for all passes."""
+    return block_count(kernel) <= options.multiprocessors and not _runs_alone(kernel, target)
+
+
+def _runs_alone(kernel: Kernel, target: Target) -> bool:
+    return 2 * shared_bytes(kernel) > target.shared_bytes
 
 
 def block_count(kernel: Kernel) -> float:
@@ -78,20 +104,8 @@ def _padded_bytes(alloc: Alloc) -> int:
     return alloc.buffer.nbytes // elements * (alloc.layout.size if isinstance(alloc.layout, Layout) else elements)
 
 
-def spare_bytes(kernel: Kernel, context: Context, later_passes: Sequence[Pass]) -> int:
-    """The shared memory that is sure to stay free."""
-    return HOPPER.shared_bytes - _SMALL_THINGS - shared_bytes(kernel) - _scratch_bytes(kernel, context, later_passes)
-
-
-def _scratch_bytes(kernel: Kernel, context: Context, later_passes: Sequence[Pass]) -> int:
-    """What conversions and reductions will take, which a trial run shows. A plain product has neither."""
-    fragments = [alloc for alloc in find(kernel, Alloc) if alloc.buffer.scope == "fragment"]
-    work = (stmt for stmt in statements(kernel) if isinstance(stmt, Operator | Parallel))
-    if len(fragments) <= 1 and all(isinstance(stmt, TileCopy | Transfer | Fill | Gemm) for stmt in work):
-        return 0
-    trial = Module((Function("trial", (), (kernel,)),), context.target, context.options)
-    with notes.recording():
-        for each in (*later_passes, shuffle_reductions):
-            trial = each(trial)
-    added = {alloc.buffer for alloc in find(trial, Alloc)} - {alloc.buffer for alloc in find(kernel, Alloc)}
-    return sum(buffer.nbytes for buffer in added if buffer.scope == "shared")
+def spare_bytes(kernel: Kernel, context: Context) -> int:
+    """The shared memory that is sure to stay free, in a kernel whose layouts are known."""
+    operators = collectives(kernel.body, Site.of(kernel, context))
+    workspace = sum(each.workspace_bytes(site) for each, site in operators if isinstance(each, Operator))
+    return context.target.shared_bytes - _SMALL_THINGS - shared_bytes(kernel) - workspace

@@ -14,8 +14,8 @@ from workbench.ir.module import Module
 from workbench.ir.rewrite import adopt, rewrite
 from workbench.ir.stmt import Alloc, Body, Kernel, Stmt
 from workbench.ir.support.integers import ceildiv, round_up
-from workbench.ir.target import MAX_GRID, Options
-from workbench.passes.hopper.large_kernels import block_count
+from workbench.ir.target import MAX_GRID, Feature, Options, Target
+from workbench.passes.hopper.large_kernels import block_count, is_small
 from workbench.passes.manager import Context, Pass, block_pass
 from workbench.passes.notes import remark
 from workbench.passes.pipelining.prefetch import has_pipelines, is_load, is_pipelined
@@ -31,9 +31,19 @@ _MIN_BYTES = 1 << 19  # read by each multiprocessor, since another launch takes 
 def _where_it_pays(each: Pass) -> Pass:
     def applies(module: Module) -> bool:
         kernels = (stmt for stmt in module.entry.body if isinstance(stmt, Kernel) and stmt.level == "tile")
-        return module.target.capability >= 80 and any(_worth_padding(kernel, module.options) for kernel in kernels)
+        return module.target.has(Feature.CP_ASYNC) and any(
+            _is_of_interest(kernel, module.target, module.options) for kernel in kernels
+        )
 
     return replace(each, applies=applies)
+
+
+def _is_of_interest(kernel: Kernel, target: Target, options: Options) -> bool:
+    """Whether an array is padded, or is left although that keeps a kernel of some size from TMA."""
+    reads = _awkward_reads(kernel, options)
+    if reads and target.has(Feature.WGMMA) and not is_small(kernel, target, options):
+        return True
+    return any(size >= _least_read(array, options) for array, size in reads.items())
 
 
 @_where_it_pays
@@ -51,10 +61,17 @@ def pad_operands(kernel: Kernel, context: Context) -> Body | Kernel:
 
     The new columns hold zeros, which is what a T.copy reads past the edge anyway.
     """
-    reads, ranges = _worth_padding(kernel, context.options), ranges_of(kernel)
-    if not reads:
+    reads = _awkward_reads(kernel, context.options)
+    ranges = ranges_of(kernel)
+    padded = {}
+    for array, size in reads.items():
+        if size >= (least := _least_read(array, context.options)):
+            padded[array] = _padded(array)
+        else:
+            why = f"{size:,} bytes are loaded from it, and a copy pays from {least:,}"
+            remark(kernel, f"`{array.name}` keeps its rows of {_pitch(array):,} bytes, because {why}.")
+    if not padded:
         return kernel
-    padded = {array: _padded(array) for array in reads}
     for array, copy in padded.items():
         remark(
             kernel,
@@ -72,8 +89,8 @@ def pad_operands(kernel: Kernel, context: Context) -> Body | Kernel:
     return *adopt(copies, kernel.origin), rewrite(kernel, redirect, expressions=False)
 
 
-def _worth_padding(kernel: Kernel, options: Options) -> dict[Buffer, int]:
-    """The arrays, each with the bytes that pipelined loops load from it."""
+def _awkward_reads(kernel: Kernel, options: Options) -> dict[Buffer, int]:
+    """The arrays that could be padded, each with the bytes that pipelined loops load from it."""
     if not has_pipelines(kernel) or math.isinf(block_count(kernel)):
         return {}
     ranges, written, reads = ranges_of(kernel), written_buffers(kernel.body), Counter[Buffer]()
@@ -84,8 +101,12 @@ def _worth_padding(kernel: Kernel, options: Options) -> dict[Buffer, int]:
         iterations = math.prod(bounds(loop.stop - loop.start, ranges).high for loop in use.loops)
         if any(map(is_pipelined, use.loops)) and _would_gain(use.stmt, ranges) and math.isfinite(iterations):
             reads[array] += int(block_count(kernel) * iterations) * math.prod(use.region.extents) * _itemsize(array)
-    least = _MIN_BYTES * options.multiprocessors
-    return {array: size for array, size in reads.items() if size >= max(least, _MIN_READS * array.nbytes)}
+    return reads
+
+
+def _least_read(array: Buffer, options: Options) -> int:
+    """How many bytes must be loaded from an array for its copy to pay."""
+    return max(_MIN_BYTES * options.multiprocessors, _MIN_READS * array.nbytes)
 
 
 def _is_awkward(array: Buffer, options: Options) -> bool:

@@ -14,7 +14,6 @@ from workbench.passes.hopper.store_with_tma import store_obstacle
 from workbench.passes.hopper.tma_copies import final_split, tma_obstacle
 from workbench.passes.manager import Context
 from workbench.passes.notes import remark
-from workbench.passes.tile.lower_ops import lower_ops
 from workbench.passes.tile.operator import Site
 from workbench.passes.tile.ops import copy_matrix
 from workbench.passes.tile.ops.copy import TileCopy
@@ -50,7 +49,7 @@ def stage_stores(kernel: Kernel, context: Context) -> Kernel:
     *setup, roles = kernel.body
     assert isinstance(roles, RoleSplit)
     consumers = branch_sites(roles, Site.of(kernel, context))[1]
-    spare, stages = spare_bytes(kernel, context, (lower_ops,)), list[Alloc]()
+    spare, stages = spare_bytes(kernel, context), list[Alloc]()
 
     def stage(copy: Stmt, site: Site) -> Body | None:
         if not isinstance(copy, TileCopy) or not _is_result(copy) or site is not consumers:

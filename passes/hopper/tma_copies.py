@@ -6,19 +6,17 @@ from dataclasses import replace
 
 from workbench.ir.layout import Layout
 from workbench.ir.stmt import Kernel, RoleSplit
-from workbench.ir.target import TARGETS
+from workbench.ir.target import Feature
 from workbench.passes.manager import Pass
 from workbench.passes.pipelining.prefetch import needs_threads
 from workbench.passes.tile.operator import Site
 from workbench.passes.tile.ops.copy import TileCopy
 from workbench.passes.tile.ops.copy_tma import cut_into_boxes
 
-HOPPER = TARGETS["sm_90"]
-
 
 def on_hopper(each: Pass) -> Pass:
-    """The pass, for sm_90 only. Later GPUs take the path of sm_80."""
-    return replace(each, applies=lambda module: module.target == HOPPER and each.applies(module))
+    """The pass, for targets with `wgmma` only. Later GPUs have TMA too, but take the path of sm_80."""
+    return replace(each, applies=lambda module: module.target.has(Feature.WGMMA) and each.applies(module))
 
 
 def final_split(kernel: Kernel) -> RoleSplit | None:

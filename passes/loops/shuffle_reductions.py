@@ -52,6 +52,17 @@ def shuffle_reductions(kernel: Kernel, context: Context) -> Kernel:
     return rewrite(kernel, lower, expressions=False)
 
 
+def workspace_bytes(reduction: AllReduce) -> int:
+    """The shared memory that its lowering takes, which is none if shuffles can do it all."""
+    _, rest = _split(reduction)
+    elements = _elements_at_once(reduction) * reduction.threads if _rounds(rest) else 0
+    return elements * sum(map(dtypes.size_of, reduction.types))
+
+
+def _elements_at_once(reduction: AllReduce) -> int:
+    return max(count for count in range(1, _MOST_ELEMENTS_AT_ONCE + 1) if reduction.length % count == 0)
+
+
 def _split(reduction: AllReduce) -> tuple[list[int], list[Digit]]:
     """The distances at which lanes of one warp are in the same team, and the digits that are left after those."""
     distances = []
@@ -99,7 +110,7 @@ def _through_shared_memory(reduction: AllReduce, distances: list[int], rounds: l
     if not rounds:
         return
     threads = reduction.threads
-    at_once = max(count for count in range(1, _MOST_ELEMENTS_AT_ONCE + 1) if reduction.length % count == 0)
+    at_once = _elements_at_once(reduction)
     workspaces = [
         Buffer(f"{each.name.removesuffix('_partial')}_parts", (Const(at_once * threads),), each.dtype, "shared")
         for each in reduction.buffers

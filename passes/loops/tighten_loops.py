@@ -66,7 +66,7 @@ def _tightened(loop: For, ranges: Ranges) -> Body | None:
     if not is_bounded:
         sides = (replace(loop, body=branch.body),), (replace(loop, body=branch.otherwise),)
         return (replace(branch, condition=all_of(fixed), body=sides[0], otherwise=sides[1]),) if fixed else None
-    if start != loop.start or loop.kind != "serial":
+    if start != loop.start or loop.kind not in ("serial", "rolled"):
         return None
     remark(loop, f"Loop `{name}` is cut in two at `{stop}`, where its test starts to fail.")
     cut: Expr = simplify(Binary("max", start, stop), ranges)

@@ -16,6 +16,7 @@ from workbench.ir.layout import Layout
 from workbench.ir.operation import Operation
 from workbench.ir.rewrite import bodies, exchange, find, statements
 from workbench.ir.stmt import Alloc, Body, For, Kernel, Parallel, Stmt, While
+from workbench.ir.target import Feature
 from workbench.passes.figures.pipeline import Action
 from workbench.passes.notes import at_line
 from workbench.passes.tile.operator import Operator, Site
@@ -53,7 +54,7 @@ def needs_threads(copy: TileCopy, ranges: Ranges) -> str | None:
 
 def async_obstacle(load: Prefetch, site: Site) -> str | None:
     """Why `cp.async` cannot make the copy, if it cannot."""
-    if site.target.capability < 80:
+    if not site.target.has(Feature.CP_ASYNC):
         return f"{site.target.name} has no `cp.async`"
     if reason := needs_threads(load.copy, site.ranges):
         return reason

@@ -5,10 +5,12 @@ from dataclasses import replace
 from workbench.ir.arith.bounds import ranges_of
 from workbench.ir.errors import Error
 from workbench.ir.expr import Buffer, Const, Load, Node, row_major
+from workbench.ir.instructions.tma import kept_rolled
 from workbench.ir.rewrite import find, rewrite
-from workbench.ir.stmt import Alloc, Body, Kernel, Parallel, Stmt, Store
+from workbench.ir.stmt import Alloc, Body, For, Kernel, Parallel, Stmt, Store
 from workbench.passes.loops.simplify import tidy
 from workbench.passes.manager import Context, block_pass
+from workbench.passes.notes import remark
 from workbench.passes.tile.lone_accesses import lone_accesses
 from workbench.passes.tile.operator import Operator, Site
 from workbench.passes.tile.ops import parallel
@@ -40,6 +42,11 @@ def lower_ops(kernel: Kernel, context: Context) -> Kernel:
                 return Alloc(registers[buffer], origin=node.origin)
             case Parallel():
                 return parallel.lower(node, site)
+            case For(var) if rolled := kept_rolled(node):
+                remark(
+                    node, f"Loop `{var.name}` asks TMA for tiles, so it stays rolled: copies of it would gain nothing."
+                )
+                return rolled
             case Operator():
                 site = replace(site, workspaces=[])
                 body = rewrite_at(node.lower(site), site, lower)

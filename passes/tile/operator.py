@@ -79,7 +79,7 @@ class Site:
 
 @dataclass(frozen=True, slots=True)
 class Operator(TileOperation):
-    """Its meaning is its `reference`, which owes nothing to the three methods here. So one can check the other."""
+    """Its meaning is its `reference`, which owes nothing to the methods here. So one can check the other."""
 
     def named_operands(self) -> dict[str, tuple[Region, Mask]]:
         names = [spec.name for spec in arguments_of(type(self)) if "mask" in spec.metadata]
@@ -96,6 +96,10 @@ class Operator(TileOperation):
     def infer_layout(self, site: Site, level: Level) -> list[Proposal]:
         """The layouts that it demands or can deduce. It may be asked many times, so it keeps no state."""
         return []
+
+    def workspace_bytes(self, site: Site) -> int:
+        """The most shared memory that its lowering takes, given the layouts at `site`."""
+        return 0
 
     def lower(self, site: Site) -> Body:
         """The statements that one thread runs."""

@@ -80,3 +80,11 @@ def test_a_saved_plan_and_its_flat_gemm_resume_from_every_snapshot():
         assert "wgmma_wait_group<0>" in resumed.source
         resumed.run(a, b, result := blank(expected))
         np.testing.assert_array_equal(result, expected)
+
+
+def test_a_late_snapshot_keeps_its_roles_and_its_rolled_producer():
+    trace = wb.compile(wb.parse((DATA / "roles_format_1.txt").read_text()), target="sm_90")
+    assert "if T.role(tx >= 128):" in trace[0].text
+    assert "#pragma unroll 1" in trace.source
+    a, b = (np.random.default_rng(0).integers(-2, 3, shape).astype(np.float16) for shape in ((64, 256), (256, 64)))
+    check_every_snapshot(trace, [a, b], np.float16(np.float32(a) @ np.float32(b)))

@@ -64,6 +64,32 @@ def test_a_beginners_kernel_meets_none_of_them(program):
     assert not passes_of(wb.compile(program, target="sm_90")) & FOR_LARGE
 
 
+def test_a_small_kernel_is_told_once_why_it_is_not_large():
+    said = remarks(wb.compile(matmul(128, 128, 512, tile=(64, 64, 64), stages=3), target="sm_90"), "specialize_warps")
+    assert "it has 4 blocks, and it takes 33" in said
+
+
+@pytest.mark.parametrize(
+    ("program", "said"),
+    [
+        (matmul(4096, 4096, 4096, tile=(64, 64, 64), stages=3), f"take {3 * 2 * 64 * 64 * 2:,} bytes"),
+        (matmul(128, 128, 512, **DEEP), "it has 4 blocks, and it takes 33"),
+    ],
+)
+def test_each_pass_gives_the_figures_of_a_kernel_that_is_not_large(program, said):
+    trace = wb.compile(program, target="sm_90")
+    assert said in remarks(trace, "persist_blocks")
+    for name in ("fold_clears", "stage_stores", "elect_arrivals", "prefetch_maps"):
+        assert "leaves this one alone" in remarks(trace, name)
+    assert not passes_of(wb.compile(program, target="sm_100")) & FOR_LARGE
+
+
+def test_a_single_wave_and_an_array_that_is_seldom_read_are_explained():
+    trace = compiled(matmul(128, 128, 515, **DEEP), multiprocessors=4)
+    assert "all 4 run at once" in remarks(trace, "persist_blocks")
+    assert "`A` keeps its rows of 1,030 bytes" in remarks(trace, "pad_operands")
+
+
 def test_a_ragged_persistent_product_is_right_at_every_snapshot_and_as_cuda(h100):
     trace = compiled(matmul(136, 24, 168, tile=(64, 16, 64), stages=12), multiprocessors=4)
     assert passes_of(trace) >= {"persist_blocks", "fold_clears", "stage_stores", "overlap_products", "elect_arrivals"}

@@ -21,8 +21,6 @@ from workbench.ir.instructions import (
     Printf,
     SetRegisters,
     TmaInstruction,
-    TmaLoad,
-    WgmmaFence,
 )
 from workbench.ir.instructions.tma import TensorMap
 from workbench.ir.module import Module
@@ -110,8 +108,7 @@ class _CudaEmitter(CChecks):
         return f"{pointer.format(self.c_type(param.dtype))} {self.names.declare(param)}"
 
     def loop_pragma(self, loop: For) -> str | None:
-        # NVRTC would write out every iteration of a producer's loop, in thousands of instructions that each run once.
-        return "#pragma unroll 1" if loop.kind == "serial" and find(loop, TmaLoad) else super().loop_pragma(loop)
+        return "#pragma unroll 1" if loop.kind == "rolled" else super().loop_pragma(loop)
 
     def simple(self, stmt: Stmt) -> str:
         return self.instruction(stmt) if isinstance(stmt, Instruction) else super().simple(stmt)
@@ -129,15 +126,9 @@ class _CudaEmitter(CChecks):
         return f"{c_type}* {name} = ({c_type}*)(shared_memory + {alloc.offset});"
 
     def instruction(self, instruction: Instruction) -> str:
-        target = self.module.target
         if isinstance(instruction, BarrierWait) and not self.has_record:
             instruction = replace(instruction, gives_up=False)  # with no check to fail, the two mean the same
-        if instruction.capability > target.capability:
-            raise Error(
-                f"This T.{instruction.name} needs sm_{instruction.capability}, but the target is {target.name}."
-            )
-        if _is_hoppers_own(instruction) and target.capability != 90:
-            raise Error(f"Only sm_90 has this T.{instruction.name}, and the target is {target.name}.")
+        self.module.target.require(instruction.feature, f"T.{instruction.name}")
         if helper := instruction.helper():
             self.helpers.update(dict.fromkeys(helper.split("\n\n")))
         values = (getattr(instruction, spec.name) for spec in arguments_of(type(instruction)))
@@ -156,7 +147,7 @@ class _CudaEmitter(CChecks):
 def _heading(kernel: Kernel, shared_bytes: int) -> tuple[str, str]:
     grid, block = (", ".join(map(str, shape)) for shape in (kernel.grid, kernel.block_shape))
     memory = f", {shared_bytes} bytes of shared memory" if shared_bytes else ""
-    # Warpgroups can trade registers only if the kernel starts with all that one block can have.
+    # This is no tuning: `setmaxnreg` works only if the kernel starts with all the registers that one block can have.
     bounds = f"{kernel.thread_count}, 1" if find(kernel, SetRegisters) else kernel.thread_count
     return f"// grid ({grid}), block ({block}){memory}", f'extern "C" __global__ void __launch_bounds__({bounds})'
 
@@ -164,11 +155,6 @@ def _heading(kernel: Kernel, shared_bytes: int) -> tuple[str, str]:
 def _tensor_maps(kernel: Kernel) -> tuple[TensorMap, ...]:
     users = (each for each in find(kernel, Instruction) if isinstance(each, TmaInstruction | PrefetchMap))
     return tuple(dict.fromkeys(each.tensor_map for each in users))
-
-
-def _is_hoppers_own(instruction: Instruction) -> bool:
-    """Most instructions live on in later GPUs. These belong to sm_90a, the architecture that is Hopper's alone."""
-    return isinstance(instruction, SetRegisters | WgmmaFence) or getattr(instruction, "queue", None) == "wgmma"
 
 
 def _alignments(kernel: Kernel) -> dict[Buffer, int]:

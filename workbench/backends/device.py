@@ -8,11 +8,9 @@ import importlib.util
 from dataclasses import dataclass
 
 from workbench.ir.errors import Error
-from workbench.ir.target import DEFAULT_TARGET, TARGETS, Options, Target
+from workbench.ir.target import DEFAULT_TARGET, TARGETS, Feature, Options, Target
 
 _CAPABILITY_MAJOR, _CAPABILITY_MINOR, _MULTIPROCESSORS = 75, 76, 16  # CUdevice_attribute
-_EMBEDDED = (87, 110)
-"""Jetson's GPUs share no machine code with their desktop relatives."""
 
 
 @dataclass(frozen=True)
@@ -28,11 +26,7 @@ class Device:
         return TARGETS[f"sm_{self.capability}"]
 
     def runs(self, target: Target) -> bool:
-        """Machine code runs on later GPUs of its own generation only, and only if they have its shared memory."""
-        if self.capability in _EMBEDDED or target.capability in _EMBEDDED:
-            return target.capability == self.capability
-        is_later = target.capability // 10 == self.capability // 10 and target.capability <= self.capability
-        return is_later and target.shared_bytes <= self.target.shared_bytes
+        return f"sm_{self.capability}" in TARGETS and self.target.runs_code_for(target)
 
 
 @functools.cache
@@ -59,10 +53,14 @@ def default_target() -> Target:
     return TARGETS.get(f"sm_{device.capability}", DEFAULT_TARGET) if device else DEFAULT_TARGET
 
 
+def _is_hopper(device: Device) -> bool:
+    return any(target.has(Feature.WGMMA) and device.runs(target) for target in TARGETS.values())
+
+
 def default_options() -> dict[str, object]:
     """What fits the default target's kernels to the attached GPU. Only Hopper's are persistent."""
     device = attached()
-    return {"multiprocessors": device.multiprocessors} if device and device.capability == 90 else {}
+    return {"multiprocessors": device.multiprocessors} if device and _is_hopper(device) else {}
 
 
 def require_device(index: int = 0) -> Device:

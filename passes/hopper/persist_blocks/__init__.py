@@ -4,32 +4,29 @@ from dataclasses import replace
 
 from workbench.ir.expr import Const, Var
 from workbench.ir.instructions import Atomic, AtomicFetch, Instruction, SyncThreads
+from workbench.ir.module import Function, Module
 from workbench.ir.operation import Operation
-from workbench.ir.rewrite import adopt, find
-from workbench.ir.stmt import Kernel
+from workbench.ir.rewrite import adopt, find, statements
+from workbench.ir.stmt import Alloc, Kernel
 from workbench.ir.support.phrases import counted
-from workbench.ir.target import Options
 from workbench.passes import notes
 from workbench.passes.hopper.large_kernels import block_count, for_large_kernels, spare_bytes
 from workbench.passes.hopper.persist_blocks.tile_scheduler import Dealing
-from workbench.passes.hopper.specialize_warps.producers import plan_rings
+from workbench.passes.hopper.specialize_warps.producers import producer_loads
 from workbench.passes.manager import Context
 from workbench.passes.notes import at_line, remark
 from workbench.passes.pipelining.plans import with_plain_pipelines
 from workbench.passes.pipelining.prefetch import has_pipelines, is_load
 from workbench.passes.tile.infer_layouts import infer_layouts
-from workbench.passes.tile.lower_ops import lower_ops
-from workbench.passes.tile.operator import Site
+from workbench.passes.tile.operator import Collective, Site
 from workbench.passes.tile.ops.copy import TileCopy
+from workbench.passes.tile.ops.fill import Fill
+from workbench.passes.tile.ops.gemm import Gemm
 
 _MAX_TILES = 1 << 20
 
 
-def _needs_waves(kernel: Kernel, options: Options) -> bool:
-    return has_pipelines(kernel) and block_count(kernel) > options.multiprocessors
-
-
-@for_large_kernels("tile", _needs_waves)
+@for_large_kernels("tile", lambda kernel, options: has_pipelines(kernel))
 def persist_blocks(kernel: Kernel, context: Context) -> Kernel:
     """Start one block for each multiprocessor, and let it work through many tiles.
 
@@ -44,14 +41,19 @@ def persist_blocks(kernel: Kernel, context: Context) -> Kernel:
     The tiles of one wave form a compact patch, so that they share operands in the L2
     cache. No block waits for another, so the result is right on a GPU of any size.
     """
+    multiprocessors = context.options.multiprocessors
+    if (tiles := block_count(kernel)) <= multiprocessors:
+        return _declined(kernel, f"all {int(tiles)} run at once on the {multiprocessors} multiprocessors")
     if obstacle := _needs_own_blocks(kernel):
         return _declined(kernel, obstacle)
-    dealing, block = Dealing(kernel, context.options.multiprocessors), Var("block")
+    dealing, block = Dealing(kernel, multiprocessors), Var("block")
     if dealing.problem:
         return _declined(kernel, dealing.problem)
-    spare = spare_bytes(kernel, context, (infer_layouts, lower_ops))
+    spare = spare_bytes(_with_conversions(kernel, context), context)
     if spare < 0:
-        return _declined(kernel, "its shared tiles fit only by sharing bytes, so early loads would have no room")
+        return _declined(
+            kernel, f"its shared tiles fit only by sharing bytes, so early loads would lack {-spare:,} bytes"
+        )
     loop = dealing.loop(block)
     # What is loaded once for each tile goes to the producer too. With two versions, the next tile's arrives early.
     if once := sum(copy.dst.buffer.nbytes for copy in kernel.body if isinstance(copy, TileCopy) and is_load(copy)):
@@ -80,11 +82,25 @@ def _needs_own_blocks(kernel: Kernel) -> str | None:
     return None
 
 
+def _with_conversions(kernel: Kernel, context: Context) -> Kernel:
+    """The kernel as `infer_layouts` will leave it. A plain GEMM needs no conversion, and is given back as it is.
+
+    A clash of layouts is settled through shared memory. No operator can foresee one by itself, and to allow for one
+    on every fragment would leave attention no room. So this is the one place that asks a later pass.
+    """
+    fragments = [alloc for alloc in find(kernel, Alloc) if alloc.buffer.scope == "fragment"]
+    work = (stmt for stmt in statements(kernel) if isinstance(stmt, Collective))
+    if len(fragments) <= 1 and all(isinstance(stmt, TileCopy | Fill | Gemm) for stmt in work):
+        return kernel
+    module = Module((Function("alone", (), (kernel,)),), context.target, context.options)
+    with notes.recording():  # its remarks belong to its own snapshot
+        return find(infer_layouts(module), Kernel)[0]
+
+
 def _load_without_producer(kernel: Kernel, context: Context) -> TileCopy | None:
     kernel = with_plain_pipelines(kernel)
-    with notes.recording():
-        rings = plan_rings(kernel, Site.of(kernel, context)).values()
-    produced = {id(load.written) for ring in rings for load in ring.loads}
+    loads = producer_loads(kernel, Site.of(kernel, context))
+    produced = {id(each.load.written) for each in loads if not each.obstacle}
     return next((copy for copy in find(kernel, TileCopy) if is_load(copy) and id(copy) not in produced), None)
 
 

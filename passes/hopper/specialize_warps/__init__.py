@@ -9,6 +9,7 @@ from workbench.ir.instructions.wgmma import WARPGROUP
 from workbench.ir.rewrite import adopt, bodies, find, map_children, rewrite, statements, substitute
 from workbench.ir.stmt import Body, If, Kernel, RoleSplit, Stmt
 from workbench.ir.support.phrases import counted
+from workbench.passes.hopper.large_kernels import is_small, why_not_large
 from workbench.passes.hopper.specialize_warps.producers import Rings, plan_rings, producer_program
 from workbench.passes.hopper.tma_copies import on_hopper
 from workbench.passes.manager import Context, block_pass
@@ -61,6 +62,9 @@ def specialize_warps(kernel: Kernel, context: Context) -> Kernel:
         )
         remark(ring.loop, why)
         step(ring.loop, f"Specialize loop {ring.loop.var.name}", why, result=result, figure=ring.figure())
+    if is_small(result, context.target, context.options):
+        reason = why_not_large(result, context.target, context.options)
+        remark(kernel, f"The passes for large kernels, such as `persist_blocks`, are skipped, because {reason}.")
     return result
 
 

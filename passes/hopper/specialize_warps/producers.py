@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 from workbench.ir.analysis.effects import written_buffers
@@ -28,8 +28,35 @@ Rings = dict[int, Ring]
 """By the `id` of their loops."""
 
 
+@dataclass(frozen=True)
+class ProducerLoad:
+    """A load in a pipelined `loop`, with the statements `around` that loop, and why no producer can take it, if so."""
+
+    load: Prefetch
+    loop: For
+    around: Body
+    obstacle: str | None
+
+
+def producer_loads(kernel: Kernel, site: Site) -> list[ProducerLoad]:
+    return list(_Planner(kernel, site).loads(kernel.body, ()))
+
+
 def plan_rings(kernel: Kernel, site: Site) -> Rings:
-    return {id(ring.loop): ring for ring in _Planner(kernel, site).rings(kernel.body, ())}
+    planner = _Planner(kernel, site)
+    loads = list(planner.loads(kernel.body, ()))
+    for loop, why in planner.refused_loops:
+        remark(loop, f"This loop gets no producer, because {why}.")
+    accepted: dict[int, list[ProducerLoad]] = {}
+    for each in loads:
+        if each.obstacle:
+            remark(each.load.copy, f"`{each.load.tile.name}` is not loaded by TMA, because {each.obstacle}.")
+        else:
+            accepted.setdefault(id(each.loop), []).append(each)
+    return {
+        key: Ring(group[0].loop, [each.load for each in group], group[0].around, site.ranges)
+        for key, group in accepted.items()
+    }
 
 
 def producer_program(body: Body, rings: Rings) -> Body:
@@ -55,34 +82,28 @@ class _Planner:
         self.kernel, self.site = kernel, site
         self.written = written_buffers(kernel.body)
         self.private: set[Var] = set(kernel.threads)
+        self.refused_loops: list[tuple[Stmt, str]] = []
 
     def is_private(self, *nodes: Node) -> bool:
         computed = any(load.buffer in self.written or load.buffer.scope != "global" for load in find(nodes, Load))
         return computed or not self.private.isdisjoint(variables(nodes))
 
-    def rings(self, body: Body, around: Body) -> Iterator[Ring]:
+    def loads(self, body: Body, around: Body) -> Iterator[ProducerLoad]:
         for stmt in body:
             if isinstance(stmt, Let) and self.is_private(stmt.value):
                 self.private.add(stmt.var)
             if is_planned(stmt):
                 why = "its plan asks for more than that all loads come first, and run ahead by one distance"
-                remark(stmt, f"This loop gets no producer, because {why}.")
+                self.refused_loops.append((stmt, why))
                 continue
             if isinstance(stmt, For) and stmt.kind == "pipelined" and stmt.stages > 0:
                 if exit_test(stmt):
-                    remark(
-                        stmt, "This loop gets no producer, because only the consumers would learn that it ends early."
-                    )
-                loads = prefetch.prefetches(stmt, self.kernel)
-                if accepted := [load for load in loads if self.accepts(load, stmt, around)]:
-                    yield Ring(stmt, accepted, around, self.site.ranges)
+                    self.refused_loops.append((stmt, "only the consumers would learn that it ends early"))
+                for load in prefetch.prefetches(stmt, self.kernel):
+                    obstacle = prefetch.dependence(load, stmt, self.kernel) or self.obstacle(load, stmt, around)
+                    yield ProducerLoad(load, stmt, around, obstacle)
             for inner in bodies(stmt):
-                yield from self.rings(inner, (*around, stmt))
-
-    def accepts(self, load: Prefetch, loop: For, around: Body) -> bool:
-        if obstacle := prefetch.dependence(load, loop, self.kernel) or self.obstacle(load, loop, around):
-            remark(load.copy, f"`{load.tile.name}` is not loaded by TMA, because {obstacle}.")
-        return not obstacle
+                yield from self.loads(inner, (*around, stmt))
 
     def obstacle(self, load: Prefetch, loop: For, around: Body) -> str | None:
         source, threads = load.copy.src, self.kernel.thread_count

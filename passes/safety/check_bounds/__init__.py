@@ -12,12 +12,9 @@ from workbench.ir.rewrite import find, variables
 from workbench.ir.stmt import Kernel, Schedule
 from workbench.ir.target import Options
 from workbench.passes.manager import Context, module_pass
-from workbench.passes.notes import recording as recording
 from workbench.passes.notes import remark
 from workbench.passes.safety.check_bounds.guards import with_checks
-from workbench.passes.schedule.add_stages import add_stages as add_stages
 from workbench.passes.schedule.add_stages import with_all_stages
-from workbench.passes.schedule.check_stages import check_stages as check_stages
 from workbench.passes.schedule.check_stages import checked_reads
 
 

@@ -19,7 +19,7 @@ from workbench.ir.instructions.ldmatrix import SIXTEEN_BITS
 from workbench.ir.layout import NOTHING, REGISTER, THREAD, Fragment, Layout, swizzled
 from workbench.ir.rewrite import substitute
 from workbench.ir.stmt import Alloc, Body, Store, loop
-from workbench.ir.target import WARP
+from workbench.ir.target import WARP, Feature
 from workbench.passes.notes import remark
 from workbench.passes.tile.operator import Level, Proposal, Site
 
@@ -125,7 +125,7 @@ def _obstacle(copy: TileCopy, tile: Region, row: Region, fragment: Fragment, sit
     layout, name = site.layouts.get(tile.buffer), tile.buffer.name
     if tile is copy.src and copy.dst.buffer.dtype != tile.buffer.dtype:
         return "it converts the elements"
-    if tile is copy.dst and site.target.capability < 90:
+    if tile is copy.dst and not site.target.has(Feature.STMATRIX):
         return f"{site.target.name} does not have it"
     if tile is copy.dst and fragment.copies.max() > 1:
         return f"several threads hold each element of `{copy.src.buffer.name}`"

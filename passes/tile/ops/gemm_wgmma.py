@@ -19,7 +19,7 @@ from workbench.ir.instructions.mma import ACCUMULATOR, COLUMNS, ROWS
 from workbench.ir.instructions.wgmma import DEPTH, GROUP_ROWS, MAX_COLUMNS, WARPGROUP
 from workbench.ir.layout import REGISTER, THREAD, Fragment, Layout, swizzled
 from workbench.ir.stmt import AsyncGemm, Body, loop
-from workbench.ir.target import WARP
+from workbench.ir.target import WARP, Feature
 from workbench.passes.figures.layouts import LayoutFigure
 from workbench.passes.notes import step
 from workbench.passes.tile.operator import Level, Proposal, Site
@@ -61,7 +61,7 @@ class GroupGrid:
 
 def obstacle(gemm: Gemm, site: Site) -> str | None:
     a, b, c = (region.buffer for region, _ in gemm.operands())
-    if site.target.capability != 90 or a.dtype != b.dtype or a.dtype not in ("float16", "bfloat16"):
+    if not site.target.has(Feature.WGMMA) or a.dtype != b.dtype or a.dtype not in ("float16", "bfloat16"):
         return ""
     for axis, size, unit in zip("mnk", gemm.sizes, (GROUP_ROWS, COLUMNS, DEPTH), strict=True):
         if size % unit:

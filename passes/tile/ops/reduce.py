@@ -26,6 +26,7 @@ from workbench.ir.promotion import keeping_signs
 from workbench.ir.rewrite import substitute
 from workbench.ir.stmt import Alloc, Body, Store, guarded, loop
 from workbench.passes.figures.layouts import LayoutFigure
+from workbench.passes.loops import shuffle_reductions
 from workbench.passes.notes import remark, step
 from workbench.passes.tile.aliasing import with_scalars_first
 from workbench.passes.tile.operator import Level, Operator, Proposal, Site
@@ -126,18 +127,29 @@ class Reduce(Operator):
         holds = tuple(next(kept) if extent > 1 else ZERO for extent in self.out.extents)
         return row_plan(source, self.out.extents, holds)
 
+    def workspace_bytes(self, site: Site) -> int:
+        source = self._source(site)
+        plan = source and self._plan(source)
+        return shuffle_reductions.workspace_bytes(self._all_reduce(self._partial(plan), plan, site)) if plan else 0
+
+    def _partial(self, plan: RowPlan) -> Buffer:
+        shape = (Const(plan.result.registers),)
+        return Buffer(f"{self.out.buffer.name}_partial", shape, widened(self.src, self.out), "local")
+
+    def _all_reduce(self, partial: Buffer, plan: RowPlan, site: Site) -> AllReduce:
+        among = site.thread, site.threads, plan.team, site.has_whole_warps
+        return AllReduce(Region.whole(partial), *among, combine=self.op)
+
     def lower(self, site: Site) -> Body:
         source, result = self._source(site), site.fragment(self.out.buffer)
         plan = source and self._plan(source)
         if not (source and result and plan and result.same_as(plan.result)):
             raise Error(f"The layout of `{self.out.buffer.name}` does not follow from that of its source.")
-        rows = plan.result.registers
-        partial = Buffer(f"{self.out.buffer.name}_partial", (Const(rows),), widened(self.src, self.out), "local")
+        partial = self._partial(plan)
         body: Body = Alloc(partial), *self._across_registers(partial, source, plan, site)
-        why = f"Each thread folds its {source.registers} registers into {rows}."
+        why = f"Each thread folds its {source.registers} registers into {plan.result.registers}."
         if plan.team.size > 1:
-            among = site.thread, site.threads, plan.team, site.has_whole_warps
-            body += (AllReduce(Region.whole(partial), *among, combine=self.op),)
+            body += (self._all_reduce(partial, plan, site),)
             why += f" The {plan.team.size} threads that hold parts of the same rows then combine theirs."
         step(self, f"Lower T.{self.name}", why, figure=LayoutFigure(self.out.buffer.name, result))
         return substitute((*body, *self._into_result(partial, result, site)), {THREAD: site.thread})
