@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 
 @dataclass(frozen=True)
-class LiveRange:
+class PlacedTile:
     """A buffer that has `size` bytes from `offset`, and is needed from moment `first` to moment `last`."""
 
     name: str
@@ -21,7 +21,7 @@ class MemoryPlan:
     """Where buffers lie and when they live. `moments` has a line of text for each position in time."""
 
     title: str
-    tenants: tuple[LiveRange, ...]
+    tenants: tuple[PlacedTile, ...]
     moments: tuple[str, ...]
     limit: int | None = None
     """The bytes that the target offers."""

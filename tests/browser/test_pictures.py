@@ -13,7 +13,7 @@ from workbench import te, tile as T
 from workbench.assets.samples.blur import blur
 from workbench.assets.samples.matmul import matmul
 from workbench.passes.figures.layouts import LayoutConflict
-from workbench.passes.figures.memory import MemoryPlan, LiveRange
+from workbench.passes.figures.memory import MemoryPlan, PlacedTile
 from workbench.passes.figures.pipeline import Action, Pipeline, Role
 
 def watched(name, *subject, **selection):
@@ -52,7 +52,7 @@ VIEWS = {
     "zoomed": "T.Layout((8, 32), lambda i, j: i * 33 + j)",
     "inference": 'kernel, "Inference", step=1',
     "access": 'kernel, "Access"',
-    "memory": 'MemoryPlan("plan", (LiveRange("<b>", 0, 512, 0, 1), LiveRange("c", 0, 256, 2, 2)), tuple("xyz"), 1024)',
+    "memory": 'MemoryPlan("plan", (PlacedTile("<b>", 0, 512, 0, 1), PlacedTile("c", 0, 256, 2, 2)), (*"xyz",), 1024)',
     "pipeline": 'Pipeline("k", 3, 8, (Role("all", (Action("load", "copy", 2), Action("use", "gemm"))),)), tile=4',
 }
 

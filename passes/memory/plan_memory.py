@@ -2,16 +2,17 @@ from __future__ import annotations
 
 from dataclasses import replace
 
+from workbench.ir.analysis.liveness import Liveness
 from workbench.ir.errors import Error
 from workbench.ir.expr import Buffer, Node
 from workbench.ir.instructions import BarrierInstruction, Instruction, SetRegisters
 from workbench.ir.rewrite import find, rewrite
 from workbench.ir.stmt import Alloc, Kernel, Stmt
+from workbench.ir.support.integers import round_up
 from workbench.ir.target import MAX_LOCAL_BYTES
 from workbench.ir.text.printer import headline
-from workbench.passes.figures.memory import LiveRange, MemoryPlan
+from workbench.passes.figures.memory import MemoryPlan, PlacedTile
 from workbench.passes.manager import Context, block_pass
-from workbench.passes.memory.plan_memory.live_ranges import Lifetime, Lifetimes
 from workbench.passes.notes import remark, step
 from workbench.passes.pipelining.registers import check_trades
 
@@ -37,16 +38,16 @@ def plan_memory(kernel: Kernel, context: Context) -> Kernel:
     shared = [alloc for alloc in find(kernel, Alloc) if alloc.buffer.scope == "shared"]
     if not shared:
         return kernel
-    lifetimes = Lifetimes(kernel)
-    offsets = _offsets(shared, lifetimes, kernel)
-    figure = _figure(offsets, lifetimes, context)
+    liveness = Liveness(kernel)
+    offsets = _offsets(shared, liveness, kernel)
+    figure = _figure(offsets, liveness, context)
     end = max(offset + buffer.nbytes for buffer, offset in offsets.items())
     summary = _check_fit(
         shared, end, context.target.shared_bytes, f"shared memory on {context.target.name}", "block", figure
     )
     for alloc in shared:
-        if lenders := _lenders(alloc.buffer, offsets, lifetimes):
-            remark(alloc, f"`{alloc.buffer.name}` takes bytes of {lenders}, which nothing needs by then.")
+        if predecessors := _predecessors(alloc.buffer, offsets, liveness):
+            remark(alloc, f"`{alloc.buffer.name}` takes bytes of {predecessors}, which nothing needs by then.")
 
     def place(node: Node) -> Node | None:
         return (
@@ -58,20 +59,20 @@ def plan_memory(kernel: Kernel, context: Context) -> Kernel:
     return kernel
 
 
-def _offsets(shared: list[Alloc], lifetimes: Lifetimes, kernel: Kernel) -> dict[Buffer, int]:
+def _offsets(shared: list[Alloc], liveness: Liveness, kernel: Kernel) -> dict[Buffer, int]:
     """The lowest place that is free for all a tile's life. Reuse needs new barriers, so is too late once they stand."""
     may_reuse = kernel.barriers == "implicit"
     offsets = {alloc.buffer: alloc.offset for alloc in shared if alloc.offset is not None and not may_reuse}
     alignments = _alignments(kernel, shared)
     for buffer in sorted(
         alignments.keys() - offsets.keys(),
-        key=lambda each: (-alignments[each], -each.nbytes, lifetimes.allocated[each]),
+        key=lambda each: (-alignments[each], -each.nbytes, liveness.allocated[each]),
     ):
-        rivals = [other for other in offsets if not may_reuse or lifetimes.of[other].meets(lifetimes.of[buffer])]
+        rivals = [other for other in offsets if not may_reuse or liveness.of[other].meets(liveness.of[buffer])]
         offset = 0
         for start, size in sorted((offsets[other], other.nbytes) for other in rivals):
             if offset + buffer.nbytes > start:
-                offset = max(offset, start + size + -(start + size) % alignments[buffer])
+                offset = max(offset, round_up(start + size, alignments[buffer]))
         offsets[buffer] = offset
     return {alloc.buffer: offsets[alloc.buffer] for alloc in shared}
 
@@ -84,23 +85,23 @@ def _alignments(kernel: Kernel, shared: list[Alloc]) -> dict[Buffer, int]:
     return alignments | {each.barrier.buffer: 8 for each in instructions if isinstance(each, BarrierInstruction)}
 
 
-def _lenders(buffer: Buffer, offsets: dict[Buffer, int], lifetimes: Lifetimes) -> str:
-    earlier = (other for other in offsets if lifetimes.of[other].last < lifetimes.of[buffer].first)
+def _predecessors(buffer: Buffer, offsets: dict[Buffer, int], liveness: Liveness) -> str:
+    earlier = (other for other in offsets if liveness.of[other].last < liveness.of[buffer].first)
     sharing = (other for other in earlier if -buffer.nbytes < offsets[buffer] - offsets[other] < other.nbytes)
     return " and ".join(f"`{other.name}`" for other in sharing)
 
 
-def _figure(offsets: dict[Buffer, int], lifetimes: Lifetimes, context: Context) -> MemoryPlan:
+def _figure(offsets: dict[Buffer, int], liveness: Liveness, context: Context) -> MemoryPlan:
     """Its moments are the statements at which some tile's life starts or ends."""
-    lives: dict[Buffer, Lifetime] = lifetimes.of
+    lives = liveness.of
     moments = sorted({at for life in lives.values() for at in (life.first, life.last)})
     tenants = tuple(
-        LiveRange(
+        PlacedTile(
             buffer.name, offset, buffer.nbytes, moments.index(lives[buffer].first), moments.index(lives[buffer].last)
         )
         for buffer, offset in offsets.items()
     )
-    texts = tuple(_as_written(lifetimes.order[at]) for at in moments)
+    texts = tuple(_as_written(liveness.order[at]) for at in moments)
     return MemoryPlan(f"shared memory on {context.target.name}", tenants, texts, context.target.shared_bytes)
 
 

@@ -1,4 +1,4 @@
-"""From when to when each shared tile is needed, counted in statements."""
+"""Liveness analysis: the live range of each shared tile, from when to when it is needed, counted in statements."""
 
 from __future__ import annotations
 
@@ -14,15 +14,15 @@ from workbench.ir.stmt import Alloc, Body, Kernel, RoleSplit, Stmt
 
 
 @dataclass(frozen=True)
-class Lifetime:
+class LiveRange:
     first: int
     last: int
 
-    def meets(self, other: Lifetime) -> bool:
+    def meets(self, other: LiveRange) -> bool:
         return self.first <= other.last and other.first <= self.last
 
 
-class Lifetimes:
+class Liveness:
     """A tile lives from its first use to its last, and through all of:
 
     - a loop that it was allocated outside, since the next iteration may read what this one wrote;
@@ -33,14 +33,14 @@ class Lifetimes:
     def __init__(self, kernel: Kernel) -> None:
         self.order = list(statements(kernel.body))
         self.divergence = divergence_within_roles(kernel)
-        self.of: dict[Buffer, Lifetime] = {}
+        self.of: dict[Buffer, LiveRange] = {}
         self.allocated: dict[Buffer, int] = {}
         self._now, self._loads = -1, find(kernel, TmaLoad)
         self._visit(kernel.body, [])
         for buffer, at in self.allocated.items():
-            self.of.setdefault(buffer, Lifetime(at, at))
+            self.of.setdefault(buffer, LiveRange(at, at))
 
-    def _visit(self, body: Body, around: list[tuple[Lifetime, bool]]) -> None:
+    def _visit(self, body: Body, around: list[tuple[LiveRange, bool]]) -> None:
         """`around` has the enclosing statements that prolong a life, and whether each does so for every tile."""
         for stmt in exhaustive(body):
             self._now += 1
@@ -52,9 +52,9 @@ class Lifetimes:
             for buffer in used & self.allocated.keys():
                 spans = [span for span, always in around if always or self.allocated[buffer] < span.first]
                 spans += [self._use(stmt, buffer), *([self.of[buffer]] if buffer in self.of else [])]
-                self.of[buffer] = Lifetime(min(span.first for span in spans), max(span.last for span in spans))
+                self.of[buffer] = LiveRange(min(span.first for span in spans), max(span.last for span in spans))
             if inner := bodies(stmt):
-                span, apart = Lifetime(self._now, self._now + len(list(statements(stmt))) - 1), self._runs_apart(stmt)
+                span, apart = LiveRange(self._now, self._now + len(list(statements(stmt))) - 1), self._runs_apart(stmt)
                 for each in inner:
                     self._visit(each, [*around, (span, apart)] if apart or is_loop(stmt) else around)
 
@@ -63,13 +63,13 @@ class Lifetimes:
             return not only_loads(stmt.body)
         return self.divergence.varies(controls(stmt))
 
-    def _use(self, stmt: Stmt, buffer: Buffer) -> Lifetime:
+    def _use(self, stmt: Stmt, buffer: Buffer) -> LiveRange:
         end = len(self.order) - 1
         if isinstance(stmt, BarrierInstruction) and buffer is stmt.barrier.buffer:
-            return Lifetime(0, end)
+            return LiveRange(0, end)
         if isinstance(stmt, TmaLoad):  # a producer runs ahead of everything
-            return Lifetime(0, self._now)
+            return LiveRange(0, self._now)
         if not isinstance(stmt, Asynchronous):
-            return Lifetime(self._now, self._now)
+            return LiveRange(self._now, self._now)
         waits = (at for at in range(self._now, end) if self.order[at] == WaitGroup(stmt.queue))
-        return Lifetime(self._now, next(waits, end))
+        return LiveRange(self._now, next(waits, end))
