@@ -12,7 +12,7 @@ from workbench.ir import dtypes
 from workbench.ir.analysis.warp_costs import IDLE, WIDTHS, sectors_of_warps, wavefronts_of_warps
 from workbench.ir.dtypes import Array
 from workbench.ir.expr import Binary, Buffer, Expr, Node, Select, Unary
-from workbench.ir.instructions import Instruction
+from workbench.ir.instructions import Instruction, wgmma
 from workbench.ir.module import Module
 from workbench.ir.operation import Operation
 from workbench.ir.rewrite import children, find, statements
@@ -117,7 +117,8 @@ def _tensor_flops(instruction: Any) -> int:
     """One thread's share: a multiplication and an addition for each of its sums and each step along k."""
     if instruction.name not in ("mma", "wgmma"):
         return 0
-    return int(2 * instruction.c.extents[-1] * getattr(instruction, "depth", 16))
+    depth = instruction.shape.depth if instruction.name == "mma" else wgmma.DEPTH
+    return int(2 * instruction.c.extents[-1] * depth)
 
 
 def _offsets(touch: Touch) -> Array:
