@@ -12,6 +12,7 @@ from typing import Any, assert_never
 
 import numpy as np
 
+from workbench.debugger.rounding import LARGEST
 from workbench.ir import dtypes
 from workbench.ir.analysis.effects import own_accesses, written_buffers
 from workbench.ir.arith.tables import tabulate
@@ -41,6 +42,8 @@ class DataFlow:
         """For the parameters that reach an index, floats too, the least and greatest values that keep it in range."""
         self.thresholds: set[float] = set()
         """The constants that data is compared with."""
+        self.edge_cases: list[tuple[Buffer | Var, float]] = []
+        """The values of one parameter at which the program may change course, such as -100 for `k[i] == -100`."""
         self.is_sum_of_products = True
         """Then nothing special happens at any particular value."""
         self._sizes = {size: np.int32(value) for size, value in sizes.items()}
@@ -153,14 +156,29 @@ class DataFlow:
             self.is_sum_of_products = False
         if node.op in DIVISIONS:
             self.divisors.update(_parameters(right))
+            if node.dtype in dtypes.INTEGERS:
+                self.edge_cases += [(param, 0) for param in _parameters(right)]
+            if node.op == "%" and isinstance(node.right, Const):
+                self._note_edge_cases(left, node.right.value)
         elif node.op in ("<<", ">>"):
             _limit(self._indices, right, 8 * dtypes.size_of(node.dtype) - 1)
         elif node.op in (*COMPARISONS, "min", "max"):
             for data, other, reach in ((left, node.right, right), (right, node.left, left)):
                 if isinstance(other, Const):
                     self.thresholds.add(other.value)
+                    if node.op in COMPARISONS or other.dtype in dtypes.INTEGERS:
+                        self._note_edge_cases(data, other.value)
                 elif not _parameters(reach) and other.dtype in dtypes.INTEGERS:  # a length, or a label
                     _limit(self._positions, data, reach.get(None, 0))
+
+    def _note_edge_cases(self, data: Reach, constant: float) -> None:
+        """An integer also gets the constant's neighbours, since its other values may all lie on one side."""
+        match _parameters(data):
+            case [param] if param.dtype in dtypes.FLOATS and abs(constant) <= LARGEST[param.dtype]:
+                self.edge_cases.append((param, float(constant)))
+            case [param] if param.dtype in dtypes.INTEGERS and math.isfinite(constant):
+                near = (int(constant) + step for step in (0, -1, 1))
+                self.edge_cases += [(param, value) for value in near if dtypes.fits(value, param.dtype)]
 
 
 def _parameters(reach: Reach) -> list[Any]:

@@ -57,6 +57,8 @@ class Recipe:
     is a fraction."""
     mixes_scalars: bool = False
     """Each scalar is of a kind of its own."""
+    edge_case: tuple[Buffer | Var, float] | None = None
+    """A value that one parameter gets, untamed. An array gets it in about a third of its elements."""
 
 
 def made_up_arguments(function: Function) -> list[Any]:
@@ -94,7 +96,17 @@ def arguments_from(function: Function, recipe: Recipe, flow: DataFlow) -> list[A
             own = replace(recipe, kind=_any_finite_kind(random)) if recipe.mixes_scalars else recipe
             values = _drawn(param, Order(random, 16, param.dtype, recipe.thresholds), own, flow)
             arguments.append(random.choice(values).item())
+    if recipe.edge_case:
+        param, value = recipe.edge_case
+        position = function.params.index(param)
+        arguments[position] = _scattered(value, arguments[position], random) if isinstance(param, Buffer) else value
     return arguments
+
+
+def _scattered(value: float, array: Array, random: np.random.Generator) -> Array:
+    is_chosen = random.random(min(array.size, _PERIOD)) < 1 / 3
+    is_chosen[:1] = True  # a short array must not miss it by chance
+    return np.where(np.resize(is_chosen, array.shape), array.dtype.type(value), array)
 
 
 def _any_finite_kind(random: np.random.Generator) -> Kind:

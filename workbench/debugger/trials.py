@@ -26,14 +26,16 @@ from workbench.ir.errors import Error, TooLarge
 from workbench.ir.expr import Buffer, Var
 from workbench.ir.module import Module
 from workbench.ir.ops.reduction import Accumulate, Combiner
+from workbench.ir.origin import Span
 from workbench.ir.rewrite import find
-from workbench.ir.stmt import Kernel, Stmt
+from workbench.ir.stmt import If, Kernel, Stmt
 from workbench.simulator import Observer, Touch
 from workbench.simulator.evaluator import Evaluator
 from workbench.simulator.lanes import Lanes
 from workbench.simulator.steps import LANES_PER_STEP, step_limit
 
 GIVEN = "your arrays"
+EDGE_CASES = "edge cases"
 _LEAST_KINDS = 3
 # The others are tried while the steps that they take stay within a budget, where 30,000 steps are about a second.
 _BUDGET = 150_000
@@ -43,6 +45,7 @@ _ROUNDS = 4
 _BUDGET_FOR_STEERED = 40_000
 _BUDGET_FOR_SMALL = 1_500
 _BUDGET_FOR_LARGE_SIZES = 40_000  # for one run of the input program
+_BUDGET_FOR_EDGE_CASES = 40_000
 _MOST_DOUBLINGS = 6
 _FEW_ELEMENTS = 256
 _BYTES_PER_STEP = 30_000
@@ -54,8 +57,11 @@ class _StepMeter(Observer):
     def __init__(self, progress: Observer) -> None:
         self._progress = progress
         self.steps = 0.0
+        self.reached: set[int] = set()
+        """The `origin_id` of every statement that has run."""
 
     def statement(self, stmt: Stmt, lanes: Lanes, machine: Evaluator) -> None:
+        self.reached.add(stmt.origin_id)
         self._progress.statement(stmt, lanes, machine)
 
     def access(self, touch: Touch) -> None:
@@ -84,12 +90,20 @@ class Trials:
         self._flows: dict[object, DataFlow] = {}
         self._runners: dict[object, Runner] = {}
         self._first_shapes: list[tuple[int, ...]] = []
+        self._plain: Recipe | None = None
+        """The first made-up data that the input program could take."""
         self._given = list(arrays) and self._checked(arrays)
         self._last_flow = DataFlow(last.entry, {})
         self.unsuitable: dict[str, Error] = {}
         """What had to be left out or changed, and the input program's fault on it."""
         self.too_slow: list[str] = []
         """The kinds of data that were left out to save time."""
+
+    @property
+    def untaken_branches(self) -> list[Span]:
+        """Where the branches of the input program start that no data has taken so far."""
+        starts = (side[0] for branch in find(self._first, If) for side in (branch.body, branch.otherwise) if side)
+        return [stmt.span for stmt in starts if stmt.span and stmt.origin_id not in self._meter.reached]
 
     def _checked(self, arrays: Sequence[Any]) -> list[Any]:
         bind_arguments(self._first.entry, arrays)
@@ -107,7 +121,31 @@ class Trials:
                 self.unsuitable.setdefault(kind.label, fault.error)
             except TooLarge as error:
                 self.unsuitable.setdefault(kind.label, error)
+        yield from self._edge_cases()
         yield from self._past_constants()
+
+    def _edge_cases(self) -> Iterator[Trial]:
+        """Data is tamed a whole array at a time, which also removes the values that the program guards against.
+
+        So each of them is put into plain data by itself. A value on which the input program faults is then the only
+        one lost, and no other value can put the result in doubt through its rounding.
+        """
+        if not (plain := self._plain):
+            return
+        start = self._meter.steps
+        for number, edge_case in enumerate(dict.fromkeys(self._flow(plain.sizes).edge_cases), 1):
+            if self._meter.steps - start > _BUDGET_FOR_EDGE_CASES:
+                self.too_slow.append(f"some {EDGE_CASES}")
+                return
+            try:
+                with step_limit(_BUDGET_FOR_EDGE_CASES):  # the value may keep a loop from ending
+                    trial = self._made_up(EDGE_CASES, replace(plain, seed=number, edge_case=edge_case))
+            except InputFault:
+                continue
+            except TooLarge:
+                self.too_slow.append(f"some {EDGE_CASES}")
+            else:
+                yield trial
 
     def _past_constants(self) -> Iterator[Trial]:
         """A branch such as `if i >= 1024` is dead at the usual sizes."""
@@ -231,6 +269,7 @@ class Trials:
     def _from_recipe(self, recipe: Recipe) -> Trial:
         """A root or a logarithm of negative numbers is NaN whatever a pass does, so then they are made positive."""
         signed = self._made_up(recipe.kind.label, recipe)
+        self._plain = self._plain or recipe
         if not recipe.kind.avoids_nan or signed.is_mostly_finite:
             return signed
         positive = self._made_up(f"positive {recipe.kind.label}", replace(recipe, is_positive=True))

@@ -246,6 +246,8 @@ def _left_open(work: Verification, no_launch: str, has_reference: bool) -> Itera
         yield f"{data}, which the input program cannot take ({error.message.removesuffix('.')})"
     if work.trials.too_slow:
         yield f"{', '.join(dict.fromkeys(work.trials.too_slow))}, which would take long at this size"
+    if not work.coverage.is_partial and (untaken := dict.fromkeys(map(str, work.trials.untaken_branches))):
+        yield f"the branches that no data took ({', '.join(untaken)})"
     if not has_reference:
         yield "the input program itself (no `reference=`)"
     if no_launch:
