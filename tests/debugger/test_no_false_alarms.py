@@ -3,6 +3,7 @@
 import importlib
 import pkgutil
 
+import numpy as np
 import pytest
 
 import workbench as wb
@@ -42,3 +43,23 @@ def test_the_programs_in_which_bugs_are_planted_are_right_without_them(name):
     build, target = PROGRAMS[name]
     verdict = wb.compile(*build(), target=target).verify()
     assert verdict.ok and verdict.checked.startswith("all "), verdict
+
+
+def test_terms_that_cancel_exactly_until_a_batch_norm_is_folded_into_their_weights():
+    text = """T.module(version=2, target="c")
+@T.prim_func
+def f(x: T.Tensor((1, 3, 1, 1), "float32"), y: T.Tensor((1, 1, 1, 1), "float32")):
+    T.dt_func("f")
+    image = T.dt_input(x, type="X86 NCHW F32")
+    weights = T.dt_constant((1, 3, 1, 1), "f32[7.0, -2.0, -5.0]", type="X86 NCHW F32")
+    sums = T.dt_conv2d(image, weights, stride=(1, 1), padding=(0, 0), type="X86 NCHW F32")
+    some = T.dt_constant((1,), "f32[0.75]", type="X86 NCHW F32")
+    none = T.dt_constant((1,), "f32[0.0]", type="X86 NCHW F32")
+    normal = T.dt_batch_norm(sums, some, none, none, some, type="X86 NCHW F32")
+    T.dt_output(normal, y)
+"""
+    trace = wb.compile(wb.parse(text), target="c")
+    x, y = np.full((1, 3, 1, 1), 12800, "float32"), np.zeros((1, 1, 1, 1), "float32")
+    assert trace.verify(x, y).ok
+    trace.run(x, y)
+    assert 0 < abs(y.item()) < 0.05

@@ -17,7 +17,7 @@ import numpy as np
 
 from workbench.debugger.bounded import DOUBT, EXACT, Bounded, BoundedArithmetic, in_doubt_with
 from workbench.debugger.operator_bounds import accumulated, by_value, written_by
-from workbench.debugger.rounding import magnitude
+from workbench.debugger.rounding import EPSILON, magnitude
 from workbench.debugger.runner import PRINTED, Results, Runner
 from workbench.ir import dtypes
 from workbench.ir.analysis.effects import accesses
@@ -30,7 +30,8 @@ from workbench.ir.graph.calls import GraphOutput
 from workbench.ir.graph.compute import Compute
 from workbench.ir.graph.node import GraphNode, is_graph
 from workbench.ir.graph.scalars import PrintValue
-from workbench.ir.graph.tensors import Alias
+from workbench.ir.graph.tensors import Alias, Constant
+from workbench.ir.graph.windows import BatchNorm
 from workbench.ir.instructions import Atomic, AtomicFetch, Printf, WideAtomic
 from workbench.ir.module import Module
 from workbench.ir.operation import HostOperation, Mask, Operation, TileOperation
@@ -357,6 +358,8 @@ class _GraphAnalysis(GraphMachine):
         super().__init__(module, {}, self._print, analysis)
         self.outputs: dict[object, Array] = {}
         self._entry, self._analysis = module.entry, analysis
+        self._may_scale_weights = bool(find(module, BatchNorm))
+        """Folding a batch norm rounds the weights before it, so that terms which cancelled exactly no longer do."""
         self._tensors: dict[int, Bounded] = {}
         """By the `id` of the array, which each of them keeps alive."""
 
@@ -387,6 +390,8 @@ class _GraphAnalysis(GraphMachine):
         match node:
             case GraphOutput(_, array) if bounds is not None:
                 self.outputs[array.buffer] = bounds
+            case Constant() if self._may_scale_weights and result.dtype.name in dtypes.FLOATS:
+                self._tensors[id(result)] = Bounded(result, EPSILON[result.dtype.name] * magnitude(result))
             case Alias() if bounds is not None:
                 self._tensors[id(result)] = Bounded(result, bounds)
             case PrintValue() if isinstance(operands[0], np.ndarray | np.number | float):
