@@ -18,7 +18,8 @@ NAME = "fuzzed"
 """What every text calls its function. Programs that are built together each get a name of their own in its place."""
 _FENCE = 256
 _NO_THRESHOLDS = {
-    "hopper.large_kernels.is_large": lambda kernel, options: True,
+    "hopper.large_kernels.is_small": lambda kernel, target, options: False,
+    "hopper.large_kernels.why_not_large": lambda kernel, target, options: None,
     "hopper.pad_operands._MIN_BYTES": 0,
     "hopper.pad_operands._MIN_READS": 0,
     "hopper.pad_operands._MAX_GROWTH": 1000,

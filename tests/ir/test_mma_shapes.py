@@ -6,11 +6,12 @@ import pytest
 import workbench as wb
 from tests.support import check_every_snapshot, kernel, needs_nvrtc
 from workbench.ir.instructions.mma import MMA_SHAPES, MmaShape
+from workbench.ir.target import Feature
 
 
 @pytest.fixture
 def with_int8():
-    MMA_SHAPES.append(MmaShape(32, "int8", "int32", "s8", "s32", capability=80))
+    MMA_SHAPES.append(MmaShape(32, "int8", "int32", "s8", "s32", Feature.AMPERE_MMA))
     yield
     MMA_SHAPES.pop()
 
