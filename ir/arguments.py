@@ -56,7 +56,7 @@ class Argument:
 
     @property
     def address(self) -> int:
-        """Of an array on a device."""
+        """The device pointer to its first element."""
         return int(self.given.data_ptr() if self.library == "torch" else self.given.data.ptr)
 
     @property
@@ -101,9 +101,11 @@ def library_of(value: object) -> str | None:
 
 @functools.lru_cache(maxsize=256)
 def _library_of_class(cls: type) -> str | None:
-    """A library that has not been imported cannot have made it."""
-    arrays = {"numpy": "ndarray", "cupy": "ndarray", "torch": "Tensor"}
-    return next((name for name in arrays if issubclass(cls, getattr(sys.modules.get(name), arrays[name], ()))), None)
+    for library, class_name in (("numpy", "ndarray"), ("cupy", "ndarray"), ("torch", "Tensor")):
+        # A library that has not been imported cannot have made the array, so none is imported here.
+        if issubclass(cls, getattr(sys.modules.get(library), class_name, ())):
+            return library
+    return None
 
 
 def _from_dlpack(given: Any, name: str) -> Argument:
@@ -121,18 +123,18 @@ def _check_tensor(tensor: Any, name: str) -> None:
         raise Error(f"`{name}` is on the {tensor.device.type} device, which kernels cannot reach.", "a CPU tensor.")
     if tensor.layout != sys.modules["torch"].strided:
         raise Error(f"`{name}` is a {tensor.layout} tensor, but must be dense.", ".to_dense().")
-    if (dtype := str(tensor.dtype).removeprefix("torch.")) not in dtypes.NAMES:
+    if (dtype := _dtype_name(tensor.dtype)) not in dtypes.NAMES:
         raise Error(f"`{name}` is {dtype}, which kernels do not have.", "converting it.")
 
 
 @functools.cache
 def _dtype_name(dtype: object) -> str:
-    """NumPy takes several microseconds to print a dtype, which is a large part of a launch."""
+    """The name is cached, since the microseconds that NumPy takes to print a dtype are a large part of a launch."""
     return str(dtype).removeprefix("torch.")
 
 
 def _torch_as_numpy(tensor: Any) -> Array:
-    """The same memory. PyTorch does not know NumPy's bfloat16, so that crosses as integers."""
+    """A NumPy view of a CPU tensor. PyTorch does not know NumPy's bfloat16, so that goes by way of int16."""
     torch = sys.modules["torch"]
     if tensor.dtype == torch.bfloat16:
         return np.asarray(tensor.detach().view(torch.int16).numpy()).view(dtypes.to_numpy("bfloat16"))
@@ -208,14 +210,17 @@ def _bad_size(buffer: Buffer, extent: Expr, argument: Argument) -> Error:
 
 def _scalar(param: Var, value: Any) -> Any:
     number = value.item() if isinstance(value, np.generic) else value
-    kind = int | float if param.dtype in dtypes.FLOATS else bool if param.dtype == "bool" else int
-    if not isinstance(number, kind) or (param.dtype in dtypes.INTEGERS and not dtypes.fits(int(number), param.dtype)):
+    if param.dtype in dtypes.INTEGERS:
+        fits = isinstance(number, int) and dtypes.fits(number, param.dtype)
+    else:
+        fits = isinstance(number, bool if param.dtype == "bool" else int | float)
+    if not fits:
         raise Error(f"`{param.name}` must be a number that {param.dtype} can hold, not {value!r:.40}.")
     return dtypes.to_numpy(param.dtype).type(number)
 
 
 def _check_run_time_sizes(call: Call, buffer: Buffer) -> None:
-    """The proofs that accesses stay inside their arrays rely on this limit."""
+    """Refuses a size above `MAX_RUN_TIME_SIZE`, on which the proofs that accesses are in bounds rely."""
     for extent in buffer.shape:
         if isinstance(extent, Const):
             continue

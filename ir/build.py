@@ -26,9 +26,9 @@ MAX_AXES = 32
 _MOST_ALTERNATIVES = 16
 
 REFUSALS: ContextVar[list[Error] | None] = ContextVar("refusals", default=None)
-"""While a user's function runs on symbols, what those have refused. An `except` there must not hide it."""
+"""The errors that `Value`s raise while a user's function is traced. They are kept so that no `except` can hide them."""
 
-# ---- Values in the hands of Python code
+# ---- Proxies, which trace a user's Python code by operator overloading
 
 
 def _operator(op: str, reflected: bool = False) -> Callable[[Any, Any], Any]:
@@ -36,7 +36,7 @@ def _operator(op: str, reflected: bool = False) -> Callable[[Any, Any], Any]:
 
 
 class Value:
-    """An expression in the hands of Python code, where `==` must build a comparison and not make one."""
+    """A proxy for an expression. Its operators build nodes, so `a == b` is a comparison in the IR and not a bool."""
 
     __array_ufunc__ = None  # so that a NumPy scalar on the left defers to us
 
@@ -141,12 +141,12 @@ def unwrap(value: Any) -> Any:
 
 
 def plain(value: Any) -> Any:
-    """For a size or a setting, where a NumPy scalar is as good as a Python number."""
+    """Like `unwrap`, but a NumPy scalar becomes a Python number, as a size or a setting needs."""
     return value.item() if isinstance(value, np.generic) else unwrap(value)
 
 
 def run_on_symbols(function: Callable[..., Any], *args: Any, **keywords: Any) -> Any:
-    """Calls a user's function with `Value`s. Whatever they refuse is raised, also if the function catches it."""
+    """Traces a user's function, by calling it with `Value`s. Their errors are raised even if it catches them."""
     refusals: list[Error] = []
     token = REFUSALS.set(refusals)
     try:
@@ -168,7 +168,7 @@ PYTHON: dict[str, Callable[[Any, Any], Any]] = {
 }
 _EXACT: dict[str, Callable[..., Any]] = PYTHON | {
     "ceildiv": ceildiv,
-    "min": lambda a, b: b if a != a else min(a, b),
+    "min": lambda a, b: b if a != a else min(a, b),  # only NaN differs from itself
     "max": lambda a, b: b if a != a else max(a, b),
     "pow": math.pow,
 }
@@ -176,6 +176,7 @@ _EXACT_UNARY: dict[str, Callable[[Any], Any]] = {"-": operator.neg, "~": operato
 
 
 def operate(op: str, left: Any, right: Any) -> Any:
+    """Applies a binary operator. On Python numbers it is worked out now, for each alternative of a `Choice`."""
     lefts, rights = numbers_in(left), numbers_in(right)
     is_huge = op in ("**", "<<") and any(abs(number) > 64 for number in rights)
     if op in _EXACT and 0 < len(lefts) * len(rights) <= _MOST_ALTERNATIVES and not is_huge:
@@ -201,8 +202,7 @@ def apply(op: str, operand: Any) -> Any:
 
 
 def choose(condition: object, then: Any, otherwise: Any) -> Any:
-    thens, otherwises = numbers_in(then), numbers_in(otherwise)
-    if thens and otherwises:
+    if numbers_in(then) and numbers_in(otherwise):
         return Choice(as_condition(condition), then, otherwise)
     return select(condition, then, otherwise)
 
@@ -232,7 +232,7 @@ def as_expr(value: object) -> Expr:
 
 
 def cast(value: object, dtype: object) -> Expr:
-    """A Python number goes straight to `dtype`, so it is rounded once."""
+    """Converts a value. A Python number goes straight to `dtype`, so it is rounded only once."""
     name = dtypes.checked(dtype)
     if isinstance(value, Choice):
         return Select(value.condition, cast(value.then, name), cast(value.otherwise, name))
@@ -283,7 +283,7 @@ def binary(op: str, left: object, right: object) -> Expr:
 
 
 def _would_round(left: object, right: object, dtype: str) -> bool:
-    """As a float16, 70000 is infinite. So `x / 70000` is worked out in float32, and only its result is rounded."""
+    """Whether a 16-bit float would change a Python number. If so, as in `x / 70000`, the operation uses float32."""
     numbers = numbers_in(left) + numbers_in(right)
     return dtype in dtypes.HALVES and not all(holds_exactly(dtype, number) for number in numbers)
 
@@ -313,14 +313,14 @@ def _dtype_of(value: object) -> str | None:
 
 
 def _may_be_negative(value: object) -> bool:
-    """For an integer."""
+    """Whether it is a signed integer, or may be a negative Python integer."""
     if numbers := numbers_in(value):
         return min(numbers) < 0 and promotion.alone(numbers) not in dtypes.FLOATS
     return as_expr(value).dtype.startswith("int")
 
 
 def _whole_beside(value: object, other: object) -> object:
-    """Compared with 1e9 as float32s, 999,999,999 would be equal to it."""
+    """Makes a whole float an integer if `other` is one. As a float32, 999,999,999 would equal 1e9."""
     is_whole = type(value) is float and value.is_integer() and abs(value) < 2**63
     return int(value) if is_whole and _dtype_of(other) in dtypes.INTEGERS else value  # type: ignore[call-overload]
 
@@ -373,9 +373,10 @@ def as_index(value: object) -> Expr:
 
 def as_shape(shape: object) -> tuple[Expr, ...]:
     given = shape if isinstance(shape, tuple | list) else (shape,)
-    if strangers := [each for each in given if not isinstance(plain(each), int | float | Expr | Choice)]:
-        hint = "one number for each axis, and checking the order of the arguments."
-        raise Error(f"An extent is needed here, such as 64, and not {strangers[0]!r:.40}.", hint)
+    for each in given:
+        if not isinstance(plain(each), int | float | Expr | Choice):
+            hint = "one number for each axis, and checking the order of the arguments."
+            raise Error(f"An extent is needed here, such as 64, and not {each!r:.40}.", hint)
     if len(given) > MAX_AXES:
         raise Error(f"A shape has at most {MAX_AXES} axes, and this one has {len(given)}.")
     extents = tuple(in_int32(as_index(each)) for each in given)
@@ -388,7 +389,7 @@ def as_shape(shape: object) -> tuple[Expr, ...]:
 
 
 def in_int32(size: Expr) -> Expr:
-    """A size that is 64-bit only because a NumPy integer took part, as in `n // np.int64(4)`, in 32 bits."""
+    """Narrows a size to int32 if it is int64 only because a NumPy integer took part, as in `n // np.int64(4)`."""
 
     def narrowed(node: Node) -> Node:
         match node:

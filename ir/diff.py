@@ -58,22 +58,23 @@ class Diff:
 
     def _changed(self, old: range, new: range) -> Iterator[Row]:
         known = {origin.id for at in old if (origin := self.before[at].origin)}
-        was, now = _families(self.before, old, known), _families(self.after, new, known)
+        was = _families(self.before, old, known)
+        now = _families(self.after, new, known)
         for same, left, right in _runs([key for key, _ in was], [key for key, _ in now]):
-            groups = [was[at][1] for at in left], [now[at][1] for at in right]
-            for pair in zip(*groups, strict=True) if same else [tuple(itertools.chain(*side) for side in groups)]:
-                for a, b in self._side_by_side(*map(list, pair)):
-                    yield (
-                        Row(a, b)
-                        if a is None or b is None
-                        else Row(a, b, *_marks(self.before[a].text, self.after[b].text))
-                    )
+            olds = [was[at][1] for at in left]
+            news = [now[at][1] for at in right]
+            if same:
+                for old_lines, new_lines in zip(olds, news, strict=True):
+                    yield from self._side_by_side(old_lines, new_lines)
+            else:
+                yield from self._side_by_side([*itertools.chain(*olds)], [*itertools.chain(*news)])
 
-    def _side_by_side(self, old: list[int], new: list[int]) -> Iterator[tuple[int | None, int | None]]:
-        """What a pass put in front of a statement is an addition, and the statement stands beside its old self."""
+    def _side_by_side(self, old: list[int], new: list[int]) -> Iterator[Row]:
+        """Pairs up lines. Those that a pass put in front of a statement are additions, with nothing beside them."""
         origin = self.before[old[0]].origin if old else None
         inserted = next((count for count, at in enumerate(new) if origin and self.after[at].origin is origin), 0)
-        return itertools.zip_longest([*itertools.repeat(None, inserted), *old], new)
+        for a, b in itertools.zip_longest([None] * inserted + old, new):
+            yield Row(a, b) if a is None or b is None else Row(a, b, *_marks(self.before[a].text, self.after[b].text))
 
 
 def _families(lines: Sequence[Line], numbers: range, known: set[int]) -> list[tuple[int, list[int]]]:

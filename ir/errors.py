@@ -1,4 +1,4 @@
-"""The two exceptions that users meet."""
+"""The exceptions that users meet."""
 
 from __future__ import annotations
 
@@ -28,7 +28,9 @@ class Error(Exception):
 
     def __init__(self, message: str, hint: str = "", span: Span | None = None, *, figure: object = None) -> None:
         super().__init__(message)
-        self.message, self.hint, self.figure = message, hint, figure
+        self.message = message
+        self.hint = hint
+        self.figure = figure
         self.span = span or caller_span()
         self._located = span is not None
 

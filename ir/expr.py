@@ -24,7 +24,7 @@ Scope = Literal["global", "shared", "fragment", "local", "ub"]
 class Node:
     """Anything that `rewrite` walks through."""
 
-    __slots__ = ("_names", "_statements")  # where the functions of these names in rewrite.py keep their answers
+    __slots__ = ("_names", "_statements")  # caches for `names` and `statements` in rewrite.py
 
 
 class Expr(Node):
@@ -38,7 +38,9 @@ class Expr(Node):
         def dtype(self) -> str: ...
 
     def __add__(self, other: Expr | int) -> Expr:
-        return self if _is(other, 0) else self._like(other) if _is(self, 0) else Binary("+", self, self._like(other))
+        if _is(other, 0):
+            return self
+        return self._like(other) if _is(self, 0) else Binary("+", self, self._like(other))
 
     def __radd__(self, other: int) -> Expr:
         return self._like(other) + self
@@ -47,7 +49,9 @@ class Expr(Node):
         return self if _is(other, 0) else Binary("-", self, self._like(other))
 
     def __mul__(self, other: Expr | int) -> Expr:
-        return self if _is(other, 1) else self._like(other) if _is(self, 1) else Binary("*", self, self._like(other))
+        if _is(other, 1):
+            return self
+        return self._like(other) if _is(self, 1) else Binary("*", self, self._like(other))
 
     def __floordiv__(self, other: Expr | int) -> Expr:
         return self if _is(other, 1) else Binary("//", self, self._like(other))
@@ -104,7 +108,7 @@ class Const(Expr):
         return isinstance(other, Const) and self._bits() == other._bits()
 
     def __hash__(self) -> int:
-        return hash(self.value) if self.value == self.value else 0
+        return hash(self.value) if self.value == self.value else 0  # Python hashes each NaN differently
 
 
 ZERO, ONE, TRUE, FALSE = Const(0), Const(1), Const(True, "bool"), Const(False, "bool")
@@ -112,7 +116,7 @@ ZERO, ONE, TRUE, FALSE = Const(0), Const(1), Const(True, "bool"), Const(False, "
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Var(Expr):
-    """A value that never changes once bound: a loop index, a thread index, a size, a `Let`."""
+    """A loop index, a thread index, a size or a `Let`. It is bound only once, as in static single assignment (SSA)."""
 
     name: str
     dtype: str = "int32"
@@ -126,7 +130,7 @@ class Buffer(Node):
     shared    the threads of one block
     fragment  one block too, but spread over its threads' registers by a layout
     local     one thread
-    ub        the vector unit, whose unified buffer it is in
+    ub        the vector unit, which keeps it in its on-chip unified buffer
     """
 
     name: str
@@ -265,7 +269,7 @@ class Region(Node):
 
     @staticmethod
     def run(buffer: Buffer, starts: tuple[Expr, ...], length: int) -> Region:
-        """`length` neighbours along the last axis."""
+        """The region of `length` consecutive elements along the last axis."""
         return Region(buffer, starts, (1,) * (len(starts) - 1) + (length,))
 
     @property
@@ -293,7 +297,7 @@ class Region(Node):
 
 
 def constant(value: Expr, what: str) -> int:
-    """The integer that `value` is; `what` names it if it is known only at run time."""
+    """Returns `value` as a Python integer. If it is known only at run time, raises an error that calls it `what`."""
     if not isinstance(value, Const):
         raise Error(f"{what} must be known at compile time, but it depends on {value}.", "a Python integer here.")
     return int(value.value)
@@ -308,7 +312,7 @@ def all_of(conditions: Sequence[Expr]) -> Expr:
 
 
 def conjuncts(condition: Expr) -> list[Expr]:
-    """The inverse of `all_of`."""
+    """Splits `a and b and c` into its parts. It is the inverse of `all_of`."""
     match condition:
         case Binary("and", left, right):
             return conjuncts(left) + conjuncts(right)
@@ -316,7 +320,7 @@ def conjuncts(condition: Expr) -> list[Expr]:
 
 
 def inside(indices: Sequence[Expr], shape: Sequence[Expr | int]) -> list[Expr]:
-    """The conditions for an element to exist."""
+    """The conditions `0 <= index` and `index < extent`, for each axis."""
     return [part for index, extent in zip(indices, shape, strict=True) for part in (index >= 0, index < extent)]
 
 

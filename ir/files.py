@@ -15,7 +15,7 @@ from workbench.ir.errors import Error
 from workbench.ir.origin import Source, Span
 
 MAX_TEXT = 10_000_000
-"""The characters in a program."""
+"""The most characters that a program may have."""
 
 
 def path_of(given: object) -> Path:
@@ -44,7 +44,8 @@ def read_text(given: object, limit: int = MAX_TEXT) -> str:
 
 def check_replaceable(given: object, is_ours: Callable[[Path], bool]) -> None:
     """Refuses a name under which there is anything but an earlier output, which `is_ours` recognises."""
-    path, hint = path_of(given), "another name, or moving that file away first."
+    path = path_of(given)
+    hint = "another name, or moving that file away first."
     try:
         if not path.exists():
             return
@@ -59,7 +60,7 @@ def check_replaceable(given: object, is_ours: Callable[[Path], bool]) -> None:
 
 
 def write_whole(given: object, contents: bytes) -> None:
-    """The contents go to a new file, which then takes the name. So a full disk or an interrupt loses nothing."""
+    """Writes atomically: to a new file, which then takes the name. So a full disk or an interrupt loses nothing."""
     path = Path(os.path.realpath(path_of(given)))  # a link stays a link
     draft = path.with_name(f".workbench-{os.urandom(8).hex()}")
     try:

@@ -15,13 +15,13 @@ import numpy as np
 
 
 def _remainder(a: Any, b: Any) -> Any:
-    """NumPy divides a long array by one number with vector instructions, but has no such loop for `%`."""
+    """`a % b`. For a long array and one number it goes by way of `//`, which NumPy vectorizes and `%` it does not."""
     is_long = isinstance(a, np.ndarray) and a.size > 256 and a.dtype == np.int32
     return a - a // b * b if is_long and np.ndim(b) == 0 and b != 0 else np.mod(a, b)
 
 
 def _ceildiv(a: Any, b: Any) -> Any:
-    """The usual `(a + b - 1) // b` overflows near the top of a dtype, and is wrong for a negative `b`."""
+    """`a / b`, rounded up. The usual `(a + b - 1) // b` can overflow, and is wrong for a negative `b`."""
     return a // b + (a % b != 0)
 
 

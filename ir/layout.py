@@ -83,9 +83,8 @@ class Layout:
         if isinstance(inner, Fragment):
             if inner.shape != self.shape:
                 raise Error(f"A layout of shape {self.shape} cannot follow a fragment of shape {inner.shape}.")
-            return Fragment.of(
-                (self.size,), inner.threads, inner.registers, (self.offset_of(inner.holds),), inner.valid
-            )
+            offset = self.offset_of(inner.holds)
+            return Fragment.of((self.size,), inner.threads, inner.registers, (offset,), inner.valid)
         if inner.size > count:
             raise Error(f"The inner layout reaches offset {inner.size - 1}, but the outer has only {count} elements.")
         return Layout.of(inner.shape, self.offset_of(unravel(inner.offset, self.shape)))
@@ -97,10 +96,12 @@ class Layout:
         numbers[self.table.ravel()] = np.arange(self.table.size)
         strides = Linear.of(self.offset).terms
         if set(strides) <= set(AXES) and min(strides.values(), default=1) > 0:
+            # The offset is a sum of strides, so try to read each index off it as a digit.
             rest: Expr = AXES[0]
             digits: dict[Expr, Expr] = dict.fromkeys(AXES, ZERO)
             for axis, stride in sorted(strides.items(), key=lambda term: -term[1]):
-                digits[axis], rest = rest // stride, rest % stride
+                digits[axis] = rest // stride
+                rest %= stride
             guess = Layout.of((self.size,), row_major(tuple(digits.values())[: len(self.shape)], self.shape))
             if np.array_equal(guess.table[self.table], numbers[self.table]):
                 return guess
@@ -110,7 +111,7 @@ class Layout:
         return np.array_equal(self.table, other.table)
 
     def keeps_runs(self, length: int) -> bool:
-        """Whether each aligned run of `length` elements of a row is still one in memory."""
+        """Whether each aligned run of `length` elements in a row is contiguous and aligned in memory too."""
         if self.shape[-1] % length:
             return False
         runs = self.table.reshape(-1, length)
@@ -132,7 +133,7 @@ def swizzled(shape: tuple[int, ...], dtype: str) -> Layout:
 
     Rows of a power-of-two length all start in the same few banks. So each row swaps its 16-byte pieces
     around, by XOR with its row number. Rows longer than 128 bytes are first cut into panels.
-    This is the same permutation that Hopper's copy engine and `wgmma` apply in hardware.
+    This is the same permutation that Hopper's copy engine, TMA, and `wgmma` apply in hardware.
     """
     if len(shape) > len(AXES):
         raise Error(f"A layout has at most {len(AXES)} axes.", "a tile with fewer.")
@@ -142,12 +143,12 @@ def swizzled(shape: tuple[int, ...], dtype: str) -> Layout:
     if width is None or rows % 8:
         return Layout.row_major(shape)
     *leading, i, j = AXES[: len(shape)]
-    piece, panel = 16 // dtypes.size_of(dtype), width // dtypes.size_of(dtype)
-    moved = (j % panel // piece) ^ (i // (128 // width) % (width // 16))
-    within_panel = moved * piece + j % piece
-    return Layout.of(
-        shape, row_major((*leading, j // panel, i, within_panel), (*shape[:-2], columns // panel, rows, panel))
-    )
+    piece = 16 // dtypes.size_of(dtype)
+    panel = width // dtypes.size_of(dtype)
+    key = i // (128 // width) % (width // 16)  # rows that share 128 bytes share a key, since their banks differ anyway
+    within_panel = ((j % panel // piece) ^ key) * piece + j % piece
+    panels = (*shape[:-2], columns // panel, rows, panel)
+    return Layout.of(shape, row_major((*leading, j // panel, i, within_panel), panels))
 
 
 @dataclass(frozen=True)
@@ -172,12 +173,11 @@ class Fragment:
 
     @staticmethod
     def dealt(shape: tuple[int, ...], threads: int, run: int) -> Fragment:
-        """Elements dealt out like cards, in row-major order and `run` at a time, so neighbours stay neighbours."""
+        """The block-cyclic layout: threads take turns to get `run` consecutive elements, in row-major order."""
         count = math.prod(shape)
         position = (REGISTER // run * threads + THREAD) * run + REGISTER % run
-        return Fragment.of(
-            shape, threads, ceildiv(count, threads * run) * run, unravel(position, shape), position < count
-        )
+        registers = ceildiv(count, threads * run) * run
+        return Fragment.of(shape, threads, registers, unravel(position, shape), position < count)
 
     @staticmethod
     def padded(shape: tuple[int, ...], threads: int, run: int) -> Fragment:
@@ -194,7 +194,7 @@ class Fragment:
 
     @staticmethod
     def everywhere(shape: tuple[int, ...], threads: int) -> Fragment:
-        """Every thread holds the whole tile."""
+        """The fully replicated layout, in which every thread holds the whole tile."""
         return Fragment.of(shape, threads, math.prod(shape), unravel(REGISTER, shape))
 
     @property
@@ -210,9 +210,10 @@ class Fragment:
     def projected(
         self, shape: tuple[int, ...], holds: tuple[Expr, ...], valid: Expr = TRUE
     ) -> tuple[Fragment, Expr] | None:
-        """The layout of another tile, of which each place here needs the element `holds`, such as its row's maximum.
+        """Lays out another tile so that each thread has the elements `holds` of it, such as the maxima of its rows.
 
-        Registers that need the same element share one. With the layout comes the formula for which one that is.
+        Registers here that need the same element share one there. Returns the layout and a formula for that register,
+        or None if there is no formula or some element would be held by nobody.
         """
         wanted = Fragment(shape, self.threads, self.registers, holds, all_of([valid, *inside(holds, shape)]))
         first, shared = classes(wanted.table.T)
@@ -291,6 +292,4 @@ def _thread_grid(shape: tuple[int, ...], threads: int) -> tuple[int, ...]:
         return (threads,) * len(shape)
     sides = [1 << bit for bit in reversed(range(threads.bit_length())) if threads % (1 << bit) == 0]
     grids = [(*_thread_grid(shape[:-1], threads // side), side) for side in sides]
-    return min(
-        grids, key=lambda sides: math.prod(ceildiv(extent, side) for extent, side in zip(shape, sides, strict=True))
-    )
+    return min(grids, key=lambda sides: math.prod(map(ceildiv, shape, sides)))

@@ -64,7 +64,7 @@ class Module(Node):
 
 
 def _same(left: Any, right: Any, renamed: dict[Node, Node]) -> bool:
-    """Structural equality, where `renamed` pairs each name bound on the left with its twin on the right."""
+    """Equality up to renaming (alpha-equivalence). `renamed` pairs the names bound on the left and on the right."""
     if type(left) is not type(right):
         return False
     if isinstance(left, tuple):

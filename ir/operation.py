@@ -102,6 +102,8 @@ def _convert(spec: Field[Any], value: Any) -> Any:
 
 
 class _ByFields:
+    """The methods that `register` gives every operation, in place of those that a dataclass would generate."""
+
     def __eq__(self: Any, other: Any) -> bool:
         return type(self) is type(other) and _contents(self) == _contents(other)
 
@@ -139,7 +141,7 @@ def register(name: str) -> Callable[[OperationClass], OperationClass]:
 
 @dataclass(frozen=True, slots=True)
 class TileOperation(Operation):
-    """Speaks for a whole block. Where a region crosses the edge of its buffer, it reads 0 and writes nothing."""
+    """The work of a whole block. Where a region crosses the edge of its buffer, it reads 0 and writes nothing."""
 
 
 @dataclass(frozen=True)

@@ -27,7 +27,7 @@ class Source:
 
     @staticmethod
     def of_file(path: str, module_globals: dict[str, Any] | None = None) -> Source:
-        """The module's globals lead to its source where that is no plain file, as in a zip."""
+        """Reads a Python file. With the module's globals, it can also find one that is inside a zip."""
         linecache.checkcache(path)
         in_notebook = PurePath(path).parent.name.startswith("ipykernel") or path.startswith("<ipython-input")
         lines = tuple(line.rstrip("\r\n") for line in linecache.getlines(path, module_globals))
@@ -61,7 +61,7 @@ class Origin:
 
 
 def descend(*parents: Origin | None) -> Origin:
-    """The origin of a statement made from others. The first parent lends its source line."""
+    """The origin of a statement made from others. It takes the source line of the first parent."""
     known = tuple(parent for parent in parents if parent is not None)
     return Origin(known[0].span if known else None, known)
 
@@ -72,7 +72,8 @@ def caller_span() -> Span | None:
         frame = sys._getframe(frames_to_caller() - 1)
     except ValueError:  # every frame is the compiler's
         return None
-    line, last, _, _ = next(itertools.islice(frame.f_code.co_positions(), frame.f_lasti // 2, None))
+    instruction = frame.f_lasti // 2  # each takes two bytes
+    line, last, _, _ = next(itertools.islice(frame.f_code.co_positions(), instruction, None))
     return Span(Source.of_file(frame.f_code.co_filename), line or frame.f_lineno, last or frame.f_lineno)
 
 

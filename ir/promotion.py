@@ -27,7 +27,7 @@ _MODULAR = ("+", "-", "*", "&", "|", "^")
 
 
 def common(left: str, right: str) -> str:
-    """Where two typed values meet."""
+    """The dtype to which two typed operands are promoted."""
     if left == right or right == "bool":
         return left
     if left == "bool":
@@ -39,16 +39,19 @@ def common(left: str, right: str) -> str:
 
 
 def alone(numbers: Sequence[Number]) -> str:
-    """The dtype of Python numbers that meet nothing typed."""
+    """The dtype of Python numbers where no operand has a dtype."""
     if any(isinstance(number, float) for number in numbers):
         return "float32"
     if all(isinstance(number, bool) for number in numbers):
         return "bool"
-    return _first_that_holds(numbers, "int32", "int64", "uint64")
+    for dtype in ("int32", "int64", "uint64"):
+        if all(fits(int(number), dtype) for number in numbers):
+            return dtype
+    raise Error("This integer does not fit in 64 bits.")
 
 
 def beside(dtype: str, numbers: Sequence[Number], op: str) -> str:
-    """Where a typed value meets a Python number under `op`. A run-time choice has several numbers."""
+    """The dtype of `op` on a typed value and a Python number. A run-time choice has several numbers."""
     if any(isinstance(number, float) for number in numbers):
         return "float64" if size_of(dtype) == 8 else "float32"
     if dtype in FLOATS or all(isinstance(number, bool) for number in numbers):
@@ -78,7 +81,7 @@ def for_sums(dtype: str) -> str:
 
 
 def holding(left: str, right: str) -> str | None:
-    """A dtype that keeps the values of both, as a variable must that is given each in turn."""
+    """A dtype that holds every value of both, or None. A variable that is assigned both needs it."""
     if left in FLOATS and right in FLOATS:
         return common(left, right)
     if left in FLOATS or right in FLOATS:
@@ -94,13 +97,7 @@ def keeping_signs(left: str, right: str) -> str:
     """Like `common`, except that uint32 and int32 meet in int64. A reduction that compares the two needs that."""
     if left in FLOATS or right in FLOATS:
         return common(left, right)
-    if not (result := holding(left, right)) and "uint64" in (left, right):
+    result = holding(left, right)
+    if result is None and "uint64" in (left, right):
         raise Error(f"No integer type holds both {left} and {right}.", "converting one side with .astype(...).")
     return result or "int64"
-
-
-def _first_that_holds(numbers: Sequence[Number], *candidates: str) -> str:
-    for dtype in candidates:
-        if all(fits(int(number), dtype) for number in numbers):
-            return dtype
-    raise Error("This integer does not fit in 64 bits.")

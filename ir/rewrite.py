@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import itertools
 import operator
 import re
 from collections.abc import Callable, Iterator, Mapping
@@ -33,7 +32,7 @@ def _fields_with_children(cls: type) -> tuple[str, ...]:
 
 
 def _fields_with_statements(cls: type) -> tuple[str, ...]:
-    """They are known by their types, so that a new statement cannot hide a body under another name."""
+    """Finds a class's bodies by their type annotations, so that a new statement cannot hide one under another name."""
     specs = fields(cast(Any, cls)) if child_fields(cls) else ()
     return tuple(spec.name for spec in specs if re.search(r"\b(Body|Stmt|Function)\b", str(spec.type)))
 
@@ -45,7 +44,7 @@ _body_fields: Callable[[type], tuple[str, ...]] = functools.cache(_fields_with_s
 
 def children(node: Node) -> list[Node]:
     """The nodes directly inside a node, in order."""
-    if type(node) is Binary:  # most nodes are, so it pays to spell them out
+    if type(node) is Binary:  # a fast path for the most common node
         return [node.left, node.right]
     found: list[Node] = []
     for name in child_fields(type(node)):
@@ -79,8 +78,7 @@ def find(tree: Node | tuple[Node, ...], kind: type[Kind]) -> list[Kind]:
 
 def bodies(node: Node) -> list[Body]:
     """The statement lists directly inside a node."""
-    holders = _body_fields(type(node))
-    return [body for name in holders if (body := getattr(node, name))] if holders else []
+    return [body for name in _body_fields(type(node)) if (body := getattr(node, name))]
 
 
 def has_body(stmt: Stmt) -> bool:
@@ -96,17 +94,17 @@ def statements(tree: Node | tuple[Node, ...]) -> Iterator[Stmt]:
 
 
 def _inside(node: Node) -> tuple[Stmt, ...]:
-    """A loop remembers its answer, so a search of a long program costs little more than one of its edit."""
+    """Every statement below a node. Loops cache it, so after an edit only the changed ones are searched again."""
     found: tuple[Stmt, ...] | None = getattr(node, "_statements", None)
     if found is None:
         found = _flattened(sum(bodies(node), ()))
-        if _remembers(node):
+        if _is_worth_caching(node):
             object.__setattr__(node, "_statements", found)
     return found
 
 
-def _remembers(tree: object) -> bool:
-    """Loops and branches outlive many steps of a pass. What holds them all is made anew in each."""
+def _is_worth_caching(tree: object) -> bool:
+    """Loops and branches survive many steps of a pass, while the kernel around them is rebuilt in each."""
     return type(tree) in (For, While, If, RoleSplit, Parallel)
 
 
@@ -121,17 +119,14 @@ def _flattened(nodes: tuple[Node, ...]) -> tuple[Stmt, ...]:
 
 
 def names(tree: Node | tuple[Node, ...]) -> frozenset[Var | Buffer]:
-    """The variables and buffers that `tree` mentions.
-
-    A node remembers its answer, so later searches and substitutions skip it at a glance.
-    """
+    """The variables and buffers that `tree` mentions. Nodes cache the answer, so asking again is cheap."""
     if isinstance(tree, _NAME):
         return frozenset((tree,))
     found: frozenset[Var | Buffer] | None = getattr(tree, "_names", None)
     if found is None:
         parts = tree if isinstance(tree, tuple) else children(tree)
         found = _NO_NAMES.union(*map(names, parts))
-        if isinstance(tree, Expr) or _remembers(tree):
+        if isinstance(tree, Expr) or _is_worth_caching(tree):
             object.__setattr__(tree, "_names", found)
     return found
 
@@ -153,7 +148,12 @@ def map_children(node: Kind, change: Callable[[Any], Any]) -> Kind:
     changed = {}
     for name in child_fields(type(node)):
         old = getattr(node, name)
-        new = change(old) if isinstance(old, Node) else _map_tuple(old, change) if type(old) is tuple else old
+        if isinstance(old, Node):
+            new = change(old)
+        elif type(old) is tuple:
+            new = _map_tuple(old, change)
+        else:
+            continue
         if new is not old:
             changed[name] = new
     return replace(cast(Any, node), **changed) if changed else node
@@ -167,7 +167,8 @@ def _map_tuple(items: tuple[Any, ...], change: Callable[[Any], Any]) -> tuple[An
             result += new
         else:
             result.append(new)
-    return items if len(result) == len(items) and all(map(operator.is_, result, items)) else tuple(result)
+    is_unchanged = len(result) == len(items) and all(map(operator.is_, result, items))
+    return items if is_unchanged else tuple(result)
 
 
 def map_tree(tree: Tree, change: Callable[[Any], Any]) -> Tree:
@@ -219,6 +220,8 @@ def adopt(tree: Tree, *parents: Origin | None) -> Tree:
 
 def substitute(tree: Tree, replacements: Mapping[Any, Node]) -> Tree:
     """Replace variables by expressions, or buffers by buffers."""
+    replaced = set(replacements)
+    done: dict[int, Expr] = {}
 
     def visit(node: Node) -> Node:
         if isinstance(node, _NAME):
@@ -229,7 +232,6 @@ def substitute(tree: Tree, replacements: Mapping[Any, Node]) -> Tree:
             done[id(node)] = node if names(node).isdisjoint(replaced) else map_children(node, visit)
         return done[id(node)]
 
-    replaced, done = set(replacements), dict[int, Expr]()
     return map_tree(tree, visit) if replaced else tree
 
 
@@ -237,7 +239,7 @@ def exchange(tree: Tree, old: Stmt, new: Stmt | Body) -> Tree:
     """Replace one statement, found by identity."""
 
     def holds_old(node: Node) -> bool:
-        return any(map(operator.is_, _inside(node), itertools.repeat(old)))
+        return id(old) in map(id, _inside(node))
 
     def visit(node: Node) -> Node | Body:
         if node is old:

@@ -29,7 +29,7 @@ class Stmt(Node):
 
     @property
     def origin_id(self) -> int:
-        """The number by which a page knows it, or 0 if it has no origin."""
+        """The number that identifies the statement in the viewer, or 0 if it has no origin."""
         return self.origin.id if self.origin else 0
 
     def binds(self) -> tuple[Var | Buffer, ...]:
@@ -95,7 +95,8 @@ class For(Stmt):
     """Runs its body for `var` from `start` up to `stop`, in order.
 
     `kind` never changes that meaning. It asks later passes for a way to run the loop: "serial", "unroll", "rolled",
-    "vectorized", "parallel", "pipelined" with so many `stages`, or one of the block and thread axes.
+    "vectorized", "parallel", "pipelined" (software pipelining, with so many `stages`),
+    or one of the block and thread axes.
     """
 
     var: Var
@@ -105,7 +106,7 @@ class For(Stmt):
     kind: str = "serial"
     stages: int = 0
     axis_extent: int = field(default=0, kw_only=True)
-    """For a bound loop: how many blocks or threads its axis is to have, if that is more than it has iterations."""
+    """For a loop on a block or thread axis: the size of that axis, if it is larger than the number of iterations."""
 
     def binds(self) -> tuple[Var]:
         return (self.var,)
@@ -113,7 +114,7 @@ class For(Stmt):
 
 @dataclass(frozen=True, slots=True)
 class While(Stmt):
-    """Runs its body for as long as the condition holds. A thread for which it has failed once stays out."""
+    """Runs its body for as long as the condition holds. A thread that has left the loop never enters it again."""
 
     condition: Expr
     body: Body
@@ -157,7 +158,7 @@ class AsyncGemm(Stmt):
 class Kernel(Stmt):
     """A launch: every thread of every block of the grid runs the body.
 
-    At the "tile" level a statement may speak for the whole block; at the "thread" level none does.
+    At the "tile" level a statement may describe a whole block's work, and at the "thread" level only one thread's.
     At the "cpu" level there is one block of one thread, on the host, and only "parallel" loops use more cores.
     The "vector" level is the vector unit's one program, and the "intrinsic" level declares a tensor intrinsic.
     While `barriers` is "implicit", a block's threads finish each statement before any starts the next.

@@ -58,7 +58,7 @@ class Target:
     """Where kernels run: "gpu", "cpu" or "vector"."""
 
     def has(self, feature: Feature | None) -> bool:
-        """None stands for what every GPU has."""
+        """Whether the target has a feature. None stands for what every GPU has."""
         if feature in _NOT_INHERITED:
             return self.capability == _FIRST[feature]
         return feature is None or self.capability >= _FIRST[feature]
@@ -71,7 +71,7 @@ class Target:
         raise Error(f"Only sm_{_FIRST[feature]} has this {instruction}, and the target is {self.name}.")
 
     def runs_code_for(self, other: Target) -> bool:
-        """Machine code runs on later GPUs of its own generation only, and only if they have its shared memory."""
+        """Whether it runs `other`'s machine code: it is of that generation, no older, and has as much shared memory."""
         if self.capability in _EMBEDDED or other.capability in _EMBEDDED:
             return other == self
         is_later = other.capability // 10 == self.capability // 10 and other.capability <= self.capability
@@ -101,7 +101,7 @@ class Options:
 
     disable_tma_lower: bool = False
     multiprocessors: int = 132
-    """How many a persistent kernel is spread over. The default is an H100 SXM's. Any number gives the same result."""
+    """How many SMs a persistent kernel is spread over. The default is an H100 SXM's. Any number gives one result."""
     row_alignment: int = 16
     """A much-read array is copied if its rows are no multiple of so many bytes. TMA needs 16, and 1 copies none."""
     check_bounds: bool = True

@@ -9,9 +9,9 @@ from workbench.ir.expr import Binary, Buffer, Cast, Expr, InBounds, Load, NonZer
 from workbench.ir.functions import BINARY, INTEGER_ONLY, LOGICAL, MATHS, UNARY
 
 _OPERANDS: dict[str, tuple[str, ...]] = {
-    **dict.fromkeys(LOGICAL, ("bool",)),
+    **dict.fromkeys((*LOGICAL, "not"), ("bool",)),
     **dict.fromkeys(INTEGER_ONLY, ("bool", *dtypes.INTEGERS)),
-    **dict.fromkeys(("/", "pow"), dtypes.FLOATS),
+    **dict.fromkeys(("/", "pow", *MATHS), dtypes.FLOATS),
 }
 
 
@@ -30,7 +30,7 @@ def check_indices(buffer: Buffer, indices: tuple[Expr, ...]) -> None:
 
 
 def check_types(node: Expr | Region) -> None:
-    """Of one node, whose children are known to be sound."""
+    """Checks one node, whose children are known to be well typed."""
     match node:
         case Binary(op, left, right) if op in BINARY:
             expect_dtype(right, dtypes.NAMES, "An operand")
@@ -40,8 +40,7 @@ def check_types(node: Expr | Region) -> None:
         case Load(buffer, indices) | Region(buffer, indices):
             check_indices(buffer, indices)
         case Unary(op, operand) if op in UNARY:
-            allowed = dtypes.FLOATS if op in MATHS else ("bool",) if op == "not" else dtypes.FLOATS + dtypes.INTEGERS
-            expect_dtype(operand, allowed, f"The operand of `{op}`")
+            expect_dtype(operand, _OPERANDS.get(op, dtypes.FLOATS + dtypes.INTEGERS), f"The operand of `{op}`")
         case Select(condition, then, otherwise):
             expect_dtype(condition, ("bool",), "A condition")
             expect_dtype(otherwise, (then.dtype,), "The second branch")

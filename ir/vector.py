@@ -25,6 +25,7 @@ from workbench.ir.operation import Mask, Operation, TileOperation, operand, regi
 from workbench.ir.origin import Origin
 from workbench.ir.rewrite import find, statements
 from workbench.ir.stmt import Alloc, Body, Kernel, Parallel, Pragma, Schedule
+from workbench.ir.support.integers import ceildiv
 
 BLOCK_BYTES = 32
 BLOCKS_PER_REPEAT = 8
@@ -52,7 +53,7 @@ def repeat_lanes(dtype: str) -> int:
 
 
 def ub_buffers(kernel: Kernel) -> list[Buffer]:
-    """Those that take room. An argument that was handed over to a padded copy takes none of its own."""
+    """The buffers that take room in the UB. An argument that was handed over to a padded copy takes none itself."""
     body = tuple(stmt for stmt in kernel.body if not isinstance(stmt, HandOver))
     return [buffer for buffer in dict.fromkeys(find(body, Buffer)) if buffer.scope == "ub"]
 
@@ -60,11 +61,8 @@ def ub_buffers(kernel: Kernel) -> list[Buffer]:
 def ub_bytes(kernel: Kernel) -> dict[Buffer, int]:
     """The room that each buffer takes, padding included."""
     sizes = {alloc.buffer: alloc.layout.size for alloc in find(kernel, Alloc) if isinstance(alloc.layout, Layout)}
-    return {
-        buffer: math.ceil(sizes.get(buffer, math.prod(buffer.static_shape)) / block_elements(buffer.dtype))
-        * BLOCK_BYTES
-        for buffer in ub_buffers(kernel)
-    }
+    elements = {buffer: sizes.get(buffer, math.prod(buffer.static_shape)) for buffer in ub_buffers(kernel)}
+    return {buffer: ceildiv(count, block_elements(buffer.dtype)) * BLOCK_BYTES for buffer, count in elements.items()}
 
 
 @dataclass(frozen=True, slots=True)
@@ -176,12 +174,12 @@ def as_program(params: tuple[Buffer | Var, ...], body: Body, origin: Origin) -> 
     is_for_unit = find(body, Pragma) or any(buffer.scope == "ub" for buffer in find((*params, *body), Buffer))
     if not is_for_unit:
         return body
-    speaks_of_tiles = any(
+    uses_tiles = any(
         isinstance(stmt, Parallel | TileOperation)
         or (isinstance(stmt, Alloc) and stmt.buffer.scope not in ("global", "ub") and stmt.buffer.shape)
         for stmt in statements(body)
     )
-    return one_program(body, origin, "tile" if speaks_of_tiles else "vector")
+    return one_program(body, origin, "tile" if uses_tiles else "vector")
 
 
 def one_program(body: Body, origin: Origin, level: Literal["tile", "vector"] = "vector") -> Body:
@@ -192,7 +190,7 @@ def one_program(body: Body, origin: Origin, level: Literal["tile", "vector"] = "
 
 
 def check_target(module: Module) -> None:
-    """No other machine has a unified buffer."""
+    """Refuses a program for the vector unit, or one with a unified buffer, on any other target."""
     entry = module.entry
     on_unit = any(kernel.level == "vector" for kernel in find(entry, Kernel))
     buffers = (*entry.params, *(alloc.buffer for alloc in find(entry, Alloc)))

@@ -84,7 +84,7 @@ LEVELS = {
 
 
 Sound = dict[int, tuple[Node, int]]
-"""By identity, the expressions and regions that are well typed, each with its height."""
+"""A cache of the expressions and regions that are known to be well typed: for each `id`, the node and its height."""
 
 
 def verify(module: Module, sound: Sound | None = None) -> None:
@@ -161,7 +161,7 @@ class _Verifier:
             raise Error(f"`{sizes.pop().name}` is used where it is not defined.", "making it the size of a parameter.")
 
     def height(self, node: Node, depth: int) -> int:
-        """How many levels an operand has. Its types are checked on the way."""
+        """Checks the types in an operand, and returns the height of its tree."""
         if not isinstance(node, _COMPOUND):
             if type(node) is Const and node.dtype == "int32" and not -(2**31) <= node.value < 2**31:
                 raise Error(f"This index arithmetic overflows: {node.value} is no int32.", "T.int64(...) on a factor.")

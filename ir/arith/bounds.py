@@ -30,7 +30,7 @@ class Interval(NamedTuple):
 
 ANYTHING = Interval(-math.inf, math.inf)
 SIZE = Interval(1, MAX_RUN_TIME_SIZE)
-"""Of a size that is known only at run time."""
+"""The range of a size that is known only at run time."""
 Ranges = Mapping[Var, Interval]
 
 
@@ -78,8 +78,7 @@ def clamped(interval: Interval, dtype: str) -> Interval:
 
 
 def _fits(interval: Interval, dtype: str) -> bool:
-    least, greatest = dtypes.LIMITS[dtype]
-    return least <= interval.low and interval.high <= greatest
+    return interval.within(*dtypes.LIMITS[dtype])
 
 
 def _overflows(op: str, left: Interval, right: Interval, dtype: str) -> bool:
@@ -98,7 +97,7 @@ def _combine(op: str, a: Interval, b: Interval) -> Interval:
         case "-":
             return Interval(a.low - b.high, a.high - b.low)
         case "*":
-            corners = [x * y if x and y else 0 for x in a for y in b]
+            corners = [x * y if x and y else 0 for x in a for y in b]  # 0 times infinity would be NaN
             return Interval(min(corners), max(corners))
         case "//" if b.low > 0:
             corners = [x if math.isinf(x) else x // y for x in a for y in b]

@@ -19,7 +19,7 @@ from workbench.ir.expr import Expr
 from workbench.ir.support.integers import ceildiv
 
 MOST_WORK = 100_000
-"""One case takes about the square of the number of facts."""
+"""The budget for one proof. Each case costs about the square of the number of facts."""
 MOST_INEQUALITIES = 400
 
 
@@ -60,7 +60,7 @@ def contradict(facts: Sequence[Fact]) -> bool:
 
 
 def _eliminate(sums: Iterable[Linear]) -> bool:
-    """Removes one unknown after another, until a positive number is said to be at most zero or nothing is left."""
+    """Eliminates one unknown after another, and returns whether that leads to a contradiction."""
     system: _System = {}
     if any(_add(system, total) for total in sums):
         return True
@@ -79,7 +79,7 @@ def _eliminate(sums: Iterable[Linear]) -> bool:
 
 
 def _add(system: _System, total: Linear) -> bool:
-    """Returns whether the inequality is absurd. The unknowns are integers, so `2 * i <= 5` is kept as `i <= 2`."""
+    """Adds an inequality, or returns True if it is a contradiction. Over integers, `2 * i <= 5` is kept as `i <= 2`."""
     if not total.terms:
         return total.constant > 0
     if (divisor := math.gcd(*total.terms.values())) > 1:
@@ -92,7 +92,7 @@ def _add(system: _System, total: Linear) -> bool:
 
 
 def _easiest(system: _System) -> Expr:
-    """Removing an unknown loses nothing if its factors on one side are all 1. Of those, this adds the fewest sums."""
+    """The unknown that adds the fewest inequalities, preferring an exact step: one side's factors are all 1."""
     counts: Counter[tuple[Expr, bool]] = Counter()
     scaled: set[tuple[Expr, bool]] = set()
     for total in system.values():

@@ -28,9 +28,14 @@ def formula_for(values: Array, var: Var) -> Expr:
     return _lookup(values, var, 0)
 
 
+def _lowest_bit(number: int) -> int:
+    """The greatest power of two that divides `number`."""
+    return number & -number
+
+
 def _fit_swizzle(values: Array, var: Var) -> Expr | None:
     """An XOR of the low bits of `var`, plus a sum of the digits above them."""
-    block = len(values) & -len(values)
+    block = _lowest_bit(len(values))
     while block > 1:
         if (upper := fit_digits(values[::block] - values[0], var)) is not None:
             from_upper = tabulate(upper, {var: np.arange(len(values)) // block})
@@ -48,13 +53,15 @@ def _xor_of_bits(values: Array, var: Var) -> Expr:
         flipped = int(values[1 << bit] ^ values[0])
         for target in range(flipped.bit_length()):
             if flipped >> target & 1:
-                masks[target - bit] = masks.get(target - bit, 0) | 1 << target
+                masks[target - bit] = masks.get(target - bit, 0) + 2**target
     terms = []
     for shift, mask in masks.items():
-        lowest = mask & -mask
-        digit = var // (1 << lowest.bit_length() - 1 - shift)
+        lowest = _lowest_bit(mask)
+        digit = var // 2 ** (lowest.bit_length() - 1 - shift)
         span = mask // lowest
-        terms.append((digit % (span + 1) if span & span + 1 == 0 else Binary("&", digit, Const(span))) * lowest)
+        is_all_ones = (span + 1).bit_count() == 1
+        kept = digit % (span + 1) if is_all_ones else Binary("&", digit, Const(span))
+        terms.append(kept * lowest)
     return functools.reduce(operator.xor, terms, ZERO + int(values[0]))
 
 

@@ -26,7 +26,8 @@ def excess(condition: Expr) -> Linear | None:
 
 def ordering_as_sum(op: str, difference: Expr) -> Linear:
     """The sum that is at most zero exactly when `difference op 0` holds."""
-    return Linear.of(difference) * (1 if "<" in op else -1) + Linear({}, int("=" not in op))
+    total = Linear.of(difference) * (1 if op in ("<", "<=") else -1)
+    return total + Linear({}, 1) if op in ("<", ">") else total
 
 
 def may_wrap(expr: Expr, ranges: Ranges) -> bool:
@@ -51,7 +52,8 @@ def narrowed(ranges: Ranges, condition: Expr) -> Ranges:
     for fact in facts_in([part for part in conjuncts(condition) if not may_wrap(part, ranges)]):
         match list(fact.terms.items()):
             case [(Var() as var, factor)] if ranges.get(var, ANYTHING) != ANYTHING:
-                (low, high), limit = ranges[var], -fact.constant // abs(factor)
+                low, high = ranges[var]
+                limit = -fact.constant // abs(factor)
                 ends = Interval(low, min(high, limit)) if factor > 0 else Interval(max(low, -limit), high)
                 ranges = {**ranges, var: ends} if ends.low <= ends.high else ranges
     return ranges
@@ -60,7 +62,7 @@ def narrowed(ranges: Ranges, condition: Expr) -> Ranges:
 def eased(total: Linear, facts: Sequence[Linear]) -> Linear:
     """A sum that is no less than `total` where each of `facts` is at most zero, and often has fewer terms.
 
-    It loses each fact as often as it can: given `xo * 8 + xi - 16`, the sum `y * 17 + xo * 8 + xi` is `y * 17 + 16`.
+    Each fact is subtracted as often as it fits: `xo * 8 + xi - 16` turns `y * 17 + xo * 8 + xi` into `y * 17 + 16`.
     """
     for fact in facts:
         times = min((total.terms.get(atom, 0) // factor for atom, factor in fact.terms.items()), default=0)

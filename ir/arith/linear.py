@@ -1,4 +1,4 @@
-"""An integer expression as a sum of terms, which is the form in which index algebra is easy."""
+"""An integer expression in affine form, as a sum of terms, in which index algebra is easy."""
 
 from __future__ import annotations
 
@@ -70,7 +70,7 @@ class Linear:
         return picked, self - picked
 
     def bounds(self, ranges: Ranges, within_dtype: bool = False) -> Interval:
-        """Of the exact sum, before it wraps."""
+        """The range of the exact sum, before it wraps."""
         low: float = self.constant
         high: float = self.constant
         for atom, coefficient in self.terms.items():
@@ -100,7 +100,7 @@ class Linear:
         return total + self.constant if self.constant > 0 else total - -self.constant
 
     def _wrapped(self, dtype: str) -> Expr:
-        """Where a coefficient has outgrown the dtype, only its low bits count, as they would in the program."""
+        """The sum as an expression, with each coefficient wrapped round to fit the dtype, as the program would."""
         least, greatest = dtypes.LIMITS[dtype]
 
         def low_bits(number: int) -> Const:

@@ -53,7 +53,7 @@ class _Simplifier:
     def __init__(self, ranges: Ranges) -> None:
         self.ranges = ranges
         self.sums: dict[int, tuple[Expr, Linear]] = {}
-        """By identity. A layout mentions each index several times, and all those places share one node."""
+        """A cache by `id`. A layout mentions each index several times, and all those places share one node."""
         self.results: dict[int, tuple[Expr, Expr]] = {}
         """Likewise, for a formula that was inlined in several places."""
 
@@ -65,7 +65,8 @@ class _Simplifier:
             return map_children(node, self.node)
         if id(node) not in self.results:
             simpler = self.expr(node)
-            self.results[id(node)] = node, node if simpler is node or simpler == node else simpler
+            is_unchanged = simpler is node or simpler == node  # then the old node stays, and snapshots share it
+            self.results[id(node)] = node, (node if is_unchanged else simpler)
         return self.results[id(node)][1]
 
     def expr(self, expr: Expr) -> Expr:
@@ -128,9 +129,8 @@ class _Simplifier:
             case Binary("//", inner, Const(int(first))) if first > 0 and dtypes.fits(first * divisor, dtype):
                 return whole + self.quotient(Linear.of(inner), first * divisor, dtype)
             case Binary("%", inner, Const(int(modulus))) if modulus > 0 and modulus % divisor == 0:
-                return whole + self.remainder(
-                    self.quotient(Linear.of(inner), divisor, dtype), modulus // divisor, dtype
-                )
+                upper = self.quotient(Linear.of(inner), divisor, dtype)
+                return whole + self.remainder(upper, modulus // divisor, dtype)
         if rest.terms == total.terms:  # (n + 31) // 32 and (i - 1) // 2 read best as they are
             return Linear({total.expr(dtype) // divisor: 1})
         return whole + Linear({rest.expr(dtype) // divisor: 1})
@@ -178,7 +178,7 @@ class _Simplifier:
         return None
 
     def fold(self, expr: Expr) -> Expr:
-        """One rule for a node whose children are already simple."""
+        """Constant folding and algebraic identities, for a node whose children are already simple."""
         match expr:
             case Binary() if not (isinstance(expr.left, Const) or isinstance(expr.right, Const) or expr.op in _ORDER):
                 return expr
@@ -226,7 +226,7 @@ class _Simplifier:
 
 
 def _positive(total: Linear) -> int | None:
-    """The number that a sum is, if it is one above zero."""
+    """The sum's value if it is a positive constant, and otherwise None."""
     return total.constant if not total.terms and total.constant > 0 else None
 
 

@@ -1,4 +1,4 @@
-"""What a program's integers and conditions are at one place in it, in terms of unknowns.
+"""Symbolic evaluation: a program's integers and conditions at one place in it, in terms of unknowns.
 
 Nothing is taken for granted. Every sum may wrap, and what is read from memory may be any number of its dtype.
 """
@@ -28,7 +28,7 @@ def range_of_dtype(dtype: str) -> Interval:
 
 
 class SymbolicState(Unknowns):
-    """Whoever walks through the program tells it of each name that is bound, and each buffer that is written."""
+    """The symbolic value of each variable. A walk over the program reports each binding and each write to it."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -38,7 +38,7 @@ class SymbolicState(Unknowns):
         """Two reads of an element are one unknown only if its buffer has the same version at both."""
         self._clock = itertools.count(1)
         self._by_identity: dict[int, tuple[Expr, Linear]] = {}
-        """For a formula that was inlined in several places."""
+        """A cache by `id`, for a formula that was inlined in several places."""
 
     def bind(self, var: Var, value: Linear) -> None:
         self.forget([var])
@@ -56,7 +56,7 @@ class SymbolicState(Unknowns):
         self._by_identity.clear()
 
     def assign(self, variable: Buffer, value: Linear) -> None:
-        """For a buffer without axes that only one thread has."""
+        """Records a store to a scalar variable: a buffer without axes that only one thread has."""
         self.forget([variable])
         self.made[self._element(Load(variable, ()))] = value
 
@@ -82,7 +82,7 @@ class SymbolicState(Unknowns):
     # ---- Integers
 
     def value(self, expr: Expr) -> Linear:
-        """Of an integer, or of a condition as 0 or 1."""
+        """The value of an integer expression after it wraps, or of a condition as 0 or 1."""
         if id(expr) not in self._by_identity:
             self._by_identity[id(expr)] = expr, self.wrapped(self.exact(expr), range_of_dtype(expr.dtype))
         return self._by_identity[id(expr)][1]
@@ -117,7 +117,7 @@ class SymbolicState(Unknowns):
         return self._anything(expr)
 
     def _operand(self, expr: Expr) -> Linear:
-        """Any number with the same bits will do. So a sum has one form, whether it is written signed or unsigned."""
+        """Some number with the same bits as `expr`, chosen so that a sum has one form whether signed or unsigned."""
         if isinstance(expr, Const) and expr.dtype in dtypes.INTEGERS:
             return self.wrapped(number(expr.value), range_of_dtype(expr.dtype.removeprefix("u")))
         is_sum = isinstance(expr, Binary) and expr.op in ("+", "-", "*")
@@ -150,7 +150,7 @@ class SymbolicState(Unknowns):
                 return self.product(a, self._power_of_two(b))
             case ">>" if is_shift:
                 return self.divided(a, self._power_of_two(b))[0]
-            case "&" if not b.terms and b.constant >= 0 and not b.constant & (b.constant + 1):
+            case "&" if not b.terms and b.constant >= 0 and (b.constant + 1).bit_count() == 1:  # a mask of low bits
                 return self.divided(a, number(b.constant + 1))[1]
             case "&":
                 # Clearing bits cannot make a number negative or larger, unless it is negative itself.
@@ -182,7 +182,7 @@ class SymbolicState(Unknowns):
         return self.chosen(is_positive, result, is_not, self._anything(expr), self._key(expr))
 
     def _float_range(self, expr: Expr) -> Interval:
-        """For an index that is clamped before it is converted. Only a value without any limit may be NaN."""
+        """The range of a float, such as an index that is clamped and then converted. Only `ANYTHING` may be NaN."""
         match expr:
             case Const(value) if math.isfinite(value):
                 return Interval(value, value)

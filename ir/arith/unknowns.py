@@ -52,11 +52,11 @@ class Unknowns:
         self._ranges: dict[Any, Interval] = {}
         self._definitions: dict[Expr, Facts] = {}
         self._factors: dict[Expr, tuple[Expr, ...]] = {}
-        """Of each unknown that is a product of others."""
+        """The factors of each unknown that is a product of others."""
         self._bases: dict[Hashable, dict[int, Linear]] = {}
         """For a sum of unknowns, some of its multiples once they have wrapped."""
         self.made: dict[Hashable, Linear] = {}
-        """By what they stand for, so that a guard and the index under it speak of one unknown."""
+        """The unknowns by what they stand for (value numbering), so that a guard and the index under it share one."""
 
     def new(self, low: float, high: float, key: Hashable = None) -> Linear:
         if key in self.made:
@@ -69,7 +69,7 @@ class Unknowns:
         return total
 
     def define(self, result: Linear, *facts: Fact) -> Linear:
-        """The facts must be such that some value meets them, whatever the other unknowns in them are."""
+        """Records the facts that define `result`. Some value must meet them, whatever the other unknowns are."""
         for unknown in result.terms:
             self._definitions.setdefault(unknown, facts)
         return result
@@ -102,9 +102,9 @@ class Unknowns:
     def _wrapped(self, total: Linear, word: Interval) -> Linear:
         low, high = self.range_of(total)
         period = int(word.high - word.low + 1)
-        turns = (low - word.low) // period
-        if turns == (high - word.low) // period and len(total.terms) <= MOST_TERMS:
-            return total - number(turns * period)
+        wraps = (low - word.low) // period
+        if wraps == (high - word.low) // period and len(total.terms) <= MOST_TERMS:
+            return total - number(wraps * period)
         reach = Interval(low, high) if Interval(low, high).within(*word) else word
         result = self.new(*reach, ("wrapped", key_of(total), word))
         too_large = total - number(period)
@@ -223,7 +223,7 @@ class Unknowns:
         return found
 
     def _multiples(self, facts: list[Fact], unknowns: list[Expr]) -> Iterator[Linear]:
-        """What sums alone cannot know of a product: if `i * m` occurs, then `i < n` also gives `i * m <= n * m - m`."""
+        """Yields facts about products: if `i * m` occurs, then `i < n` also gives `i * m <= n * m - m`."""
         sums = [fact for fact in facts if isinstance(fact, Linear) and self._factors.keys().isdisjoint(fact.terms)]
         for factors in [self._factors[unknown] for unknown in unknowns if unknown in self._factors]:
             for at, factor in enumerate(factors):

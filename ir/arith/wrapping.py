@@ -20,8 +20,9 @@ _MODULAR = ("+", "-", "*")
 
 
 def with_wrapping_unsigned(tree: Tree, fixed: Ranges, sized: Ranges) -> Tree:
-    """`fixed` has the indices whose ranges are known, and `sized` also those that depend on run-time sizes.
+    """Rewrites the int32 sums and products that may overflow as uint32 arithmetic.
 
+    `fixed` has the indices whose ranges are known, and `sized` also those that depend on run-time sizes.
     An address such as `i * 256 + j` overflows for some size, but then lies outside its array. So a sum of `sized`
     indices is changed only where something looks at more than its low bits, as a division or a comparison does.
     """
@@ -49,7 +50,8 @@ def with_wrapping_unsigned(tree: Tree, fixed: Ranges, sized: Ranges) -> Tree:
 def with_wrapping_marked(function: Function) -> Function:
     sizes = dict.fromkeys(function.sizes, LARGE_SIZE)
     ranges = ranges_of(function.body, sizes)
-    fixed, sized = ({var: ranges[var] for var in _indices(function, given)} for given in (set(), set(sizes)))
+    fixed = {var: ranges[var] for var in _indices(function, set())}
+    sized = {var: ranges[var] for var in _indices(function, set(sizes))}
     return with_wrapping_unsigned(function, fixed, sized)
 
 
@@ -58,7 +60,7 @@ def _is_modular(node: Node) -> bool:
 
 
 def _indices(function: Function, given: set[Var]) -> set[Var]:
-    """The variables that owe nothing to memory, nor to any argument but the `given` ones."""
+    """The variables that depend neither on memory nor on any argument but the `given` ones."""
     found = set(given)
     for stmt in statements(function.body):
         limits = tuple(child for child in children(stmt) if isinstance(child, Expr) and child not in stmt.binds())

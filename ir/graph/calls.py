@@ -1,4 +1,4 @@
-"""Functions and calls, and the nodes that join the entry to its caller's arrays."""
+"""Functions and calls, and the nodes that read and write the arrays that the caller passes."""
 
 from __future__ import annotations
 

@@ -25,7 +25,8 @@ def functions_of(module: Module) -> dict[str, Function]:
     """The graph-level functions, by the names that calls use."""
     found: dict[str, Function] = {}
     for function in filter(is_graph, module.functions):
-        if found.setdefault(symbol := header(function).symbol, function) is not function:
+        symbol = header(function).symbol
+        if found.setdefault(symbol, function) is not function:
             raise refusal("syntax", f"there are two functions called @{symbol}.", "another name.", function.span)
     return found
 
@@ -55,7 +56,9 @@ def check_operands(node: GraphNode, operands: Sequence[Type]) -> None:
 def check_types(module: Module) -> None:
     functions = functions_of(module)
     for function in functions.values():
-        types, (start, *others) = types_in(function), nodes_of(function)
+        types = types_in(function)
+        start = header(function)
+        others = nodes_of(function)[1:]
         for node in others:
             with located(node.span):
                 operands = [types[var] for var in node.inputs]
@@ -66,8 +69,8 @@ def check_types(module: Module) -> None:
                     raise refusal("syntax", f"a {node.label} cannot stand in the middle of a function.")
         last = function.body[-1]
         returned = [types[var] for var in last.values] if isinstance(last, GraphReturn) else []
-        if returned != list(wanted := header(function).returns):
-            message = f"@{header(function).symbol} returns {_listed(wanted)}, but this gives {_listed(returned)}."
+        if returned != list(start.returns):
+            message = f"@{start.symbol} returns {_listed(start.returns)}, but this gives {_listed(returned)}."
             raise refusal("return mismatch", message, span=last.span or start.span)
 
 
@@ -77,9 +80,8 @@ def _check_call(call: FunctionCall, operands: Sequence[Type], function: Function
     callee = header(function)
     for verb, wanted, found in (("takes", callee.types, operands), ("returns", callee.returns, call.types)):
         if list(wanted) != list(found):
-            raise refusal(
-                "type mismatch", f"@{call.callee} {verb} {_listed(wanted)}, but the call has {_listed(found)}."
-            )
+            message = f"@{call.callee} {verb} {_listed(wanted)}, but the call has {_listed(found)}."
+            raise refusal("type mismatch", message)
 
 
 def _listed(types: Sequence[Type]) -> str:

@@ -83,7 +83,7 @@ class FormulaTensor:
 
 
 def reordered(items: Sequence[Any], old: str, new: str) -> tuple[Any, ...]:
-    """From one order of named axes to another."""
+    """Permutes one item per axis from the order `old` to the order `new`, such as from "NHWC" to "NCHW"."""
     return tuple(items[old.index(axis)] for axis in new)
 
 
@@ -97,7 +97,7 @@ class Compute(GraphNode):
 
     gives = TensorType
     pattern: ClassVar[Literal["elementwise", "movement", "reduction"]] = "elementwise"
-    """Each element needs one element of each operand, at its own place or at another, or else many."""
+    """What an element of the result reads of each operand: the same element, one other element, or many."""
     floats_only: ClassVar[bool] = False
 
     fused: str = field(default="", kw_only=True)

@@ -35,10 +35,11 @@ class Data(Setting):
 
     @staticmethod
     def of(array: Array, spelled: bool = False) -> Data:
-        """`spelled` writes every number out, however many there are."""
+        """A copy of an array's numbers. With `spelled` they are all printed, however many there are."""
         numbers = array.flatten()
         numbers.flags.writeable = False
-        dtype, digest = numbers.dtype.name, hashlib.sha256(numbers.data).hexdigest()[:20]
+        dtype = numbers.dtype.name
+        digest = hashlib.sha256(numbers.data).hexdigest()[:20]
         # A NaN has many bit patterns, and its spelling would not say which.
         spelled = (spelled or numbers.size <= MAX_SPELLED) and not np.isnan(numbers).any()
         return Data(dtype, numbers.size, digest, _IN_MEMORY.setdefault((dtype, digest), numbers), spelled)

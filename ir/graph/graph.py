@@ -1,4 +1,4 @@
-"""A function's nodes as a graph that grows one node at a time, and works out each shape as it goes."""
+"""A function's nodes as a dataflow graph, which infers the shape of each node as it is added."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ from workbench.ir.rewrite import substitute
 
 
 class DataflowGraph:
-    """Passes read one graph and build another. `graph[value]` is the node that makes a value."""
+    """Passes read one graph and build another. `graph[value]` is the node that defines a value, as in SSA form."""
 
     def __init__(self, nodes: Iterable[GraphNode] = ()) -> None:
         self.nodes: list[GraphNode] = []
@@ -76,7 +76,7 @@ class DataflowGraph:
         return self.make(Constant(array.shape, Data.of(array), type=tags), name, *causes)
 
     def _shape(self, node: GraphNode) -> Shape | None:
-        """The shape to note on a node, if any. Its value goes into `known`, as far as that needs no kernel."""
+        """Infers the shape to note on a node, if any, and records in `known` what needs no kernel to work out."""
         match node:
             case Compute():
                 shape = node.infer([self[var] for var in node.inputs])

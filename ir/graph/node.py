@@ -11,6 +11,7 @@ from workbench.ir.expr import Var
 from workbench.ir.graph.types import SUFFIXES, PlainType, TensorType, Type, refusal, type_named
 from workbench.ir.module import Function
 from workbench.ir.operation import Operation, arguments_of
+from workbench.ir.ops.reduction import as_tuple
 
 Shape = tuple[int, ...]
 Kind = PlainType | type[TensorType] | type[object]
@@ -29,13 +30,13 @@ class GraphNode(Operation):
     """One operation of the dialect. Its fields that hold a `Var` are its operands, and the others its attributes."""
 
     takes: ClassVar[tuple[Kind, ...] | None] = ()
-    """None for a node that takes any number of operands."""
+    """The kind of each operand, or None for a node that takes any number of them."""
     gives: ClassVar[Kind | None] = None
 
     type: Type | None = field(default=None, kw_only=True, metadata={"read": type_named})
-    """Of the result."""
+    """The type of the result."""
     shape: Shape | None = field(default=None, kw_only=True)
-    """Of a tensor result, once it is inferred."""
+    """The shape of a tensor result, once it is inferred."""
 
     @property
     def label(self) -> str:
@@ -43,10 +44,8 @@ class GraphNode(Operation):
 
     @property
     def inputs(self) -> tuple[Var, ...]:
-        values = [getattr(self, spec.name) for spec in arguments_of(type(self))]
-        return tuple(
-            each for value in values for each in (value if type(value) is tuple else (value,)) if isinstance(each, Var)
-        )
+        values = [as_tuple(getattr(self, spec.name)) for spec in arguments_of(type(self))]
+        return tuple(each for value in values for each in value if isinstance(each, Var))
 
     @property
     def result(self) -> Var:
@@ -106,9 +105,13 @@ def nodes_of(function: Function) -> list[GraphNode]:
 
 
 def expect(found: Type | None, kind: Kind, what: str) -> None:
-    fits = found is kind if isinstance(kind, PlainType) else found is not None and isinstance(found, kind)
+    if isinstance(kind, PlainType):
+        fits = found is kind
+        wanted = str(kind)
+    else:
+        fits = found is not None and isinstance(found, kind)
+        wanted = "a tensor" if kind is TensorType else "a value"
     if not fits:
-        wanted = kind if isinstance(kind, PlainType) else "a tensor" if kind is TensorType else "a value"
         raise refusal("type mismatch", f"{what} must be {wanted}, but is {found or 'missing'}.")
 
 

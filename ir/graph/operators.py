@@ -32,7 +32,7 @@ class _OfOne(Compute):
 
 @dataclass(frozen=True)
 class _Pairwise(Compute):
-    takes, pattern = (TensorType, TensorType), "elementwise"
+    takes = (TensorType, TensorType)
     symbol: ClassVar[str]
     left: Var
     right: Var
@@ -66,26 +66,25 @@ class Relu(_OfOne):
         return [out.stage(lambda *at: binary("max", x[at], 0))]
 
 
+class _Identity(_OfOne):
+    def define(self, out: FormulaTensor, x: FormulaTensor) -> list[NodeStage]:
+        return [out.stage(lambda *at: x[at])]
+
+
 @register("dt_cast")
-class Convert(_OfOne):
+class Convert(_Identity):
     """The same elements in the result's precision. A float is rounded towards zero."""
 
     def check_types(self, *operands: TensorType) -> None:
         """Any precision converts to any other."""
 
-    def define(self, out: FormulaTensor, x: FormulaTensor) -> list[NodeStage]:
-        return [out.stage(lambda *at: x[at])]
-
 
 @register("dt_copy")
-class Copy(_OfOne):
+class Copy(_Identity):
     """The same elements in the same order, in new memory on the result's target."""
 
     def check_types(self, x: TensorType) -> None:  # type: ignore[override]
         expect_dtype(x.dtype, self.tags, "what is copied", "dt.cast.")
-
-    def define(self, out: FormulaTensor, x: FormulaTensor) -> list[NodeStage]:
-        return [out.stage(lambda *at: x[at])]
 
 
 @register("dt_transpose")
@@ -118,7 +117,8 @@ class Reshape(_OfOne):
         expect_integers(self.extents, "the shape", least=-1)
 
     def result_shape(self, x: GraphNode) -> Shape:
-        count, given = math.prod(x.dims), abs(math.prod(self.extents))
+        count = math.prod(x.dims)
+        given = abs(math.prod(self.extents))
         shape = tuple(count // max(given, 1) if extent == -1 else extent for extent in self.extents)
         if math.prod(shape) != count or self.extents.count(-1) > 1:
             raise refusal("bad shape", f"the {count} elements of {list(x.dims)} do not make {list(self.extents)}.")
@@ -137,9 +137,10 @@ class Reshape(_OfOne):
 
 @register("dt_matmul")
 class Matmul(Compute):
-    """The matrix product over the last two axes. Any axes before them broadcast."""
+    """Matrix multiplication (GEMM) over the last two axes. Any axes before them broadcast."""
 
-    takes, pattern = (TensorType, TensorType), "reduction"
+    takes = (TensorType, TensorType)
+    pattern = "reduction"
     left: Var
     right: Var
 
@@ -163,7 +164,8 @@ class Matmul(Compute):
 class Softmax(_OfOne):
     """exp(x) over its sum along one axis. The largest element is subtracted first, so nothing overflows."""
 
-    pattern, floats_only = "reduction", True
+    pattern = "reduction"
+    floats_only = True
     axis: int = -1
 
     def check_attributes(self) -> None:
@@ -175,7 +177,8 @@ class Softmax(_OfOne):
         return x.dims
 
     def define(self, out: FormulaTensor, x: FormulaTensor) -> list[NodeStage]:
-        axis, j, k = self.axis % len(x.shape), Var("j"), Var("k")
+        axis = self.axis % len(x.shape)
+        j, k = Var("j"), Var("k")
         collapsed = (*x.shape[:axis], 1, *x.shape[axis + 1 :])
         peak, total = out.helper("peak", collapsed), out.helper("total", collapsed)
 

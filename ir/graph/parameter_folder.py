@@ -72,10 +72,9 @@ def _read_parameter(path: Path) -> Array:
     stream = io.BytesIO(contents)
 
     def take(size: int, what: str) -> bytes:
-        if not 0 <= size <= len(contents) - stream.tell():
-            raise bad_file(
-                path, f"is cut short: {what} should take {size} bytes, and {len(contents) - stream.tell()} are left"
-            )
+        left = len(contents) - stream.tell()
+        if not 0 <= size <= left:
+            raise bad_file(path, f"is cut short: {what} should take {size} bytes, and {left} are left")
         return stream.read(size)
 
     def integer(form: str, what: str) -> int:

@@ -62,7 +62,8 @@ ARITHMETIC = {"add": operator.add, "sub": operator.sub, "mul": operator.mul, "di
 class ScalarArithmetic(GraphNode):
     """Scalar arithmetic as in C: an integer quotient is rounded towards zero."""
 
-    takes, gives = (object, object), object
+    takes = (object, object)
+    gives = object
     op: str
     left: Var
     right: Var

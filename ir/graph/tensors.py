@@ -60,9 +60,8 @@ class WriteTensor(GraphNode):
     data: Data = written_as(Data.read)
 
     def check_types(self, tensor: TensorType) -> None:
-        expect_dtype(
-            self.data.dtype, tensor, "the value", f"writing it with its type, as in 1:{tensor.precision.lower()}."
-        )
+        hint = f"writing it with its type, as in 1:{tensor.precision.lower()}."
+        expect_dtype(self.data.dtype, tensor, "the value", hint)
 
     def check_shape(self, shape: Shape) -> None:
         expect_count(self.data.count, shape)
@@ -89,7 +88,8 @@ class FillTensor(WriteTensor):
 class Alias(GraphNode):
     """A second handle to the same storage."""
 
-    takes, gives = (TensorType,), TensorType
+    takes = (TensorType,)
+    gives = TensorType
     tensor: Var
 
     def check_types(self, tensor: TensorType) -> None:
@@ -103,7 +103,8 @@ class Alias(GraphNode):
 class ShapeOf(GraphNode):
     """A tensor's shape."""
 
-    takes, gives = (TensorType,), PlainType.SHAPE
+    takes = (TensorType,)
+    gives = PlainType.SHAPE
     tensor: Var
 
     def evaluate(self, tensor: Array) -> Shape:
@@ -114,7 +115,8 @@ class ShapeOf(GraphNode):
 class LoadParams(GraphNode):
     """Reads a parameter folder, a .safetensors file or an .npz file."""
 
-    takes, gives = (PlainType.STRING,), PlainType.TENSOR_MAP
+    takes = (PlainType.STRING,)
+    gives = PlainType.TENSOR_MAP
     path: Var
 
     def evaluate(self, path: str) -> ParameterMap:
@@ -125,7 +127,8 @@ class LoadParams(GraphNode):
 class GetParam(GraphNode):
     """One tensor of a map, sharing its storage."""
 
-    takes, gives = (PlainType.TENSOR_MAP,), TensorType
+    takes = (PlainType.TENSOR_MAP,)
+    gives = TensorType
     params: Var
     key: str
 

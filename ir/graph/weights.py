@@ -52,7 +52,8 @@ def contents_of(path: Path) -> bytes:
 
 
 def load_tensor_map(path: str) -> ParameterMap:
-    place, found = path_of(path), ParameterMap(path)
+    place = path_of(path)
+    found = ParameterMap(path)
     try:
         if place.is_dir():
             from workbench.ir.graph.parameter_folder import read_folder
@@ -87,7 +88,7 @@ def _read_safetensors(path: Path, found: ParameterMap) -> None:
 
 
 def _first_lost(contents: bytes) -> str | None:
-    """The library does not say which tensor runs past the end of a file, but the file's index does."""
+    """Names the first tensor that runs past the end of a file. The library does not say which, but the index does."""
     start = 8 + int.from_bytes(contents[:8], "little")
     with contextlib.suppress(ValueError, LookupError, TypeError, AttributeError, RecursionError):
         index = json.loads(contents[8:start])
@@ -100,7 +101,8 @@ def _first_lost(contents: bytes) -> str | None:
 def _read_npz(path: Path, found: ParameterMap) -> None:
     import zipfile
 
-    contents, part = contents_of(path), "its index"
+    contents = contents_of(path)
+    part = "its index"
     try:
         with zipfile.ZipFile(io.BytesIO(contents)) as archive:
             if (size := sum(member.file_size for member in archive.infolist())) > MAX_BYTES:

@@ -36,8 +36,8 @@ class ImageOperation(Compute):
     x: Var
 
 
-def _slid(image: Shape, window: Pair, stride: Pair, padding: Pair) -> Shape:
-    """How many places a window has, down and across."""
+def _output_size(image: Shape, window: Pair, stride: Pair, padding: Pair) -> Shape:
+    """How many positions a sliding window has, down and across."""
     room = [extent + 2 * pad - size for extent, size, pad in zip(image[2:], window, padding, strict=True)]
     if min(room) < 0:
         where = f"{list(image[2:])} pixels with padding {list(padding)}"
@@ -65,7 +65,8 @@ def _padded(
 class Conv2d(ImageOperation):
     """Slides filters over an image padded with zeros. An NCHW filter is OIHW, and an NHWC one is OHWI."""
 
-    takes, pattern = (TensorType, TensorType), "reduction"
+    takes = (TensorType, TensorType)
+    pattern = "reduction"
     weights: Var
     stride: Pair = (1, 1)
     padding: Pair = (0, 0)
@@ -90,7 +91,7 @@ class Conv2d(ImageOperation):
                 f"the {x.tags.layout} image {list(x.dims)} has {image[1]}.",
                 "checking the layout tags of both.",
             )
-        places = _slid(image, filters[2:], self.stride, self.padding)
+        places = _output_size(image, filters[2:], self.stride, self.padding)
         return reordered((image[0], filters[0], *places), "NCHW", self.tags.layout)
 
     def define(self, out: FormulaTensor, x: FormulaTensor, weights: FormulaTensor) -> list[NodeStage]:
@@ -112,7 +113,8 @@ class Conv2d(ImageOperation):
 class Pool(ImageOperation):
     """Without a `size` the window is the whole image, and without a `stride` windows lie side by side."""
 
-    takes, pattern = (TensorType,), "reduction"
+    takes = (TensorType,)
+    pattern = "reduction"
     size: Pair | None = None
     stride: Pair | None = None
     padding: Pair = (0, 0)
@@ -128,13 +130,14 @@ class Pool(ImageOperation):
         window = self.size or image[2:]
         if any(pad >= size for pad, size in zip(self.padding, window, strict=True)):
             raise refusal("bad shape", f"with padding {list(self.padding)}, a window of {list(window)} sees no pixel.")
-        places = _slid(image, window, self.stride or window, self.padding)
+        places = _output_size(image, window, self.stride or window, self.padding)
         return reordered((*image[:2], *places), "NCHW", self.tags.layout)
 
     def pooled(self, out: FormulaTensor, x: FormulaTensor, combine: str) -> list[NodeStage]:
         image, stages = _padded(out, x, self.padding, identity_of(combine, out.dtype))
         window = self.size or reordered(x.shape, x.layout, "HW")
-        (down, across), ry, rx = self.stride or window, Var("ry"), Var("rx")
+        down, across = self.stride or window
+        ry, rx = Var("ry"), Var("rx")
 
         def pixel(n: Expr, c: Expr, y: Expr, x: Expr) -> Expr:
             return image.at(N=n, C=c, H=y * down + ry, W=x * across + rx)
@@ -167,7 +170,8 @@ class AvgPool2d(Pool):
 class BatchNorm(ImageOperation):
     """Computes (x - mean) / sqrt(variance + epsilon) * scale + bias, with one number of each for every channel."""
 
-    takes, pattern, floats_only = (TensorType,) * 5, "elementwise", True
+    takes = (TensorType,) * 5
+    floats_only = True
     scale: Var
     bias: Var
     mean: Var

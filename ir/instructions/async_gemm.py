@@ -47,7 +47,7 @@ def start(gemm: AsyncGemm) -> Body:
 
 
 def finish(gemm: AsyncGemm, pending: int = 0) -> Body:
-    """`pending` GEMMs have been started since, and may stay in flight."""
+    """Waits for the GEMM, but not for the `pending` ones that were started after it."""
     return adopt(WaitGroup("wgmma", pending), gemm.origin), *pins(gemm)
 
 

@@ -78,9 +78,9 @@ class AtomicFetch(Atomic):
 
     def apply(self, memory: Array, addresses: Array, values: Array) -> Array:
         previous = np.empty_like(values)
-        for turn, address in enumerate(addresses):
-            previous[turn] = memory[address]
-            memory[address] += values[turn]
+        for thread, address in enumerate(addresses):
+            previous[thread] = memory[address]
+            memory[address] += values[thread]
         return previous
 
     def cuda(self, *operands: str) -> str:
@@ -99,12 +99,8 @@ class Contribute(Atomic):
 
     def check(self) -> None:
         buffer = self.dst.buffer
-        if (
-            buffer.scope != "fragment"
-            or self.dst.shape
-            or self.value.dtype != buffer.dtype
-            or self.op not in self.SYMBOLS
-        ):
+        is_element = buffer.scope == "fragment" and not self.dst.shape
+        if not is_element or self.value.dtype != buffer.dtype or self.op not in self.SYMBOLS:
             raise Error("T.contribute takes one element of a reducer, a value of its dtype, and sum, max or min.")
 
     def apply(self, memory: Array, addresses: Array, values: Array) -> None:

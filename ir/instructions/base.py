@@ -22,7 +22,7 @@ class Instruction(Operation):
     in_order: ClassVar[bool] = False
     """Whether its place among the other statements matters beyond its operands, as a barrier's does."""
     async_proxy: ClassVar[bool] = False
-    """Whether a unit beside the threads makes its accesses. Such a unit sees their stores only after a fence."""
+    """Whether a separate unit, such as TMA, makes its accesses. That sees the threads' stores only after a fence."""
 
     @property
     def feature(self) -> Feature | None:
@@ -47,11 +47,8 @@ class Instruction(Operation):
 
     def expect(self, region: Region, scopes: tuple[str, ...], length: int, types: tuple[str, ...]) -> None:
         buffer = region.buffer
-        if (
-            buffer.scope not in scopes
-            or buffer.dtype not in types
-            or region != Region.run(buffer, region.starts, length)
-        ):
+        is_run = region == Region.run(buffer, region.starts, length)
+        if not is_run or buffer.scope not in scopes or buffer.dtype not in types:
             raise Error(
                 f"T.{self.name} needs {length} neighbouring {' or '.join(types)} elements in {' or '.join(scopes)} "
                 f"memory, but was given {region.extents} of `{buffer.name}`, which is {buffer.scope} {buffer.dtype}."
@@ -59,7 +56,7 @@ class Instruction(Operation):
 
 
 class Asynchronous:
-    """An operation that only starts its work. Its operands are in flight until a wait on its `queue`.
+    """An operation that only starts its work. It is pending, and its operands in use, until a wait on its `queue`.
 
     The queue is "copy", "store" or "wgmma" for `T.wait_group`, or "mbarrier" if its field `barrier` is signalled.
     """
@@ -81,6 +78,11 @@ def ptx_function(signature: str, ptx: str, inputs: str = "") -> str:
 def shared_address(pointer: str) -> str:
     """The operand for a pointer into shared memory, which PTX takes as a 32-bit offset."""
     return f'"r"((unsigned)__cvta_generic_to_shared({pointer}))'
+
+
+def element_at(pointer: str) -> str:
+    """The C for the element that a pointer operand points at."""
+    return pointer[1:] if pointer.startswith("&") else f"{pointer}[0]"
 
 
 def placeholders(first: int, count: int) -> str:

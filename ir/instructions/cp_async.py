@@ -15,14 +15,11 @@ ASYNC_BYTES = (16, 8, 4)
 class CpAsync(Instruction, Asynchronous):
     """Starts to copy 4, 8 or 16 aligned bytes. Unless `present`, it reads nothing and writes zeros."""
 
+    feature = Feature.CP_ASYNC
     queue = "copy"
     src: Region = operand(Mask.READ)
     dst: Region = operand(Mask.WRITE)
     present: Expr = scalar()
-
-    @property
-    def feature(self) -> Feature | None:
-        return Feature.CP_ASYNC
 
     def check(self) -> None:
         if byte_count(self.src) not in ASYNC_BYTES or not self.src.extents or self.present.dtype != "bool":

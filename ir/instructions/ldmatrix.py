@@ -21,6 +21,7 @@ class LoadMatrix(Instruction):
     neighbour. With `transposed`, every matrix is transposed first. Without it, bytes can be loaded too, four to a lane.
     """
 
+    feature = Feature.LDMATRIX
     together = WARP
     row: Region = operand(Mask.READ)
     dst: Region = operand(Mask.WRITE)
@@ -29,10 +30,6 @@ class LoadMatrix(Instruction):
     @property
     def count(self) -> int:
         return byte_count(self.dst) // 4
-
-    @property
-    def feature(self) -> Feature | None:
-        return Feature.LDMATRIX
 
     def check(self) -> None:
         moves_bytes = dtypes.size_of(self.row.buffer.dtype) == 1 and not self.transposed
@@ -70,6 +67,7 @@ static __device__ __forceinline__ void {self._function}(void* registers, const v
 class StoreMatrix(Instruction):
     """The reverse of `T.ldmatrix`. With fewer than four matrices, the later lanes' rows are not written."""
 
+    feature = Feature.STMATRIX
     together = WARP
     src: Region = operand(Mask.READ)
     row: Region = operand(Mask.WRITE)
@@ -78,10 +76,6 @@ class StoreMatrix(Instruction):
     @property
     def count(self) -> int:
         return self.src.extents[-1] // 2
-
-    @property
-    def feature(self) -> Feature | None:
-        return Feature.STMATRIX
 
     def check(self) -> None:
         _check_matrices(self, self.row, self.src, SIXTEEN_BITS)

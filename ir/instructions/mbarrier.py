@@ -32,12 +32,9 @@ static __device__ __forceinline__ bool mbarrier_wait_or_give_up(void* barrier, i
 
 @dataclass(frozen=True, slots=True)
 class BarrierInstruction(Instruction):
+    feature = Feature.MBARRIER
     in_order = True
     barrier: Region = operand(Mask.READ)
-
-    @property
-    def feature(self) -> Feature | None:
-        return Feature.MBARRIER
 
     def check(self) -> None:
         self.expect(self.barrier, ("shared",), 1, (BARRIER_DTYPE,))

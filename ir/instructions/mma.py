@@ -1,4 +1,4 @@
-"""`mma.sync`: a warp multiplies a 16 x k by a k x 8 matrix on a tensor core. `MMA_SHAPES` lists the variants.
+"""`mma.sync`, a matrix multiply-accumulate (MMA): a warp multiplies 16 x k by k x 8 on a tensor core.
 
 Each of the 32 lanes holds a few elements of every operand, in an order that the hardware fixes. That order is the
 same for all dtypes if it is counted in 32-bit words: a register holds a word, and four lanes hold 16 bytes of a row.
@@ -38,7 +38,7 @@ class OperandLayout:
     """Whether the operand is stored as k x m or n x k. Elements are always named as they are stored."""
 
     def element(self, lane: Expr, slot: Expr, across: Expr = ZERO, k: Expr = ZERO) -> tuple[Expr, Expr]:
-        """For a piece that starts `across` rows of A or columns of B into the operand, and `k` elements deep."""
+        """The element in a lane's slot, for a piece that starts `across` rows of A or columns of B in, and `k` deep."""
         word = slot // self.per_word
         if self.side == "A":  # its words alternate between the upper and the lower 8 rows
             across += word % 2 * 8 + lane // 4
@@ -78,7 +78,7 @@ ACCUMULATOR = OperandLayout("A", 2)
 
 @dataclass(frozen=True)
 class MmaShape:
-    """One variant of the instruction. It adds a 16 x `depth` times `depth` x 8 product to the accumulator."""
+    """One variant of the instruction. It multiplies 16 x `depth` by `depth` x 8, and adds to the accumulator."""
 
     depth: int
     operand: str
@@ -104,8 +104,9 @@ class MmaShape:
 
     @functools.cached_property
     def layouts(self) -> tuple[Fragment, Fragment, Fragment]:
-        """Those of A, B and the accumulator within one instruction."""
-        a, b = (OperandLayout(side, self.per_word).element(THREAD, REGISTER) for side in ("A", "B"))
+        """The layouts of A, B and the accumulator within one instruction."""
+        a = OperandLayout("A", self.per_word).element(THREAD, REGISTER)
+        b = OperandLayout("B", self.per_word).element(THREAD, REGISTER)
         return (
             Fragment.of((ROWS, self.depth), WARP, self.slots[0], a),
             Fragment.of((self.depth, COLUMNS), WARP, self.slots[1], b),
@@ -134,7 +135,7 @@ MMA_SHAPES = [
 
 
 def deepest_shape(operand: str, accumulator: str, target: Target) -> MmaShape | None:
-    """The one that takes the fewest instructions, if the target has any for these dtypes."""
+    """The shape that needs the fewest instructions, or None if the target has none for these dtypes."""
     typed = (each for each in MMA_SHAPES if (each.operand, each.accumulator) == (operand, accumulator))
     available = (each for each in typed if target.has(each.feature))
     return max(available, key=lambda each: each.depth, default=None)

@@ -32,19 +32,22 @@ class Printf(Instruction):
             raise Error("T.printf takes a string, a value, an int32 position and a shape.", "T.print.")
 
     def line(self, block: int, thread: int | None, value: Any, position: int) -> str:
-        """The meaning. `thread` is None in a T.Parallel loop, whose iterations have no thread yet."""
+        """The line that it prints. `thread` is None in a T.Parallel loop, whose iterations have no thread yet."""
         number = f"{float(value):.9g}" if self.value.dtype in dtypes.FLOATS else str(int(value))
         if self.shape:
             element = ", ".join(map(str, np.unravel_index(position, self.shape)))
             return f"block {block}: {self.label}[{element}] = {number}\n"
-        return f"block {block}{'' if thread is None else f', thread {thread}'}: {self.label} = {number}\n"
+        who = f"block {block}" if thread is None else f"block {block}, thread {thread}"
+        return f"{who}: {self.label} = {number}\n"
 
     def cuda(self, *operands: str) -> str:
         value, position = operands
         if self.value.dtype in dtypes.FLOATS:
-            number, value = "%.9g", f"double({value if self.value.dtype == 'float64' else f'float({value})'})"
+            number = "%.9g"
+            value = f"double({value})" if self.value.dtype == "float64" else f"double(float({value}))"
         else:
-            number, value = "%llu" if self.value.dtype == "uint64" else "%lld", f"(long long)({value})"
+            number = "%llu" if self.value.dtype == "uint64" else "%lld"
+            value = f"(long long)({value})"
         label = "".join(map(_escaped, self.label.encode(errors="replace")))
         if not self.shape:
             return f'printf("block %u, thread %u: {label} = {number}\\n", {BLOCK_NUMBER}, {THREAD_NUMBER}, {value});'

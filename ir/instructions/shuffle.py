@@ -7,7 +7,7 @@ import numpy as np
 from workbench.ir.dtypes import Array
 from workbench.ir.errors import Error
 from workbench.ir.expr import Expr, Region
-from workbench.ir.instructions.base import Instruction
+from workbench.ir.instructions.base import Instruction, element_at
 from workbench.ir.operation import Mask, operand, register, scalar
 from workbench.ir.target import WARP
 
@@ -36,5 +36,4 @@ class Shuffle(Instruction):
 
     def cuda(self, *operands: str) -> str:
         dst, value, lane = operands
-        place = dst[1:] if dst.startswith("&") else f"{dst}[0]"
-        return f"{place} = __shfl_sync(0xFFFFFFFF, {value}, {lane});"
+        return f"{element_at(dst)} = __shfl_sync(0xFFFFFFFF, {value}, {lane});"

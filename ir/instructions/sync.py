@@ -7,7 +7,7 @@ from typing import ClassVar
 
 from workbench.ir.errors import Error, one_of
 from workbench.ir.expr import Expr, Region
-from workbench.ir.instructions.base import Instruction, ptx_function
+from workbench.ir.instructions.base import Instruction, element_at, ptx_function
 from workbench.ir.operation import Mask, operand, register, scalar
 from workbench.ir.target import MAX_THREADS, WARP, Feature
 
@@ -60,8 +60,7 @@ class SyncAny(Instruction):
 
     def cuda(self, *operands: str) -> str:
         dst, value = operands
-        place = dst[1:] if dst.startswith("&") else f"{dst}[0]"
-        return f"{place} = __syncthreads_or({value});"
+        return f"{element_at(dst)} = __syncthreads_or({value});"
 
 
 ThreadBarrier = SyncThreads | SyncAny
@@ -71,11 +70,8 @@ ThreadBarrier = SyncThreads | SyncAny
 class FenceAsync(Instruction):
     """Lets TMA and `wgmma`, which reach shared memory by a path of their own, see what this thread has stored."""
 
+    feature = Feature.TMA
     in_order = True
-
-    @property
-    def feature(self) -> Feature | None:
-        return Feature.TMA
 
     def cuda(self, *operands: str) -> str:
         return "fence_async();"
@@ -145,16 +141,13 @@ class WaitGroup(_GroupInstruction):
 
 @register("set_registers")
 class SetRegisters(Instruction):
-    """A warpgroup gives registers back to its block, or with `more` waits until it can have those given back."""
+    """`setmaxnreg`: a warpgroup lowers its registers per thread to `count`, or with `more` waits to raise them."""
 
+    feature = Feature.SETMAXNREG
     together = 4 * WARP
     in_order = True
     count: int
     more: bool = False
-
-    @property
-    def feature(self) -> Feature | None:
-        return Feature.SETMAXNREG
 
     def check(self) -> None:
         if self.count not in range(24, 257, 8):

@@ -22,17 +22,22 @@ from workbench.ir.stmt import Body, For
 from workbench.ir.target import Feature
 
 SWIZZLES = (128, 64, 32)
-GRAIN, MAX_SIDE, MAX_RANK = 16, 256, 5
+GRAIN = 16  # TMA moves multiples of so many bytes
+MAX_SIDE = 256
+MAX_RANK = 5
 TENSOR_MAP = "struct __align__(64) TensorMap { unsigned long long opaque[16]; };"
 
 
 def swizzle_address(byte: Any, width: int) -> Any:
     """Where a swizzle of `width` bytes, or of none, moves a byte of shared memory."""
-    return byte ^ ((byte >> 7 & width // 16 - 1) << 4) if width else byte
+    if not width:
+        return byte
+    key = (byte >> 7) & (width // 16 - 1)  # the low bits of the number of its 128-byte line
+    return byte ^ (key << 4)  # they flip the number of its 16-byte piece
 
 
 def tile_alignment(swizzle: int) -> int:
-    """A swizzle acts on addresses and repeats every eight rows, so a tile must start where its pattern does."""
+    """The alignment of a tile in bytes. It must start where the swizzle's pattern does, which repeats every 8 rows."""
     return max(128, 8 * swizzle)
 
 
@@ -43,7 +48,7 @@ class TensorMap:
     swizzle: int
 
     def broken_rule(self, loads: bool) -> str | None:
-        """Why the hardware cannot load, or else store, through such a map, if it cannot."""
+        """Returns the hardware's rule that a load or a store through this map would break, or None."""
         name, size = self.array.name, dtypes.size_of(self.array.dtype)
         if not 1 <= len(self.box) <= MAX_RANK:
             return f"`{name}` has {len(self.box)} axes, and TMA takes 1 to {MAX_RANK}"
@@ -68,6 +73,7 @@ class TensorMap:
 class TmaInstruction(Instruction):
     """`tile` is the element of shared memory at which the box starts."""
 
+    feature = Feature.TMA
     in_order = async_proxy = True
     loads: ClassVar[bool]
     array: Buffer
@@ -87,15 +93,11 @@ class TmaInstruction(Instruction):
 
     @property
     def size(self) -> int:
-        """In bytes."""
+        """The size of the box in bytes."""
         return math.prod(self.box) * dtypes.size_of(self.array.dtype)
 
-    @property
-    def feature(self) -> Feature | None:
-        return Feature.TMA
-
     def operands(self) -> list[tuple[Region, Mask]]:
-        """A box's place in a swizzled tile is no region, so all the tile stands for it."""
+        """The whole tile counts as accessed, since no region can describe a swizzled box in it."""
         array, tile = (Mask.READ, Mask.WRITE) if self.loads else (Mask.WRITE, Mask.READ)
         _, *barrier = Instruction.operands(self)
         return [(Region(self.array, self.corner, self.box), array), (Region.whole(self.tile.buffer), tile), *barrier]
@@ -135,7 +137,8 @@ class TmaInstruction(Instruction):
 class TmaLoad(TmaInstruction, Asynchronous):
     """Starts to load a box, with zeros for what lies outside the array. Its bytes count towards `barrier`."""
 
-    loads, queue = True, "mbarrier"
+    loads = True
+    queue = "mbarrier"
     barrier: Region = operand(Mask.READ)
     swizzle: int = 0
 
@@ -152,7 +155,8 @@ class TmaLoad(TmaInstruction, Asynchronous):
 class TmaStore(TmaInstruction, Asynchronous):
     """Starts to store a box, skipping what lies past the end of the array. Its corner cannot be negative."""
 
-    loads, queue = False, "store"
+    loads = False
+    queue = "store"
     swizzle: int = 0
 
     def helper(self) -> str:
@@ -163,6 +167,7 @@ class TmaStore(TmaInstruction, Asynchronous):
 class PrefetchMap(Instruction):
     """Starts to fetch a tensor map into TMA's cache, so that its first use need not wait. It changes no result."""
 
+    feature = Feature.TMA
     array: Buffer
     box: tuple[int, ...]
     swizzle: int = 0
@@ -170,10 +175,6 @@ class PrefetchMap(Instruction):
     @property
     def tensor_map(self) -> TensorMap:
         return TensorMap(self.array, self.box, self.swizzle)
-
-    @property
-    def feature(self) -> Feature | None:
-        return Feature.TMA
 
     def check(self) -> None:
         is_array = isinstance(self.array, Buffer) and self.array.scope == "global"

@@ -18,7 +18,6 @@ from workbench.ir.instructions.base import Instruction
 from workbench.ir.operation import Mask, operand, register, scalar
 
 TILE = 16
-_HALVES = ("float16", "bfloat16")
 _MEMORY = ("global", "shared", "local")  # in a schedule, a buffer that is to be shared still counts as local
 
 
@@ -48,7 +47,7 @@ class WarpLoad(WarpTileOperation):
     dst: Region = operand(Mask.WRITE)
 
     def check(self) -> None:
-        self.expect_tile(self.src, _MEMORY, (*_HALVES, "float32"))
+        self.expect_tile(self.src, _MEMORY, (*dtypes.HALVES, "float32"))
         self.expect_tile(self.dst, ("local",), (self.src.buffer.dtype,))
 
     def reference(self, *inputs: Array) -> Array:
@@ -94,7 +93,7 @@ class WarpMma(WarpTileOperation):
     transposed: bool = False
 
     def check(self) -> None:
-        self.expect_tile(self.a, ("local",), _HALVES)
+        self.expect_tile(self.a, ("local",), dtypes.HALVES)
         self.expect_tile(self.b, ("local",), (self.a.buffer.dtype,))
         self.expect_tile(self.c, ("local",), ("float32",))
 

@@ -1,4 +1,4 @@
-"""`wgmma`: four warps start a 64 x 16 by 16 x n product, which reads its operands straight from shared memory.
+"""`wgmma`: four warps start a 64 x 16 by 16 x n MMA, which reads its operands straight from shared memory.
 
 A *descriptor* `(leading, stride, swizzle)` says how an operand lies there, in bytes. The accumulator, and A if it
 is in registers, have the layout of `mma`, with 16 rows for each warp.
@@ -28,7 +28,10 @@ from workbench.ir.layout import REGISTER, THREAD, Fragment
 from workbench.ir.operation import Mask, operand, register
 from workbench.ir.target import WARP, Feature
 
-WARPGROUP, GROUP_ROWS, DEPTH, MAX_COLUMNS = 4 * WARP, 4 * ROWS, 16, 256
+WARPGROUP = 4 * WARP
+GROUP_ROWS = 4 * ROWS
+DEPTH = 16
+MAX_COLUMNS = 256
 
 _DESCRIPTOR = """\
 static __device__ __forceinline__ unsigned long long
@@ -65,7 +68,9 @@ class Wgmma(Instruction, Asynchronous):
     k is the contiguous axis of such an operand, unless it is transposed.
     """
 
-    together, queue = WARPGROUP, "wgmma"
+    feature = Feature.WGMMA
+    together = WARPGROUP
+    queue = "wgmma"
     in_order = async_proxy = True
     a: Region = operand(Mask.READ)
     b: Region = operand(Mask.READ)
@@ -80,12 +85,8 @@ class Wgmma(Instruction, Asynchronous):
     def columns(self) -> int:
         return 2 * self.c.extents[-1]
 
-    @property
-    def feature(self) -> Feature | None:
-        return Feature.WGMMA
-
     def operands(self) -> list[tuple[Region, Mask]]:
-        """What a descriptor reaches is no region, so all the tile stands for it."""
+        """A shared tile counts as accessed in full, since no region can describe what a descriptor reaches."""
         given = Instruction.operands(self)
         return [(Region.whole(each.buffer) if each.buffer.scope == "shared" else each, mask) for each, mask in given]
 
@@ -110,16 +111,17 @@ class Wgmma(Instruction, Asynchronous):
         self.expect(self.b, ("shared",), 1, ("float16", "bfloat16"))
         scope, length = ("shared", 1) if self.a_descriptor or self.transpose_a else ("local", DEPTH // 2)
         self.expect(self.a, (scope,), length, (self.b.buffer.dtype,))
-        for descriptor in (self.b_descriptor, self.a_descriptor)[: 1 + (scope == "shared")]:
+        for descriptor in (self.b_descriptor, self.a_descriptor) if scope == "shared" else (self.b_descriptor,):
             steps = all(size in range(0, 1 << 18, 16) for size in descriptor)
             if len(descriptor) != 3 or not steps or descriptor[2] not in (0, *SWIZZLES):
                 raise Error("A descriptor is two multiples of 16 bytes and a swizzle of 0, 32, 64 or 128.")
 
     def reference(self, *inputs: Array) -> Array:
-        """For one warp. Registers arrive as (lane, element), and an operand in shared memory as (x, k)."""
+        """One warp's share of the result. Registers arrive as (lane, element), and a shared operand as (x, k)."""
         a, b, c = (each.astype(np.float32, copy=False) for each in inputs)
         layout = _warp_layout(self.columns)
-        product = (a if self.a_descriptor else assemble(a, _warp_layout(DEPTH))) @ b.mT
+        left = a if self.a_descriptor else assemble(a, _warp_layout(DEPTH))
+        product = left @ b.mT
         return np.asarray(c + product.reshape(*product.shape[:-2], -1).take(layout.table, axis=-1))
 
     @property
@@ -132,22 +134,25 @@ class Wgmma(Instruction, Asynchronous):
         return f"wgmma_m64n{self.columns}k16_{self._type}_{a}{'nt'[self.transpose_b]}"
 
     def cuda(self, *operands: str) -> str:
-        *starts, c, adds = operands
-        a, b = (
-            "descriptor({}, {}, {}, {})".format(start, *descriptor) if descriptor else start
-            for start, descriptor in zip(starts, (self.a_descriptor, self.b_descriptor), strict=True)
-        )
+        a, b, c, adds = operands
+        if self.a_descriptor:
+            a = "descriptor({}, {}, {}, {})".format(a, *self.a_descriptor)
+        b = "descriptor({}, {}, {}, {})".format(b, *self.b_descriptor)
         arguments = (c, a, b) if self.adds == TRUE else (c, a, b, adds)
         return f"{self._function}({', '.join(arguments)});"
 
     def helper(self) -> str:
         count = self.columns // 2
         if self.a_descriptor:
-            a_type, a, a_inputs, b = "unsigned long long", f"%{count}", '"l"(a)', count + 1
+            a_type, a_inputs = "unsigned long long", '"l"(a)'
+            a = f"%{count}"
+            b = count + 1
             flags = f"{self.transpose_a:d}, {self.transpose_b:d}"
         else:
-            a_type, a, b, flags = "const void*", placeholders(count, 4), count + 4, f"{self.transpose_b:d}"
-            a_inputs = constraints("r", "((const unsigned*)a)", 4)
+            a_type, a_inputs = "const void*", constraints("r", "((const unsigned*)a)", 4)
+            a = placeholders(count, 4)
+            b = count + 4
+            flags = f"{self.transpose_b:d}"
         return f"""\
 {_DESCRIPTOR}
 
@@ -164,11 +169,9 @@ static __device__ __forceinline__ void {self._function}(float* c, {a_type} a, un
 class WgmmaFence(Instruction):
     """Lets the `wgmma`s that follow see what the threads have put in their registers."""
 
-    together, in_order = WARPGROUP, True
-
-    @property
-    def feature(self) -> Feature | None:
-        return Feature.WGMMA
+    feature = Feature.WGMMA
+    together = WARPGROUP
+    in_order = True
 
     def cuda(self, *operands: str) -> str:
         return "wgmma_fence();"
@@ -179,7 +182,7 @@ class WgmmaFence(Instruction):
 
 @register("pin_registers")
 class PinRegisters(Instruction):
-    """Does nothing. But the CUDA compiler, which knows nothing of a `wgmma` in flight, moves no use of them past it."""
+    """A compiler barrier. It keeps the CUDA compiler from moving a use of these registers past a pending `wgmma`."""
 
     in_order = True
     registers: Region = operand(Mask.UPDATE)

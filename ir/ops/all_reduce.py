@@ -39,12 +39,13 @@ class Team(Setting):
 
     @staticmethod
     def fit(leaders: Array) -> Team | None:
-        """The team in which the first thread is `leaders[t]` for each thread `t`, if digits can describe it."""
+        """Finds the digits that give each thread `t` the leader `leaders[t]`. Returns None if no digits do."""
         members = np.flatnonzero(leaders == 0)
         digits = []
         while len(members) > 1:
             stride = int(members[1])
-            count = int(np.cumprod(members == stride * np.arange(len(members))).sum())
+            is_in_step = members == stride * np.arange(len(members))
+            count = int(np.cumprod(is_in_step).sum())  # the length of the first evenly spaced run
             digits.append((count, stride))
             members = members[::count]
         team = Team(tuple(digits))
@@ -149,7 +150,7 @@ class AllReduce(Combining):
             raise Error(f"{self.threads} threads are not whole warps.", "whole_warps=False.")
 
     def meaning(self) -> Body:
-        """Each thread puts its results in a table. Pairs of them are merged until the leader's is left, for all."""
+        """A tree reduction in a table with a row for each thread, after which all read their leader's row."""
         # Within a warp no barrier is needed. A fragment is memory of the whole block that asks for none.
         is_in_warp = self.whole_warps and self.team.divides(WARP)
         shape = Const(self.threads), Const(self.length)

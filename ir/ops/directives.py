@@ -42,7 +42,7 @@ class Directive(Operation):
 
 @dataclass(frozen=True, slots=True)
 class LoopTransform(Directive):
-    """Changes the order in which a stage visits its points."""
+    """Changes the order in which a stage visits its iteration domain, the set of all its loops' index values."""
 
 
 def _check_count(count: object, what: str) -> None:
@@ -52,7 +52,7 @@ def _check_count(count: object, what: str) -> None:
 
 @register("split")
 class Split(LoopTransform):
-    """One loop becomes an outer one of `nparts` iterations, or an inner one of `factor`, and another for the rest."""
+    """Strip-mining: one loop becomes two, an outer of `nparts` iterations or an inner of `factor`, and the rest."""
 
     creates = 2
     loop: Var
@@ -114,7 +114,7 @@ class Fuse(_OnSeveralLoops):
 
 @register("reorder")
 class Reorder(_OnSeveralLoops):
-    """The named loops swap places among themselves, into the order given."""
+    """Loop interchange: the named loops swap places among themselves, into the order given."""
 
 
 @register("skew")
@@ -156,27 +156,21 @@ class Mark(OnLoop):
 class Unroll(Mark):
     """Asks for one copy of the body per iteration."""
 
-    @property
-    def kind(self) -> str:
-        return "unroll"
+    kind = "unroll"
 
 
 @register("vectorize")
 class Vectorize(Mark):
     """Asks for neighbouring iterations to run together, in wide instructions."""
 
-    @property
-    def kind(self) -> str:
-        return "vectorized"
+    kind = "vectorized"
 
 
 @register("parallelize")
 class Parallelize(Mark):
     """Shares the iterations among the cores of a CPU."""
 
-    @property
-    def kind(self) -> str:
-        return "parallel"
+    kind = "parallel"
 
 
 @register("bind")

@@ -19,7 +19,7 @@ from workbench.ir.errors import Error, one_of
 from workbench.ir.expr import Buffer, Expr, Load, Var
 from workbench.ir.module import Module
 from workbench.ir.operation import Operation, register
-from workbench.ir.ops.directives import Directive
+from workbench.ir.ops.directives import Directive, OnLoop
 from workbench.ir.origin import Origin
 from workbench.ir.rewrite import find
 from workbench.ir.stmt import Body, Pragma
@@ -59,10 +59,6 @@ class Demands(Directive):
     def build(cls, buffer: Any, strides: Any, offset: Any, factor: Any = 1, alignment: Any = 1) -> Operation:
         return cls(buffer, tuple(map(build.as_index, strides)), build.as_index(offset), factor, alignment)
 
-    @property
-    def loops(self) -> tuple[Var, ...]:
-        return ()
-
     def check(self) -> None:
         if not isinstance(self.buffer, Buffer) or len(self.strides) != len(self.buffer.shape):
             raise Error("A buffer needs one stride for each of its axes.")
@@ -71,14 +67,8 @@ class Demands(Directive):
 
 
 @register("stage_axes")
-class StageAxes(Directive):
+class StageAxes(OnLoop):
     """Names the axes of the stage around `loop`, output axes first, whatever has since become of their loops."""
-
-    loop: Var
-
-    @property
-    def loops(self) -> tuple[Var, ...]:
-        return (self.loop,)
 
     def check(self) -> None:
         if not isinstance(self.loop, Var):
@@ -86,10 +76,9 @@ class StageAxes(Directive):
 
 
 @register("tensorize")
-class Tensorize(Directive):
+class Tensorize(OnLoop):
     """Replaces `loop`, and the loops inside it, by the intrinsic of that name."""
 
-    loop: Var
     intrinsic: str
     scalars: tuple[Expr, ...] = ()
     reductions: tuple[Var, ...] = ()
@@ -103,10 +92,6 @@ class Tensorize(Directive):
     def build(cls, loop: Any, intrinsic: Any, scalars: Any = (), reductions: Any = (), **call: Any) -> Operation:
         extents = tuple(map(build.as_index, call.pop("extents", ())))
         return cls(loop, str(intrinsic), tuple(map(build.as_expr, scalars)), tuple(reductions), extents=extents, **call)
-
-    @property
-    def loops(self) -> tuple[Var, ...]:
-        return (self.loop,)
 
     def check_settings(self) -> None:
         if self.call is not None and (type(self.call) is not int or self.call < 0):
@@ -126,10 +111,6 @@ class Require(Directive):
     def build(cls, condition: Any, reason: Any) -> Operation:
         return cls(build.as_condition(condition), str(reason))
 
-    @property
-    def loops(self) -> tuple[Var, ...]:
-        return ()
-
     def check(self) -> None:
         if find(self.condition, Load):
             raise Error("T.require can only speak of sizes.")
@@ -144,6 +125,6 @@ class Specialize(Directive):
 
 
 def without_requirements(module: Module) -> Module:
-    """What is left for a backend. What a program asks of a call is dealt with along with the arguments."""
+    """The module without `T.require` and `T.specialize`. They are handled at each call, so no backend sees them."""
     body = tuple(stmt for stmt in module.entry.body if not isinstance(stmt, Require | Specialize))
     return replace(module, functions=(*module.functions[:-1], replace(module.entry, body=body)))

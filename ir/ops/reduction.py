@@ -16,8 +16,6 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-import numpy as np
-
 from workbench.ir import build, dtypes
 from workbench.ir.build import Value
 from workbench.ir.errors import Error, one_of
@@ -36,6 +34,7 @@ def as_tuple(value: Any) -> tuple[Any, ...]:
 
 
 def bare(items: Sequence[Any]) -> Any:
+    """The inverse of `as_tuple`: a single item without its tuple."""
     return items[0] if len(items) == 1 else tuple(items)
 
 
@@ -72,13 +71,11 @@ class Combiner:
 
 
 def identity_of(op: str, dtype: str) -> Const:
-    """The number that a built-in combiner leaves any other unchanged by."""
+    """The identity of a built-in combiner: 0 for a sum, the least value for max, and the greatest for min."""
     if op == "+":
         return Const(0, dtype)
-    if dtype in dtypes.INTEGERS:
-        limits = np.iinfo(dtype)
-        return Const(limits.min if op == "max" else limits.max, dtype)
-    return Const(op == "min", dtype) if dtype == "bool" else Const(-math.inf if op == "max" else math.inf, dtype)
+    least, greatest = dtypes.LIMITS.get(dtype, (-math.inf, math.inf))
+    return Const(least if op == "max" else greatest, dtype)
 
 
 def combined(combine: str | Combiner, left: Sequence[Expr], right: Sequence[Expr]) -> tuple[Expr, ...]:
@@ -88,7 +85,7 @@ def combined(combine: str | Combiner, left: Sequence[Expr], right: Sequence[Expr
 
 
 def read_rule(combine: Any, identity: Any, types: tuple[str, ...]) -> tuple[str | Combiner, Any]:
-    """The arguments `combine` and `identity` of an operation, for partial results of these dtypes."""
+    """Converts a user's `combine` and `identity` to an operation's fields, for partial results of these dtypes."""
     combiner = Combiner.of(combine, types) if callable(combine) else combine
     return combiner, None if identity is None else _typed(identity, types)
 
@@ -145,7 +142,7 @@ class Accumulate(Combining):
     value: Expr | tuple[Expr, ...]
     first: Expr = TRUE
     dtype: str | None = None
-    """For totals that are 16-bit floats: that of the values and the running sums. Each total gets its sum rounded."""
+    """The wider dtype in which 16-bit totals are summed. Each total gets its running sum, rounded."""
 
     @classmethod
     def build(

@@ -1,4 +1,4 @@
-"""Which things belong together, given which are used together."""
+"""Connected components: which things belong together, given which are used together."""
 
 from __future__ import annotations
 

@@ -1,6 +1,6 @@
-"""How objects that sit below the widgets come to draw themselves in a notebook.
+"""Lets objects of the lower layers draw themselves in a notebook.
 
-IPython asks the object itself, so this file looks upwards, at the last moment. It is the only one that does.
+IPython asks the object itself. So this file, and no other in ir/, imports the widgets, and only once it is asked.
 """
 
 from __future__ import annotations
