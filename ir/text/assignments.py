@@ -31,7 +31,7 @@ _SCALARS = (Expr, build.Choice, int, float, np.number, np.bool_)
 
 
 def held(reader: Reader, value: Any, name: str = "held") -> Any:
-    """`value` as it is now, whatever is overwritten before it is used: `a, b = b, a` swaps."""
+    """Binds each read of memory in `value` to a `Let`, so that later stores cannot change it: `a, b = b, a` swaps."""
 
     def named(expr: Expr) -> Expr:
         if not mentions_buffer(expr):
@@ -58,6 +58,7 @@ def store(reader: Reader, place: Any, value: Any) -> None:
 
 
 def assign_name(reader: Reader, name: str, value: Any, site: Hashable) -> None:
+    """Reads `name = value`. The `site` identifies this assignment from one reading of the function to the next."""
     known = reader.scope.bindings.get(name)
     is_declared = known and known.is_variable and known.site not in reader.variables  # by T.alloc_var
     if known and (is_declared or known.depth < reader.scope.depth):
@@ -82,20 +83,22 @@ def assign_name(reader: Reader, name: str, value: Any, site: Hashable) -> None:
         case vocabulary.Constants() | vocabulary.OutputArray():
             raise Error("T.const and T.empty belong at the top of a kernel under @wb.jit.", "T.Tensor parameters.")
         case Alloc(buffer):
-            alloc, value = value, replace(buffer, name=name)
-            reader.emit(replace(alloc, buffer=value))
+            named = replace(buffer, name=name)
+            reader.emit(replace(value, buffer=named))
+            value = named
         case ThreadBinding(axis):
             value = reader.thread_index(axis, name)
         case Expr() if reader.scope.depth or find(value, Load):  # outside a kernel, a size is just written out
-            expr, value = value, Var(name, value.dtype)
-            reader.emit(Let(value, expr))
+            var = Var(name, value.dtype)
+            reader.emit(Let(var, value))
+            value = var
         case _:
             value = held(reader, value, f"{name}_if" if isinstance(value, build.Choice) else name)
     reader.scope.bind(name, bounded(value), site)
 
 
 def reassign(reader: Reader, name: str, known: Binding, value: Any) -> None:
-    """An assignment whose effect must outlast the loop or branch that it is in."""
+    """Assigns to a name from outside this loop or branch. A `Let` cannot change, so the name becomes a variable."""
     if known.is_variable and known.site not in reader.variables:
         store(reader, known.value, value)
         return
@@ -103,7 +106,7 @@ def reassign(reader: Reader, name: str, known: Binding, value: Any) -> None:
         hint = f"`{name}[i] = ...` or T.copy, to write to it." if isinstance(known.value, Buffer) else "a new name."
         raise Error(f"`{name}` cannot be given another meaning inside a loop or branch.", hint)
     dtype = reader.variable_dtype(name, known.value, value)
-    if not known.is_variable or known.value.dtype != dtype:  # this reading is void now, but may find other variables
+    if not known.is_variable or known.value.dtype != dtype:  # read again, but first look for more variables
         reader.variables[known.site] = dtype
         place = Load(Buffer(name, (), dtype, "local"), ())
         known = replace(known, value=place, is_variable=True)
@@ -112,7 +115,7 @@ def reassign(reader: Reader, name: str, known: Binding, value: Any) -> None:
 
 
 def always_assigned(nodes: Sequence[ast.stmt]) -> set[str]:
-    """The names that some statements set, whichever way their branches go."""
+    """The names that these statements set whichever way their branches go, which is called definite assignment."""
     names = set()
     for node in nodes:
         match node:
@@ -182,7 +185,7 @@ def make_variable(reader: Reader, name: str, site: Hashable) -> None:
 
 
 def dtype_for_both(name: str, old: Any, new: Any, has_float64: bool) -> str:
-    """A Python name has no dtype, but a run-time variable has one for life. It must hold all that it is given."""
+    """The dtype of a run-time variable that is assigned both values. Unlike a Python name, it can have only one."""
     numbers = build.numbers_in(old) + build.numbers_in(new)
     typed = [build.as_expr(side).dtype for side in (old, new) if not build.numbers_in(side)]
     if not typed:

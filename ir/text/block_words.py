@@ -14,7 +14,7 @@ from workbench.ir.expr import ZERO, Const, Expr, constant
 from workbench.ir.operation import Operation
 from workbench.ir.ops.intrinsics import IntrinsicPart
 from workbench.ir.ops.pipeline_plan import PipelinePlan
-from workbench.ir.stmt import Body, Pragma
+from workbench.ir.stmt import AsyncGemm, Body, Pragma, Stmt
 from workbench.ir.text.vocabulary import WORDS, checked_width, counts, word, word_named
 from workbench.ir.vector import HandOver
 
@@ -26,8 +26,10 @@ class KernelHeader:
     """`with T.Kernel(*grid, threads=128) as (bx, by):` runs its body once for each block of the grid."""
 
     def __init__(self, *grid: object, threads: object = 128, level: Any = "tile", barriers: Any = "implicit") -> None:
-        self.grid, self.block_shape = as_shape(grid or (1,)), counts(threads, "The number of threads")
-        self.level, self.barriers = level, barriers
+        self.grid = as_shape(grid or (1,))
+        self.block_shape = counts(threads, "The number of threads")
+        self.level = level
+        self.barriers = barriers
         if len(self.grid) > 3 or not 1 <= len(self.block_shape) <= 3:
             raise Error("A grid and a block have one to three axes each.")
         levels = ("tile", "thread", "cpu", "vector", "intrinsic")
@@ -46,14 +48,15 @@ class ScheduleHeader:
         self.device = device
 
 
-@word
-class async_gemm:
-    """`with T.async_gemm():` starts the `T.wgmma`s inside as one group, and waits for them."""
-
-
 @dataclass(frozen=True)
 class RegionHeader:
-    around: Callable[[Body], Pragma]
+    around: Callable[[Body], Stmt]
+
+
+@word
+def async_gemm() -> RegionHeader:
+    """`with T.async_gemm():` starts the `T.wgmma`s inside as one group, and waits for them."""
+    return RegionHeader(AsyncGemm)
 
 
 @word
@@ -108,7 +111,8 @@ class LoopHeader:
 
     @staticmethod
     def of(kind: str, start: object, stop: object = None, step: object = None, stages: int = 0) -> LoopHeader:
-        first, end = (ZERO, as_index(start)) if stop is None else (as_index(start), as_index(stop))
+        first = ZERO if stop is None else as_index(start)
+        end = as_index(start if stop is None else stop)
         stride = 1 if step is None else constant(as_index(step), "The step of a loop")
         if stride == 0:
             raise Error("The step of a loop cannot be 0.")
@@ -170,7 +174,7 @@ def parallel(start: object, stop: object = None) -> LoopHeader:
 def Pipelined(
     start: object, stop: object = None, num_stages: int = 0, order: Any = None, stage: Any = None
 ) -> LoopHeader:
-    """A serial loop whose copies may be started up to `num_stages` iterations early.
+    """A serial loop for software pipelining: its copies may be started up to `num_stages` iterations early.
 
     To plan it by hand, give each statement a `stage`, which is how many iterations it lags, and a place in the `order`.
     """
@@ -199,4 +203,5 @@ class ParallelHeader:
         if not extents:
             raise Error("T.Parallel needs the extent of each index.", "T.Parallel(64, 32).")
         self.width = checked_width(coalesced_width)
-        self.extents, self.layout = counts(extents, "The extent of T.Parallel"), layout
+        self.extents = counts(extents, "The extent of T.Parallel")
+        self.layout = layout

@@ -16,7 +16,7 @@ from workbench.ir.errors import Error
 from workbench.ir.expr import TRUE, Const, Expr, Var
 from workbench.ir.layout import Fragment
 from workbench.ir.origin import Origin
-from workbench.ir.stmt import AsyncGemm, Body, For, If, Kernel, Parallel, Schedule, Stmt, While
+from workbench.ir.stmt import Body, For, If, Kernel, Parallel, Schedule, Stmt, While
 from workbench.ir.text import block_words as words
 from workbench.ir.text.assignments import assign_name, assigned_at_exits, declare, held, make_variable, outliving, store
 from workbench.ir.text.definitions import assigned_names
@@ -47,7 +47,7 @@ def read_loop(reader: Reader, node: ast.For) -> None:
 
 
 def read_while(reader: Reader, node: ast.While) -> None:
-    """In a kernel it is always a loop of the IR. A name that its body assigns becomes a variable, as in any loop."""
+    """Reads a `while`, which is unrolled outside a kernel and is always a loop of the IR inside one."""
     if not reader.scope.depth:
         _unroll(reader, node, _while_known(reader, node.test))
         return
@@ -72,8 +72,9 @@ def _finish(reader: Reader, node: ast.For | ast.While, end: Exit, *parts: Body) 
 
 
 def _unroll(reader: Reader, node: ast.For | ast.While, iterations: Iterable[Any]) -> None:
-    """If a jump turns out to depend on run-time values, the next reading gives each iteration a scope of its own.
+    """Reads a loop's body once for each item.
 
+    If a jump turns out to depend on run-time values, the next reading gives each iteration a scope of its own.
     An assignment that such a jump may skip is then made to a variable, and not at compile time.
     """
     site = reader.calls.open, reader.unrolled, node
@@ -103,7 +104,7 @@ def _unroll(reader: Reader, node: ast.For | ast.While, iterations: Iterable[Any]
 
 
 def _unrolled_items(reader: Reader, node: ast.For | ast.While, iterations: Iterable[Any]) -> Generator[Any]:
-    """Meanwhile the reader knows which item the loop has reached, and how often its body is repeated."""
+    """Yields a loop's items, and keeps the reader told of which one it has reached and how many there are."""
     outer_copies = reader.copies
     outer_positions = reader.unrolled
     if isinstance(iterations, Sized):  # an iterator is not run ahead: what it gives may depend on the loop's body
@@ -132,7 +133,7 @@ def _scoped_iteration(reader: Reader, node: ast.For | ast.While, item: Any, next
 
 
 def _while_known(reader: Reader, test: ast.expr) -> Iterator[None]:
-    """Outside a kernel nothing loops at run time."""
+    """Yields once for each iteration of a `while` whose condition is known at compile time."""
     while True:
         holds = reader.value(test)
         if is_runtime(holds):
@@ -235,7 +236,9 @@ def _loop(reader: Reader, target: ast.expr, header: Any, body: Callable[[], Body
             if step != 1:
                 start = held(reader, start)
                 reader.scope.bind(var.name, start + var * step)
-                start, stop = Const(0, stop.dtype), chunk_count(stop - start if step > 0 else start - stop, abs(step))
+                distance = stop - start if step > 0 else start - stop
+                start = Const(0, stop.dtype)
+                stop = chunk_count(distance, abs(step))
             opening = (replace(plan, origin=Origin(reader.span)),) if plan else ()
             return For(var, start, stop, opening + body(), kind, stages, axis_extent=header.axis_extent, origin=origin)
     raise Error("This is not something that a kernel can loop over.", "range, T.Parallel or T.Pipelined.")
@@ -245,9 +248,6 @@ def _loop(reader: Reader, target: ast.expr, header: Any, body: Callable[[], Body
 
 
 def read_region(reader: Reader, header: Any, target: ast.expr | None, nodes: list[ast.stmt]) -> None:
-    if isinstance(header, words.async_gemm):
-        reader.emit(AsyncGemm(reader.block(nodes)))
-        return
     if isinstance(header, words.RegionHeader):
         reader.emit(header.around(reader.block(nodes)))
         return
@@ -259,15 +259,17 @@ def read_region(reader: Reader, header: Any, target: ast.expr | None, nodes: lis
         match header:
             case words.ScheduleHeader():
                 reader.in_schedule = True
-                with reader.leading_to(
-                    dict.fromkeys(("break", "continue", "return"), "a schedule has only loop nests")
-                ):
+                exits: Exits = dict.fromkeys(("break", "continue", "return"), "a schedule has only loop nests")
+                with reader.leading_to(exits):
                     reader.emit(Schedule(reader.block(nodes), header.device))
                 reader.in_schedule = False
             case words.KernelHeader(grid=grid, block_shape=shape):
                 blocks = declare(reader, target, ["int32"] * len(grid)) if target else tuple(Var("block") for _ in grid)
-                reader.thread_axes, reader.thread_count, reader.threads = len(shape), math.prod(shape), {}
+                reader.thread_axes = len(shape)
+                reader.thread_count = math.prod(shape)
+                reader.threads = {}
                 with reader.leading_to(dict.fromkeys(("break", "continue"), "this kernel has no loop around it")):
                     body = reader.region("return", Exit("running"), nodes)
-                threads, reader.thread_axes = tuple(map(reader.thread_index, range(len(shape)))), 0
+                threads = tuple(map(reader.thread_index, range(len(shape))))
+                reader.thread_axes = 0
                 reader.emit(Kernel(blocks, grid, threads, shape, body, header.level, header.barriers))

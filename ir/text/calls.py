@@ -54,7 +54,7 @@ class CallReader:
         self.whole_line: ast.expr | None = None
 
     def line(self, call: ast.expr) -> None:
-        """A call that is a statement by itself."""
+        """Reads a call that is a statement by itself."""
         self.whole_line = call
         match result := self.reader.value(call):
             case _Expanded():
@@ -74,7 +74,8 @@ class CallReader:
         self, call: ast.Call, callee: Any, args: list[Any], keywords: dict[str, Any], read_before: set[Buffer]
     ) -> Any:
         reader = self.reader
-        is_whole_line, first = call is self.whole_line, len(reader.emitted)
+        is_whole_line = call is self.whole_line
+        first = len(reader.emitted)
         if isinstance(callee, Macro):
             result = self.expand(call, callee, args, keywords)
             result = _Expanded() if is_whole_line else result
@@ -87,9 +88,10 @@ class CallReader:
                 reader.emit(Alloc(previous))
                 reader.emit(AtomicFetch(result.dst, result.value, Region.whole(previous)))
                 result = Load(previous, (ZERO,))
-        if reader.value.conditional and any(not isinstance(s, Let) or find(s, Load) for s in reader.emitted[first:]):
+        added = tuple(reader.emitted[first:])
+        if reader.value.conditional and any(not isinstance(stmt, Let) or find(stmt, Load) for stmt in added):
             raise Error("This call would run even where the condition around it is false.", "an `if` statement.")
-        if changed := read_before & written_buffers(tuple(reader.emitted[first:])):
+        if changed := read_before & written_buffers(added):
             message = f"This call would change `{changed.pop().name}` before the start of the line has read it."
             raise Error(message, "naming the call's result on a line of its own.")
         reader.value.read = read_before
@@ -100,7 +102,8 @@ class CallReader:
         reader = self.reader
         if len(self.open) >= MAX_MACRO_DEPTH:
             raise Error(f"Macros call each other more than {MAX_MACRO_DEPTH} deep here.", "a loop.")
-        definition, first = macro.definition, len(reader.emitted)
+        definition = macro.definition
+        first = len(reader.emitted)
         check_signature(definition.node.name, definition.function, args, keywords)
         given = inspect.signature(definition.function).bind(*args, **keywords)
         given.apply_defaults()
@@ -115,10 +118,12 @@ class CallReader:
     def read_macro(self, call: ast.Call, definition: Definition, arguments: dict[str, Any]) -> Any:
         reader = self.reader
         caller = reader.source, reader.scope, self.open, reader.span, reader.emitted
-        reader.source, self.open = definition.source, (*self.open, call)
+        reader.source = definition.source
+        self.open += (call,)
         reader.scope = reader.value.scope = NameScope(definition.outside, definition.local_names, reader.scope.depth)
         for name, value in arguments.items():
-            if (site := (self.open, reader.unrolled, name)) in reader.variables:
+            site = self.open, reader.unrolled, name
+            if site in reader.variables:
                 assign_name(reader, name, build.unwrap(value), site)
             else:
                 reader.scope.bind(name, bounded(build.unwrap(value)), site)
@@ -142,7 +147,7 @@ class CallReader:
         return result
 
     def with_results(self, body: Body, end: Exit) -> tuple[Body, Any]:
-        """For a macro whose `return` is chosen at run time. Each one first stores its value in a variable."""
+        """Makes each run-time `return` of a macro store its value in a variable. Returns the body and the variable."""
         values = [value for _, value in end.jumps]
         if all(value is None for value in values):
             return body, None

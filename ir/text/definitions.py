@@ -68,10 +68,7 @@ class Definition:
     @property
     def outside(self) -> Mapping[str, Any]:
         """The names that it can use, with the values that they have at this moment."""
-        captured, code = {}, self.function.__code__
-        for name, cell in zip(code.co_freevars, self.function.__closure__ or (), strict=True):
-            with contextlib.suppress(ValueError):  # not assigned yet
-                captured[name] = cell.cell_contents
+        captured = {name: cell.cell_contents for name, cell in self._cells if not _is_empty(cell)}
         return ChainMap(captured, self.function.__globals__, vars(builtins))
 
     @property
@@ -83,9 +80,11 @@ class Definition:
     @property
     def local_names(self) -> frozenset[str]:
         """The names that are never a global's: its own, and those of an outer function that are not set yet."""
-        code = self.function.__code__
-        cells = zip(code.co_freevars, self.function.__closure__ or (), strict=True)
-        return local_names(self.node).union(name for name, cell in cells if _is_empty(cell))
+        return local_names(self.node).union(name for name, cell in self._cells if _is_empty(cell))
+
+    @property
+    def _cells(self) -> Iterator[tuple[str, CellType]]:
+        return zip(self.function.__code__.co_freevars, self.function.__closure__ or (), strict=True)
 
     @property
     def annotations(self) -> dict[str, Any]:
@@ -137,7 +136,7 @@ def _names_at_definition(code: CodeType) -> dict[str, Any]:
 
 @functools.lru_cache(maxsize=16)
 def _functions_in(source: Source) -> dict[tuple[str, int], ast.FunctionDef | ast.AsyncFunctionDef]:
-    """By name and first line, which is that of the first decorator."""
+    """Every function in a source, by its name and its first line, which is that of the first decorator."""
     try:
         with warnings.catch_warnings(action="ignore"):
             pending: list[ast.AST] = [ast.parse("\n".join(source.lines))]
@@ -153,12 +152,12 @@ def _functions_in(source: Source) -> dict[tuple[str, int], ast.FunctionDef | ast
 
 
 def _may_have_changed(path: str) -> bool:
-    """A notebook's cell has no file. A file that is older than this process is the one that was imported."""
+    """Whether the file is newer than this process, and so may not be what was imported. A cell has no file."""
     return os.path.isfile(path) and os.stat(path).st_ctime >= _LOADED_AT - 1
 
 
 def _line_in_edited_file(code: CodeType, source: Source) -> int:
-    """The file is compiled again, and must give the very bytecode that the function has."""
+    """Finds a function's first line, by compiling the file again and looking for the same bytecode."""
     same = [each.co_firstlineno for each in _code_in(source, code.co_flags & _FUTURE_FLAGS) if _is_same(each, code)]
     if code.co_firstlineno in same:
         return code.co_firstlineno

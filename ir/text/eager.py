@@ -115,9 +115,8 @@ class _EagerReader(Reader):
             case vocabulary.Constants(names):
                 self.sizes.update(names)
                 sizes = tuple(map(self.size_named, names))
-                super().assign(
-                    target, sizes if isinstance(target, ast.Tuple | ast.List) or len(sizes) > 1 else sizes[0]
-                )
+                is_several = isinstance(target, ast.Tuple | ast.List) or len(sizes) > 1
+                super().assign(target, sizes if is_several else sizes[0])
             case vocabulary.OutputArray(shape, dtype) if isinstance(target, ast.Name) and self.is_outermost:
                 self.outputs.append(Buffer(target.id, shape, dtype))
                 self.has_float64 |= dtype == "float64"
@@ -126,14 +125,15 @@ class _EagerReader(Reader):
                 super().assign(target, value)
 
     def size_named(self, size: str) -> int:
-        """From a keyword, or from the first array whose declaration has it as a whole extent."""
+        """The value of a `T.const`: a keyword's, or that of the first array declared with it as a whole extent."""
         if size in self.given and not isinstance(self.given[size], vocabulary.TensorAnnotation):
             return constant(as_shape(self.given[size])[0], size)
         for node in ast.walk(self.node):
             match node:
                 case ast.AnnAssign(ast.Name(name), ast.Call(_, [shape, *_]) | ast.Subscript(_, ast.Tuple([shape, *_]))):
                     extents = [ast.unparse(extent) for extent in getattr(shape, "elts", [shape])]
-                    if size in extents and isinstance(array := self.given.get(name), vocabulary.TensorAnnotation):
+                    array = self.given.get(name)
+                    if size in extents and isinstance(array, vocabulary.TensorAnnotation):
                         if len(array.shape) != len(extents):
                             raise Error(f"`{name}` must have {len(extents)} axes, but has {len(array.shape)}.")
                         return constant(array.shape[extents.index(size)], size)

@@ -23,19 +23,7 @@ from workbench.ir.arith.simplify import proves, simplify
 from workbench.ir.build import cast
 from workbench.ir.control_flow import AnyStmt
 from workbench.ir.errors import Error
-from workbench.ir.expr import (
-    Binary,
-    Buffer,
-    Const,
-    Expr,
-    Load,
-    Node,
-    Select,
-    Unary,
-    all_of,
-    conjuncts,
-    inside,
-)
+from workbench.ir.expr import Binary, Buffer, Const, Expr, Load, Node, Select, Unary, all_of, conjuncts, inside
 from workbench.ir.instructions.atomic import Atomic, AtomicFetch
 from workbench.ir.module import Function
 from workbench.ir.operation import Operation
@@ -78,9 +66,9 @@ class _EdgeGuard:
         return self.inside(node, ())
 
     def inside(self, node: Any, known: Known) -> Any:
-        return (
-            self.statement(control_flow.known(node), known) if isinstance(node, Stmt) else self.expression(node, known)
-        )
+        if isinstance(node, Stmt):
+            return self.statement(control_flow.known(node), known)
+        return self.expression(node, known)
 
     def statement(self, stmt: AnyStmt, known: Known) -> Any:
         match stmt:
@@ -93,9 +81,8 @@ class _EdgeGuard:
                 )
             case While(condition, body):
                 known = _unchanged_by(body, known)
-                return replace(
-                    stmt, condition=self.inside(condition, known), body=self.sequence(body, (*known, condition))
-                )
+                body = self.sequence(body, (*known, condition))
+                return replace(stmt, condition=self.inside(condition, known), body=body)
             case For() | Parallel() | Pragma() | AsyncGemm() | Kernel() | Schedule():
                 # A later iteration sees what an earlier one wrote.
                 return self.guarded(stmt, [], _unchanged_by((stmt,), known))
@@ -111,10 +98,9 @@ class _EdgeGuard:
     def expression(self, node: Node, known: Known) -> Any:
         match node:
             case Select(condition, then, otherwise):
-                chosen = self.inside(then, (*known, condition))
-                return Select(
-                    self.inside(condition, known), chosen, self.inside(otherwise, (*known, Unary("not", condition)))
-                )
+                then = self.inside(then, (*known, condition))
+                otherwise = self.inside(otherwise, (*known, Unary("not", condition)))
+                return Select(self.inside(condition, known), then, otherwise)
             case Binary("and", left, right):
                 return Binary("and", self.inside(left, known), self.inside(right, (*known, left)))
             case Load(buffer, indices):
@@ -164,7 +150,7 @@ class _EdgeGuard:
 
 
 def _unchanged_by(body: Body, known: Known) -> Known:
-    """A condition on a variable or an element holds only until that is written."""
+    """The conditions that still hold after `body`, because it writes nothing that they read."""
     written = written_buffers(body) if known else set()
     return tuple(part for condition in known for part in conjuncts(condition) if written.isdisjoint(names(part)))
 

@@ -22,7 +22,7 @@ from workbench.ir.build import Choice, Value
 from workbench.ir.errors import Error
 from workbench.ir.expr import Buffer, Expr
 from workbench.ir.functions import COMPARISONS
-from workbench.ir.rewrite import names
+from workbench.ir.rewrite import mentions_buffer, names
 from workbench.ir.support.phrases import counted
 from workbench.ir.text import python_calls, scalar_words, vocabulary
 from workbench.ir.text.block_words import LoopHeader, ThreadBinding
@@ -64,6 +64,7 @@ class SyntaxEvaluator:
         """Whether the expression being read is evaluated only if some run-time condition holds."""
 
     def under(self, condition: Any, node: ast.expr) -> Any:
+        """Evaluates a node that is reached only where `condition` lets it be."""
         outer = self.conditional
         self.conditional |= is_runtime(condition)
         try:
@@ -116,7 +117,7 @@ class SyntaxEvaluator:
                 value = self(operand)
                 return build.apply(symbol, value) if is_runtime(value) else function(value)
             case ast.BoolOp(op, operands):
-                return logical("and" if isinstance(op, ast.And) else "or", self.in_turn(operands))
+                return logical("and" if isinstance(op, ast.And) else "or", self.short_circuiting(operands))
             case ast.Compare():
                 return logical("and", self.comparisons(node))
             case ast.IfExp(test, then, otherwise):
@@ -127,7 +128,7 @@ class SyntaxEvaluator:
         raise unsupported(node)
 
     def truth(self, value: Any) -> bool:
-        """Of a value that is known at compile time."""
+        """Python's `bool(value)`, for a value that is known at compile time."""
         if isinstance(value, LoopHeader):
             raise Error("Whether a range is empty cannot be asked in a kernel.", "comparing its ends.")
         return bool(value)
@@ -140,20 +141,23 @@ class SyntaxEvaluator:
 
     def comparisons(self, chain: ast.Compare) -> Iterator[Any]:
         """`a < b < c` is `a < b and b < c`."""
-        left, guard = self(chain.left), None
+        left = self(chain.left)
+        guard = None
         for op, node in zip(chain.ops, chain.comparators, strict=True):
             right = self.under(guard, node)
-            yield (outcome := self.binary(op, left, right))
+            outcome = self.binary(op, left, right)
+            yield outcome
             left = bounded(right)
             guard = outcome if is_runtime(outcome) else guard
 
     def choose(self, condition: Any, then: Any, otherwise: Any) -> Any:
         return build.choose(condition, then, otherwise)
 
-    def in_turn(self, nodes: list[ast.expr]) -> Iterator[Any]:
+    def short_circuiting(self, nodes: list[ast.expr]) -> Iterator[Any]:
         guard = None
         for node in nodes:
-            yield (value := self.under(guard, node))
+            value = self.under(guard, node)
+            yield value
             guard = value if is_runtime(value) else guard
 
     def spread(self, nodes: list[ast.expr]) -> list[Any]:
@@ -170,7 +174,8 @@ class SyntaxEvaluator:
             if holds_scalar((left, right)) and left is not None and right is not None:
                 raise Error(f"`{symbol}` asks which Python object a value is, which means nothing at run time.", "==.")
         elif symbol in ("in", "not in"):
-            if holds_scalar(left) or isinstance(right, LoopHeader) or holds_scalar(_searched(right)):
+            searched = tuple(right) if isinstance(right, dict) else right
+            if holds_scalar((left, searched)) or isinstance(right, LoopHeader):
                 return on_containers(symbol, left, right, self.equal)
         elif is_runtime(left) or is_runtime(right):
             return self.operate(symbol, bounded(left) if symbol == "**" else left, right)
@@ -228,8 +233,10 @@ class SyntaxEvaluator:
         return self(node)
 
     def call(self, node: ast.Call) -> Any:
-        function, read_before = self(node.func), set(self.read)
-        args = list(self.in_turn(node.args)) if function is scalar_words.if_then_else else self.spread(node.args)
+        function = self(node.func)
+        read_before = set(self.read)
+        is_choice = function is scalar_words.if_then_else
+        args = list(self.short_circuiting(node.args)) if is_choice else self.spread(node.args)
         keywords: dict[str, Any] = {}
         for keyword in node.keywords:
             keywords.update({keyword.arg: self(keyword.value)} if keyword.arg else self(keyword.value))
@@ -242,7 +249,7 @@ class SyntaxEvaluator:
         return self.noting_reads(bounded(self.call_python(node, function, args, keywords)))
 
     def call_python(self, node: ast.Call, function: Any, args: list[Any], keywords: dict[str, Any]) -> Any:
-        """Python would call it in every iteration of every thread. Here one call stands for all, so it must be pure."""
+        """Calls a Python function. One call stands for those of every thread and iteration, so it must be pure."""
         given = (args, keywords, getattr(function, "__self__", None))
         before = list(leaves(given))
         result = self.called(node, function, args, keywords)
@@ -267,7 +274,7 @@ class SyntaxEvaluator:
                 )
 
     def check_lambdas(self, function: Any, given: list[Any]) -> None:
-        """Were one lambda able to call another, a few lines of text could compute for ever."""
+        """Refuses a lambda that could call another, since a few lines of text could then compute for ever."""
         passes_one = any(isinstance(each, Lambda) for each in given)
         if isinstance(function, Lambda) or (passes_one and (self.is_in_lambda or function in (min, max))):
             raise Error("In IR text a lambda can only be an argument of a T.* word, outside any other lambda.")
@@ -290,7 +297,7 @@ class Lambda:
         if not 0 <= missing <= len(self.defaults):
             raise Error(f"This lambda takes {counted(len(self.params), 'argument')}, but is given {len(args)}.")
         defaults = self.defaults[len(self.defaults) - missing :]
-        if any(isinstance(leaf, Expr) and Buffer in map(type, names(leaf)) for leaf in leaves(defaults)):
+        if any(isinstance(leaf, Expr) and mentions_buffer(leaf) for leaf in leaves(defaults)):
             raise Error("The default of a lambda cannot read memory.", "naming the value first.")
         inside = copy.copy(self.around)
         inside.scope = copy.copy(self.scope)
@@ -301,10 +308,6 @@ class Lambda:
         inside.perform = _without_statements
         inside.is_in_lambda = True
         return map_leaves(inside(self.body), build.wrap)
-
-
-def _searched(container: Any) -> Any:
-    return tuple(container) if isinstance(container, dict) else container
 
 
 def _without_statements(*_: Any) -> None:

@@ -27,11 +27,11 @@ class ExpressionPrinter:
         self.names = names or Names()
 
     def expr(self, expr: Expr, implied: str | None = "int32") -> str:
-        """`implied` is the dtype that a bare number would be given in this place, if any."""
+        """The text of an expression. `implied` is the dtype that a bare number would get in this place, if any."""
         return self._ranked(expr, implied)[0]
 
     def beside(self, expr: Expr, op: str) -> str:
-        """As an operand of `op`, whose other operand has the same dtype and is no number."""
+        """The text of an operand of `op`, where the other operand has the same dtype and is not a constant."""
         return self.expr(expr, _implied(expr, expr.dtype, op))
 
     def element(self, buffer: Buffer, indices: tuple[Expr, ...]) -> str:
@@ -76,11 +76,9 @@ class ExpressionPrinter:
             case Const(value, dtype):
                 if not math.isfinite(value):
                     return f'T.{dtype}("{value}")', atom
-                return (
-                    (number_text(expr), _PRECEDENCE["sign"])
-                    if dtype == implied
-                    else (f"T.{dtype}({number_text(expr)})", atom)
-                )
+                if dtype == implied:
+                    return number_text(expr), _PRECEDENCE["sign"]
+                return f"T.{dtype}({number_text(expr)})", atom
             case Var():
                 return self.names[expr], atom
             case Load(buffer, indices):
@@ -99,12 +97,9 @@ class ExpressionPrinter:
                 # A choice between bare numbers has no dtype of its own, and takes the one that is implied.
                 stays_bare = _is_number(expr) and implied == expr.dtype and all(map(math.isfinite, _numbers(expr)))
                 first, second = (implied, implied) if stays_bare else _implied_pair("if", then, otherwise)
-                parts = (
-                    self._operand(then, first, 1),
-                    self._operand(condition, None, 1),
-                    self._operand(otherwise, second, 0),
-                )
-                return "{} if {} else {}".format(*parts), 0
+                chosen = self._operand(then, first, 1)
+                test = self._operand(condition, None, 1)
+                return f"{chosen} if {test} else {self._operand(otherwise, second, 0)}", 0
             case InBounds(verb, name, element, shape):
                 arguments = (string_text(verb), string_text(name), self.sequence(element), self.sequence(shape))
                 return f"T.in_bounds({', '.join(arguments)})", atom
@@ -125,7 +120,7 @@ class ExpressionPrinter:
 
 
 def _implied_pair(op: str, left: Expr, right: Expr) -> tuple[str | None, str | None]:
-    """Of two numbers one must state its type, or Python would do the sum itself."""
+    """The implied dtype of each operand. Of two constants one must state its own, or the parser would fold them."""
     first = None if _is_number(right) else _implied(left, right.dtype, op)
     return first, _implied(right, left.dtype, op)
 
@@ -138,9 +133,9 @@ def _implied(operand: Expr, beside: str, op: str) -> str | None:
 
 
 def _is_number(expr: Expr) -> bool:
-    return isinstance(expr, Const) or (
-        isinstance(expr, Select) and _is_number(expr.then) and _is_number(expr.otherwise)
-    )
+    if isinstance(expr, Select):
+        return _is_number(expr.then) and _is_number(expr.otherwise)
+    return isinstance(expr, Const)
 
 
 def _numbers(expr: Expr) -> list[int | float]:

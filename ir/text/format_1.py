@@ -89,7 +89,7 @@ def _as_hand_over(stmt: Stmt) -> Stmt:
 
 
 def _with_axis_extents(nest: Stmt) -> Stmt:
-    """A label such as "threadIdx.x=64", anywhere in a nest, asked for that many threads."""
+    """Turns labels such as "threadIdx.x=64", anywhere in a nest, into the `axis_extent` of the loops on that axis."""
     extents: dict[str, int] = {}
     for pragma in find(nest, Pragma):
         axis, _, size = pragma.label.partition("=")
@@ -109,7 +109,7 @@ def _converted(operands: list[Any], to_float: bool = False) -> list[Expr]:
 
 
 def _common(left: str, right: str) -> str:
-    """Even a 16-bit float kept its dtype beside an integer."""
+    """Type promotion in format 1, where even a 16-bit float kept its dtype beside an integer."""
     floats = [dtype for dtype in (left, right) if dtype in dtypes.FLOATS]
     return floats[0] if len(floats) == 1 else keeping_signs(left, right)
 

@@ -41,7 +41,7 @@ class Exit:
         self.flag = Buffer(name, (), "bool", "local")
         self.takes_value = takes_value
         self.jumps: list[tuple[Stmt, Any]] = []
-        """Those that depend on run-time values, each with what it returns."""
+        """The jumps that depend on run-time values, each with what it returns."""
 
     def jump(self, origin: Origin, value: Any = None) -> Store:
         store = Store(self.flag, (), FALSE, origin=origin)
@@ -68,7 +68,7 @@ class Exit:
         return adopt(tuple(region), origin)
 
     def _body(self, body: Body, is_last: bool) -> Body:
-        """If the body `is_last` in the region, there is nothing after it to skip, so the flag need not be cleared."""
+        """Puts what follows a jump under a condition. If the body `is_last` in the region, no flag need be cleared."""
         first = next((at for at, stmt in enumerate(body) if self._may_jump((stmt,))), None)
         if first is None:
             return body
@@ -108,8 +108,8 @@ class Exit:
         return (If(Load(self.flag, ()), body),)
 
     def _and(self, condition: Expr) -> Expr:
-        """The flag comes first, since a thread that has left must not evaluate the condition."""
-        return all_of([Load(self.flag, ()), *(part for part in conjuncts(condition) if part != TRUE)])
+        """`flag and condition`, in that order, since a thread that has left must not evaluate the condition."""
+        return all_of([Load(self.flag, ()), *conjuncts(condition)])
 
     def _may_jump(self, body: Body) -> bool:
         return self.flag in written_buffers(body)

@@ -46,8 +46,9 @@ def check_result_size(symbol: str, left: Any, right: Any) -> None:
 
 
 def within_limit(value: tuple[Any, ...] | list[Any] | dict[Any, Any]) -> Any:
-    """Tuples and dicts share their parts, so thirty lines could otherwise spell a billion items."""
-    pending, count = [value], 0
+    """Refuses a container with too many items. They share their parts, so thirty lines could spell a billion."""
+    pending = [value]
+    count = 0
     while pending:
         inner = pending.pop()
         items = [*inner, *inner.values()] if isinstance(inner, dict) else inner

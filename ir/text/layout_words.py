@@ -17,6 +17,7 @@ from workbench.ir.dtypes import Array
 from workbench.ir.errors import Error
 from workbench.ir.expr import TRUE, Buffer, Expr, Var, all_of, inside, row_major, unravel
 from workbench.ir.layout import AXES, NOTHING, REGISTER, THREAD
+from workbench.ir.ops.reduction import as_tuple
 from workbench.ir.rewrite import substitute
 from workbench.ir.target import MAX_THREADS
 from workbench.ir.text.vocabulary import counts, word
@@ -25,7 +26,7 @@ Map = Callable[..., object]
 
 
 def _indices(result: object) -> tuple[Expr, ...]:
-    return tuple(map(as_index, result if isinstance(result, tuple | list) else (result,)))
+    return tuple(map(as_index, as_tuple(result)))
 
 
 def _axes(shape: object) -> dict[Var, int]:
@@ -89,18 +90,19 @@ def Fragment(
         if len(element) != len(extents):
             raise Error(f"`holds` gives {len(element)} indices for a shape of {len(extents)} axes.")
         threads, registers = counts((threads, registers), "The size of a layout")
-        return layout.Fragment(
-            extents, threads, registers, element, build.as_condition(valid(*place)) if valid else TRUE
-        )
+        condition = build.as_condition(valid(*place)) if valid else TRUE
+        return layout.Fragment(extents, threads, registers, element, condition)
 
-    copy, (copies,) = Var("copy"), counts(replicate, "replicate")
+    copy = Var("copy")
+    (copies,) = counts(replicate, "replicate")
     layout.check_table_size(math.prod(extents) * copies)
     given = [*map(Value, axes), Value(copy)] if copies > 1 else list(map(Value, axes))
     thread: Any
     if forward_fn:
         thread, index = forward_fn(*given)  # type: ignore[misc]
     elif forward_thread_fn:
-        thread, index = forward_thread_fn(*given), forward_index_fn and forward_index_fn(*map(Value, axes))
+        thread = forward_thread_fn(*given)
+        index = forward_index_fn and forward_index_fn(*map(Value, axes))
     else:
         raise Error("T.Fragment must be told who holds what.", "forward_thread_fn=lambda i, j: ..., or holds=.")
 
@@ -115,7 +117,8 @@ def Fragment(
 def _in_order(owners: Array) -> Array:
     """For each element, how many earlier ones its thread holds."""
     order = np.argsort(owners, axis=None, kind="stable")
-    by_thread, slots = owners.ravel()[order], np.empty(owners.size, np.int64)
+    by_thread = owners.ravel()[order]
+    slots = np.empty(owners.size, np.int64)
     slots[order] = np.arange(owners.size) - np.searchsorted(by_thread, by_thread)
     return slots.reshape(owners.shape)
 
@@ -129,9 +132,11 @@ def _placed(shape: tuple[int, ...], owners: Array, slots: Array) -> Array:
         )
     size = int(owners.max()) + 1, int(slots.max()) + 1
     layout.check_table_size(math.prod(size))
-    table, numbers = np.full(size, NOTHING), np.arange(len(owners))[:, None]
+    table = np.full(size, NOTHING)
+    numbers = np.arange(len(owners))[:, None]
     table[owners, slots] = numbers
-    if (lost := table[owners, slots] != numbers).any():
+    lost = table[owners, slots] != numbers
+    if lost.any():
         at = tuple(np.argwhere(lost)[0])
         first, second = (tuple(map(int, np.unravel_index(n, shape))) for n in (at[0], table[owners[at], slots[at]]))
         raise Error(f"This layout puts both {first} and {second} in register {slots[at]} of thread {owners[at]}.")
@@ -139,14 +144,16 @@ def _placed(shape: tuple[int, ...], owners: Array, slots: Array) -> Array:
 
 
 def _inverted(shape: tuple[int, ...], table: Array) -> layout.Fragment:
-    """Most layouts are a part that depends on the thread plus one that depends on the register. That reads best."""
+    """Finds formulas for a table, trying the most readable first: a term in the thread plus one in the register."""
     threads, registers = table.shape
 
     def as_sum(values: Array) -> Expr | None:
-        by_thread, by_register = fit_digits(values[:, 0], THREAD), fit_digits(values[0] - values[0, 0], REGISTER)
+        by_thread = fit_digits(values[:, 0], THREAD)
+        by_register = fit_digits(values[0] - values[0, 0], REGISTER)
         return None if by_thread is None or by_register is None else by_thread + by_register
 
-    by_axis = [as_sum(index) for index in np.unravel_index(np.maximum(table, 0), shape)]
+    indices = np.unravel_index(np.maximum(table, 0), shape)
+    by_axis = [as_sum(index) for index in indices]
     number = as_sum(table)
     for holds in (tuple(filter(None, by_axis)), unravel(number, shape) if number else ()):
         if len(holds) == len(shape):
@@ -154,7 +161,7 @@ def _inverted(shape: tuple[int, ...], table: Array) -> layout.Fragment:
             if np.array_equal(guess.table, table):
                 return guess
     exists = table != NOTHING
-    holds = tuple(map(_index_formula, np.unravel_index(np.maximum(table, 0), shape), shape))
+    holds = tuple(map(_index_formula, indices, shape))
     valid = TRUE if exists.all() else _index_formula(exists.astype(np.int32), 2).equals(1)
     return layout.Fragment.of(shape, threads, registers, holds, valid)
 
@@ -163,7 +170,8 @@ def _index_formula(values: Array, extent: int) -> Expr:
     """One index of the element in each place: a diagonal that wraps round, a swizzle, or failing those a list."""
     threads, registers = values.shape
     first = int(values[0, 0])
-    down, across = int(values[1 % threads, 0]) - first, int(values[0, 1 % registers]) - first
+    down = int(values[1 % threads, 0]) - first
+    across = int(values[0, 1 % registers]) - first
     diagonal = (THREAD * down + REGISTER * across + first) % extent
     if np.all(tabulate(diagonal, grid({THREAD: threads, REGISTER: registers})) == values):
         return diagonal

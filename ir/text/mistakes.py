@@ -1,4 +1,4 @@
-"""Says in the user's terms what is wrong with a construct or a call, where Python would speak of the parser's."""
+"""Error messages for an unsupported construct or a bad call, in the user's terms and not the parser's."""
 
 from __future__ import annotations
 
@@ -46,9 +46,8 @@ _TUPLE = re.compile(r"tuple\[(\w+), \.\.\.\]")
 
 def unsupported(node: ast.AST) -> Error:
     construct, hint = _CONSTRUCTS.get(type(node), (f"Python's {type(node).__name__}", ""))
-    return Error(
-        f"The tile language does not support {construct}.", hint or "`for`, `if`, assignments and the T.* operators."
-    )
+    hint = hint or "`for`, `if`, assignments and the T.* operators."
+    return Error(f"The tile language does not support {construct}.", hint)
 
 
 def check_signature(name: str, function: Callable[..., Any], args: list[Any], keywords: dict[str, Any]) -> None:
@@ -72,7 +71,7 @@ def check_signature(name: str, function: Callable[..., Any], args: list[Any], ke
 
 
 def built(kind: type[Operation], args: list[Any], keywords: dict[str, Any]) -> Operation:
-    """`T.name(...)`, once each of its fields holds what the field's annotation promises to the passes."""
+    """Builds the operation `T.name(...)`, and checks each field against its type annotation, on which passes rely."""
     try:
         operation = kind.build(*args, **keywords)
     except TypeError:
@@ -83,7 +82,8 @@ def built(kind: type[Operation], args: list[Any], keywords: dict[str, Any]) -> O
     if isinstance(operation, GraphNode):  # which refuses in the dialect's own words
         return operation
     for spec in arguments_of(type(operation)):
-        value, choices = getattr(operation, spec.name), str(spec.type).split(" | ")
+        value = getattr(operation, spec.name)
+        choices = str(spec.type).split(" | ")
         if "bool" in choices and type(value) is int and value in (0, 1):
             operation = replace(operation, **{spec.name: bool(value)})  # type: ignore[arg-type]
         elif not any(_is_a(value, choice) for choice in choices):

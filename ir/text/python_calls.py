@@ -45,7 +45,7 @@ def shape_of(buffer: Buffer) -> tuple[Any, ...]:
 
 
 class _Array(Value):
-    """A buffer in the hands of the user's Python function, which may read it as a kernel does."""
+    """A proxy for a buffer, through which the user's Python function may read it as a kernel does."""
 
     def __init__(self, buffer: Buffer) -> None:
         super().__init__(buffer)  # type: ignore[arg-type]
@@ -74,7 +74,7 @@ def from_python(value: Any) -> Any:
 
 
 def to_python(value: Any) -> Any:
-    """The reverse. Python code never sees a bare node, whose `==` and truth would be those of an object."""
+    """Wraps nodes in proxies. Python code must never see a bare node, whose `==` and truth are those of an object."""
     return map_leaves(value, lambda leaf: _Array(leaf) if isinstance(leaf, Buffer) else build.wrap(leaf))
 
 
@@ -84,7 +84,7 @@ def could_hide_values(result: Any) -> bool:
 
 
 def call(name: str, function: Any, args: list[Any], keywords: dict[str, Any]) -> Any:
-    """`name` is the function as the line spells it."""
+    """Calls a function from a kernel. `name` is how the user's line spells it, for messages."""
     if function is print:
         raise Error("`print` would run once, at compile time.", "T.print.")
     if function is range:
@@ -114,7 +114,7 @@ def _package_of(function: Any) -> str:
 
 
 def _call_word(function: Any, args: list[Any], keywords: dict[str, Any]) -> Any:
-    """To a scalar function a NumPy scalar has a dtype. To any other word it is just a size."""
+    """Calls a word of the language. A NumPy scalar keeps its dtype for a scalar function, and is otherwise a size."""
     is_scalar = function.__module__ == scalar_words.__name__ or function is vocabulary.WORDS["alloc_var"]
 
     def given(leaf: Any) -> Any:
@@ -125,7 +125,7 @@ def _call_word(function: Any, args: list[Any], keywords: dict[str, Any]) -> Any:
 
 
 def for_a_word(args: list[Any], keywords: dict[str, Any], given: Callable[[Any], Any]) -> tuple[list[Any], Any]:
-    """With `given` applied to every leaf, and tuples for lists, since what a word keeps must not change."""
+    """Prepares a word's arguments: applies `given` to every leaf, and turns lists into tuples, which cannot change."""
 
     def frozen(value: Any) -> Any:
         return tuple(map(frozen, value)) if type(value) in (tuple, list) else map_leaves(value, given)
@@ -182,9 +182,9 @@ def _check_callee(name: str, function: Any) -> None:
 
 
 def check_identity_tests(name: str, function: Any) -> None:
-    """`is` is the one operator that a `Value` cannot see being used on it.
+    """Refuses a function that tests `x is True` or `x is False`, or names another of the user's that does.
 
-    So the function's code is searched for it, and that of the user's other functions that it names.
+    `is` cannot be overloaded, so a `Value` would not notice it. The bytecode is searched instead.
     """
     pending: list[Any] = [function if inspect.isroutine(function) else type(function).__call__]
     seen = set()
@@ -211,7 +211,7 @@ def _with_nested(code: CodeType) -> list[CodeType]:
 
 @functools.lru_cache(maxsize=256)
 def _identity_test_in(code: CodeType) -> int | None:
-    """Its line. A global, an attribute or a name from an outer function is taken for a setting, and may be tested."""
+    """The line of the first such test, or None. One on a global, an attribute or a captured name is let through."""
     steps = list(dis.get_instructions(code))
     for operand, truth, test in zip(steps, steps[1:], steps[2:], strict=False):
         is_setting = operand.opname in ("LOAD_GLOBAL", "LOAD_ATTR", "LOAD_DEREF")
@@ -224,7 +224,7 @@ def _identity_test_in(code: CodeType) -> int | None:
 
 
 def _int(value: Value) -> Expr:
-    """A Python integer has no limit, so it gets a dtype that holds every value."""
+    """`int(value)`. A Python integer has no limit, so the result gets a dtype that holds every value."""
     holds_all = {"float16": "int32", "uint64": "uint64", "uint32": "int64", "int64": "int64"}
     dtype = build.as_expr(value).dtype
     return build.cast(value, holds_all.get(dtype, "int64" if dtype in dtypes.FLOATS else "int32"))
@@ -259,10 +259,9 @@ def _items(values: Any) -> tuple[Any, ...]:
 
 
 def _isinstance(value: Any, kinds: Any) -> bool:
-    """A run-time number is certainly no tuple. Whether it counts as an `int` is a question with no good answer."""
-    if isinstance(value, Value) and any(
-        isinstance(number, kinds) for number in (True, 1.0, np.int32(1), np.float32(1))
-    ):
+    """`isinstance`, except that it refuses to say whether a run-time number is an `int` or a `float`."""
+    numbers = True, 1.0, np.int32(1), np.float32(1)
+    if isinstance(value, Value) and any(isinstance(number, kinds) for number in numbers):
         raise Error(f"`isinstance` is Python's, and cannot say what `{value}` is at run time.", "its .dtype.")
     return isinstance(value, kinds)
 

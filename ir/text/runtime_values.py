@@ -86,7 +86,7 @@ def map_expressions(value: Any, change: Callable[[Expr], Expr]) -> Any:
 
 
 def bounded(value: Any) -> Any:
-    """For a value that is about to be used twice: doubling an expression thirty times makes a billion nodes."""
+    """Checks the size of a value that is about to be used twice, since thirty doublings make a billion nodes."""
     if isinstance(value, Expr):
         check_size(value)
     return value

@@ -22,7 +22,7 @@ def ceildiv(a: Any, b: Any) -> Any:
 
 
 def _on_integers(op: str, a: Any, b: Any) -> Any:
-    """Sizes are often NumPy's integers, and what is worked out from sizes must be known at compile time too."""
+    """Applies `op`, taking two NumPy integers for Python's, so that a result made of sizes is known at compile time."""
     if isinstance(plain(a), int) and isinstance(plain(b), int):
         a, b = plain(a), plain(b)
     return wrap(build.operate(op, a, b))

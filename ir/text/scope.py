@@ -23,7 +23,7 @@ class Binding:
 
 
 class NameScope:
-    """Python lets a name outlive its loop or branch; the IR does not. Such a use is refused, never guessed at."""
+    """The parser's symbol table. Python lets a name outlive its loop or branch, but here such a use is an error."""
 
     def __init__(self, outside: Mapping[str, Any], local_names: Collection[str] = (), depth: int = 0) -> None:
         self.outside = outside
@@ -34,7 +34,7 @@ class NameScope:
         """The names whose loop or branch is over, each with its last value."""
         self.on_use: dict[str, Callable[[], None]] = {}
         """What to do if one of those is used after all."""
-        self.base = self.depth = depth
+        self.depth = depth
 
     def bind(self, name: str, value: Any, site: Hashable = None) -> None:
         self.bindings[name] = Binding(value, self.depth, site)
@@ -46,9 +46,8 @@ class NameScope:
         if name in self.ended:
             if name in self.on_use:
                 self.on_use[name]()
-            raise Error(
-                f"`{name}` was set inside a loop or branch that has ended.", f"setting `{name}` before it, too."
-            )
+            hint = f"setting `{name}` before it, too."
+            raise Error(f"`{name}` was set inside a loop or branch that has ended.", hint)
         if name in self.local_names:
             raise Error(
                 f"`{name}` is used here before this function has set it.",
@@ -61,7 +60,7 @@ class NameScope:
         raise Error(f"`{name}` is not defined.", one_of(name, self.bindings) if self.bindings else "")
 
     def start_loop(self, assigned: Collection[str]) -> None:
-        """A later iteration sees what an earlier one has assigned."""
+        """Forgets the first values of the variables that a loop assigns, since those are loop-carried."""
         for name in self.bindings.keys() & assigned:
             self.bindings[name] = replace(self.bindings[name], first_value=None)
 

@@ -25,15 +25,7 @@ from workbench.ir.origin import Origin, Source, Span
 from workbench.ir.rewrite import find, names, rewrite
 from workbench.ir.stmt import Alloc, Body, If, RoleSplit, Stmt
 from workbench.ir.text import vocabulary
-from workbench.ir.text.assignments import (
-    always_assigned,
-    assign_name,
-    declare,
-    dtype_for_both,
-    held,
-    outliving,
-    store,
-)
+from workbench.ir.text.assignments import always_assigned, assign_name, declare, dtype_for_both, held, outliving, store
 from workbench.ir.text.block_words import ThreadBinding, role
 from workbench.ir.text.blocks import check_statement_count, read_loop, read_region, read_while
 from workbench.ir.text.calls import CallReader
@@ -56,7 +48,10 @@ def read_function(node: ast.FunctionDef, reader_for: Callable[[dict[Any, str]], 
 
 
 def until_settled(read: Callable[[dict[Any, str]], Result]) -> Result:
-    """Reads again for as long as a name that was taken for a constant turns out to change, as in `s += x[i]`."""
+    """Reads a function again and again, to a fixed point: until no more constants turn out to be variables.
+
+    `s = 0` looks like a constant, until `s += x[i]` is met inside a loop.
+    """
     variables: dict[Any, str] = {}
     while True:
         assumed = dict(variables)
@@ -71,7 +66,7 @@ def until_settled(read: Callable[[dict[Any, str]], Result]) -> Result:
 
 
 class Reader:
-    """`trusted` code is the user's own function. A `printed` snapshot has its edge guards written out already."""
+    """Reads one function. It is `trusted` if it is the user's own, and `printed` if it is a snapshot's text."""
 
     evaluator = SyntaxEvaluator
 
@@ -99,8 +94,9 @@ class Reader:
         self.variables = variables
         """The assignments that begin a run-time variable, with its dtype."""
         self.emitted: list[Stmt] = []
-        self.count, self.copies = 0, 1
-        """The statements read so far, and how often the unrolled loops around the current one repeat it."""
+        self.count = 0
+        self.copies = 1
+        """How often the unrolled loops around the current statement repeat it."""
         self.unrolled: tuple[int, ...] = ()
         """Which item each of those loops has reached."""
         self.has_float64 = False
@@ -119,7 +115,8 @@ class Reader:
     def at(self, node: ast.stmt | ast.arg) -> Iterator[None]:
         """Statements made and errors raised inside point at `node`."""
         last = node.lineno if hasattr(node, "body") else node.end_lineno or node.lineno
-        outer, self.span = self.span, Span(self.source, node.lineno, last)
+        outer = self.span
+        self.span = Span(self.source, node.lineno, last)
         try:
             yield
         except Error as error:
@@ -170,7 +167,7 @@ class Reader:
             return None
 
         function = rewrite(function, pin, expressions=False) if self.pins else function
-        if self.printed:
+        if self.printed:  # a snapshot has its edge guards already
             return function
         return guard_edges(with_wrapping_marked(function))
 
@@ -180,7 +177,7 @@ class Reader:
             return self.declared(arg.arg, given)
 
     def annotation(self, node: ast.expr | None, in_body: bool = False) -> Any:
-        """A parameter's type is read where the function was defined, so no local name hides one of those."""
+        """Evaluates a parameter's type among the names where the function was defined, which no local name hides."""
         evaluator = copy.copy(self.value)
         evaluator.scope = NameScope(self.for_annotations, self.scope.local_names if in_body else ())
         evaluator.scope.bindings = self.scope.bindings
@@ -245,9 +242,8 @@ class Reader:
                 old = self.value(target)
                 if isinstance(old, list | dict):
                     name = ast.unparse(target)
-                    raise Error(
-                        f"A kernel cannot change `{name}` in place.", f"making a new one: `{name} = {name} + ...`."
-                    )
+                    hint = f"making a new one: `{name} = {name} + ...`."
+                    raise Error(f"A kernel cannot change `{name}` in place.", hint)
                 self.assign(target, self.value.binary(op, old, self.value(value)))
             case ast.If(test, body, otherwise):
                 condition = self.value(test)
@@ -279,7 +275,7 @@ class Reader:
             self.emit(kind(condition, *sides))
 
     def implies_roles(self, condition: Expr, sides: tuple[Body, Body]) -> bool:
-        """A plain `if` on the thread's index needs no `T.role` if both its sides wait at mbarriers."""
+        """Whether a plain `if` splits roles: it tests the thread's index, and both its sides wait at mbarriers."""
         return names(condition) <= set(self.threads.values()) and all(find(side, BarrierWait) for side in sides)
 
     def assign(self, target: ast.expr, value: Any) -> None:

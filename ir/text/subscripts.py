@@ -24,7 +24,7 @@ class Flat:
 
 
 def check_not_from_end(owner: Buffer | Flat, key: Any) -> None:
-    """To Python `x[-1]` is the last element, while here it would lie before the first."""
+    """Refuses a negative index. To Python `x[-1]` is the last element, while here it would lie before the first."""
     if any(number < 0 for leaf in leaves(key) for number in build.numbers_in(build.plain(leaf))):
         name = (owner.buffer if isinstance(owner, Flat) else owner).name
         raise Error(
@@ -34,7 +34,7 @@ def check_not_from_end(owner: Buffer | Flat, key: Any) -> None:
 
 
 def with_32_bit_indices(region: Region) -> Region:
-    """Layouts and TMA count in int32. An index that is far outside its array only has to stay outside."""
+    """Narrows indices to the int32 of layouts and TMA. One that is far outside its array is clamped to just outside."""
     if all(start.dtype == "int32" for start in region.starts) or len(region.starts) != len(region.buffer.shape):
         return region
     starts = []
@@ -64,8 +64,8 @@ def subscript(owner: Any, key: Any) -> Any:
         return unwrap(owner[key])
     parts = key if isinstance(key, tuple) else (key,)
     if isinstance(owner, Flat):
-        shape: tuple[Expr, ...]
-        buffer, shape = owner.buffer, (functools.reduce(operator.mul, owner.buffer.shape),)
+        buffer = owner.buffer
+        shape: tuple[Expr, ...] = (functools.reduce(operator.mul, buffer.shape),)
     else:
         build.check_rank(owner, len(parts))
         buffer, shape = owner, owner.shape

@@ -45,21 +45,20 @@ def look_up(name: str) -> Any:
         importlib.import_module("workbench.ir.graph.words")
     if name in OPERATIONS:
         return OperationWord(OPERATIONS[name])
-    raise Error(
-        f"The tile language has no T.{name}.", one_of(f"T.{name}", (f"T.{known}" for known in WORDS | OPERATIONS))
-    )
+    words = (f"T.{known}" for known in WORDS | OPERATIONS)
+    raise Error(f"The tile language has no T.{name}.", one_of(f"T.{name}", words))
 
 
 class OperationWord:
     """`T.copy` and the like. Only the parser may call one, because anyone else would drop the statement."""
 
     def __init__(self, operation: type[Operation]) -> None:
-        self.operation, self.__doc__ = operation, operation.__doc__
+        self.operation = operation
+        self.__doc__ = operation.__doc__
 
     def __call__(self, *args: Any, **keywords: Any) -> None:
-        raise Error(
-            f"T.{self.operation.name} has no effect in plain Python.", "moving it into the @T.prim_func's body."
-        )
+        hint = "moving it into the @T.prim_func's body."
+        raise Error(f"T.{self.operation.name} has no effect in plain Python.", hint)
 
 
 def counts(values: object, what: str) -> tuple[int, ...]:
@@ -79,7 +78,7 @@ class DType(str):
     """A dtype such as `T.float16`. Calling it converts a value, or makes a constant: `T.float32("-inf")`."""
 
     def __call__(self, value: object) -> Value:
-        special = value in ("inf", "-inf", "nan") if isinstance(value, str) else False
+        special = isinstance(value, str) and value in ("inf", "-inf", "nan")
         return Value(build.cast(float(str(value)) if special else value, self))
 
     @property
@@ -107,7 +106,9 @@ class TensorAnnotation:
     """
 
     def __init__(self, shape: object, dtype: object = "float32", scope: Scope = "global") -> None:
-        self.shape, self.dtype, self.scope = as_shape(shape), dtypes.checked(dtype), scope
+        self.shape = as_shape(shape)
+        self.dtype = dtypes.checked(dtype)
+        self.scope = scope
         if scope not in get_args(Scope):
             raise Error(f"There is no scope {scope!r}.", one_of(scope, ("global", "ub")))
 
