@@ -55,10 +55,8 @@ def compile(
 
         module = dt.entry(program, args)
     elif args is not None:
-        raise Error(
-            "Only a schedule or a graph takes `args`; a kernel lists its own parameters.",
-            'naming the target: target="sm_80".',
-        )
+        message = "Only a schedule or a graph takes `args`; a kernel lists its own parameters."
+        raise Error(message, 'naming the target: target="sm_80".')
     else:
         module = program
     if not isinstance(passes, Iterable | None):

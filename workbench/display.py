@@ -27,7 +27,7 @@ def widget_for(subject: object) -> Any:
 
 
 def show_after_cell(figure: object) -> None:
-    """IPython prints an error's text only once it has all of it, so the figure waits in order to come below."""
+    """Draws a figure when the cell ends, so that it appears below the text of the error that it belongs to."""
     from IPython.core.getipython import get_ipython
     from IPython.display import display
 

@@ -82,7 +82,8 @@ def _configurations(space: Space) -> list[dict[str, Any]]:
         count = math.prod(map(len, choices.values()))
         listed: Iterable[Any] = (dict(zip(choices, row, strict=True)) for row in itertools.product(*choices.values()))
     elif isinstance(space, list | tuple) and all(isinstance(each, Mapping) for each in space):
-        count, listed = len(space), space
+        count = len(space)
+        listed = space
     else:
         raise Error(f"A {type(space).__name__} like this is no space of parameters.", _SPACE)
     if not 0 < count <= MOST_CONFIGURATIONS:
@@ -91,7 +92,7 @@ def _configurations(space: Space) -> list[dict[str, Any]]:
 
 
 def _choices(values: Any) -> list[Any]:
-    """A number or a string stands for itself alone."""
+    """The choices for one parameter, as a list. A number or a string is a single choice."""
     if isinstance(values, np.ndarray):
         values = values.tolist()
     if isinstance(values, str) or not isinstance(values, Iterable):
@@ -137,7 +138,8 @@ class _Tuner:
         except _NoKernel:
             raise
         except (Error, AssertionError, ValueError) as error:  # the user's function may refuse too
-            attempt.trace, attempt.reason = attempt.trace or getattr(error, "trace", None), str(error) or repr(error)
+            attempt.trace = attempt.trace or getattr(error, "trace", None)
+            attempt.reason = str(error) or repr(error)
             return attempt
         if obstacle := why_no_launch(trace):
             raise Error(f"Nothing can be timed: {obstacle}.", 'target="c", which needs only a C compiler.')
@@ -178,7 +180,8 @@ class _Tuner:
 
     def _jury(self, trace: Trace, given: Sequence[Any]) -> Jury:
         entry = trace.records[0].ir.entry
-        if (signature := _signature(entry)) not in self._juries:
+        signature = _signature(entry)
+        if signature not in self._juries:
             arguments = inputs.on_host(entry, given) if given else inputs.made_up_arguments(entry)
             self._juries[signature] = Jury(trace, arguments, self._reference)
         return self._juries[signature]

@@ -1,7 +1,8 @@
 // Syntax colours for one line, as [start, stop, style]. "c" serves CUDA, C, PTX and the vector listing.
 
 const CODE_KEYWORDS = {
-  python: "and as break continue def else elif for from if import in lambda not or pass return while with True False None func",
+  python:
+    "and as break continue def else elif for from if import in lambda not or pass return while with True False None func",
   c: "__global__ __device__ __shared__ __restrict__ __forceinline__ asm bool char const double else extern float for if inline int long " +
     "restrict return short signed static struct typedef unsigned void volatile while",
 };

@@ -1,4 +1,4 @@
-// One warp's request to shared memory: a column for each bank, and a row for each turn that the banks take.
+// One warp's request to shared memory: a column for each bank, and a row for each wavefront, or cycle of the banks.
 import { key } from "../lib/controls.js";
 import { h, svg } from "../lib/dom.js";
 import { clamp, counted, range } from "../lib/numbers.js";
@@ -10,27 +10,27 @@ const COLUMN = 12;
 const TOP = 14;
 const LEFT = 20;
 
-const laneOf = ([lane, byte, turn, waits]) => ({
+const laneOf = ([lane, byte, wavefront, waits]) => ({
   lane,
   byte,
-  turn,
+  wavefront,
   waits,
   bank: Math.floor(byte / BANK_BYTES) % BANKS,
 });
 
-// Lanes that are given the same word on the same turn share a box.
+// Lanes that are given the same word in the same wavefront share a box.
 function laneBoxes(lanes, bytes, rowHeight) {
   const cells = new Map();
   const banksWide = Math.max(1, bytes / BANK_BYTES);
   const width = banksWide * COLUMN - 1;
   for (const each of lanes.map(laneOf)) {
-    const cell = each.turn * BANKS + each.bank;
+    const cell = each.wavefront * BANKS + each.bank;
     cells.set(cell, [...(cells.get(cell) ?? []), each]);
   }
   return [...cells.values()].map((sharing) => {
-    const [{ lane, turn, bank, waits }] = sharing;
+    const [{ lane, wavefront, bank, waits }] = sharing;
     const x = LEFT + bank * COLUMN;
-    const y = TOP + turn * rowHeight;
+    const y = TOP + wavefront * rowHeight;
     const label = sharing.length > 1 && banksWide > 1 ? `${lane}+` : `${lane}`;
     return svg(
       `g.wb-lane.wb-${waits ? "late" : "prompt"}`,
@@ -41,29 +41,33 @@ function laneBoxes(lanes, bytes, rowHeight) {
   });
 }
 
-// One side of the comparison. `mostTurns` is over all the sides, so that they have one scale.
-function bankChart({ title, turns, fewest, lanes }, bytes, mostTurns) {
-  const isTall = mostTurns > 16;
+// One side of the comparison. `mostWavefronts` is over all the sides, so that they have one scale.
+function bankChart({ title, wavefronts, fewest, lanes }, bytes, mostWavefronts) {
+  const isTall = mostWavefronts > 16;
   const rowHeight = isTall ? 10 : 15;
   const width = LEFT + BANKS * COLUMN;
   const every = (step, count) => range(count).filter((at) => at % step === 0);
   const bankTick = (bank) => svg("text.wb-tick", { x: LEFT + bank * COLUMN + 2, y: 6 }, `${bank}`);
-  const turnTick = (turn) =>
-    svg("text.wb-tick", { x: LEFT - 5, y: TOP + (turn + 0.5) * rowHeight, "text-anchor": "end" }, `${turn + 1}`);
+  const wavefrontTick = (wavefront) =>
+    svg(
+      "text.wb-tick",
+      { x: LEFT - 5, y: TOP + (wavefront + 0.5) * rowHeight, "text-anchor": "end" },
+      `${wavefront + 1}`,
+    );
   const drawing = svg(
     "svg",
-    { viewBox: `0 0 ${width} ${TOP + turns * rowHeight}`, width, role: "img", "aria-label": title },
-    svg("rect.wb-field", { x: LEFT, y: TOP, width: BANKS * COLUMN, height: turns * rowHeight }),
+    { viewBox: `0 0 ${width} ${TOP + wavefronts * rowHeight}`, width, role: "img", "aria-label": title },
+    svg("rect.wb-field", { x: LEFT, y: TOP, width: BANKS * COLUMN, height: wavefronts * rowHeight }),
     every(4, BANKS).map(bankTick),
-    every(isTall ? 2 : 1, turns).map(turnTick),
+    every(isTall ? 2 : 1, wavefronts).map(wavefrontTick),
     laneBoxes(lanes, bytes, rowHeight),
   );
-  const verdict = turns > fewest
-    ? h("span.wb-bad", `${+(turns / fewest).toFixed(1)} times the ${fewest} that it needs`)
+  const verdict = wavefronts > fewest
+    ? h("span.wb-bad", `${+(wavefronts / fewest).toFixed(1)} times the ${fewest} that it needs`)
     : h("span.wb-good", "no conflict");
   return h(
     ".wb-side",
-    h("div", h("b", title), ` ${counted(turns, "wavefront")}, `, verdict),
+    h("div", h("b", title), ` ${counted(wavefronts, "wavefront")}, `, verdict),
     h(".wb-drawing", drawing),
   );
 }
@@ -94,7 +98,7 @@ function accessView(picture, onSelect, host) {
 
   function draw() {
     position.max = current().requests.length - 1;
-    const rows = Math.max(...request().sides.map(({ turns }) => turns));
+    const rows = Math.max(...request().sides.map(({ wavefronts }) => wavefronts));
     sides.replaceChildren(...request().sides.map((side) => bankChart(side, current().width, rows)));
     code.textContent = current().code;
     where.textContent = request().label;

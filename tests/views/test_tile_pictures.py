@@ -19,7 +19,7 @@ def trace():
 
 
 def turns(access):
-    return [side["turns"] for side in access["requests"][0]["sides"]]
+    return [side["wavefronts"] for side in access["requests"][0]["sides"]]
 
 
 def test_the_swizzle_takes_the_conflicts_out_of_ldmatrix(trace):
@@ -49,7 +49,7 @@ def test_padding_is_compared_with_row_major_and_indices_from_data_are_named():
 def test_the_rows_drawn_are_the_wavefronts(width, store, stride, repeat, seed):
     offsets = (np.arange(32) // repeat * stride + np.random.default_rng(seed).integers(0, 1 + seed, 32)) * width
     drawn = served(offsets, Requests(offsets[None], {}, width, 1, store))
-    assert drawn["turns"] == wb.wavefronts(offsets, width, store) == len({turn for _, _, turn, _ in drawn["lanes"]})
+    assert drawn["wavefronts"] == wb.wavefronts(offsets, width, store) == len({at for _, _, at, _ in drawn["lanes"]})
 
 
 def test_the_inference_graph_follows_the_steps(trace):

@@ -23,7 +23,8 @@ _FLAGS = (
 )
 # Left alone, clang unrolls a short vectorized loop and then fails to vectorize it. gcc turns one into a call of
 # memset or memcpy, which keeps a tile of sums out of registers.
-_FOR_CLANG, _FOR_GCC = ("-fno-unroll-loops",), ("-fpeel-loops", "-fno-tree-loop-distribute-patterns")
+_FOR_CLANG = ("-fno-unroll-loops",)
+_FOR_GCC = ("-fpeel-loops", "-fno-tree-loop-distribute-patterns")
 _THIS_PROCESSOR = {"x86_64": ("-march=native", "-mtune=generic"), "aarch64": ("-mcpu=native",)}
 """Tuned for AMD's Zen, gcc 12 loads an operand again for each use, which slows a stencil by a fifth."""
 _OPENMP = (("-fopenmp",), ("-fopenmp-simd",), ())
@@ -72,7 +73,7 @@ def build(source: str) -> NativeBuild:
 
 @functools.cache
 def _folder() -> tempfile.TemporaryDirectory[str]:
-    """Only this user can read or write it, and it goes when the process ends."""
+    """The folder for built libraries. It is private to this user, and is deleted when the process ends."""
     return tempfile.TemporaryDirectory(prefix="workbench-")
 
 
@@ -86,7 +87,7 @@ def _tuning(compiler: tuple[str, ...]) -> tuple[str, ...]:
 
 
 def _libraries(compiler: tuple[str, ...], has_threads: bool) -> tuple[str, ...]:
-    """Python has loaded the C library already, and linking to it takes a sixth of a small kernel's build."""
+    """The linker's flags. They omit libc, which Python has loaded already: that saves a sixth of a small build."""
     if _is_clang(compiler) or platform.system() != "Linux":
         return ("-lm",)
     return "-nostdlib", *(["-lgomp"] if has_threads else []), "-lm", "-lgcc"

@@ -8,12 +8,14 @@ from typing import ClassVar
 from workbench.backends.c_expressions import Ranked, call
 from workbench.backends.c_statements import CStatements
 from workbench.backends.fault_record import RECORD
+from workbench.ir.analysis.effects import written_buffers
 from workbench.ir.control_flow import AnyStmt
-from workbench.ir.expr import Const, Expr, InBounds, NonZero, RuntimeCheck
+from workbench.ir.expr import Buffer, Const, Expr, InBounds, NonZero, RuntimeCheck, Var
 from workbench.ir.instructions.printf import BLOCK_NUMBER, THREAD_NUMBER
 from workbench.ir.module import Module
 from workbench.ir.origin import Span
-from workbench.ir.stmt import While
+from workbench.ir.rewrite import find
+from workbench.ir.stmt import Kernel, While
 
 _IN_CUDA = """\
 static __device__ __forceinline__ bool {name}(long long* fault, int check, {parameters}) {{
@@ -37,21 +39,33 @@ static inline bool {name}(long long* fault, int check, {parameters}) {{
 
 class CChecks(CStatements):
     on_gpu: ClassVar[bool]
+    pointers: ClassVar[tuple[str, str]]
+    """The forms of a pointer to an array that is only read, and to one that is written."""
 
     def __init__(self, module: Module) -> None:
         super().__init__(module)
         self.checks: list[RuntimeCheck] = []
-        """The code numbers them from 1."""
+        """The checks printed so far. The emitted code numbers them from 1, since 0 means that none has failed."""
         self._span: Span | None = None
         self.has_record = False
         """Whether the kernel at hand has checks, and so a fault record."""
+
+    def parameters(self, kernel: Kernel, used: list[Buffer | Var]) -> dict[Buffer | Var, str]:
+        """A kernel's parameters with their declarations: those that it uses, then the fault record if it has checks."""
+        self.has_record = bool(find(kernel, RuntimeCheck))
+        written = written_buffers(kernel.body) | {RECORD}
+        declarations = {}
+        for param in [*used, RECORD] if self.has_record else used:
+            form = "{}" if isinstance(param, Var) else self.pointers[param in written]
+            declarations[param] = f"{form.format(self.c_type(param.dtype))} {self.names.declare(param)}"
+        return declarations
 
     def stmt(self, stmt: AnyStmt, depth: int) -> None:
         self._span = stmt.span
         super().stmt(stmt, depth)
 
     def while_condition(self, loop: While) -> str:
-        """A failed check reads 0 and carries on, which could keep a search from ever ending. So a fault ends it."""
+        """Also leaves the loop after a fault, because a load that fails its check gives 0 and could loop forever."""
         condition = super().while_condition(loop)
         return f"({condition}) && !*(volatile long long*){self.names[RECORD]}" if self.has_record else condition
 
@@ -74,12 +88,12 @@ class CChecks(CStatements):
         is_flat = len(indices) < len(extents)
         limits = [" * ".join(extents)] if is_flat else extents
         tests = (f"0 <= {index} && {index} < {limit}" for index, limit in zip(indices, limits, strict=True))
-        name = f"in_bounds_{'flat_' * is_flat}{len(extents)}d"
+        name = f"in_bounds_{'flat_' if is_flat else ''}{len(extents)}d"
         return self._check_function(name, indices + extents, " && ".join(tests))
 
     def _check_function(self, name: str, parameters: list[str], test: str) -> str:
         """Defines a function that returns the test's result, and records its parameters if that is false."""
-        self.c_type("bool")  # which C must include
+        self.c_type("bool")  # in C, this includes <stdbool.h>
         definition = (_IN_CUDA if self.on_gpu else _IN_C).format(
             name=name,
             parameters=", ".join(f"long long {each}" for each in parameters),

@@ -51,7 +51,7 @@ class CDialect(CExpressions):
         return C_TYPES[dtype]
 
     def _constant(self, const: Const) -> Ranked:
-        self.c_type(const.dtype)
+        self.c_type(const.dtype)  # `true` and `false` need their header
         return super()._constant(const)
 
     def _not_finite(self, value: float) -> Ranked:

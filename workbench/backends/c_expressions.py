@@ -89,7 +89,7 @@ struct bfloat16 {  // the upper half of a float, rounded to nearest even
 };"""
 
 Ranked = tuple[str, int]
-"""Text, and how tightly its outermost operator binds."""
+"""Text, and the precedence of its outermost operator: a position in `_LEVELS`."""
 
 
 class CExpressions:
@@ -112,17 +112,15 @@ class CExpressions:
 
     def element(self, buffer: Buffer, indices: tuple[Expr, ...]) -> str:
         if len(indices) > 1:
-            raise Error(
-                f"`{buffer.name}` still has {len(indices)} indices.", "keeping the flatten pass in the pipeline."
-            )
+            raise Error(f"`{buffer.name}` still has {len(indices)} indices.", "keeping flatten in the pipeline.")
         if not indices and buffer.scope == "local":
             return self.names[buffer]
         return f"{self.names[buffer]}[{self.expr(indices[0] if indices else ZERO)}]"
 
     def pointer(self, region: Region) -> str:
-        return (
-            self.names[region.buffer] if region.starts == (ZERO,) else f"&{self.element(region.buffer, region.starts)}"
-        )
+        if region.starts == (ZERO,):
+            return self.names[region.buffer]
+        return f"&{self.element(region.buffer, region.starts)}"
 
     def _ranked(self, expr: Expr) -> Ranked:
         match expr:
@@ -164,13 +162,12 @@ class CExpressions:
         limits |= {"LEAST": Const(least, dtype), "GREATEST": Const(greatest, dtype)}
         result = _SATURATING.format(T=self.c_type(dtype), **{key: self.expr(each) for key, each in limits.items()})
         name = f"saturate_{held_as}_{dtype}"
-        self.helpers[f"{self.qualifiers} {self.c_type(dtype)} {name}({C_TYPES[held_as]} a) {{ return {result}; }}"] = (
-            None
-        )
+        definition = f"{self.qualifiers} {self.c_type(dtype)} {name}({C_TYPES[held_as]} a) {{ return {result}; }}"
+        self.helpers[definition] = None
         return call(name, source)
 
     def _rounded_to_odd(self, source: Ranked, dtype: str) -> Ranked:
-        """A bfloat16 is made from a float. Rounding to that first could land on a tie, and go the wrong way."""
+        """Converts to float by rounding to odd, which avoids double rounding on the way from there to bfloat16."""
         c_type = C_TYPES[dtype]
         exact, above = "nearest.value == x", "nearest.value > x"
         if dtype != "float64":  # C would compare these as floats, so the float is converted back where it can be
@@ -195,7 +192,7 @@ class CExpressions:
         return number_text(const) + _SUFFIXES[dtype], SIGN
 
     def _not_finite(self, value: float) -> Ranked:
-        bits = "0x7FC00000" if math.isnan(value) else "0x7F800000" if value > 0 else "0xFF800000"
+        bits = {math.inf: "0x7F800000", -math.inf: "0xFF800000"}.get(value, "0x7FC00000")
         return f"__uint_as_float({bits}) /* {value} */", ATOM
 
     def _converted(self, value: Ranked, dtype: str) -> Ranked:
@@ -222,7 +219,7 @@ class CExpressions:
         if op in ("min", "max", "pow"):
             return self._call(op, dtype, left, right)
         if helper := self._helper_for(expr):
-            match expr:  # two's complement rounds down by itself
+            match expr:  # strength reduction: in two's complement, a shift and a mask round down as Python does
                 case Binary("//", number, Const(int(divisor))) if divisor > 0 and divisor.bit_count() == 1:
                     return self._binary(Binary(">>", number, Const(divisor.bit_length() - 1, dtype)))
                 case Binary("%", number, Const(int(divisor))) if divisor > 0 and divisor.bit_count() == 1:
@@ -245,7 +242,8 @@ class CExpressions:
             return _WRAPPING[op] if is_signed_in_c and may_overflow(expr, self.ranges) else None
         if op not in (*_DIVISIONS, "<<", ">>"):
             return None
-        left, right = (bounds(side, self.ranges, within_dtype=True) for side in (expr.left, expr.right))
+        left = bounds(expr.left, self.ranges, within_dtype=True)
+        right = bounds(expr.right, self.ranges, within_dtype=True)
         if op in _DIVISIONS:
             return None if op != "ceildiv" and left.low >= 0 and right.low > 0 else _DIVISIONS[op]
         is_short = right.within(0, 8 * dtypes.size_of(dtype) - 1)
@@ -279,6 +277,7 @@ class CExpressions:
 
 
 def bracket(ranked: Ranked, weakest: int) -> str:
+    """The text, in parentheses if its precedence is below `weakest`."""
     text, level = ranked
     return text if level >= weakest else f"({text})"
 

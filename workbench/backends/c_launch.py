@@ -18,14 +18,13 @@ from workbench.backends.c_build import build, find_compiler
 from workbench.backends.c_safety import is_harmless
 from workbench.backends.c_source import CProgram
 from workbench.backends.fault_record import raise_recorded, with_record
-from workbench.backends.launch import Launch, Repeat
+from workbench.backends.launch import Launch, Repeat, workspaces_of
 from workbench.backends.worker import WORKER
 from workbench.ir import dtypes
 from workbench.ir.arguments import Call, bind_arguments
 from workbench.ir.dtypes import Array
 from workbench.ir.errors import Error
 from workbench.ir.expr import Buffer, Var
-from workbench.ir.stmt import Alloc
 
 _THIS_CPU = f"this {platform.machine()} CPU"
 _SPINS = 5000  # about a tenth of a millisecond
@@ -50,7 +49,7 @@ def launch_c(program: CProgram, call: Call) -> Launch:
         arrays.update({buffer: arrays[buffer].copy() for buffer in call.outputs})
     outputs = {number: buffer for number, buffer in enumerate(arrays) if buffer in call.outputs}
     raw = [array.reshape(-1).view(np.uint8) for array in arrays.values()]
-    if _runs_in_place(program, _sizes(call)):
+    if _is_safe_in_process(program, _sizes(call)):
         results, milliseconds = _run(job, raw, list(outputs))
     else:
         results, milliseconds = WORKER.call(_run, job, raw, list(outputs))
@@ -64,11 +63,12 @@ def launch_c(program: CProgram, call: Call) -> Launch:
 
 
 def prepare_c(program: CProgram, call: Call) -> Repeat | None:
-    """All of a launch but the calls themselves, if it can run in this process and on the arrays where they lie."""
+    """Prepares a launch that is cheap to repeat. None if it needs the worker process, or copies of the arrays."""
     usable = all(not a.on_device and a.given.flags.c_contiguous and a.given.flags.aligned for a in call.arrays.values())
-    if not usable or program.checks or not _runs_in_place(program, _sizes(call)):
+    if not usable or program.checks or not _is_safe_in_process(program, _sizes(call)):
         return None
-    job, compiler, target = _job(program, call), find_compiler(), program.module.target.name
+    job = _job(program, call)
+    compiler = find_compiler()
     addresses = [argument.given.ctypes.data for argument in call.arrays.values()]
     ready = None if job.workspaces else _calls(job, addresses)
 
@@ -76,7 +76,7 @@ def prepare_c(program: CProgram, call: Call) -> Repeat | None:
         if find_compiler() != compiler:
             return launch_c(program, bind_arguments(program.module.entry, arguments))
         milliseconds = _run_at(job, addresses) if ready is None else _timed(ready)
-        return Launch(_THIS_CPU, target, lambda: milliseconds)
+        return Launch(_THIS_CPU, program.module.target.name, lambda: milliseconds)
 
     return repeat
 
@@ -86,18 +86,18 @@ def _sizes(call: Call) -> tuple[tuple[Var, int], ...]:
 
 
 @functools.lru_cache(maxsize=128)
-def _runs_in_place(program: CProgram, sizes: tuple[tuple[Var, int], ...]) -> bool:
+def _is_safe_in_process(program: CProgram, sizes: tuple[tuple[Var, int], ...]) -> bool:
     return all(is_harmless(function.kernel, dict(sizes)) for function in program.functions)
 
 
 def _job(program: CProgram, call: Call) -> _NativeJob:
-    workspaces = [stmt.buffer for stmt in program.module.entry.body if isinstance(stmt, Alloc)]
+    workspaces = workspaces_of(program.module)
     numbers = {buffer: number for number, buffer in enumerate((*call.arrays, *workspaces))}
 
     def argument(param: Buffer | Var) -> Any:
         if isinstance(param, Buffer):
             return numbers[param]
-        return call.scalars[param].view(np.uint16) if param.dtype in ("float16", "bfloat16") else call.scalars[param]
+        return call.scalars[param].view(np.uint16) if param.dtype in dtypes.HALVES else call.scalars[param]
 
     calls = tuple((function.name, tuple(map(argument, function.params))) for function in program.functions)
     sizes = tuple((call.shape_of(buffer), dtypes.size_of(buffer.dtype)) for buffer in workspaces)

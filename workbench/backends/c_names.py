@@ -25,24 +25,14 @@ _RESERVED = frozenset(
     copy_commit_group copy_wait_group store_commit_group store_wait_group
     """.split()
 ) | {name + suffix for name in MATHS for suffix in ("", "f")}
-_RESERVED_PREFIXES = (
-    "cuda",
-    "CUDA",
-    "CU_",
-    "NV_",
-    "mma_",
-    "ldmatrix_",
-    "stmatrix_",
-    "wgmma_",
-    "tma_",
-    "mbarrier_",
-    "cp_async",
-    "in_bounds_",
+_RESERVED_PREFIXES = tuple(
+    "cuda CUDA CU_ NV_ mma_ ldmatrix_ stmatrix_ wgmma_ tma_ mbarrier_ cp_async in_bounds_".split()
 )
 _HELPER_SUFFIXES = tuple(f"_{dtype}" for dtype in dtypes.NAMES)
 
 
 def c_identifier(name: str) -> str:
+    # A letter outside ASCII is spelled by the last word of its Unicode name, such as "alpha".
     spelled = "".join(c if c.isascii() else unicodedata.name(c, "u").split()[-1].lower() for c in name)
     text = re.sub(r"[^A-Za-z0-9]+", "_", spelled).strip("_")
     if not text[:1].isalpha() or text.startswith(_RESERVED_PREFIXES):

@@ -21,7 +21,7 @@ MOST_LOCAL_BYTES = 2**28
 
 
 def is_harmless(kernel: Kernel, scalars: Mapping[Var, int]) -> bool:
-    """In a call with these sizes and integers."""
+    """Whether the kernel can neither crash nor hang, when it is called with these sizes and integers."""
     if any(alloc.buffer.nbytes > MOST_LOCAL_BYTES for alloc in find(kernel, Alloc)):
         return False
     ranges = ranges_of(kernel, {var: Interval(value, value) for var, value in scalars.items()})

@@ -10,8 +10,6 @@ from dataclasses import dataclass
 from workbench.backends.c_checks import CChecks
 from workbench.backends.c_dialect import CDialect
 from workbench.backends.c_statements import kernels_of
-from workbench.backends.fault_record import RECORD
-from workbench.ir.analysis.effects import written_buffers
 from workbench.ir.arith.simplify import simplify
 from workbench.ir.build import cast
 from workbench.ir.expr import Buffer, Const, Load, RuntimeCheck, Var
@@ -56,6 +54,7 @@ def emit_c(module: Module) -> CProgram:
 
 class _CEmitter(CDialect, CChecks):
     on_gpu = False
+    pointers = ("const {}* restrict", "{}* restrict")
 
     def __init__(self, module: Module) -> None:
         super().__init__(module)
@@ -67,29 +66,20 @@ class _CEmitter(CDialect, CChecks):
         name = self.names.fresh(f"{self.module.entry.name}_kernel")
         buffers = [alloc.buffer for alloc in find(kernel, Alloc)]
         used = names(kernel.body).union(*(names(buffer.shape) for buffer in buffers))
-        params, written = tuple(each for each in available if each in used), written_buffers(kernel.body)
-        self.has_record = bool(find(kernel, RuntimeCheck))
-        if self.has_record:
-            params += (RECORD,)
-            written.add(RECORD)
         self.on_heap = _too_large_for_the_stack(buffers)
         self.has_several_arrays = sum(bool(buffer.shape) for buffer in buffers) > 1
         with self.names.scope():
-            declared = ", ".join(self.parameter(param, param in written) for param in params)
-            self.emit(f"void {name}({declared or 'void'}) {{", kernel, 0)
+            params = self.parameters(kernel, [each for each in available if each in used])
+            self.emit(f"void {name}({', '.join(params.values()) or 'void'}) {{", kernel, 0)
             for index in kernel.binds():
                 self.names.alias(index, "0")
             self.block(kernel.body, kernel, 0)
         self.lines.append(Line(""))
-        return CFunction(name, kernel, params)
-
-    def parameter(self, param: Buffer | Var, is_written: bool) -> str:
-        form = "{}" if isinstance(param, Var) else "{}* restrict" if is_written else "const {}* restrict"
-        return f"{form.format(self.c_type(param.dtype))} {self.names.declare(param)}"
+        return CFunction(name, kernel, tuple(params))
 
     def block(self, body: Body, owner: Stmt, depth: int, closing: str = "}") -> None:
         super().block(body, owner, depth, closing)
-        last = self.lines.pop()
+        last = self.lines.pop()  # the buffers are freed before the closing brace
         for stmt in body:
             if isinstance(stmt, Alloc) and stmt.buffer in self.on_heap:
                 self.emit(f"free({self.names[stmt.buffer]});", stmt, depth + 1)
@@ -132,8 +122,11 @@ class _CEmitter(CDialect, CChecks):
 
 
 def _too_large_for_the_stack(buffers: list[Buffer]) -> set[Buffer]:
-    left, on_heap = STACK_BYTES, {buffer for buffer in buffers if not buffer.is_static}
-    for buffer in sorted((each for each in dict.fromkeys(buffers) if each.is_static), key=lambda each: each.nbytes):
+    """The buffers that go on the heap: those of run-time size, and what is left when the smallest fill the stack."""
+    on_heap = {buffer for buffer in buffers if not buffer.is_static}
+    static = [buffer for buffer in dict.fromkeys(buffers) if buffer.is_static]
+    left = STACK_BYTES
+    for buffer in sorted(static, key=lambda each: each.nbytes):
         left -= buffer.nbytes
         if left < 0 and buffer.shape:
             on_heap.add(buffer)

@@ -58,7 +58,7 @@ class CStatements(CExpressions, ABC):
         """The declaration of a buffer."""
 
     def loop_pragma(self, loop: For) -> str | None:
-        """What passes a loop's kind on to the compiler."""
+        """The pragma that tells the compiler of a loop's kind, if there is one."""
         return "#pragma unroll" if loop.kind == "unroll" else None
 
     def listing(self) -> list[Line]:
@@ -88,7 +88,8 @@ class CStatements(CExpressions, ABC):
                 self.block(body, stmt, depth)
             case If(condition, body, otherwise):
                 self.emit(f"if ({self.expr(condition)}) {{", stmt, depth)
-                outside, self.ranges = self.ranges, narrowed(self.ranges, condition)
+                outside = self.ranges
+                self.ranges = narrowed(outside, condition)
                 self.block(body, stmt, depth, "} else {" if otherwise else "}")
                 self.ranges = outside
                 if otherwise:
@@ -101,7 +102,8 @@ class CStatements(CExpressions, ABC):
                 assert_never(stmt)
 
     def loop(self, loop: For, depth: int) -> None:
-        var, stop = loop.var, loop.stop
+        var = loop.var
+        stop = loop.stop
         if pragma := self.loop_pragma(loop):
             self.emit(pragma, loop, depth)
         with self.names.scope():
@@ -119,7 +121,7 @@ class CStatements(CExpressions, ABC):
         return self.expr(loop.condition)
 
     def is_plain_update(self, total: Binary, store: Store) -> bool:
-        """Does `+=` mean what this store does?"""
+        """Whether the store can be printed with `+=`, which neither rounds to a small type nor wraps round."""
         is_update = total.left == Load(store.buffer, store.indices)
         return is_update and dtypes.size_of(total.dtype) >= 4 and not self._helper_for(total)
 

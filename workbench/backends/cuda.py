@@ -10,18 +10,10 @@ from workbench.backends.c_checks import CChecks
 from workbench.backends.c_statements import kernels_of
 from workbench.backends.fault_record import RECORD
 from workbench.ir import dtypes
-from workbench.ir.analysis.effects import written_buffers
 from workbench.ir.analysis.occupancy import shared_memory_of
 from workbench.ir.errors import Error
 from workbench.ir.expr import Buffer, Expr, Region, RuntimeCheck, Var
-from workbench.ir.instructions import (
-    BarrierWait,
-    Instruction,
-    PrefetchMap,
-    Printf,
-    SetRegisters,
-    TmaInstruction,
-)
+from workbench.ir.instructions import BarrierWait, Instruction, PrefetchMap, Printf, SetRegisters, TmaInstruction
 from workbench.ir.instructions.tma import TensorMap
 from workbench.ir.module import Module
 from workbench.ir.operation import arguments_of
@@ -68,6 +60,8 @@ def emit_cuda(module: Module) -> CudaProgram:
 
 class _CudaEmitter(CChecks):
     on_gpu = True
+    # __restrict__ would let the compiler carry a value across a barrier, so a written array goes without.
+    pointers = ("const {}* __restrict__", "{}*")
 
     def __init__(self, module: Module) -> None:
         super().__init__(module)
@@ -77,15 +71,12 @@ class _CudaEmitter(CChecks):
     def kernel(self, kernel: Kernel, available: list[Buffer | Var]) -> KernelSignature:
         name = self.names.fresh(f"{self.module.entry.name}_kernel")
         used = {*find(kernel.body, Buffer), *variables(kernel.body)}
-        params, written = tuple(each for each in available if each in used), written_buffers(kernel.body)
-        self.has_record = bool(find(kernel, RuntimeCheck))
-        if self.has_record:
-            params += (RECORD,)
-            written.add(RECORD)
         shared_bytes = shared_memory_of(kernel)
-        self.alignments, maps = _alignments(kernel), _tensor_maps(kernel)
+        self.alignments = _alignments(kernel)
+        maps = _tensor_maps(kernel)
         with self.names.scope():
-            declared = [self.parameter(param, param in written) for param in params]
+            params = self.parameters(kernel, [each for each in available if each in used])
+            declared = list(params.values())
             self.tensor_maps = {each: self.names.declare(Var(f"{each.array.name}_map")) for each in maps}
             declared += [f"const __grid_constant__ TensorMap {each}" for each in self.tensor_maps.values()]
             for line in (*_heading(kernel, shared_bytes), f"{name}({', '.join(declared)}) {{"):
@@ -98,14 +89,7 @@ class _CudaEmitter(CChecks):
                     self.emit(f"const int {self.names.declare(var)} = {axis};", kernel, 1)
             self.block(kernel.body, kernel, 0)
         self.lines.append(Line(""))
-        return KernelSignature(name, kernel, params, shared_bytes, self.alignments, maps)
-
-    def parameter(self, param: Buffer | Var, is_written: bool) -> str:
-        if isinstance(param, Var):
-            return f"{self.c_type(param.dtype)} {self.names.declare(param)}"
-        # __restrict__ would let the compiler carry a value across a barrier, so a written array goes without.
-        pointer = "{}*" if is_written else "const {}* __restrict__"
-        return f"{pointer.format(self.c_type(param.dtype))} {self.names.declare(param)}"
+        return KernelSignature(name, kernel, tuple(params), shared_bytes, self.alignments, maps)
 
     def loop_pragma(self, loop: For) -> str | None:
         return "#pragma unroll 1" if loop.kind == "rolled" else super().loop_pragma(loop)
@@ -118,11 +102,10 @@ class _CudaEmitter(CChecks):
         name, c_type = self.names.declare(buffer), self.c_type(buffer.dtype)
         if buffer.scope == "local":
             aligned = f"__align__({self.alignments[buffer]}) " if buffer in self.alignments else ""
-            return f"{aligned}{c_type} {name}{f'[{math.prod(buffer.static_shape)}]' if buffer.shape else ''};"
+            length = f"[{math.prod(buffer.static_shape)}]" if buffer.shape else ""
+            return f"{aligned}{c_type} {name}{length};"
         if alloc.offset is None:
-            raise Error(
-                f"`{buffer.name}` has no place in shared memory.", "keeping the plan_memory pass in the pipeline."
-            )
+            raise Error(f"`{buffer.name}` has no place in shared memory.", "keeping plan_memory in the pipeline.")
         return f"{c_type}* {name} = ({c_type}*)(shared_memory + {alloc.offset});"
 
     def instruction(self, instruction: Instruction) -> str:
@@ -131,12 +114,11 @@ class _CudaEmitter(CChecks):
         self.module.target.require(instruction.feature, f"T.{instruction.name}")
         if helper := instruction.helper():
             self.helpers.update(dict.fromkeys(helper.split("\n\n")))
-        values = (getattr(instruction, spec.name) for spec in arguments_of(type(instruction)))
-        operands = [
-            self.pointer(v) if isinstance(v, Region) else self.expr(v) for v in values if isinstance(v, Region | Expr)
-        ]
+        fields = (getattr(instruction, spec.name) for spec in arguments_of(type(instruction)))
+        values = [field for field in fields if isinstance(field, Region | Expr)]
+        operands = [self.pointer(value) if isinstance(value, Region) else self.expr(value) for value in values]
         if isinstance(instruction, TmaInstruction):
-            operands[:0] = map(self.expr, instruction.corner[::-1])
+            operands[:0] = map(self.expr, instruction.corner[::-1])  # TMA takes the innermost coordinate first
         if isinstance(instruction, TmaInstruction | PrefetchMap):
             operands.insert(0, f"&{self.tensor_maps[instruction.tensor_map]}")
         if isinstance(instruction, BarrierWait) and instruction.gives_up:
@@ -145,9 +127,10 @@ class _CudaEmitter(CChecks):
 
 
 def _heading(kernel: Kernel, shared_bytes: int) -> tuple[str, str]:
-    grid, block = (", ".join(map(str, shape)) for shape in (kernel.grid, kernel.block_shape))
+    grid = ", ".join(map(str, kernel.grid))
+    block = ", ".join(map(str, kernel.block_shape))
     memory = f", {shared_bytes} bytes of shared memory" if shared_bytes else ""
-    # This is no tuning: `setmaxnreg` works only if the kernel starts with all the registers that one block can have.
+    # `setmaxnreg` needs the 1, since it works only if the kernel starts with all the registers that a block can have.
     bounds = f"{kernel.thread_count}, 1" if find(kernel, SetRegisters) else kernel.thread_count
     return f"// grid ({grid}), block ({block}){memory}", f'extern "C" __global__ void __launch_bounds__({bounds})'
 

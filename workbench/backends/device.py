@@ -40,7 +40,8 @@ def attached(index: int = 0) -> Device | None:
         return None
 
     def attribute(number: int) -> int:
-        driver.cuDeviceGetAttribute(ctypes.byref(value := ctypes.c_int()), number, handle)
+        value = ctypes.c_int()
+        driver.cuDeviceGetAttribute(ctypes.byref(value), number, handle)
         return value.value
 
     driver.cuDeviceGetName(name, len(name), handle)
@@ -58,7 +59,7 @@ def _is_hopper(device: Device) -> bool:
 
 
 def default_options() -> dict[str, object]:
-    """What fits the default target's kernels to the attached GPU. Only Hopper's are persistent."""
+    """The options that depend on the attached GPU. Hopper's persistent kernels have a block per multiprocessor."""
     device = attached()
     return {"multiprocessors": device.multiprocessors} if device and _is_hopper(device) else {}
 
@@ -67,9 +68,7 @@ def require_device(index: int = 0) -> Device:
     """The GPU to launch on, or an error that says what is missing."""
     device = attached(index)
     if device is None:
-        raise Error(
-            "This machine has no NVIDIA GPU, or no driver for it.", "trace.run, which simulates the same kernel."
-        )
+        raise Error("This machine has no NVIDIA GPU, or no driver for it.", "trace.run, which simulates the kernel.")
     if importlib.util.find_spec("cupy") is None:
         raise Error(f"There is a {device.name}, but launching needs CuPy.", "`workbench doctor`, to get it.")
     return device

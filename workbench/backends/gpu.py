@@ -73,12 +73,12 @@ class Job:
     workspaces: tuple[int, ...]
     """The sizes, in bytes, of the arrays that are numbered after the caller's."""
     prints: bool = False
-    """If so, it is never run a second time just to be timed."""
+    """Whether a kernel prints. Such a job is never run a second time just to be timed."""
 
 
 @contextlib.contextmanager
 def using(device: int) -> Iterator[None]:
-    """Inside, this thread has the device's context, and whatever CUDA refuses is a `wb.Error`."""
+    """Makes the device's context current in this thread, and turns CUDA's errors into `wb.Error`."""
     import cupy
 
     with explained(), cupy.cuda.Device(device):
@@ -86,7 +86,7 @@ def using(device: int) -> Iterator[None]:
         yield
 
 
-class _Code:
+class _LoadedCubin:
     """A cubin on one device. The parameters of recent launches are kept, since tensor maps are slow to make."""
 
     def __init__(self, cubin: bytes) -> None:
@@ -100,13 +100,15 @@ class _Code:
         """A function that starts the kernel on a stream. All that is left for it to do is cuLaunchKernel."""
         import cupy
 
-        driver, function = cupy.cuda.driver, self._module.get_function(launch.name)
+        driver = cupy.cuda.driver
+        function = self._module.get_function(launch.name)
         if launch.shared_bytes > _DEFAULT_SHARED_LIMIT:
             limit = driver.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
             driver.funcSetAttribute(function.ptr, limit, launch.shared_bytes)
         values = [ctypes.create_string_buffer(_bytes_of(each, addresses)) for each in launch.parameters]
         pointers = (ctypes.c_void_p * len(values))(*map(ctypes.addressof, values))
-        grid, block = ((*shape, 1, 1)[:3] for shape in (launch.grid, launch.block))
+        grid = (*launch.grid, 1, 1)[:3]
+        block = (*launch.block, 1, 1)[:3]
         launch_kernel = functools.partial(driver.launchKernel, function.ptr, *grid, *block, launch.shared_bytes)
         parameters = ctypes.addressof(pointers)
 
@@ -123,8 +125,9 @@ def _bytes_of(parameter: int | bytes | TensorMapRequest, addresses: Sequence[int
 
 
 @functools.lru_cache(maxsize=32)
-def _load(cubin: bytes, device: int) -> _Code:
-    return _Code(cubin)
+def _load(cubin: bytes, device: int) -> _LoadedCubin:
+    """`device` is only a key for the cache, since each device needs its own copy."""
+    return _LoadedCubin(cubin)
 
 
 def kernels(job: Job, addresses: Sequence[int]) -> list[Callable[[int], None]]:
@@ -134,7 +137,7 @@ def kernels(job: Job, addresses: Sequence[int]) -> list[Callable[[int], None]]:
 
 
 def as_bytes(array: Array) -> Array:
-    """CuPy need not know a dtype such as bfloat16 to carry it."""
+    """The array's raw bytes, so that CuPy can copy a dtype that it lacks, such as bfloat16."""
     return np.ascontiguousarray(array).reshape(-1).view(np.uint8)
 
 
@@ -158,7 +161,7 @@ def run_on_copies(job: Job, arrays: list[Array], outputs: list[int], repeats: in
 
 
 def cache_ballast(device: int) -> Any:
-    """Writing this array empties the L2 cache, and keeps the GPU busy while the host queues what is to be timed."""
+    """An array to write before a timing. That flushes the L2 cache, and keeps the GPU busy while the host queues."""
     import cupy
 
     cache_bytes = cupy.cuda.runtime.deviceGetAttribute(cupy.cuda.runtime.cudaDevAttrL2CacheSize, device)
@@ -168,7 +171,8 @@ def cache_ballast(device: int) -> Any:
 def _timed(starts: list[Callable[[int], None]], ballast: Any) -> float:
     import cupy
 
-    before, after, stream = cupy.cuda.Event(), cupy.cuda.Event(), cupy.cuda.get_current_stream().ptr
+    before, after = cupy.cuda.Event(), cupy.cuda.Event()
+    stream = cupy.cuda.get_current_stream().ptr
     ballast.data.memset_async(0, ballast.nbytes)
     before.record()
     for start in starts:

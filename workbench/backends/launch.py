@@ -30,6 +30,7 @@ from workbench.ir.arguments import Argument, Call
 from workbench.ir.dtypes import Array
 from workbench.ir.errors import Error
 from workbench.ir.expr import Buffer, RuntimeCheck
+from workbench.ir.module import Module
 from workbench.ir.stmt import BLOCK_AXES, Alloc
 from workbench.ir.target import MAX_GRID
 
@@ -67,6 +68,11 @@ Repeat = Callable[[Sequence[Any]], Launch]
 """Launches on arguments with the addresses, shapes and values that it was prepared for. It keeps no array alive."""
 
 
+def workspaces_of(module: Module) -> list[Buffer]:
+    """The arrays that the host function allocates, which carry results from one kernel to the next."""
+    return [stmt.buffer for stmt in module.entry.body if isinstance(stmt, Alloc)]
+
+
 def device_index(call: Call) -> int:
     indices = {argument.device for argument in call.arrays.values() if argument.on_device}
     if len(indices) > 1:
@@ -75,7 +81,7 @@ def device_index(call: Call) -> int:
 
 
 def launch(program: CudaProgram, call: Call, device: Device) -> Launch:
-    """The first or the last route."""
+    """Launches and waits: in the worker if every array is on the host, and otherwise in this process."""
     if any(argument.on_device for argument in call.arrays.values()):
         call = with_record(call, program.checks)
         job = _job(program, call)
@@ -99,26 +105,25 @@ def run_in_worker(program: CudaProgram, call: Call, repeats: int) -> list[float]
 
 
 def prepare(program: CudaProgram, call: Call, device: Device) -> Repeat | None:
-    """The second route, if it suits these arguments. Everything is done here but for the calls to the driver."""
+    """Prepares a launch on the library's stream. None unless the arrays are all CuPy's or all PyTorch's."""
     libraries = {argument.library for argument in call.arrays.values()}
     if libraries not in ({"cupy"}, {"torch"}):
         return None
     import cupy
 
-    job, name, target = _job(program, with_record(call, program.checks)), device.name, program.module.target.name
+    job = _job(program, with_record(call, program.checks))
+    target = program.module.target.name
     addresses = [argument.address for argument in call.arrays.values()]
     positions = [at for at, param in enumerate(program.module.entry.params) if isinstance(param, Buffer)]
     current_stream, empty, zeros = _torch_services(job.device) if "torch" in libraries else _cupy_services()
     current_context = cupy.cuda.driver.ctxGetCurrent
-    with gpu.using(job.device):
-        context, ready = current_context(), None if job.workspaces or program.checks else gpu.kernels(job, addresses)
 
     def time(*arguments: Any) -> float:
         records = [zeros(RECORD.nbytes)] if program.checks else []
         return _time_again(job, [*(Argument.of(arguments[at], "") for at in positions), *records])
 
     def start_with_memory(stream: int) -> None:
-        """It returns to the library's pool at once, which lends it only to later work on the same stream."""
+        """Allocates the workspaces too. They can be freed at once, as the pool reuses them only on the same stream."""
         records = [zeros(RECORD.nbytes)] if program.checks else []
         workspaces = [empty(size) for size in job.workspaces]
         for start in gpu.kernels(job, addresses + [array.address for array in records + workspaces]):
@@ -126,7 +131,9 @@ def prepare(program: CudaProgram, call: Call, device: Device) -> Repeat | None:
         for record in records:
             raise_recorded(record.read(), program.checks, on_gpu=True)  # reading it waits for the stream
 
-    starts = [start_with_memory] if ready is None else ready
+    with gpu.using(job.device):
+        context = current_context()
+        starts = [start_with_memory] if job.workspaces or program.checks else gpu.kernels(job, addresses)
 
     def repeat(arguments: Sequence[Any], has_context: bool = False) -> Launch:
         if current_context() != context and not has_context:  # another thread, or another device is the current one
@@ -139,13 +146,13 @@ def prepare(program: CudaProgram, call: Call, device: Device) -> Repeat | None:
         except Exception:
             with explained():  # entered only now, since that alone takes a microsecond
                 raise
-        return QueuedLaunch(name, target, time, arguments)
+        return QueuedLaunch(device.name, target, time, arguments)
 
     return repeat
 
 
 class _Services(NamedTuple):
-    """A library's current stream, and so many bytes of memory for use on it."""
+    """How to ask an array library for its current stream, and for a number of bytes to use on that stream."""
 
     current_stream: Callable[[], int]
     empty: Callable[[int], Argument]
@@ -193,7 +200,9 @@ def _run_and_wait(job: gpu.Job, call: Call, checks: Sequence[RuntimeCheck]) -> N
 def _time_again(job: gpu.Job, arguments: list[Argument]) -> float:
     with gpu.using(job.device):
         sys.modules["cupy"].cuda.runtime.deviceSynchronize()
-        return gpu.run_on_copies(job, [gpu.as_bytes(argument.read()) for argument in arguments], [], 1)[1][0]
+        arrays = [gpu.as_bytes(argument.read()) for argument in arguments]
+        _, times = gpu.run_on_copies(job, arrays, outputs=[], repeats=1)
+        return times[0]
 
 
 def _write_back(call: Call, buffer: Buffer, raw: Array) -> None:
@@ -201,7 +210,7 @@ def _write_back(call: Call, buffer: Buffer, raw: Array) -> None:
 
 
 def _job(program: CudaProgram, call: Call) -> gpu.Job:
-    workspaces = [stmt.buffer for stmt in program.module.entry.body if isinstance(stmt, Alloc)]
+    workspaces = workspaces_of(program.module)
     numbers = {buffer: number for number, buffer in enumerate((*call.arrays, *workspaces))}
     launches = [_kernel_launch(signature, call, numbers) for signature in program.signatures]
     sizes = tuple(math.prod(call.shape_of(buffer)) * dtypes.size_of(buffer.dtype) for buffer in workspaces)
@@ -216,18 +225,17 @@ def _kernel_launch(signature: KernelSignature, call: Call, numbers: dict[Buffer,
             message = f"These sizes need {count} blocks along {axis}, and the limit is {most}."
             raise Error(message, "putting the longest axis of the grid first.", signature.kernel.span)
     for buffer, alignment in signature.alignments.items():
-        if (argument := call.arrays.get(buffer)) and argument.on_device and argument.address % alignment:
+        argument = call.arrays.get(buffer)
+        if argument and argument.on_device and argument.address % alignment:
             raise Error(
                 f"`{buffer.name}` starts {argument.address % alignment} bytes past a multiple of {alignment}, "
                 f"but the kernel accesses it {alignment} bytes at a time.",
                 "a copy of the view.",
             )
-    own = (numbers[each] if isinstance(each, Buffer) else call.scalars[each].tobytes() for each in signature.params)
-    maps = (
-        gpu.TensorMapRequest(
-            numbers[each.array], call.shape_of(each.array), dtypes.size_of(each.array.dtype), each.box, each.swizzle
-        )
-        for each in signature.tensor_maps
-    )
+    parameters: list[int | bytes | gpu.TensorMapRequest]
+    parameters = [numbers[p] if isinstance(p, Buffer) else call.scalars[p].tobytes() for p in signature.params]
+    for each in signature.tensor_maps:
+        shape, itemsize = call.shape_of(each.array), dtypes.size_of(each.array.dtype)
+        parameters.append(gpu.TensorMapRequest(numbers[each.array], shape, itemsize, each.box, each.swizzle))
     block = signature.kernel.block_shape
-    return gpu.KernelLaunch(signature.name, grid, block, signature.shared_bytes, (*own, *maps))
+    return gpu.KernelLaunch(signature.name, grid, block, signature.shared_bytes, tuple(parameters))

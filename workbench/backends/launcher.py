@@ -1,4 +1,4 @@
-"""Makes a repeated launch cheap: arguments are checked once, and then only recognised.
+"""The launch cache, which makes a repeated launch cheap: arguments are checked once, and then only recognised.
 
 Checking arguments and packing them for the driver takes ten times as long as the launch itself. But the
 outcome depends only on where each array lies, how it is laid out, and the values of the scalars. Those
@@ -27,10 +27,12 @@ _REPEATS_KEPT = 1024
 
 
 class Launcher:
-    """`program_for` gives the program to run on a GPU, which is another if that GPU cannot run this one."""
+    """Launches one program. `program_for` gives the code for a GPU: `program`, or else one compiled for that GPU."""
 
     def __init__(self, entry: Function, program: Program, program_for: Callable[[Device], Program]) -> None:
-        self._entry, self._program, self._program_for = entry, program, program_for
+        self._entry = entry
+        self._program = program
+        self._program_for = program_for
         self._repeats: dict[Hashable, Repeat] = {}
 
     def launch(self, arguments: Sequence[Any]) -> Launch:
@@ -93,7 +95,7 @@ _FACTS: dict[type, _Facts] = {int: int, bool: str, float: float.hex}
 
 
 def _is_recognisable(value: Any) -> bool:
-    """Learns the type, if it is a kind of array or of NumPy scalar."""
+    """Whether the value can be part of a cache key. A new type of array or NumPy scalar is added to `_FACTS`."""
     if facts := _ARRAY_FACTS.get(library_of(value) or ""):
         _FACTS[type(value)] = facts
     elif isinstance(value, np.generic):

@@ -69,7 +69,8 @@ class _ListingEmitter(ExpressionPrinter):
         self.lines.append(Line("  " * depth + text, stmt.origin))
 
     def program(self, kernel: Kernel) -> None:
-        sizes, allocs = ub_bytes(kernel), {alloc.buffer: alloc for alloc in find(kernel, Alloc)}
+        sizes = ub_bytes(kernel)
+        allocs = {alloc.buffer: alloc for alloc in find(kernel, Alloc)}
         self.emit(f"# unified buffer: {sum(sizes.values())} bytes", kernel, 0)
         for buffer, size in sizes.items():
             self.emit(f"#   {self.names[buffer]}: {size} bytes of {buffer.dtype}", allocs.get(buffer, kernel), 0)

@@ -43,9 +43,8 @@ def sass(program: object) -> list[Line]:
             result = subprocess.run(command, capture_output=True, text=True, check=False)
         if result.returncode:
             raise Error(f"nvdisasm could not read the kernel: {result.stderr.strip()}", "an nvdisasm as new as NVRTC.")
-        lines += _attributed(
-            re.sub(r"[ \t]+", " ", result.stdout).replace(" ;", ";"), part, _SASS_POSITION, r"line (\d+)"
-        )
+        text = re.sub(r"[ \t]+", " ", result.stdout).replace(" ;", ";")
+        lines += _attributed(text, part, _SASS_POSITION, r"line (\d+)")
     return [line for line in lines if not re.match(r"\s*(//|\.(?!L_))", line.text) or line.text.startswith(".text")]
 
 
@@ -82,21 +81,18 @@ def _disassembler() -> str:
 
 
 def _attributed(text: str, program: CudaProgram, marker: re.Pattern[str], number: str) -> list[Line]:
-    """A marker names the CUDA line of what follows it. Inside a helper, it also names the line that called it."""
+    """The lines of a listing, each with the origin of the CUDA line that the last `marker` before it names.
+
+    Inside an inlined helper, whose lines have no origin, a marker also names the line that called it.
+    """
     lines: list[Line] = []
     origin: Origin | None = None
     for line in filter(str.strip, text.splitlines()):
         if marker.match(line):
-            origins = [
-                program.lines[int(at) - 1].origin
-                for at in re.findall(number, line)
-                if 0 < int(at) <= len(program.lines)
-            ]
+            numbers = map(int, re.findall(number, line))
+            origins = [program.lines[at - 1].origin for at in numbers if 0 < at <= len(program.lines)]
             origin = next(filter(None, origins), origin)
         else:
-            lines.append(
-                Line(
-                    line.rstrip(), origin if line.rstrip().endswith(";") and not line.lstrip().startswith(".") else None
-                )
-            )
+            is_instruction = line.rstrip().endswith(";") and not line.lstrip().startswith(".")
+            lines.append(Line(line.rstrip(), origin if is_instruction else None))
     return lines

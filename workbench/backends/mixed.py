@@ -19,7 +19,7 @@ from workbench.backends.c_launch import launch_c
 from workbench.backends.c_source import CProgram, emit_c
 from workbench.backends.cuda import CudaProgram, emit_cuda
 from workbench.backends.device import Device
-from workbench.backends.launch import Launch, launch
+from workbench.backends.launch import Launch, launch, workspaces_of
 from workbench.ir import dtypes
 from workbench.ir.analysis.effects import written_buffers
 from workbench.ir.arguments import Argument, Call
@@ -79,7 +79,8 @@ class MixedProgram:
         own = tuple(stmt for stmt in body if id(stmt) not in names)
         printed = print_lines(replace(self.module, functions=(replace(self.module.entry, body=own),)))
         texts = (line.text.strip() for line in printed[len(printed) - len(own) :])
-        return [Line(f"// {f'{names[id(s)]}(...)' if id(s) in names else next(texts)}", s.origin) for s in body]
+        steps = (f"{names[id(stmt)]}(...)" if id(stmt) in names else next(texts) for stmt in body)
+        return [Line(f"// {step}", stmt.origin) for step, stmt in zip(steps, body, strict=True)]
 
     @functools.cached_property
     def weights(self) -> dict[Buffer, Array]:
@@ -88,10 +89,8 @@ class MixedProgram:
 
         writers = Counter(buffer for stmt in _work(self.module) for buffer in written_buffers((stmt,)))
         loads = {stmt.array.buffer: stmt for stmt in _work(self.module) if isinstance(stmt, LoadConstant)}
-        fixed = (buffer for buffer in _workspaces(self.module) if buffer in loads and writers[buffer] == 1)
-        return {
-            buffer: np.require(loads[buffer].data.shaped(buffer.static_shape), requirements="C") for buffer in fixed
-        }
+        fixed = [each for each in workspaces_of(self.module) if each in loads and writers[each] == 1]
+        return {each: np.require(loads[each].data.shaped(each.static_shape), requirements="C") for each in fixed}
 
     @functools.cached_property
     def steps(self) -> list[_KernelGroup | HostOperation]:
@@ -99,19 +98,18 @@ class MixedProgram:
         work = (stmt for stmt in _work(self.module) if self.weights.keys().isdisjoint(written_buffers((stmt,))))
         for side, group in itertools.groupby(work, _side):
             run = tuple(group)
-            steps += [stmt for stmt in run if isinstance(stmt, HostOperation)] or [self._run(side, run)]
+            steps += [stmt for stmt in run if isinstance(stmt, HostOperation)] or [self._group(side, run)]
         return steps
 
-    def _run(self, side: str, kernels: Body) -> _KernelGroup:
+    def _group(self, side: str, kernels: Body) -> _KernelGroup:
         chosen = set(map(id, kernels))
         program: CProgram | CudaProgram
         if self.c and side == "cpu":
             program = replace(self.c, functions=[each for each in self.c.functions if id(each.kernel) in chosen])
         else:
             assert self.cuda
-            program = replace(
-                self.cuda, signatures=[each for each in self.cuda.signatures if id(each.kernel) in chosen]
-            )
+            signatures = [each for each in self.cuda.signatures if id(each.kernel) in chosen]
+            program = replace(self.cuda, signatures=signatures)
         return _KernelGroup(program, frozenset(find(kernels, Buffer)), frozenset(written_buffers(kernels)))
 
 
@@ -120,22 +118,22 @@ def emit(module: Module) -> CProgram | CudaProgram | MixedProgram:
     entry = module.entry
     if is_graph(entry):
         raise Error("This graph was not lowered to kernels.", "the passes of wb.pipeline(target).", entry.span)
-    sides = {side: tuple(s for s in _work(module) if _side(s) == side) for side in ("host", "cpu", "gpu")}
-    if not sides["host"] and (module.target.kind == "cpu" or (sides["cpu"] and not sides["gpu"])):
+    host = [stmt for stmt in _work(module) if _side(stmt) == "host"]
+    cpu = [stmt for stmt in _work(module) if _side(stmt) == "cpu"]
+    gpu = [stmt for stmt in _work(module) if _side(stmt) == "gpu"]
+    if not host and (module.target.kind == "cpu" or (cpu and not gpu)):
         return emit_c(module)
-    if not sides["host"] and not sides["cpu"]:
+    if not host and not cpu:
         return emit_cuda(module)
-
-    def only(side: str) -> Module:
-        params = (*entry.params, *_workspaces(module))
-        return replace(
-            module, functions=(replace(entry, name=f"{entry.name}_{side}", params=params, body=sides[side]),)
-        )
-
-    cpu, gpu = sides["cpu"], sides["gpu"]
     if gpu and module.target.kind == "cpu":
         raise Error("This was not lowered to a CPU kernel.", 'the passes of wb.pipeline("c").', gpu[0].span)
-    return MixedProgram(module, emit_c(only("cpu")) if cpu else None, emit_cuda(only("gpu")) if gpu else None)
+
+    def only(side: str, kernels: list[Stmt]) -> Module:
+        params = (*entry.params, *workspaces_of(module))
+        function = replace(entry, name=f"{entry.name}_{side}", params=params, body=tuple(kernels))
+        return replace(module, functions=(function,))
+
+    return MixedProgram(module, emit_c(only("cpu", cpu)) if cpu else None, emit_cuda(only("gpu", gpu)) if gpu else None)
 
 
 def build_mixed(program: MixedProgram) -> nvrtc.Build | c_build.NativeBuild:
@@ -147,10 +145,11 @@ def launch_mixed(program: MixedProgram, call: Call, device: Device | None = None
     """`device` is needed only if the program has CUDA."""
     arrays = call.arrays | {
         buffer: Argument(np.empty(call.shape_of(buffer), dtypes.to_numpy(buffer.dtype)), "numpy")
-        for buffer in _workspaces(program.module)
+        for buffer in workspaces_of(program.module)
     }
     arrays.update({buffer: Argument(numbers, "numpy") for buffer, numbers in program.weights.items()})
-    milliseconds, stdout = 0.0, io.StringIO()
+    milliseconds = 0.0
+    stdout = io.StringIO()
     for step in program.steps:
         if isinstance(step, HostOperation):
             started = time.perf_counter()
@@ -186,7 +185,3 @@ def _side(stmt: Stmt) -> str:
     if isinstance(stmt, HostOperation):
         return "host"
     return "cpu" if isinstance(stmt, Kernel) and stmt.level == "cpu" else "gpu"
-
-
-def _workspaces(module: Module) -> list[Buffer]:
-    return [stmt.buffer for stmt in module.entry.body if isinstance(stmt, Alloc)]

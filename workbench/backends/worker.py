@@ -28,7 +28,7 @@ class Worker:
         atexit.register(self.stop)
 
     def call(self, function: Callable[..., Any], *args: Any) -> Any:
-        """`function(*args)`, over there. After any failure, an interrupt included, the next call gets a new process."""
+        """Calls `function(*args)` in the worker. After a failure or an interrupt, the next call gets a new process."""
         with self._lock:
             try:
                 failure, result = self._exchange((function, args))
@@ -69,7 +69,7 @@ class Worker:
 
 
 def _end_with(parent: int) -> None:
-    """A notebook's kernel that is killed cannot stop its worker, which might be in an endless loop."""
+    """Exits when the parent does. A parent that is killed cannot stop its worker, which may be in an endless loop."""
     while os.getppid() == parent:
         time.sleep(0.5)
     os._exit(1)

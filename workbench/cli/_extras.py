@@ -11,12 +11,12 @@ PROJECT = "ir-workbench"
 
 
 def install_command(extra: str) -> str:
-    """It names the extra's own packages. The project is not on PyPI, so its name there could be anybody's."""
+    """The command that installs an extra's packages by name. The project's own name on PyPI could be anybody's."""
     return f"{pip('install')} {shlex.join(_requirements(extra))}"
 
 
 def pip(verb: str) -> str:
-    """An environment that uv made has no pip."""
+    """The start of a pip command for this Python. It uses uv in an environment that uv made, which has no pip."""
     python = shlex.quote(sys.executable)
     installer = metadata.distribution(PROJECT).read_text("INSTALLER") or ""
     return f"uv pip {verb} --python {python}" if installer.strip() == "uv" else f"{python} -m pip {verb}"

@@ -50,7 +50,7 @@ def check_page(html: Path, argument: str) -> None:
 
 
 def run_python(path: Path) -> dict[str, Any]:
-    """As if it were imported, so whatever stands under `if __name__ == "__main__"` does not run."""
+    """Runs a file as an import would, skipping `if __name__ == "__main__"`, and returns the names that it defines."""
     sys.path.insert(0, str(path.resolve().parent))
     return runpy.run_path(str(path), run_name=path.stem)
 
@@ -100,9 +100,8 @@ def _is_program(value: Any) -> bool:
 
 def _own(names: dict[str, Any], path: Path) -> list[str]:
     """The programs and the functions that the file itself defines."""
-    functions = [
-        name for name, value in names.items() if callable(value) and getattr(value, "__module__", "") == path.stem
-    ]
+    callables = {name: value for name, value in names.items() if callable(value)}
+    functions = [name for name, value in callables.items() if getattr(value, "__module__", "") == path.stem]
     return [name for name, value in names.items() if _is_program(value)] or functions
 
 
@@ -110,7 +109,8 @@ def _last_program(names: dict[str, Any], path: Path) -> Any:
     own = [names[name] for name in _own(names, path)]
     if not own:
         raise typer.BadParameter(f"{path} defines no trace, kernel, (schedule, tensors) pair or function.")
-    return ([value for value in own if isinstance(value, wb.Trace)] or own)[-1]
+    traces = [value for value in own if isinstance(value, wb.Trace)]
+    return (traces or own)[-1]
 
 
 def _compiled(program: Any, target: str | None) -> wb.Trace:

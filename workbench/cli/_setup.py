@@ -102,7 +102,7 @@ def _driver() -> Version | None:
 
 
 def _cupy_problem() -> str | None:
-    """CuPy is imported in a process of its own, since one that meets the wrong libraries can crash."""
+    """Why CuPy cannot be imported, or None. A separate process tries, since the wrong libraries can crash it."""
     result = subprocess.run([sys.executable, "-P", "-c", "import cupy"], capture_output=True, text=True, check=False)
     if result.returncode == 0:
         return None

@@ -53,17 +53,14 @@ def findings(setup: Setup) -> dict[str, Diagnosis]:
 def _jupyterlab(setup: Setup) -> Diagnosis:
     if setup.jupyterlab:
         return Diagnosis("present", f"{setup.jupyterlab}. `workbench lab` opens the tour and the labs.")
-    return Diagnosis(
-        "absent", "Not installed. `workbench lab` needs it; VS Code and Colab do not.", install_command("lab")
-    )
+    text = "Not installed. `workbench lab` needs it; VS Code and Colab do not."
+    return Diagnosis("absent", text, install_command("lab"))
 
 
 def _compiler(setup: Setup) -> Diagnosis:
-    is_mac = setup.platform == "darwin"
-    remedy = (
-        "xcode-select --install" if is_mac else "sudo apt install build-essential (on Fedora: sudo dnf install gcc)"
-    )
-    remedy += ", or name a compiler in CC."
+    on_linux = "sudo apt install build-essential (on Fedora: sudo dnf install gcc)"
+    install = "xcode-select --install" if setup.platform == "darwin" else on_linux
+    remedy = f"{install}, or name a compiler in CC."
     if setup.compiler is None:
         return Diagnosis("absent", f'{setup.compiler_problem} Launching target="c" needs one.', remedy)
     if setup.compiler_problem:
@@ -90,9 +87,8 @@ def _nvrtc(setup: Setup) -> Diagnosis:
 def _nvdisasm(setup: Setup) -> Diagnosis:
     if setup.nvdisasm:
         return Diagnosis("present", f"{setup.nvdisasm}. The stepper shows SASS.")
-    return Diagnosis(
-        "absent", "Not installed. Only the SASS listing needs it.", f"{pip('install')} nvidia-cuda-nvdisasm"
-    )
+    remedy = f"{pip('install')} nvidia-cuda-nvdisasm"
+    return Diagnosis("absent", "Not installed. Only the SASS listing needs it.", remedy)
 
 
 def _driver(setup: Setup) -> Diagnosis:
@@ -122,16 +118,15 @@ def _cupy(setup: Setup) -> Diagnosis:
     if len(setup.cupy) > 1:
         return Diagnosis("broken", f"{' and '.join(setup.cupy)} overwrite each other's files.", replace)
     if setup.cupy == ("cupy-cuda13x",) and _is_too_new(13, setup):
-        return Diagnosis(
-            "broken", "cupy-cuda13x is for CUDA 13, which this driver lacks.", f"{_NEW_DRIVER}, or {replace}"
-        )
+        text = "cupy-cuda13x is for CUDA 13, which this driver lacks."
+        return Diagnosis("broken", text, f"{_NEW_DRIVER}, or {replace}")
     if setup.cupy_problem and setup.driver:
         return Diagnosis("broken", f"{setup.cupy[0]} cannot be imported. {setup.cupy_problem}", replace)
     return Diagnosis("present", f"{setup.cupy[0]}. With NVRTC and a GPU, trace.launch runs the CUDA.")
 
 
 def _extra(setup: Setup, for_cuda_13: str) -> str:
-    """A driver runs its own CUDA and earlier ones. An installed CuPy is matched, so that it need not be replaced."""
+    """The extra to suggest: the one for CUDA 12 if the driver is too old for 13, or if that CuPy is installed."""
     return "gpu-cuda12" if _is_too_new(13, setup) or setup.cupy == ("cupy-cuda12x",) else for_cuda_13
 
 

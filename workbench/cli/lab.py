@@ -37,9 +37,8 @@ def lab(
     if not start:
         return
     if importlib.util.find_spec("jupyterlab") is None:
-        raise Error(
-            "JupyterLab is not installed. VS Code and Colab can open the notebooks too.", install_command("lab")
-        )
+        message = "JupyterLab is not installed. VS Code and Colab can open the notebooks too."
+        raise Error(message, install_command("lab"))
     sys.stdout.flush()
     os.execv(sys.executable, jupyter_command(folder, browser, port))
 
@@ -58,7 +57,7 @@ def copy_notebooks(folder: Path) -> tuple[int, int]:
 
 
 def jupyter_command(folder: Path, browser: bool, port: int | None) -> list[str]:
-    """-P keeps the working directory off Jupyter's path, where a student's `random.py` would break it."""
+    # -P keeps the working directory off Jupyter's path, where a student's `random.py` would break it.
     command = [sys.executable, "-P", "-m", "jupyterlab", "--ip=127.0.0.1", f"--ServerApp.root_dir={folder.resolve()}"]
     command.append("--LabApp.default_url=/lab/tree/tour.ipynb")
     if not browser:

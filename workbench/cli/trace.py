@@ -31,7 +31,8 @@ def trace(
     if html:
         check_page(html, program)
     traced, _ = load_trace(program, target)
-    console, names = Console(soft_wrap=True, highlight=False), [record.name for record in traced.records]
+    console = Console(soft_wrap=True, highlight=False)
+    names = [record.name for record in traced.records]
     if only not in (None, *names):
         raise typer.BadParameter(f"this trace has no pass {only}. Try {one_of(only, names)}")
     if html:
@@ -64,7 +65,7 @@ def _whole(lines: Sequence[Line]) -> list[Text]:
 
 
 def _changes(diff: Diff) -> Iterator[Text]:
-    """Within each run of changes, the removed lines come first. The colours are the stepper's."""
+    """A unified diff in the stepper's colours. Within each run of changes, the removed lines come first."""
     changed = [at for at, row in enumerate(diff.rows) if not row.same]
     near = {at + offset for at in changed for offset in range(-_CONTEXT, _CONTEXT + 1)}
     added: list[Text] = []

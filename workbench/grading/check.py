@@ -50,11 +50,11 @@ class Check:
         self.case = ""
         """Set it to say which case is being tried, such as "n = 100". Every finding starts with it."""
         self.picture: Any = None
-        """What `show` was given."""
+        """The picture that was passed to `show`."""
         self._goals_met: dict[str, dict[str, str]] = {}
 
     def array(self, *shape: int, dtype: str = "float32", largest: int = 2) -> Array:
-        """Seeded whole numbers from `-largest` to `largest`, so sums are exact in any order. None is 0.
+        """Seeded whole numbers from `-largest` to `largest`, so sums are exact in any order. There are no zeros.
 
         With a greater `largest`, fewer wrong elements are right by chance.
         """
@@ -158,8 +158,10 @@ class Check:
     def by_hand(self, program: Trace | Module, *operators: str) -> None:
         """The program, as it was written, must not use these: "gemm", "Parallel", "Pipelined", "pragma" and so on."""
         module = program[0].ir if isinstance(program, Trace) else program
-        used = {each.name for each in find(module, Operation)} | {"Parallel" for _ in find(module, Parallel)}
-        used |= {"pragma" for _ in find(module, Pragma)} | {"Pipelined" for loop in find(module, For) if loop.stages}
+        used = {each.name for each in find(module, Operation)}
+        pipelined = [loop for loop in find(module, For) if loop.stages]
+        others = {"Parallel": find(module, Parallel), "pragma": find(module, Pragma), "Pipelined": pipelined}
+        used |= {name for name, found in others.items() if found}
         for name in operators:
             self.that(name not in used, f"This hands the job to `T.{name}`.", "writing out what it would do.")
 

@@ -19,7 +19,7 @@ from workbench.trace import Trace
 
 
 def shortfall_of(fault: Fault, module: Module, as_written: Module, arguments: Sequence[Any], hint: str) -> Shortfall:
-    """The passes rename and flatten, so if the program has a fault even `as_written`, that one is shown."""
+    """The failure to show for a fault. A fault in the program `as_written` is preferred: it has the student's names."""
     try:
         with contextlib.suppress(TooLarge):
             simulate(as_written, copy.deepcopy(arguments))
@@ -29,7 +29,7 @@ def shortfall_of(fault: Fault, module: Module, as_written: Module, arguments: Se
 
 
 def _picture(fault: Fault, module: Module, arguments: Sequence[Any]) -> Execution | Trace:
-    """The guilty block at its last step. Where there is no block to step through, the program in the stepper."""
+    """The faulting block at its last step. Where there is no block to step through, the program in the stepper."""
     guilty = set(map(id, fault.statements))
     for number, kernel in enumerate(find(module, Kernel)):
         if kernel.level in ("tile", "thread", "cpu") and not guilty.isdisjoint(map(id, statements(kernel))):

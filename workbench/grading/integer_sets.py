@@ -33,7 +33,7 @@ def with_sizes(answer: object, kind: type[Any], sizes: Mapping[str, int]) -> Any
 
 
 def compare_points(answer: object, points: Iterable[Any], hint: str, sizes: Mapping[str, int]) -> None:
-    """`points` are tuples of numbers for a set, and pairs of those for a map."""
+    """Fails unless the answer has exactly these points: tuples of numbers for a set, and pairs of those for a map."""
     points = list(points)
     is_map = isinstance(points[0][0], tuple)
     kind, noun = (isl.Map, "map") if is_map else (isl.Set, "set")
@@ -46,7 +46,8 @@ def compare_points(answer: object, points: Iterable[Any], hint: str, sizes: Mapp
         for verb, difference in ("lacks", flat_wanted - flat_yours), ("should not have", flat_yours - flat_wanted):
             if not difference.is_empty():
                 witness = _a_point(difference)
-                parts = [witness[: len(points[0][0])], witness[len(points[0][0]) :]] if is_map else [witness]
+                rank = len(points[0][0]) if is_map else 0
+                parts = [witness[:rank], witness[rank:]] if is_map else [witness]
                 raise Shortfall(f"Your {noun} {verb} `{_written(parts)}`.", hint, lambda: _beside(yours, wanted))
 
 
@@ -76,7 +77,7 @@ def _form(subject: Any) -> str:
 
 
 def _flat(subject: Any) -> isl.Set:
-    """Without names, and with a map's pairs run together."""
+    """The set or map as a set without names, in which each pair of a map is one point."""
     points: isl.Set = subject.wrap() if isinstance(subject, isl.Map) else subject
     return points.flatten().reset_tuple_id()
 

@@ -98,7 +98,7 @@ def _not_passed(title: str, case: str, error: NotImplementedError | Shortfall | 
 
 
 def _has_a_blank(error: Exception) -> bool:
-    """The parser reads a kernel and does not run it, so a blank in there arrives as a refusal of that line."""
+    """Whether the error is from an unfilled answer. A kernel is parsed and not run, so there it is a parser's error."""
     if isinstance(error, Error) and error.span and error.span.text.startswith("raise NotImplementedError"):
         return True
     return isinstance(error.__cause__, NotImplementedError)

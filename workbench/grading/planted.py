@@ -45,14 +45,12 @@ def _spoiled(host: Pass, bug: Bug, seed: int, module: Module) -> Module:
 
 def _short_stride(before: Module, after: Module, chance: random.Random) -> Module:
     untouched = find(before, Store)
+    new_stores = [store for store in find(after, Store) if store not in untouched]
     strides = [
         (store, product, product.right)
-        for store in find(after, Store)
+        for store in new_stores
         for product in find(store, Binary)
-        if store not in untouched
-        and product.op == "*"
-        and product.dtype == "int32"
-        and isinstance(product.right, Const)
+        if product.op == "*" and product.dtype == "int32" and isinstance(product.right, Const)
     ]
     if not strides:
         return after

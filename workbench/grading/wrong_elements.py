@@ -28,8 +28,9 @@ def unwritten_array(expected: Array, dtype: str) -> Array:
 def wrong_elements(
     name: str, got: Array, expected: Array, tolerance: float | None, beyond_rounding: Callable[[Array], Array]
 ) -> WrongElements | None:
-    """`tolerance` is a share of the largest expected value, leaving out those that dwarf the element in question.
+    """The elements of `got` that differ too much from `expected`, or None if there are none.
 
+    `tolerance` is a share of the largest expected value, leaving out those that dwarf the element in question.
     Without one, an element must also be within its own error bound. `beyond_rounding` says which gaps are not.
     """
     got = np.atleast_1d(got)
@@ -68,7 +69,7 @@ class WrongElements:
     def _repr_html_(self) -> str:
         table, caption = self._window()
         side = max(4, min(16, 640 // table.shape[1], 320 // table.shape[0]))
-        height, width = (side * length for length in table.shape)
+        height, width = side * table.shape[0], side * table.shape[1]
         bars = "".join(_bars(row, y, side) for y, row in enumerate(table))
         grid = "".join(f"M{x} 0V{height}" for x in range(side, width, side))
         grid += "".join(f"M0 {y}H{width}" for y in range(side, height, side))

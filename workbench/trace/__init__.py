@@ -31,14 +31,16 @@ __all__ = ["Snapshot", "Trace"]
 
 
 class _NoSuchSnapshot(Error, IndexError):
-    """Still an IndexError, which is what ends a `for` loop over a sequence."""
+    """It is also an IndexError, because that is what ends a `for` loop over a sequence."""
 
 
 class Trace(Sequence[Snapshot]):
     """The snapshots of one compilation, the input first: `trace[0]`, `trace["infer_layouts"]`, `trace[-1]`."""
 
     def __init__(self, records: Sequence[Record], passes: Sequence[Pass], failure: Exception | None = None) -> None:
-        self.records, self.passes, self.failure = list(records), list(passes), failure
+        self.records = list(records)
+        self.passes = list(passes)
+        self.failure = failure
         self.is_complete = failure is None
         self._variants = Variants(self.records, self.passes, Trace.of)
 
@@ -203,11 +205,12 @@ class Trace(Sequence[Snapshot]):
 
     @functools.cached_property
     def _safe_program(self) -> Program:
-        """`check_bounds` trusts the built-in passes after it. If anything else has had a say, it runs again, last."""
+        """The code to launch. After an edit or a user's pass the earlier checks prove nothing, so they run again."""
         from workbench.passes.safety.check_bounds import check_bounds
         from workbench.passes.safety.check_divisors import check_divisors
 
-        program, last = self.program, self.records[-1].ir
+        program = self.program
+        last = self.records[-1].ir
         is_altered = any(record.is_edited or record.group == "yours" for record in self.records)
         if not last.options.check_bounds or (check_bounds in self.passes and not is_altered):
             return program

@@ -77,7 +77,8 @@ class Snapshot:
         from workbench.simulator.screening import screen
 
         with progress_bar() as progress:
-            if (written := self._as_written) is not self._record and _needs_screening(written, self._trace):
+            written = self._as_written
+            if written is not self._record and _needs_screening(written, self._trace):
                 screen(written.ir, arrays, progress)
             return simulate(self._as_run, arrays, progress)
 

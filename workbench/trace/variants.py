@@ -38,7 +38,7 @@ class Variants:
         self._by_sizes: dict[tuple[int, ...], Trace | Error] = {}
 
     def for_call(self, arrays: Sequence[Any]) -> Trace | None:
-        """None, unless the program asks for it with `T.specialize`."""
+        """The trace specialized to these arrays' sizes, if the program asks for that with `T.specialize`."""
         if not self._wants_sizes:
             return None
         outcome = self._compiled_for(arrays)
@@ -57,12 +57,13 @@ class Variants:
         return outcome
 
     def for_device(self, device: Device) -> Trace | None:
-        """None, unless the GPU cannot run the target."""
+        """The trace compiled again for this GPU, or None if the GPU can run the original."""
         module = self._records[0].ir
         if device.runs(module.target):
             return None
         if device.target not in self._by_target:
-            mismatch, target = f"This {device.name} cannot run {module.target.name} code", device.target.name
+            mismatch = f"This {device.name} cannot run {module.target.name} code"
+            target = device.target.name
             if self._is_edited:
                 raise Error(f"{mismatch}, and compiling again would lose the edit.", f"editing a trace for {target}.")
             warnings.warn(f"{mismatch}, so it is compiled again for {target}.", stacklevel=frames_to_caller())
@@ -70,7 +71,7 @@ class Variants:
         return self._by_target[device.target]
 
     def _compiled_for(self, arrays: Sequence[Any]) -> Trace | Error:
-        """A refusal is kept too, so that a loop of calls does not compile every time."""
+        """The trace for these arrays' sizes, or the error from compiling it. Both are cached for later calls."""
         from workbench.passes.schedule.run_time_sizes import with_sizes
 
         entry = self._records[-1].ir.entry

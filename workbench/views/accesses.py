@@ -32,7 +32,7 @@ _MOST_ACCESSES = 64
 
 @offers
 def access_offer(trace: Traced, record: Record) -> Iterator[PictureOffer]:
-    """Widths are settled only after layouts are applied, so the picture is always of the last snapshot."""
+    """Offers the picture at `apply_layouts`. It shows the last snapshot, because vector widths are settled later."""
     applies_layouts = any(each.name == "apply_layouts" for each in trace.records)
     is_offered_here = record.name == "apply_layouts" if applies_layouts else record is trace.records[-1]
     if is_offered_here:
@@ -62,7 +62,7 @@ def access_picture(records: Sequence[Record]) -> PictureData:
                 continue
             if len(requests.offsets) and len(drawn) < _MOST_ACCESSES:
                 drawn.append(_about(access) | _compared(requests, layouts.get(allocs[access.buffer].origin)))
-    costs = [max(side["turns"] / side["fewest"] for side in each["requests"][0]["sides"]) for each in drawn]
+    costs = [max(side["wavefronts"] / side["fewest"] for side in each["requests"][0]["sides"]) for each in drawn]
     notes = [f"An index into {name} depends on data, so it is not drawn." for name in sorted(unknown)]
     if not notes and not drawn:
         notes.append("Shared memory is only accessed in whole tiles, as by TMA and wgmma.")
@@ -86,7 +86,7 @@ def _about(access: Access) -> dict[str, Any]:
 
 
 def _in_words(access: dict[str, Any]) -> str:
-    costs = (f"{side['turns']} {side['title']}" for side in access["requests"][0]["sides"])
+    costs = (f"{side['wavefronts']} {side['title']}" for side in access["requests"][0]["sides"])
     return f"{access['title']}. Wavefronts: {', '.join(costs)}"
 
 
@@ -96,21 +96,21 @@ def _last_layouts(records: Sequence[Record]) -> dict[Origin | None, Layout]:
 
 
 def _compared(requests: Requests, layout: Layout | None) -> dict[str, Any]:
-    """The costliest request first, then others from across the warps and loops."""
-    versions = {"as compiled": requests.offsets}
+    """Sample requests, each with and without the layout: the costliest, then others across the warps and loops."""
+    sides = {"as compiled": requests.offsets}
     if layout and not np.array_equal(layout.table.ravel(), np.arange(layout.table.size)):
         element_at = np.zeros(layout.size, np.int64)
         element_at[layout.table.ravel()] = np.arange(layout.table.size)
         stage, offset = np.divmod(requests.offsets // requests.itemsize, layout.size)
         plain = (stage * layout.table.size + element_at[offset]) * requests.itemsize
         plain = np.where(requests.offsets == IDLE, IDLE, plain)
-        versions = {"if row-major": plain, "with its layout": requests.offsets}
+        sides = {"if row-major": plain, "with its layout": requests.offsets}
     costs = wavefronts_of_warps(requests.offsets, requests.width, requests.never_pairs)[0]
     chosen = dict.fromkeys([int(costs.argmax()), *np.linspace(0, len(costs) - 1, _SAMPLES).astype(int).tolist()])
     samples = [
         {
             "label": requests.label(at),
-            "sides": [{"title": title} | served(offsets[at], requests) for title, offsets in versions.items()],
+            "sides": [{"title": title} | served(offsets[at], requests) for title, offsets in sides.items()],
         }
         for at in chosen
     ]
@@ -118,21 +118,22 @@ def _compared(requests: Requests, layout: Layout | None) -> dict[str, Any]:
 
 
 def served(offsets: Array, requests: Requests) -> dict[str, Any]:
-    """Lanes are served in groups, and within a group each bank gives one word a turn.
+    """Splits a request into wavefronts, in each of which a bank gives one word. Lanes are served in groups, or phases.
 
-    For each lane that takes part, the result has its number, its offset, its turn, and whether it had to wait.
+    For each active lane, the result has its number, its offset, its wavefront, and whether it had to wait.
     """
     together = int(phase_lanes(offsets, requests.width, requests.never_pairs))
-    lanes, turns, fewest = [], 0, 0
+    lanes = []
+    wavefronts = fewest = 0
     for first in range(0, WARP, together):
         queues: dict[int, list[int]] = defaultdict(list)
         for lane in (lane for lane in range(first, first + together) if offsets[lane] != IDLE):
             word = int(offsets[lane]) // BANK_BYTES
             queue = queues[word % BANKS]
-            if word not in queue:  # lanes that want the same word get it together
+            if word not in queue:  # a broadcast: lanes that want the same word get it together
                 queue.append(word)
             wait = queue.index(word)
-            lanes.append((lane, int(offsets[lane]), turns + wait, int(wait > 0)))
-        turns += max(map(len, queues.values()), default=0)
+            lanes.append((lane, int(offsets[lane]), wavefronts + wait, int(wait > 0)))
+        wavefronts += max(map(len, queues.values()), default=0)
         fewest += bool(queues)
-    return {"lanes": lanes, "turns": turns, "fewest": fewest}
+    return {"lanes": lanes, "wavefronts": wavefronts, "fewest": fewest}

@@ -1,4 +1,7 @@
-"""The domain view of any isl set or map: a panel of points for each space, and arrows for the maps between them."""
+"""The domain view of any isl set or map: a panel of points for each space, and arrows for the maps between them.
+
+It is named after the commonest such set, an iteration domain: the values that the variables of a loop nest take.
+"""
 
 from __future__ import annotations
 

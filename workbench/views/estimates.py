@@ -44,9 +44,10 @@ def _groups(scan: Scan) -> list[list[int]]:
 
 
 def _count_group(scan: Scan, group: list[int]) -> tuple[float, bool]:
-    """`values` has a column for each loop so far, and `weights` says how many points each row stands for."""
-    values: dict[int, Array] = {}
-    weights, is_exact = np.ones(1), True
+    """The number of points of one group of variables, and whether that number is exact."""
+    values: dict[int, Array] = {}  # a table of partial points, with a column for each loop so far
+    weights = np.ones(1)  # how many points each row stands for
+    is_exact = True
     for variable in group:
         low, high = _bounds(scan[variable], values, len(weights))
         iterations = np.maximum(high - low + 1, 0)
@@ -58,11 +59,13 @@ def _count_group(scan: Scan, group: list[int]) -> tuple[float, bool]:
         if total <= _MOST_POINTS:
             kept = np.arange(total)
         else:
-            kept, is_exact = np.sort(np.random.default_rng(0).integers(total, size=_MOST_POINTS)), False
+            kept = np.sort(np.random.default_rng(0).integers(total, size=_MOST_POINTS))
+            is_exact = False
             weights = weights * (total / _MOST_POINTS)
         parent = np.searchsorted(ends, kept, side="right")
         values = {earlier: column[parent] for earlier, column in values.items()}
-        values[variable], weights = low[parent] + kept - (ends - iterations)[parent], weights[parent]
+        values[variable] = low[parent] + kept - (ends - iterations)[parent]
+        weights = weights[parent]
     return float(weights.sum()), is_exact
 
 

@@ -46,16 +46,19 @@ def execution_offer(trace: Traced, record: Record) -> Iterator[PictureOffer]:
 @answer.register
 def moved(execution: Execution, move: str = "open", step: int | None = None, **state: Any) -> PictureData:
     """The frame after a move from `step`, or the whole picture for "open". `state` is the reader's other choices."""
-    place = execution.recording.block, execution.recording.number
-    if (wanted := (state.get("block", place[0]), state.get("kernel", place[1]))) != place:
+    block, kernel = execution.recording.block, execution.recording.number
+    wanted = state.get("block", block), state.get("kernel", kernel)
+    if wanted != (block, kernel):
         execution.switch(*wanted)
     execution.go(execution.step if step is None else step)
     execution.breakpoints = set(state.get("breakpoints", execution.breakpoints))
     if move == "open":
         return execution_picture(execution)
     kind, _, direction = move.partition(" ")
-    if kind in ("barrier", "breakpoint"):
-        (execution.to_barrier if kind == "barrier" else execution.resume)(backwards=direction == "back")
+    if kind == "barrier":
+        execution.to_barrier(backwards=direction == "back")
+    elif kind == "breakpoint":
+        execution.resume(backwards=direction == "back")
     return _frame(execution, state.get("thread", 0), state.get("element"))
 
 
@@ -102,7 +105,8 @@ def _ending(execution: Execution) -> str:
 
 def _suspect(execution: Execution) -> tuple[str, int] | None:
     """The element that a fault names, if it is one that threads share."""
-    name, index = getattr(execution.fault, "buffer", None), getattr(execution.fault, "element", None) or ()
+    name = getattr(execution.fault, "buffer", None)
+    index = getattr(execution.fault, "element", None) or ()
     for tile in execution.recording.tiles.values():
         if tile.buffer.name == name and tile.buffer.scope != "local" and len(index) == len(tile.shape) > 0:
             if all(at in range(extent) for at, extent in zip(index, tile.shape, strict=True)):
@@ -165,13 +169,13 @@ def _heat_map(execution: Execution, tile: RecordedBuffer, thread: int) -> dict[s
         flags[np.isin(positions, where[threads == thread])] |= _OWN
     with np.errstate(over="ignore"):
         numbers = _encoded(values, np.float32)
+    extents = " × ".join(map(str, tile.shape[1:] if is_local else tile.shape))
+    caption = f"{extents or 'one'} {tile.buffer.dtype}{', a column for each thread' if is_local else ''}"
     return {
         "name": tile.name,
         "scope": tile.buffer.scope,
         "shape": tile.shape,
-        "caption": f"{' × '.join(map(str, tile.shape[1:] if is_local else tile.shape)) or 'one'} {tile.buffer.dtype}"
-        + (", a column for each thread" if is_local else "")
-        + (", a part" if rows * columns < count else ""),
+        "caption": f"{caption}, a part" if rows * columns < count else caption,
         "window": {"top": top, "left": left, "rows": rows, "columns": columns, "pitch": pitch},
         "values": numbers,
         "flags": _encoded(flags, np.uint8),
@@ -184,9 +188,11 @@ def _window(tile: RecordedBuffer, step: int, thread: int, pitch: int) -> tuple[i
     if height <= WINDOW and pitch <= WINDOW:
         return 0, 0, height, pitch
     steps, corners = tile.corners
-    row, column = divmod(int(corners[max(0, int(np.searchsorted(steps, step, "right")) - 1)]), pitch)
+    latest = max(0, int(np.searchsorted(steps, step, "right")) - 1)
+    row, column = divmod(int(corners[latest]), pitch)
     row = thread if tile.buffer.scope == "local" else row
-    top, left = (max(0, min(at // WINDOW * WINDOW, size - WINDOW)) for at, size in ((row, height), (column, pitch)))
+    top = max(0, min(row // WINDOW * WINDOW, height - WINDOW))
+    left = max(0, min(column // WINDOW * WINDOW, pitch - WINDOW))
     return top, left, min(height, WINDOW), min(pitch, WINDOW)
 
 

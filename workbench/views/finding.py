@@ -27,7 +27,7 @@ def find_picture(trace: Traced, tab: str, title: str | None) -> PictureOffer:
 
 
 def _pictures(trace: Traced) -> Iterator[PictureOffer]:
-    """Offers come first, since a step's picture has to be worked out to learn its tab."""
+    """Every picture, latest first. Those of steps come last, since each must be computed just to learn its tab."""
     register_views()
     for record in reversed(trace.records):
         offered = (offer for provider in PROVIDERS for offer in provider(trace, record))

@@ -26,7 +26,9 @@ def schedule_picture(schedule: te.Schedule) -> PictureData:
     for op in schedule.ops:
         directives = schedule.stages[op].directives if op in schedule.stages else []
         notes = [headline(each).split("T.", 1)[1] for each in directives if not isinstance(each, ComputeAt)]
-        role = "output" if op in schedule.outputs else "input" if op.is_input else "stage"
+        role = "input" if op.is_input else "stage"
+        if op in schedule.outputs:
+            role = "output"
         add_node(graph, ids[op], role, op.name, f"{' × '.join(map(str, op.buffer.shape))} {op.buffer.dtype}", *notes)
         edges.update({(source, op): {} for source in op.inputs})
         for directive in directives:
@@ -34,9 +36,8 @@ def schedule_picture(schedule: te.Schedule) -> PictureData:
                 label = label_of(f"compute_at {directive.loop.name}")
                 placements[op, schedule.stages[op].hosts[ComputeAt].op] = {"label": label, "class": "placement"}
     for (source, target), attributes in (edges | placements).items():
-        graph.edge(
-            ids[source], ids[target], style=None if (source, target) in edges else "dashed", _attributes=attributes
-        )
+        style = None if (source, target) in edges else "dashed"
+        graph.edge(ids[source], ids[target], style=style, _attributes=attributes)
     return rendered(graph, f"the stages of {schedule.outputs[-1].name}")
 
 
@@ -80,32 +81,29 @@ def symbol_of(expr: Expr) -> str:
 
 
 def role_of(expr: Expr) -> str:
-    return "input" if isinstance(expr, Load) else "stage" if operands(expr) else "leaf"
+    if isinstance(expr, Load):
+        return "input"
+    return "stage" if operands(expr) else "leaf"
 
 
 def new_graph(direction: str) -> graphviz.Digraph:
     """`direction` is "TB" for top to bottom, or "LR" for left to right."""
     font = {"fontname": "Courier", "fontsize": "11"}
+    spacing = {"ranksep": "0.3", "nodesep": "0.25"}
     return graphviz.Digraph(
-        graph_attr={
-            "rankdir": direction,
-            "bgcolor": "transparent",
-            "ranksep": "0.3",
-            "nodesep": "0.25",
-            "ordering": "out",
-        },
+        graph_attr={"rankdir": direction, "bgcolor": "transparent", "ordering": "out", **spacing},
         node_attr={"shape": "box", "style": "rounded,filled", "height": "0.3", "width": "0.35", **font},
         edge_attr={"arrowsize": "0.7", **font},
     )
 
 
 def add_node(graph: graphviz.Digraph, name: str, role: str, *lines: str) -> None:
-    """`role` becomes the node's CSS class."""
+    """Adds a box with these lines of text. `role` becomes its CSS class."""
     graph.node(name, label_of(*lines), _attributes={"class": role})
 
 
 def label_of(*lines: str) -> str:
-    """Graphviz reads backslashes, HTML and entities in a label, so all are escaped."""
+    """A label of these lines, with the backslashes, HTML and entities escaped that Graphviz would interpret."""
     plain = ("".join(c if c.isprintable() else " " for c in line).replace("&", "&amp;") for line in lines)
     return str(graphviz.nohtml("\\n".join(map(graphviz.escape, plain))))
 

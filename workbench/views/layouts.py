@@ -18,7 +18,7 @@ ROW, COLUMN = Var("row"), Var("column")
 
 @draws(Layout, Fragment)
 def bare_layout_picture(layout: Layout | Fragment) -> PictureData:
-    """No buffer says what its elements are, so the reader chooses their size."""
+    """A layout without a buffer. Its dtype is unknown, so the reader chooses the size of an element."""
     return layout_picture(LayoutFigure("layout", layout)) | {"dtype": None}
 
 

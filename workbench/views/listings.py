@@ -32,7 +32,8 @@ class Listings:
     def origin(self, origin: Origin | None) -> int:
         pending = [origin] if origin else []
         while pending:
-            if (each := pending.pop()).id not in self._origins:
+            each = pending.pop()
+            if each.id not in self._origins:
                 self._origins[each.id] = {"parents": [parent.id for parent in each.parents], "span": self._span(each)}
                 pending += each.parents
         return origin.id if origin else 0
@@ -49,7 +50,7 @@ class Listings:
         return list(self._sources).index(id(source)), span.line, span.last
 
     def diff(self, diff: Diff, language: str = "python") -> dict[str, Any]:
-        """A run of unchanged rows is `{same: [before, after, count]}`."""
+        """A diff as plain data, in which a run of unchanged rows is `{same: [before, after, count]}`."""
         rows: list[Any] = []
         for same, group in itertools.groupby(diff.rows, key=lambda row: row.same):
             run = list(group)
@@ -61,7 +62,7 @@ class Listings:
         return sides | {"rows": rows, "added": diff.added, "removed": diff.removed}
 
     def since(self, lines: int = 0, listings: int = 0, origins: int = 0) -> dict[str, Any]:
-        """What a reader lacks who has so many entries of each table."""
+        """The entries that the browser lacks, given how many of each table it has."""
         return {
             "from": {"lines": lines, "listings": listings},
             "lines": list(self._lines)[lines:],

@@ -39,7 +39,7 @@ def _size(extents: tuple[Expr, ...]) -> str:
 
 @draws(Findings)
 def bindings_picture(findings: Findings) -> PictureData:
-    """Fields that are just the constant asked for take one row between them."""
+    """A row for each field of the intrinsic. Those that are just the declared constant share one row."""
     plain = [each for each in findings.rows if each.fits and each.declared == each.actual and each.outcome == HOLDS]
     rows = [("muted", [counted(len(plain), "constant"), "", HOLDS, "as declared"])] if plain else []
     rows += [
@@ -56,9 +56,8 @@ def trees_picture(trees: Trees) -> PictureData:
     sides = (("declared", f"the intrinsic {trees.name}", trees.declared), ("found", "the loop nest", trees.found))
     for key, caption, formula in sides:
         side = graphviz.Digraph(f"cluster_{key}")
-        side.attr(
-            label=label_of(caption), fontname="Courier", fontsize="11", style="rounded", _attributes={"class": "side"}
-        )
+        side.attr(label=label_of(caption), fontname="Courier", fontsize="11", style="rounded")
+        side.attr(_attributes={"class": "side"})
         _add_tree(side, key, formula, trees.difference)
         graph.subgraph(side)
     verdict = "the formulas agree" if trees.difference is None else "the first difference is marked ✗"
@@ -67,7 +66,8 @@ def trees_picture(trees: Trees) -> PictureData:
 
 def _add_tree(graph: graphviz.Digraph, key: str, formula: Formula, difference: Path | None) -> None:
     def add(path: Path, label: str, role: str, children: tuple[Expr, ...]) -> str:
-        name, differs = "_".join([key, *map(str, path)]), path == difference
+        name = "_".join([key, *map(str, path)])
+        differs = path == difference
         add_node(graph, name, "differs" if differs else role, f"✗ {label}" if differs else label)
         for position, child in enumerate(children):
             below = add((*path, position), symbol_of(child), role_of(child), operands(child))
@@ -84,19 +84,16 @@ def calls_picture(calls: CallTimeline) -> PictureData:
     notes = [f"the first {MOST_CALLS} calls"] if len(first) > MOST_CALLS else []
     notes += [f"with {size.name} = {EXAMPLE_SIZE}" for size in calls.sizes]
     shown = [_call(call, calls.match, sizes) for call in first[:MOST_CALLS]]
+    tensors = [
+        {"name": each.tensor.name, "shape": _numbers(each.tensor.shape, sizes), "isOutput": each in calls.match.outputs}
+        for each in calls.match.operands
+    ]
     return {
         "kind": "calls",
         "tab": "Calls",
         "title": f"{calls.match.name}: what runs when",
         "note": ", ".join(notes),
-        "tensors": [
-            {
-                "name": each.tensor.name,
-                "shape": _numbers(each.tensor.shape, sizes),
-                "isOutput": each in calls.match.outputs,
-            }
-            for each in calls.match.operands
-        ],
+        "tensors": tensors,
         "calls": shown,
         "text": "\n".join(f"{each['statement']} at {each['at']}" for each in shown),
     }
@@ -114,7 +111,7 @@ def _call(call: TimedCall, match: Match, sizes: dict[Var, int]) -> dict[str, Any
 
 
 def _box(operand: Operand, values: dict[Var, int]) -> list[list[int]] | None:
-    """None where only the data can tell."""
+    """The starts and extents of an operand's region in one call, or None if they depend on data."""
     parts = (*operand.region.starts, *operand.region.extents)
     if find(parts, Load) or not variables(parts) <= values.keys():
         return None

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 from collections import defaultdict
 
 from workbench.debugger.traced import Traced, final_lines
@@ -13,7 +12,7 @@ from workbench.ir.stmt import Alloc, Schedule, Stmt
 
 
 class NodeCode:
-    """Lowering makes one host statement of each group of nodes. Origins lead up from it, and down to it."""
+    """Links graph nodes to final code by their origins, through the host statement that each fused group became."""
 
     def __init__(self, trace: Traced) -> None:
         lowered = next((record.ir.entry for record in trace.records if not is_graph(record.ir.entry)), None)
@@ -28,15 +27,15 @@ class NodeCode:
                 self.listings[number].append((place, line.text))
         for lines in self.listings:  # without the host's summary, where there is real code
             lines[:] = [(place, text) for place, text in lines if not text.startswith("//")] or lines
-        self._heirs: dict[Origin, list[tuple[bool, int, int]]] = defaultdict(list)
+        self._descendants: dict[Origin, list[tuple[bool, int, int]]] = defaultdict(list)
         """The host statements that descend from a node, in a form that sorts kernels first, and then the nearest."""
         for number, stmt in enumerate(self._work):
             self._follow_up(number, stmt)
 
     def number_for(self, node: GraphNode) -> int | None:
-        """The listing of a node's own kernel. For a node that was folded away, that of the nearest heir."""
-        heirs = self._heirs.get(node.origin) if node.origin else None
-        return min(heirs)[-1] if heirs else None
+        """The listing of a node's own kernel. For a node that was folded away, that of the nearest descendant."""
+        descendants = self._descendants.get(node.origin) if node.origin else None
+        return min(descendants)[-1] if descendants else None
 
     def _owner(self, origin: Origin) -> int | None:
         if origin not in self._owners:
@@ -46,8 +45,8 @@ class NodeCode:
 
     def _follow_up(self, number: int, stmt: Stmt) -> None:
         generation = {stmt.origin} if stmt.origin else set()
-        for distance in itertools.count():
-            if not (generation := {parent for origin in generation for parent in origin.parents}):
-                return
+        distance = 0
+        while generation := {parent for origin in generation for parent in origin.parents}:
             for ancestor in generation:
-                self._heirs[ancestor].append((not isinstance(stmt, Schedule), distance, number))
+                self._descendants[ancestor].append((not isinstance(stmt, Schedule), distance, number))
+            distance += 1

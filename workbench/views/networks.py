@@ -33,9 +33,11 @@ def graph_of_snapshot(trace: Traced, record: Record) -> Iterator[PictureOffer]:
     if is_graph(record.ir.entry):
         before = record.previous.ir if record.previous else None
         title = f"the graph after {record.name}" if before else "the graph as written"
-        yield PictureOffer(
-            "Graph", title, lambda: network_picture(record.ir, title, before, NodeCode(trace)), opens=True
-        )
+
+        def compute() -> PictureData:
+            return network_picture(record.ir, title, before, NodeCode(trace))
+
+        yield PictureOffer("Graph", title, compute, opens=True)
 
 
 @draws(Module)
@@ -70,11 +72,10 @@ def network_picture(
 
 
 def _all_nodes(module: Module | None) -> list[GraphNode]:
-    """Without the headers and returns that have no values."""
+    """The nodes to draw, which leaves out headers and returns that have no values."""
     found = [node for function in module.functions for node in nodes_of(function)] if module else []
-    return [
-        node for node in found if node.inputs or node.results or not isinstance(node, calls.Func | calls.GraphReturn)
-    ]
+    ends = calls.Func | calls.GraphReturn
+    return [node for node in found if node.inputs or node.results or not isinstance(node, ends)]
 
 
 def _settings(node: GraphNode) -> dict[str, Any]:
@@ -102,23 +103,24 @@ def _short(line: str) -> str:
 
 def _lines(node: GraphNode, mark: str) -> list[str]:
     sign = {"added": "+ ", "removed": "− ", "changed": "~ "}.get(mark, "")
-    name = (
-        node.array.buffer.name if isinstance(node, calls.GraphOutput) else ", ".join(var.name for var in node.results)
-    )
+    results = [node.array.buffer] if isinstance(node, calls.GraphOutput) else node.results
+    name = ", ".join(each.name for each in results)
     kind = f"@{node.symbol}" if isinstance(node, calls.Func) else node.label
     settings = [
         f"{key} {','.join(map(str, value)) if isinstance(value, tuple) else value}"
         for key, value in _settings(node).items()
     ]
     rows = [", ".join(settings[at : at + 2]) for at in range(0, len(settings), 2)]
-    return [_short(line) for line in (f"{sign}{kind} {name}".strip() if name != kind else sign + kind, *rows)]
+    heading = sign + kind if name == kind else f"{sign}{kind} {name}".strip()
+    return [_short(line) for line in (heading, *rows)]
 
 
 class _NetworkDrawing:
     """Node `n7` of the SVG is `nodes[7]`. Those that the pass removed come last, as ghosts."""
 
     def __init__(self, module: Module, before: Module | None) -> None:
-        present, past = _all_nodes(module), {node.origin: node for node in _all_nodes(before)}
+        present = _all_nodes(module)
+        past = {node.origin: node for node in _all_nodes(before)}
         kept = {node.origin for node in present}
         self.nodes = present + [node for origin, node in past.items() if origin not in kept]
         self.marks = [_mark(node, past.get(node.origin)) if before else "" for node in present]
@@ -152,9 +154,8 @@ class _NetworkDrawing:
                 self._add_node(self.graph, at, node)
                 continue
             with self.graph.subgraph(name=f"cluster{last_of[at]}") as box:
-                box.attr(
-                    label="one kernel", labeljust="r", fontname="Courier", fontsize="9", style="rounded", margin="7"
-                )
+                box.attr(label="one kernel", labeljust="r", fontname="Courier", fontsize="9")
+                box.attr(style="rounded", margin="7")
                 self._add_node(box, at, node)
 
     def _add_node(self, graph: Any, at: int, node: GraphNode) -> None:
@@ -172,10 +173,5 @@ class _NetworkDrawing:
         is_ghost = "removed" in (self.marks[reader], self.marks[self.makers[var]])
         # A heavy edge is kept straight, so the activations form a spine with the weights beside it.
         weight = "1" if is_ghost or not isinstance(maker, Compute | calls.Input) else "8"
-        self.graph.edge(
-            str(self.makers[var]),
-            str(reader),
-            label,
-            weight=weight,
-            _attributes={"class": "removed" if is_ghost else ""},
-        )
+        attributes = {"class": "removed" if is_ghost else ""}
+        self.graph.edge(str(self.makers[var]), str(reader), label, weight=weight, _attributes=attributes)

@@ -27,7 +27,8 @@ def violation_picture(violation: Violation) -> PictureData:
     axes, sizes = violation.axes, violation.sizes
     arrows = readable(violation.dependences, axes)
     name = arrows.get_tuple_name(isl.dim_type.out) or ""
-    source, sink = (f"`{name}[{', '.join(map(str, point))}]`" for point in (violation.source, violation.sink))
+    source = f"`{name}[{', '.join(map(str, violation.source))}]`"
+    sink = f"`{name}[{', '.join(map(str, violation.sink))}]`"
     if violation.before is not None and violation.after is not None:
         picture = _orders(violation.before, violation.after, arrows, axes, sizes=sizes)
         text = f"{source} must run before {sink}, and in the new order it would not."
@@ -52,7 +53,8 @@ def _orders(
     with bounded_effort():
         points = named(after.range(), axes).coalesce()
         maps = [before] if dependences is None else [before, dependences]
-        parameters, name = Parameters(with_parameters_of(points, *maps), sizes), points.get_tuple_name() or ""
+        parameters = Parameters(with_parameters_of(points, *maps), sizes)
+        name = points.get_tuple_name() or ""
         return {
             "kind": "order",
             "tab": "Domains",
@@ -70,11 +72,11 @@ def _changed_axes(axes: Sequence[str], before: isl.Map, after: isl.Map) -> list[
     """The two axes to open on: first those whose own loop this primitive replaced, then those replaced earlier."""
     old, new = axis_names(before.domain()), axis_names(after.domain())
     ranked = sorted(range(len(axes)), key=lambda at: (axes[at] not in new, axes[at] in old, at))
-    return sorted([-2, -1, *ranked][-2:])
+    return sorted([-2, -1, *ranked][-2:])  # a negative number stands for an axis that the stage lacks
 
 
 def _nest(title: str, visits: isl.Map, outer_loops: int, parameters: Parameters) -> dict[str, Any]:
-    """`visits` maps the loops' values to a point. The page needs each loop's range at the sliders' setting."""
+    """One loop nest, with each loop's range. `visits` maps its iteration domain to the points that it computes."""
     iterations, count = visits.domain(), visits.dim(isl.dim_type.in_)
     alone = [
         iterations.project_out(isl.dim_type.set, loop + 1, count - loop - 1).project_out(isl.dim_type.set, 0, loop)

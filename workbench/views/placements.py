@@ -1,4 +1,4 @@
-"""`compute_at`, one isl step at a time, at every level that could have been chosen."""
+"""The bounds inference of `compute_at`, one isl step at a time, at every level that could have been chosen."""
 
 from __future__ import annotations
 
@@ -40,7 +40,7 @@ def placement_picture(placement: Placement) -> PictureData:
 @answer.register(FootprintAnalysis)
 @answer.register(Placement)
 def nests_at(figure: FootprintAnalysis | Placement, level: int | None = None) -> PictureData:
-    """Printing loops is the slowest of isl's jobs, so those of other levels wait until the reader asks."""
+    """The loop nests for another level. isl is slow to generate them, so that waits until the reader asks."""
     if level is None:
         return draw(figure)
     return _nests((figure.transform if isinstance(figure, Placement) else figure).at_level(level))
@@ -55,7 +55,8 @@ def _picture(chosen: FootprintAnalysis, writes: isl.Map, loops: Sequence[str], a
         innermost = transforms[max(transforms)]
         reading = Parameters(_sizes_first(innermost.adjusted_pdomain, innermost))
         parameters = Parameters(_sizes_first(innermost.slice, innermost), reading.values)
-        consumer, producer = named(chosen.cdomain.apply(writes), axes).coalesce(), chosen.pdomain
+        consumer = named(chosen.cdomain.apply(writes), axes).coalesce()
+        producer = chosen.pdomain
         reader, source = consumer.get_tuple_name() or "", producer.get_tuple_name() or ""
         reads = chosen.access.intersect_domain(chosen.cdomain).intersect_range(producer).apply_domain(writes)
         unused = innermost.parameters[chosen.level + 1 :]
@@ -97,7 +98,8 @@ def _level(
     transform: FootprintAnalysis, loop: str, writes: isl.Map, axes: Sequence[str], parameters: Parameters
 ) -> dict[str, Any]:
     with bounded_effort():
-        footprint, variables = transform.adjusted_pdomain, {name: Var(name) for name in parameters.names}
+        footprint = transform.adjusted_pdomain
+        variables = {name: Var(name) for name in parameters.names}
         iterations = transform.needs.reverse()
         work = parameters.fix(iterations)
         shape = _largest_box(work)
@@ -106,13 +108,12 @@ def _level(
         if footprint.dim(PARAM) > len(transform.parameters):  # it has run-time sizes, so it follows their sliders
             sides = [Const(side) if isinstance(side, int) else value_of(side, variables) for side in transform.shape]
             shape_formulas = [formula(side, list(variables.values())) for side in sides]
+        producer_axes = axis_names(transform.pdomain)
         return _costs(shape, work.wrap()) | {
             "loop": loop,
             "depth": transform.level + 1,
             "slice": parameters.layer("computed in this iteration", "context", transform.slice.apply(writes), axes),
-            "footprint": parameters.layer(
-                "the footprint that it reads", "focus", footprint, axis_names(transform.pdomain)
-            ),
+            "footprint": parameters.layer("the footprint that it reads", "focus", footprint, producer_axes),
             "iterations": relation_scans(iterations, parameters.names),
             "origin": [formula(corner, list(variables.values())) for corner in origin],
             "originText": ", ".join(map(str, origin)),
@@ -122,13 +123,13 @@ def _level(
 
 
 def _largest_box(iterations: isl.Map) -> list[int | None]:
-    """`iterations` maps a point to those that compute it. Two points meet in a buffer if they share one."""
+    """The extents of a buffer that fits any iteration's points. `iterations` maps a point to those that compute it."""
     spans = iterations.apply_range(iterations.reverse()).deltas()
     return [None if side is None else (side + 1) // 2 for side in box_of(spans)]
 
 
 def _costs(shape: list[int | None], evaluations: isl.Set) -> dict[str, Any]:
-    """None stands for an amount without a bound."""
+    """The storage and the work of one placement. None stands for an unbounded amount."""
     work = count(evaluations) if evaluations.is_bounded() else None
     return {
         "shape": shape,

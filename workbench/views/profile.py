@@ -30,7 +30,7 @@ def profile_offers(trace: Traced, record: Record) -> Iterator[Offer]:
 
 
 def line_notes(result: Profile) -> dict[int, Annotation]:
-    """Copies of one statement share an origin, and so a note."""
+    """A note for each line, by its origin. Copies of one statement share an origin, so their costs are added up."""
     merged: dict[int, LineCost] = {}
     for line in result.lines:
         if origin := line.stmt.origin:
@@ -50,7 +50,8 @@ def _waste(line: LineCost) -> float:
 
 
 def _explained(line: LineCost) -> str:
-    counters, sentences = line.counters, []
+    counters = line.counters
+    sentences = []
     if requests := counters["global_requests"]:
         sentences.append(
             f"{requests:,} requests to global memory touch {counters['sectors'] / requests:.3g} sectors of 32 bytes "
@@ -73,16 +74,14 @@ def profile_picture(result: Profile) -> PictureData:
 
 
 def _kernel(kernel: KernelProfile) -> dict[str, Any]:
-    counters, is_sampled = kernel.counters, kernel.simulated_blocks < kernel.blocks
-    whole, about = LineCost(kernel.kernel, counters, is_sampled), "≈ " if is_sampled else ""
+    counters = kernel.counters
+    is_sampled = kernel.simulated_blocks < kernel.blocks
+    whole = LineCost(kernel.kernel, counters, is_sampled)
+    about = "≈ " if is_sampled else ""
+    conflicts = f"{short(counters['bank_conflicts'])} from conflicts"
     figures = [
         ("sectors", "global sectors", f"{whole.coalescing:.0%} coalesced", 1 - whole.coalescing),
-        (
-            "wavefronts",
-            "shared wavefronts",
-            f"{short(counters['bank_conflicts'])} from conflicts",
-            1 - 1 / whole.conflict_ways,
-        ),
+        ("wavefronts", "shared wavefronts", conflicts, 1 - 1 / whole.conflict_ways),
         ("global_bytes", "global bytes", "read and written", 0),
         ("flops", "flops", "on ordinary cores", 0),
         ("tensor_flops", "flops", "on tensor cores", 0),
@@ -107,7 +106,7 @@ def _kernel(kernel: KernelProfile) -> dict[str, Any]:
 
 
 def _share(line: LineCost, totals: Counter[str]) -> float:
-    """Its largest part of any one of the kernel's totals."""
+    """The line's largest share of any one of the kernel's totals."""
     names = ("sectors", "wavefronts", "flops", "tensor_flops", "global_bytes")
     return max(line.counters[name] / max(totals[name], 1) for name in names)
 
@@ -152,7 +151,8 @@ def _roofline(roof: Roofline) -> dict[str, Any]:
         return {"label": label, "intensity": roof.flops / traffic, "flops": roof.flops / roof.seconds(traffic)}
 
     points = [point("perfect cache", roof.least_bytes), point("no cache", roof.sector_bytes)]
-    least, most = (f"{roof.seconds(traffic) * 1e6:.3g} µs" for traffic in (roof.least_bytes, roof.sector_bytes))
+    least = f"{roof.seconds(roof.least_bytes) * 1e6:.3g} µs"
+    most = f"{roof.seconds(roof.sector_bytes) * 1e6:.3g} µs"
     uncached = f", or {most} if no cache helped" if least != most else ""
     return {
         "peak": roof.peak_flops,

@@ -27,7 +27,7 @@ LARGEST = 2**40
 
 
 def scans_of(points: isl.Set, parameters: Sequence[str], known: int | None = None) -> list[Scan]:
-    """The page will know the parameters and the first `known` coordinates: all of them, unless that is given."""
+    """The set as scans, for a page that knows the parameters and the first `known` coordinates (by default, all)."""
     space = isl.Space.create_from_names(isl.DEFAULT_CONTEXT, set=[], params=list(parameters))
     flat = points.flatten().align_params(space).move_dims(SET, 0, PARAM, 0, len(parameters))
     first_unknown = flat.dim(SET) if known is None else len(parameters) + known
@@ -36,13 +36,14 @@ def scans_of(points: isl.Set, parameters: Sequence[str], known: int | None = Non
 
 
 def relation_scans(relation: isl.Map, parameters: Sequence[str]) -> list[Scan]:
-    """For visiting the points that a known point maps to."""
+    """Scans that visit the points to which a known point maps."""
     return scans_of(relation.wrap(), parameters, relation.dim(isl.dim_type.in_))
 
 
 def _scan(piece: isl.BasicSet, first_unknown: int) -> Scan:
-    """Eliminating a variable reveals the bounds that it implies for the earlier ones (Fourier and Motzkin)."""
-    width, rows = piece.dim(SET), set(_rows(piece))
+    """Loop bounds by Fourier-Motzkin elimination: removing a variable gives the bounds it implies for earlier ones."""
+    width = piece.dim(SET)
+    rows = set(_rows(piece))
     for last in reversed(range(first_unknown + 1, width)):
         piece = piece.remove_dims(SET, last, 1)
         rows.update(_rows(piece))

@@ -59,7 +59,8 @@ class Parameters:
 
     def relation(self, label: str, relation: isl.Map) -> dict[str, Any]:
         """A map to follow from either end."""
-        forward, backward = (relation_scans(way, self.names) for way in (relation, relation.reverse()))
+        forward = relation_scans(relation, self.names)
+        backward = relation_scans(relation.reverse(), self.names)
         return {"label": label, "text": str(relation), "forward": forward, "backward": backward}
 
 
@@ -83,7 +84,7 @@ def _ends(points: isl.Set, axis: int) -> list[int | None]:
 
 
 def _bounded(points: isl.Set, wanted: Sequence[int | None] = ()) -> isl.Set:
-    """A finite part. Each axis is cut in turn, so that a later one that depends on it stays whole."""
+    """A finite part of the set. Each axis is cut in turn, so that a later one that depends on it stays whole."""
     for axis in range(points.dim(SET)):
         low, high = extent(points, axis)
         if wanted and (value := wanted[axis]) is not None:

@@ -41,7 +41,8 @@ class Page:
 
     def __init__(self, trace: Traced) -> None:
         register_views()
-        self.trace, self.listings = trace, Listings()
+        self.trace = trace
+        self.listings = Listings()
         self._parts: list[_Part] = []
         self._values: dict[int, Any] = {}
         self._pictures: list[dict[str, Any]] = []
@@ -50,7 +51,8 @@ class Page:
         self._endings: list[dict[str, Any]] = []
         size = max(sum(1 for _ in statements(record.ir)) for record in (trace.records[0], trace.records[-1]))
         weight = size * sum(1 + len(record.steps) for record in trace.records)
-        self.is_small, self._saves_steps = weight <= _SENT_WHOLE, weight <= _SAVED_WHOLE
+        self.is_small = weight <= _SENT_WHOLE
+        self._saves_steps = weight <= _SAVED_WHOLE
         self._add_ending(ListingOffer(language_of(trace), functools.partial(final_lines, trace), True), self.is_small)
         self._passes = [self._pass(record) for record in trace.records]
 
@@ -71,7 +73,7 @@ class Page:
         return self._outline([number for number, part in enumerate(self._parts) if part.saved])
 
     def fetch(self, number: int, have: Mapping[str, int], arguments: Mapping[str, Any]) -> dict[str, Any]:
-        """One part, and whatever it adds to the tables of a reader who has so many entries of each."""
+        """One part, with the new entries of the tables. `have` says how many of each the browser has already."""
         value = self._computed(number, arguments) if arguments else self._value(number)
         return {"value": value, "tables": self.listings.since(**have)}
 
@@ -102,7 +104,7 @@ class Page:
         try:
             return self._parts[number].compute(**arguments)
         except Error as error:
-            return {"refused": f"{error.message} Try: {error.hint}" if error.hint else error.message}
+            return {"refused": in_one_line(error)}
 
     # ---- Passes
 
@@ -163,7 +165,7 @@ class Page:
     # ---- Pictures and listings
 
     def _add_figure(self, figure: object) -> int:
-        """Its tab and title are known only once it has been computed."""
+        """The number of the figure's picture, whose tab and title are known only once it has been computed."""
         if id(figure) not in self._figures:
             self._figures[id(figure)] = len(self._pictures)
             part = self._defer(functools.partial(answer, figure), self.is_small, self._saves_steps)
@@ -178,6 +180,10 @@ class Page:
     def _add_ending(self, offer: ListingOffer, sent_first: bool = False) -> None:
         part = self._defer(lambda: {"listing": self.listings.add(offer.compute(), "c")}, sent_first, offer.saved)
         self._endings.append({"name": offer.name, "part": part})
+
+
+def in_one_line(error: Error) -> str:
+    return f"{error.message} Try: {error.hint}" if error.hint else error.message
 
 
 def _only_changes(module: Module, other: Module) -> Module:

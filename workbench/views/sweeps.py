@@ -40,7 +40,7 @@ def _best(sweep: Sweep, times: list[float]) -> dict[str, str]:
 
 
 def _row(attempt: Attempt, names: list[str], times: list[float], span: float) -> dict[str, Any]:
-    """Bars are fractions of the slowest time. `place` is on the logarithmic axis of the effects."""
+    """One configuration's row. Its bars are fractions of the slowest time, and `place` is on a logarithmic axis."""
     values = [shown_value(attempt, name) for name in names]
     if attempt.outcome != "right":
         return {"values": values, "outcome": attempt.outcome, "detail": attempt.reason}

@@ -20,14 +20,10 @@ def memory_orders() -> dict[str, Any]:
         order = layout[1:]
         shape = [_IMAGE[axis] for axis in order]
         outer, middle, inner = reordered(("c", "y", "x"), "CHW", order)
-        layouts.append(
-            {
-                "name": layout,
-                "elements": [reordered(indices, order, "CHW") for indices in np.ndindex(*shape)],
-                "formula": f"({outer} * {shape[1]} + {middle}) * {shape[2]} + {inner}",
-                "says": "one channel after another" if layout == "NCHW" else "one pixel after another",
-            }
-        )
+        elements = [reordered(indices, order, "CHW") for indices in np.ndindex(*shape)]
+        formula = f"({outer} * {shape[1]} + {middle}) * {shape[2]} + {inner}"
+        says = "one channel after another" if layout == "NCHW" else "one pixel after another"
+        layouts.append({"name": layout, "elements": elements, "formula": formula, "says": says})
     return {"shape": list(_IMAGE.values()), "layouts": layouts}
 
 

@@ -33,7 +33,9 @@ def checklist_picture(checklist: Checklist) -> PictureData:
     vote = checklist.vote
     rows = []
     for each in checklist.conditions:
-        tone = "bad" if each is checklist.first_failure else "good" if each.holds else "muted"
+        tone = "good" if each.holds else "muted"
+        if each is checklist.first_failure:
+            tone = "bad"
         rows.append((tone, [each.name, each.demand, _ANSWERS[each.holds], each.found]))
     rows.append(("muted", ["gate", "it counts", "yes" if vote.counts else "no", vote.reason]))
     title = f"{describe(vote.region)} {checklist.outcome}"
@@ -49,7 +51,8 @@ def blocks_picture(title: str, selections: Sequence[Selection]) -> PictureData:
     buffers: dict[Buffer, int] = {}
     instructions: list[dict[str, Any]] = []
     for number, selection in enumerate(selections):
-        mask, dtype = selection.mask, find(selection.region, Region)[0].buffer.dtype
+        mask = selection.mask
+        dtype = find(selection.region, Region)[0].buffer.dtype
         named: list[Expr] = []
         for stmt in selection.region.body:
             if isinstance(stmt, Let):
@@ -92,7 +95,7 @@ def _buffer(buffer: Buffer, layout: Layout | None) -> dict[str, Any]:
 
 
 def _spans(stmt: UnitInstruction, mask: SetMask | None, named: list[Expr]) -> Iterator[tuple[Buffer, str, int, int]]:
-    """(buffer, what happens there, first place, count). Later ones are drawn over earlier ones."""
+    """The spans that an instruction touches, as (buffer, role, first place, count). Later ones are drawn on top."""
     if isinstance(stmt, Dma):
         for region, role in ((stmt.src, "read"), (stmt.dst, "write")):
             yield region.buffer, role, _place(region.starts), region.extents[-1]
@@ -137,7 +140,8 @@ def vector_offers(trace: Traced, record: Record) -> Iterator[Offer]:
 def cost_picture(trace: Traced) -> PictureData:
     """Compiles the program again without `optimize_pragma`."""
     others = [each for each in trace.passes if each.name != optimize_pragma.name]
-    names, rows = ["dma", "set_mask", "dup", "vec", "scalar"], []
+    names = ["dma", "set_mask", "dup", "vec", "scalar"]
+    rows = []
     for label, passes in (("without optimize_pragma", others), ("with it", trace.passes)):
         *_, last = run_passes(trace.records[0].ir, passes)
         (kernel,) = find(last.ir, Kernel)

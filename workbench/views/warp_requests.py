@@ -41,7 +41,7 @@ class Requests:
 
 
 def is_per_lane(access: Access) -> bool:
-    """Copy engines and `wgmma` take whole tiles, and a barrier is no data."""
+    """Whether each lane gives its own address. TMA and `wgmma` take whole tiles, and an mbarrier holds no data."""
     stmt = access.stmt
     if isinstance(stmt, BarrierInstruction) or (isinstance(stmt, Instruction) and stmt.async_proxy):
         return False
@@ -49,7 +49,7 @@ def is_per_lane(access: Access) -> bool:
 
 
 def requests_of(access: Access, kernel: Kernel) -> Requests:
-    """Those of block 0, in the first iterations of each loop. Raises `Error` if an address depends on memory."""
+    """Block 0's requests, in the first iterations of each loop. Raises `Error` if an address depends on memory."""
     definitions = Definitions(kernel, max_nodes=None)
     table, moments = _lanes_at(access, kernel, definitions)
     active = table.happens.reshape(-1, WARP)
@@ -71,7 +71,8 @@ def requests_of(access: Access, kernel: Kernel) -> Requests:
 def _lanes_at(access: Access, kernel: Kernel, definitions: Definitions) -> tuple[AccessTable, dict[str, Var]]:
     """A table with an axis for the warp, each loop and the lane, and the variables that tell its requests apart."""
     warps = ceildiv(kernel.thread_count, WARP)
-    most_iterations = max(2, min(16, int((_MOST_REQUESTS / warps) ** (1 / max(1, len(access.loops))))))
+    per_loop = (_MOST_REQUESTS / warps) ** (1 / max(1, len(access.loops)))
+    most_iterations = max(2, min(16, int(per_loop)))
     warp = Var("warp")
     lane = Var("lane")
     iterations = {loop.var: np.arange(most_iterations) for loop in access.loops}

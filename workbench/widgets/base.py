@@ -65,7 +65,7 @@ class Widget(anywidget.AnyWidget):
 
 @contextlib.contextmanager
 def answering_failures(answer: Answer) -> Iterator[None]:
-    """The browser waits for an answer, even after an interrupt or a bug."""
+    """Sends any exception to the browser, which would otherwise wait for its answer forever."""
     try:
         yield
     except Error as error:

@@ -44,7 +44,7 @@ def script(entry: str) -> str:
 
 
 def widget_script(entry: str) -> str:
-    """Every widget carries its script, to the browser and into a saved notebook, so it travels packed."""
+    """The script, compressed and with a loader, since each widget puts a copy of it into the saved notebook."""
     return script("lib/loader.js").replace("PACKED_MODULE", packed(script(entry)))
 
 

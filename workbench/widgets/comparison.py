@@ -33,13 +33,11 @@ def _data(comparison: Comparison) -> dict[str, Any]:
         for stage in comparison.stages
     ]
     code = listings.diff(comparison.code, "c")
+    stages.append({"name": f"final {language_of(comparison.a)}", "isSame": not comparison.code, "diff": code})
     return {
         "sides": [f"a: {_title(comparison.a)}", f"b: {_title(comparison.b)}"],
         "headline": comparison.headline(),
-        "stages": [
-            *stages,
-            {"name": f"final {language_of(comparison.a)}", "isSame": not comparison.code, "diff": code},
-        ],
+        "stages": stages,
         "counters": list(comparison.counters.items()),
         "notes": comparison.notes,
         "tables": listings.since(),

@@ -30,17 +30,15 @@ def verify(trace: Traced, progress: Progress) -> Report:
 
 
 def verdict_report(verdict: Verdict) -> Report:
-    marks = {
-        "passes": {name: asdict(check) for name, check in verdict.checks.items()},
-        "launch": asdict(verdict.launch),
-    }
+    passes = {name: asdict(check) for name, check in verdict.checks.items()}
     report = {
         "tone": "good" if verdict.ok else "bad",
         "text": verdict.headline(),
         "details": "\n".join(verdict.details(with_diff=False)),
+        "marks": {"passes": passes, "launch": asdict(verdict.launch)},
     }
     failure = verdict.failure
-    return report | {"marks": marks} | (_blame(failure.stage, failure.statements, failure.step) if failure else {})
+    return report | _blame(failure.stage, failure.statements, failure.step) if failure else report
 
 
 def _blame(snapshot: str, statements: Sequence[Stmt], step: int | None = None) -> Report:
@@ -58,12 +56,14 @@ def stop_report(trace: Traced) -> Report | None:
 
 @within_memory()
 def simulate(trace: Traced, name: str, progress: Progress) -> Report:
-    work, record = _verification(trace, progress), next(each for each in trace.records if each.name == name)
+    work = _verification(trace, progress)
+    record = next(each for each in trace.records if each.name == name)
     module = work.on_hardware if record is trace.records[-1] else record.ir
     progress.begin("Simulating `input`", 0, 2)
     running = trace.records[0].name
     try:
-        trial, running = _random_trial(work), name
+        trial = _random_trial(work)
+        running = name
         progress.begin(f"Simulating `{name}`", 1, 2)
         results = trial.expected if module is work.first else trial.runner.simulate(module, trial.arguments)
     except Fault as fault:
@@ -82,7 +82,8 @@ def launch(trace: Traced, progress: Progress) -> Report:
     if reason := why_no_launch(trace):
         figures = _build_figures(trace) if language_of(trace) == "CUDA" else ""
         return {"tone": "plain", "text": f"{reason[0].upper()}{reason[1:]}. {figures}", "offer": "simulate"}
-    work, launches = _verification(trace, progress), list[object]()
+    work = _verification(trace, progress)
+    launches: list[object] = []
 
     def run(*arrays: Any) -> object:
         launches.append(trace.launch(*arrays))

@@ -24,7 +24,7 @@ _TRACE = re.compile(r'<script type="application/json" id="wb-trace">(.*?)</scrip
 _NO_PROSE = re.compile(
     r"(?:\s|<!doctype html>|</?(?:html|meta|body)\b[^<>]*>|<(title|style|script)\b.*?</\1>)*+", re.DOTALL
 )
-"""A page as any release writes it. One to which somebody has added their own words is theirs."""
+"""Matches a page as any release writes it. A page to which somebody has added text must not be overwritten."""
 _PAGE = """<!doctype html>
 <html lang="en">
 <meta charset="utf-8">
@@ -47,7 +47,7 @@ body {{ max-width: 1400px; margin: 16px auto; padding: 0 16px; }}
 
 
 def saved_html(trace: Traced, report: dict[str, Any] | None = None) -> str:
-    """`report` is a verdict to show on opening."""
+    """The text of the saved page. `report` is a verdict to show on opening."""
     page = Page(trace)
     shown = page.complete() | {"report": report or stop_report(trace)}
     return _PAGE.format(
@@ -60,12 +60,12 @@ def saved_html(trace: Traced, report: dict[str, Any] | None = None) -> str:
 
 
 def _embedded(data: object) -> str:
-    """Without a `<`, no text can end its script element."""
+    """JSON with every `<` escaped, so that no string in it can close the script element."""
     return json.dumps(data, separators=(",", ":")).replace("<", "\\u003c")
 
 
 def is_saved_page(path: Path) -> bool:
-    """An empty file counts too, as `tempfile` makes them, unless its name says that it is something else."""
+    """Whether a file may be overwritten: it is a saved trace, or is empty (as from `tempfile`) and named like one."""
     size = path.stat().st_size
     if size == 0:
         return path.resolve().suffix.lower() in ("", ".html", ".htm")

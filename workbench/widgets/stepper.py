@@ -15,7 +15,7 @@ from workbench.debugger.traced import Traced, failure_text
 from workbench.debugger.verdict import Verdict
 from workbench.ir.errors import Error
 from workbench.views.static import static_html
-from workbench.views.stepper import Page
+from workbench.views.stepper import Page, in_one_line
 from workbench.widgets import runs
 from workbench.widgets.base import Answer, Message, Widget, answering_failures
 from workbench.widgets.bundle import widget_script
@@ -37,7 +37,8 @@ class Stepper(Widget):
     _progress: Progress | None = None
 
     def __init__(self, trace: Traced, selected: str | None = None) -> None:
-        self._page, self._before_edits = Page(trace), list[Traced]()
+        self._page = Page(trace)
+        self._before_edits: list[Traced] = []
         super().__init__(data=self._opening(), selected=selected or self._page.first_change)
 
     @property
@@ -97,11 +98,7 @@ class Stepper(Widget):
             resumed = self.trace.resume(name, text)
         except Exception as error:
             record = next(record for record in self.trace.records if record.name == name)
-            mistake = (
-                f"{error.message} Try: {error.hint}".removesuffix(" Try: ")
-                if isinstance(error, Error)
-                else failure_text(error)
-            )
+            mistake = in_one_line(error) if isinstance(error, Error) else failure_text(error)
             return {"mistake": mistake, "line": line_at_fault(error, record, text)}
         self._before_edits.append(self.trace)
         self._show(resumed)
@@ -111,7 +108,8 @@ class Stepper(Widget):
         self._stop()
         self._page = Page(trace)
         with self.hold_sync():
-            self.verdict, self.data = {}, self._opening()
+            self.verdict = {}
+            self.data = self._opening()
 
     def _stop(self) -> None:
         if self._progress:
@@ -120,9 +118,8 @@ class Stepper(Widget):
     def _start(self, work: Callable[[Progress], Report], answer: Answer) -> None:
         """Works in a thread, so that the notebook stays usable and the Stop button is heard."""
         self._stop()
-        progress = self._progress = Progress(
-            lambda text, part: answer({"tone": "busy", "text": text, "fraction": part})
-        )
+        progress = Progress(lambda text, part: answer({"tone": "busy", "text": text, "fraction": part}))
+        self._progress = progress
 
         def run() -> None:
             with answering_failures(answer):
