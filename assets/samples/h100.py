@@ -1,6 +1,6 @@
 """Parameters worth trying on an H100, for `matmul` and `attention`. The likeliest comes first.
 
-They follow from counting waves and bytes, and none has been timed. A block has its multiprocessor to itself,
+They follow from counting waves and bytes, and `benchmarks.gpu` times each. A block has its multiprocessor to itself,
 so what counts is how evenly the tiles divide among 132, and that the stages fit in 227 KB.
 """
 

@@ -94,7 +94,7 @@ def test_real_device_arrays(library):
 
 @needs_gpu
 def test_an_illegal_access_costs_only_the_worker():
-    wild = wb.compile(kernel({"at": "1, 'int64'", "y": "1"}, "y[at[0]] = 1"))
+    wild = wb.compile(kernel({"at": "1, 'int64'", "y": "1"}, "y[at[0]] = 1"), check_bounds=False)
     y = np.zeros(1, np.float32)
     with pytest.raises(wb.Error, match="The launch failed"):
         wild.launch(np.int64([2**40]), y)

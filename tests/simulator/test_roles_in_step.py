@@ -120,3 +120,23 @@ def test_roles_without_mbarriers_are_not_ordered():
 def test_data_cannot_decide_a_role():
     with pytest.raises(wb.Error, match="Only the thread's index"):
         compiled("if T.role(x[t] > 0):\n    y[t] = 1")
+
+
+def test_roles_may_be_told_apart_by_a_name_for_the_warpgroup():
+    body = """
+s, ready = T.alloc_shared(256, "int32"), T.alloc_shared(2, "uint64")
+if t == 0:
+    T.mbarrier_init(ready[0], 128)
+    T.mbarrier_init(ready[1], 128)
+warpgroup = t // 128
+if warpgroup == 0:
+    T.mbarrier_wait(ready[0], 0)
+    s[t] = x[t]
+    T.mbarrier_arrive(ready[1])
+    y[t] = s[t + 128]
+else:
+    s[t] = x[t]
+    T.mbarrier_arrive(ready[0])
+    T.mbarrier_wait(ready[1], 0)
+    y[t] = s[t - 128]"""
+    check_every_snapshot(compiled(body), [X], np.roll(X, 128))

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from workbench.ir.analysis.definitions import Definitions
 from workbench.ir.analysis.effects import accesses, written_buffers
 from workbench.ir.analysis.independence import is_independent
 from workbench.ir.analysis.races import between_iterations, between_threads
@@ -147,9 +148,10 @@ def roles_of(kernel: Kernel) -> list[range]:
     unit = max([WARP, *(each.together for each in instructions)])
     count = kernel.thread_count
     starts = {0, count}
+    definitions = Definitions(kernel)
     for branch in find(kernel, If):
         parts_warps = isinstance(branch, RoleSplit) or _may_wait(branch)
-        if parts_warps and (taken := active_mask(branch.condition, kernel)) is not None:
+        if parts_warps and (taken := active_mask(definitions.expand(branch.condition), kernel)) is not None:
             starts |= {
                 at
                 for at in range(unit, count, unit)
