@@ -71,7 +71,9 @@ class Context:
 
 
 def level_of(stmt: Stmt) -> str | None:
-    return stmt.level if isinstance(stmt, Kernel) else "stages" if isinstance(stmt, Schedule) else None
+    if isinstance(stmt, Kernel):
+        return stmt.level
+    return "stages" if isinstance(stmt, Schedule) else None
 
 
 def block_pass(
@@ -81,12 +83,9 @@ def block_pass(
     levels = (level,) if isinstance(level, str) else level
 
     def blocks(function: Function) -> list[int]:
-        """Their places, counted from the end, so that they hold when an earlier block becomes several."""
-        return [
-            at
-            for at, block in enumerate(function.body, -len(function.body))
-            if level_of(block) in levels and when(block)
-        ]
+        """The blocks to transform, by negative indices, which stay valid when an earlier block becomes several."""
+        numbered = enumerate(function.body, start=-len(function.body))
+        return [at for at, block in numbered if level_of(block) in levels and when(block)]
 
     def decorate(transform: Callable[[Any, Context], Any]) -> Pass:
         def run(module: Module) -> Module:
@@ -104,10 +103,11 @@ def block_pass(
 
 def _with_block(module: Module, number: int, at: int, new: Any) -> Module:
     """Like `exchange`, but it looks inside no other block, so a pass takes time in proportion to their number."""
-    functions, body = list(module.functions), list(module.functions[number].body)
+    body = list(module.functions[number].body)
     if new is body[at]:
         return module
-    body[at : at + 1 or None] = exchange((body[at],), body[at], new)
+    body[at : at + 1 or None] = exchange((body[at],), body[at], new)  # `at` is negative, and a slice cannot end at -0
+    functions = list(module.functions)
     functions[number] = replace(functions[number], body=tuple(body))
     return replace(module, functions=tuple(functions))
 

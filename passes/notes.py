@@ -70,9 +70,8 @@ def step(
 ) -> None:
     """Record one decision. `result` is the pass's kernel, schedule or module as it now stands."""
     notes = current()
-    notes.steps.append(
-        Step(title, why, about.origin if about else None, notes.as_module(result) if result else None, figure)
-    )
+    module = notes.as_module(result) if result else None
+    notes.steps.append(Step(title, why, about.origin if about else None, module, figure))
 
 
 def at_line(stmt: Stmt) -> str:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import itertools
 import sys
@@ -13,7 +14,7 @@ from typing import Any
 from workbench.ir.expr import Expr, Node
 from workbench.ir.module import Module
 from workbench.ir.origin import Source, Span
-from workbench.ir.rewrite import INTERCEPTOR, Rule, adopt, child_fields, rewrite, walk
+from workbench.ir.rewrite import INTERCEPTOR, Rule, adopt, child_fields, map_tree, rewrite, walk
 from workbench.ir.stmt import Stmt
 from workbench.ir.text.printer import headline
 from workbench.passes import notes
@@ -25,7 +26,7 @@ _MAX_NODES = 200_000  # over all the steps of one rewrite, each of which walks t
 
 
 def stepped(function: Callable[[Module], Module]) -> Callable[[Module], Module]:
-    """A pass that records steps of its own keeps just those."""
+    """Wraps a pass so that each of its rewrites becomes a step, unless it records steps of its own."""
 
     @functools.wraps(function)
     def run(module: Module) -> Module:
@@ -35,9 +36,11 @@ def stepped(function: Callable[[Module], Module]) -> Callable[[Module], Module]:
             result = function(module)
         finally:
             INTERCEPTOR.reset(token)
-        if isinstance(result, Module) and result is not module:
+        if not isinstance(result, Module):  # which the pass manager reports
+            return result
+        if result is not module:
             check_fields(result, getattr(function, "__name__", ""))
-        if recorder.steps and not said.steps and isinstance(result, Module):
+        if recorder.steps and not said.steps:
             said.steps += recorder.steps
             if result != recorder.steps[-1].ir:
                 said.steps.append(Step("the rest", "Whatever else the pass changed, all at once.", ir=result))
@@ -48,6 +51,8 @@ def stepped(function: Callable[[Module], Module]) -> Callable[[Module], Module]:
 
 @dataclass(frozen=True)
 class _Firing:
+    """One application of a rule that changed a node. `visit` counts the nodes that the rule saw before it."""
+
     visit: int
     old: Node
     new: Any
@@ -63,8 +68,9 @@ class _StepRecorder:
         """Stands in for `rewrite`. A rewrite inside a rule is part of that rule's step."""
         token = INTERCEPTOR.set(None)
         try:
-            is_ours = str(getattr(getattr(rule, "func", rule), "__module__", "")).startswith("workbench.")
-            if is_ours or not (isinstance(tree, Module) or _holds(self.module, tree)):
+            function = getattr(rule, "func", rule)  # looks inside a functools.partial
+            is_built_in = str(getattr(function, "__module__", "")).startswith("workbench.")
+            if is_built_in or not (isinstance(tree, Module) or _holds(self.module, tree)):
                 return rewrite(tree, rule, expressions=expressions)
             firings: list[_Firing] = []
             result = rewrite(tree, _watched(rule, firings), expressions=expressions)
@@ -75,7 +81,8 @@ class _StepRecorder:
             INTERCEPTOR.reset(token)
 
     def _add_steps(self, tree: Any, firings: list[_Firing], expressions: bool) -> None:
-        room = min(_MAX_STEPS - len(self.steps), max(1, _MAX_NODES // sum(1 for _ in walk(self.module))))
+        size = sum(1 for _ in walk(self.module))
+        room = min(_MAX_STEPS - len(self.steps), max(1, _MAX_NODES // size))
         for count, firing in enumerate(firings[:room], 1):
             module = self._with(tree, rewrite(tree, _replayed(firings[:count]), expressions=expressions))
             where = f"{firing.line}" if firing.line else "a rule"
@@ -91,7 +98,8 @@ def _watched(rule: Rule, firings: list[_Firing]) -> Rule:
     visits = itertools.count()
 
     def watched(node: Node) -> Any:
-        visit, frames = next(visits), []
+        visit = next(visits)
+        frames: list[FrameType] = []
 
         def keep_frame(frame: FrameType, event: str, _: object) -> None:
             if event == "call":
@@ -107,17 +115,17 @@ def _watched(rule: Rule, firings: list[_Firing]) -> Rule:
                 sys.setprofile(None)
         if new is not None and _is_ir(new) and new != node and new != (node,):
             new = adopt(new, node.origin) if isinstance(node, Stmt) else new
-            firings.append(
-                _Firing(visit, node, new, _line_of(frames[0]) if frames and len(firings) < _MAX_STEPS else None)
-            )
+            line = _line_of(frames[0]) if frames and len(firings) < _MAX_STEPS else None
+            firings.append(_Firing(visit, node, new, line))
         return new
 
     return watched
 
 
 def _replayed(firings: list[_Firing]) -> Rule:
-    """Nodes are visited in the same order every time, so a firing is known by its number."""
-    visits, results = itertools.count(), {firing.visit: firing.new for firing in firings}
+    """A rule that repeats `firings`. Nodes are always visited in the same order, so each is known by its number."""
+    visits = itertools.count()
+    results = {firing.visit: firing.new for firing in firings}
     return lambda _: results.get(next(visits))
 
 
@@ -138,14 +146,7 @@ def _swapped(node: Any, old: Any, new: Any) -> Any:
     if node is old:
         return new
     if type(node) is tuple:
-        items = [_swapped(item, old, new) for item in node]
-        is_same = all(a is b for a, b in zip(items, node, strict=True))
-        flat = [
-            each
-            for was, now in zip(node, items, strict=True)
-            for each in (now if was is old and type(now) is tuple else (now,))
-        ]
-        return node if is_same else tuple(flat)
+        return map_tree(node, lambda item: _swapped(item, old, new))
     if not isinstance(node, Stmt | Module):
         return node
     fields = {name: _swapped(getattr(node, name), old, new) for name in child_fields(type(node))}
@@ -154,15 +155,14 @@ def _swapped(node: Any, old: Any, new: Any) -> Any:
 
 
 def _words(node: Node) -> str:
-    try:
-        return (
-            headline(node) if isinstance(node, Stmt) else str(node) if isinstance(node, Expr) else type(node).__name__
-        )
-    except (TypeError, AttributeError):  # malformed, which the verifier will report with the pass's name
-        return type(node).__name__
+    with contextlib.suppress(TypeError, AttributeError):  # a malformed node is reported later, with the pass's name
+        if isinstance(node, Stmt | Expr):
+            return headline(node) if isinstance(node, Stmt) else str(node)
+    return type(node).__name__
 
 
 def _outcome(new: Any) -> str:
-    if isinstance(new, Node):
-        return f"`{_words(new)}`"
-    return f"`{_words(new[0])}`" if len(new) == 1 else f"{len(new)} statements" if new else "nothing"
+    nodes = (new,) if isinstance(new, Node) else new
+    if len(nodes) == 1:
+        return f"`{_words(nodes[0])}`"
+    return f"{len(nodes)} statements" if nodes else "nothing"

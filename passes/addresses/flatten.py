@@ -23,6 +23,8 @@ def flatten(kernel: Kernel, context: Context) -> Kernel:
         image[y, x + 1]      ->      image.flat[y * 66 + x + 1]
 
     Offsets are 32-bit, which is faster on a GPU, unless the array may be too large for that.
+
+    Known as index linearization. Halide calls it storage flattening, and TVM FlattenBuffer.
     """
     ranges = ranges_of(kernel, context.sizes)
     wide: dict[Buffer, None] = {}

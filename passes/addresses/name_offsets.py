@@ -23,6 +23,8 @@ def name_offsets(kernel: Kernel, context: Context) -> Kernel:
                                                             ... x[k * 4096 + x_base]
 
     What is left inside a loop then shows at a glance how the access moves from iteration to iteration.
+
+    Known as loop-invariant code motion, with common subexpression elimination.
     """
     fixed = {*kernel.binds(), *context.sizes}
     lets: dict[Expr, Let] = {}
@@ -41,7 +43,7 @@ def name_offsets(kernel: Kernel, context: Context) -> Kernel:
         return (Linear(terms, rest.constant) + invariant).expr(index.dtype)
 
     def within_swizzle(atom: Expr, buffer: Buffer, stmt: Stmt) -> Expr:
-        """Nothing can be taken out of an XOR, but each of its sides is a sum again."""
+        """Shortens each side of an XOR on its own, since no term can be moved out of one."""
         if isinstance(atom, Binary) and atom.op == "^":
             return map_children(atom, lambda side: shorten(side, buffer, stmt, "swizzle"))
         return atom

@@ -21,19 +21,16 @@ from workbench.passes.notes import remark
 MAX_STATEMENTS = 50_000
 
 
-def _chains(kernel: Kernel) -> list[For]:
-    """The outermost unrolled loops in which a thread, on its own, takes several guarded stages through registers."""
-    chains = [each for each in find(kernel, For) if kernel.barriers == "explicit" and _is_chain(each)]
-    inner = {id(stmt) for each in chains for stmt in statements(each.body)}
-    return [each for each in chains if id(each) not in inner]
+def _candidates(kernel: Kernel) -> list[For]:
+    """The outermost unrolled loops in which a thread, on its own, passes several guarded stages through registers."""
+    nests = [each for each in find(kernel, For) if kernel.barriers == "explicit" and _is_candidate(each)]
+    inner = {id(stmt) for each in nests for stmt in statements(each.body)}
+    return [each for each in nests if id(each) not in inner]
 
 
-def _is_chain(nest: For) -> bool:
-    if (
-        nest.kind != "unroll"
-        or not all(map(_is_plain, statements(nest)))
-        or statements_run([nest], {}) > MAX_STATEMENTS
-    ):
+def _is_candidate(nest: For) -> bool:
+    is_unrolled = nest.kind == "unroll" and all(map(_is_plain, statements(nest)))
+    if not is_unrolled or statements_run([nest], {}) > MAX_STATEMENTS:
         return False
     unrolled = {each.var for each in find(nest, For)}
     stages = [stmt for stmt in nest.body if _registers(stmt)]
@@ -51,7 +48,7 @@ def _registers(stmt: Stmt) -> set[Buffer]:
     return {buffer for buffer in written_buffers((stmt,)) if buffer.scope == "local"}
 
 
-@block_pass("thread", when=lambda kernel: bool(_chains(kernel)))
+@block_pass("thread", when=lambda kernel: bool(_candidates(kernel)))
 def drop_guards(kernel: Kernel, context: Context) -> Kernel:
     """Let a thread compute past the edge of an array, as long as the results stay in its registers.
 
@@ -62,11 +59,13 @@ def drop_guards(kernel: Kernel, context: Context) -> Kernel:
         if y + r < 100: b[r] = a[r] * 2      ->     b[r] = a[r] * 2
         if y + r < 100: out[y + r] = b[r]           if y + r < 100: out[y + r] = b[r]
 
-    That would be wrong for a sum, so each read must get its value from a store that ran anyway.
-    Tests that unrolling settles cost nothing, and stay.
+    That would be wrong for a sum, so each read's reaching definition, the store whose value it gets, must be one
+    that ran anyway. Tests that unrolling settles cost nothing, and stay.
+
+    Known as if-conversion by speculative execution, with clamped addresses to make the speculated loads safe.
     """
     ranges = ranges_of(kernel, context.sizes)
-    for nest in _chains(kernel):
+    for nest in _candidates(kernel):
         if reason := _hazard(nest, kernel) or why_guards_matter(nest, _registers(nest), ranges):
             remark(nest, f"Loop `{nest.var.name}` keeps its guards, because {reason}.")
         else:
@@ -77,11 +76,12 @@ def drop_guards(kernel: Kernel, context: Context) -> Kernel:
 
 
 def _hazard(nest: For, kernel: Kernel) -> str | None:
-    """What could go wrong if the statements that fill registers ran on any numbers at all."""
+    """The reason, if any, why the statements that fill registers cannot safely run past the edge."""
     if find(nest, RuntimeCheck):
         return "a bounds check in it might fail past the edge"
-    if shared := _registers(nest) & {use.buffer for use in accesses(exchange(kernel, nest, ()).body) if use.reads}:
-        return f"`{min(buffer.name for buffer in shared)}` is read outside it"
+    read_outside = {use.buffer for use in accesses(exchange(kernel, nest, ()).body) if use.reads}
+    if live_out := _registers(nest) & read_outside:
+        return f"`{min(buffer.name for buffer in live_out)}` is read outside it"
     changing = written_buffers(kernel.body) - _registers(nest)
     fills = tuple(stmt for stmt in statements(nest) if isinstance(stmt, Store | Move) and _registers(stmt))
     for use in accesses(fills):
@@ -95,7 +95,7 @@ def _hazard(nest: For, kernel: Kernel) -> str | None:
 
 
 def _can_clamp(region: Region) -> bool:
-    """It needs an index for each axis. A wide load must also stay aligned, so a row must hold whole runs."""
+    """Clamping needs an index for each axis. A wide load must also stay aligned, so a row must hold whole runs."""
     if len(region.starts) != len(region.buffer.shape) or find(region.starts, Load):
         return False
     if not region.shape:
@@ -105,7 +105,7 @@ def _can_clamp(region: Region) -> bool:
 
 
 def _unguarded(body: Body, edges: tuple[Expr, ...], unrolled: set[Var], ranges: Ranges) -> Iterator[Stmt]:
-    """`edges` are the tests taken off the branches around `body`, which only a store to memory gets back."""
+    """`body` without its edge tests. `edges` are those removed around it, which still guard each store to memory."""
     for stmt in body:
         match stmt:
             case If(condition, then):

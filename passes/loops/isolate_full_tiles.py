@@ -17,7 +17,7 @@ from workbench.passes.manager import Context, block_pass
 from workbench.passes.notes import remark
 
 WIDEST_VECTOR = 16
-_FIXED = ("vectorized", "unroll")
+_EXPANDED_KINDS = ("vectorized", "unroll")
 
 
 def _is_edge(node: Node) -> bool:
@@ -28,7 +28,7 @@ def _is_edge(node: Node) -> bool:
 
 
 def _has_edges(node: Node) -> bool:
-    return isinstance(node, For) and node.kind in _FIXED and any(map(_is_edge, find(node, Binary)))
+    return isinstance(node, For) and node.kind in _EXPANDED_KINDS and any(map(_is_edge, find(node, Binary)))
 
 
 @block_pass("cpu", when=lambda kernel: any(map(_has_edges, find(kernel, For))))
@@ -42,6 +42,8 @@ def isolate_full_tiles(kernel: Kernel, context: Context) -> Kernel:
                 ...                             else:
                                                     for xi in range(8):
                                                         if xo * 8 + xi < 100: ...
+
+    Known as loop versioning, or full and partial tile separation. Halide's loop partitioning has the same purpose.
     """
     return replace(kernel, body=_visited(kernel, ranges_of(kernel, context.sizes)).body)
 
@@ -55,7 +57,7 @@ def _visited(node: Any, ranges: Ranges) -> Any:
 
 
 def _is_long(nest: For) -> bool:
-    """Is this a whole row, say, of which only the ends are near an edge?"""
+    """Whether a vectorized loop is so long, like a whole row, that only its ends are near an edge."""
     iterations = simplify(nest.stop - nest.start)
     is_short = isinstance(iterations, Const) and iterations.value <= 2 * WIDEST_VECTOR
     edges = [node for node in find(nest.body, Binary) if _is_edge(node) and nest.var in variables(node)]
@@ -63,7 +65,9 @@ def _is_long(nest: For) -> bool:
 
 
 def _in_runs(row: For, ranges: Ranges) -> For:
-    run, lane, iterations = Var(f"{row.var.name}_run"), Var(row.var.name), row.stop - row.start
+    """Strip-mines a long loop, that is, splits it into runs of one vector, and tests each run for edges."""
+    run, lane = Var(f"{row.var.name}_run"), Var(row.var.name)
+    iterations = row.stop - row.start
     offset = run * WIDEST_VECTOR + lane
     body = guarded(offset < iterations, substitute(row.body, {row.var: row.start + offset}))
     inner = replace(loop(lane, WIDEST_VECTOR, body, "vectorized"), origin=row.origin)
@@ -86,15 +90,15 @@ def _isolated(nest: For, ranges: Ranges) -> Body:
 
 
 def _for_edges(node: Node) -> For | None:
-    """Edges are rare, so their code is kept small."""
-    if isinstance(node, For) and node.kind in _FIXED:
+    """Makes the loops of an edge tile serial. Edges are rare, so small code matters more there than speed."""
+    if isinstance(node, For) and node.kind in _EXPANDED_KINDS:
         is_short = isinstance(node.stop, Const) and node.stop.value <= WIDEST_VECTOR
         return replace(node, kind="serial") if is_short or node.kind == "unroll" else None
     return None
 
 
 class _EdgeTile:
-    """Settles each test in a loop nest the way that it usually goes, and collects what that takes for granted."""
+    """Settles each test in a loop nest the way that it usually goes, and collects the assumptions that this makes."""
 
     def __init__(self, nest: For, ranges: Ranges) -> None:
         self.inner = {name for stmt in statements(nest) for name in stmt.binds()}
@@ -108,14 +112,15 @@ class _EdgeTile:
         is_data = any(self.ranges.get(name) == ANYTHING for name in variables(node))
         if is_data or may_wrap(node, self.ranges):
             return None
-        if node.op in ("min", "max"):
-            smaller, larger = (node.left, node.right) if node.op == "min" else (node.right, node.left)
-            total, outcomes = Linear.of(smaller) - Linear.of(larger), (node.left, node.right)
+        if node.op in ("min", "max"):  # each case is a sum, and the node's value where that sum is at most zero
+            left, right = Linear.of(node.left), Linear.of(node.right)
+            total = left - right if node.op == "min" else right - left
+            cases = (total, node.left), (total * -1, node.right)
         else:
-            total, outcomes = excess(node) or Linear(), (TRUE, FALSE)
-        if self._typical(total) <= 0:
-            return outcomes[0] if self._assume(total) else None
-        return outcomes[1] if self._assume(total * -1 if node.op in ("min", "max") else negated(total)) else None
+            total = excess(node) or Linear()
+            cases = (total, TRUE), (negated(total), FALSE)
+        assumption, outcome = cases[0] if self._typical(total) <= 0 else cases[1]
+        return outcome if self._assume(assumption) else None
 
     def _typical(self, total: Linear) -> float:
         """The value in the middle of every loop. A run-time size is large, and larger than any index."""

@@ -19,7 +19,7 @@ VECTOR_BYTES = 16
 
 
 def moving_accesses(body: Body, var: Var) -> list[Access]:
-    """Those whose place depends on `var`, apart from a thread's own registers."""
+    """The accesses whose address depends on `var`, apart from those to a thread's own registers."""
     return [use for use in accesses(body) if use.buffer.scope != "local" and var in variables(use.region)]
 
 

@@ -38,6 +38,8 @@ def shuffle_reductions(kernel: Kernel, context: Context) -> Kernel:
                                                            T.shuffle(other, p[0], t ^ 8) ...
 
     If a team reaches beyond that, each thread writes its result to shared memory, and reads those that it lacks.
+
+    Known as a butterfly all-reduce, or recursive doubling. TVM's counterpart is LowerThreadAllreduce.
     """
 
     def lower(node: Node) -> Body | None:
@@ -55,8 +57,8 @@ def shuffle_reductions(kernel: Kernel, context: Context) -> Kernel:
 def workspace_bytes(reduction: AllReduce) -> int:
     """The shared memory that its lowering takes, which is none if shuffles can do it all."""
     _, rest = _split(reduction)
-    elements = _elements_at_once(reduction) * reduction.threads if _rounds(rest) else 0
-    return elements * sum(map(dtypes.size_of, reduction.types))
+    count = _elements_at_once(reduction) * reduction.threads if _rounds(rest) else 0
+    return count * sum(map(dtypes.size_of, reduction.types))
 
 
 def _elements_at_once(reduction: AllReduce) -> int:
@@ -116,7 +118,8 @@ def _through_shared_memory(reduction: AllReduce, distances: list[int], rounds: l
         for each in reduction.buffers
     ]
     yield from map(Alloc, workspaces)
-    # Threads that have already met hold the same result, so the first of them can speak for the others.
+    # Threads that have shuffled hold the same result, so the first of them can speak for the others.
+    # Each distance is one bit of the thread index, and that first thread has all those bits clear.
     speakers = np.arange(threads) & ~sum(distances)
     for team in rounds:
         speakers = team.leader(speakers)

@@ -18,6 +18,8 @@ def simplify(kernel: Kernel, context: Context) -> Kernel:
         for x in range(1): ...    ->      ...             with 0 in place of x
 
     Floating-point arithmetic is never rearranged, because that would change the result.
+
+    Known as algebraic simplification and constant folding, guided by value-range analysis. It is Halide's Simplify.
     """
     return tidy(kernel, ranges_of(kernel, context.sizes))
 

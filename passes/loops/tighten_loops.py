@@ -18,9 +18,8 @@ def _is_guarded(node: Node) -> bool:
     """Is this a loop whose whole body is one `if`, which reads no memory and is no bounds check?"""
     match node:
         case For(var, start, stop, (If(condition),)):
-            return (
-                var.dtype == "int32" and not find((start, stop, condition), Load) and not find(condition, RuntimeCheck)
-            )
+            reads_memory = find((start, stop, condition), Load)
+            return var.dtype == "int32" and not reads_memory and not find(condition, RuntimeCheck)
     return False
 
 
@@ -31,55 +30,62 @@ def tighten_loops(kernel: Kernel, context: Context) -> Kernel:
         for xi in range(8):             ->      for xi in range(T.min(8, 100 - xo * 8)):
             if xo * 8 + xi < 100: ...               ...
 
-    A test that is the same on every iteration moves out of the loop, where it may bound the next one.
+    A loop-invariant test, which is the same on every iteration, moves out of the loop, where it may bound the next one.
     With an `else`, the loop is cut in two: the iterations that pass, and then those that fail.
+
+    Known as loop bound tightening, with loop unswitching for invariant tests and index-set splitting for an `else`.
     """
     ranges = ranges_of(kernel, context.sizes)
-
-    def tighten(node: Node) -> Body | None:
-        return _tightened(node, ranges) if isinstance(node, For) and _is_guarded(node) else None
-
-    return rewrite(kernel, tighten, expressions=False)
+    return rewrite(kernel, lambda node: _tightened(node, ranges), expressions=False)
 
 
-def _tightened(loop: For, ranges: Ranges) -> Body | None:
+def _tightened(loop: Node, ranges: Ranges) -> Body | None:
+    if not isinstance(loop, For) or not _is_guarded(loop):
+        return None
     (branch,) = loop.body
     assert isinstance(branch, If)
-    start, stop, fixed, kept = loop.start, loop.stop, list[Expr](), list[Expr]()
+    start, stop = loop.start, loop.stop
+    invariant: list[Expr] = []
+    kept: list[Expr] = []
     for part in conjuncts(branch.condition):
-        if loop.var not in variables(part):
-            (kept if may_divide_by_zero(part) else fixed).append(part)
-        elif (limit := _limit(part, loop)) is None or may_wrap(part, ranges) or may_wrap(limit[1], ranges):
+        if may_divide_by_zero(part):
+            kept.append(part)
+        elif loop.var not in variables(part):
+            invariant.append(part)
+        elif not (limit := _limit(part, loop)) or may_wrap(part, ranges) or may_wrap(limit[1], ranges):
             kept.append(part)
         elif limit[0] == "stop":
             stop = simplify(Binary("min", stop, limit[1]), ranges)
         else:
             start = simplify(Binary("max", start, limit[1]), ranges)
-    name, is_bounded = loop.var.name, (start, stop) != (loop.start, loop.stop)
+    name = loop.var.name
+    is_bounded = (start, stop) != (loop.start, loop.stop)
     if not branch.otherwise and len(kept) < len(conjuncts(branch.condition)):
         if is_bounded:
             remark(loop, f"Loop `{name}` now runs from `{start}` to `{stop}`, where its guard holds.")
-        return guarded(all_of(fixed), (replace(loop, start=start, stop=stop, body=guarded(all_of(kept), branch.body)),))
-    if not branch.otherwise or kept:
+        tight = replace(loop, start=start, stop=stop, body=guarded(all_of(kept), branch.body))
+        return guarded(all_of(invariant), (tight,))
+    if kept:
         remark(loop, f"Loop `{name}` keeps its guard, because `{kept[0]}` is no simple limit on `{name}`.")
         return None
+    passing, failing = replace(loop, body=branch.body), replace(loop, body=branch.otherwise)
     if not is_bounded:
-        sides = (replace(loop, body=branch.body),), (replace(loop, body=branch.otherwise),)
-        return (replace(branch, condition=all_of(fixed), body=sides[0], otherwise=sides[1]),) if fixed else None
+        unswitched = replace(branch, condition=all_of(invariant), body=(passing,), otherwise=(failing,))
+        return (unswitched,) if invariant else None
     if start != loop.start or loop.kind not in ("serial", "rolled"):
         return None
     remark(loop, f"Loop `{name}` is cut in two at `{stop}`, where its test starts to fail.")
     cut: Expr = simplify(Binary("max", start, stop), ranges)
-    if fixed:
-        cut = Select(all_of(fixed), cut, start)
-    pieces = replace(loop, stop=cut, body=branch.body), replace(loop, start=cut, body=branch.otherwise)
-    return tuple(stmt for piece in pieces for stmt in (_is_guarded(piece) and _tightened(piece, ranges)) or (piece,))
+    if invariant:
+        cut = Select(all_of(invariant), cut, start)
+    pieces = replace(passing, stop=cut), replace(failing, start=cut)
+    return tuple(stmt for piece in pieces for stmt in _tightened(piece, ranges) or (piece,))
 
 
 def _limit(condition: Expr, loop: For) -> tuple[str, Expr] | None:
     """The condition solved for the loop's index: the "start" or the "stop" that it amounts to."""
     total = excess(condition)
-    if total is None or may_divide_by_zero(condition):
+    if total is None:
         return None
     factor = total.terms.get(loop.var, 0)
     rest = Linear({atom: each for atom, each in total.terms.items() if atom is not loop.var}, total.constant)

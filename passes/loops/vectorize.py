@@ -29,6 +29,8 @@ def vectorize(kernel: Kernel, context: Context) -> Kernel:
     The elements must be contiguous, start at a multiple of their total size, and be all inside or all
     outside any guard. Arithmetic stays scalar, on registers that the wide accesses fill and drain.
     Atomic adds are merged in the same way, as far as the target has wide ones.
+
+    Known as loop vectorization, here of memory accesses only. LLVM's LoadStoreVectorizer has the same aim on GPUs.
     """
     ranges = ranges_of(kernel, context.sizes)
 
@@ -57,7 +59,8 @@ def _vectorized(old: For, ranges: Ranges, target: Target) -> Body:
         if not isinstance(widened, str):
             remark(old, f"{what} {verb} {width} elements at a time, and no more because {obstacle}.")
             return widened
-        width, obstacle = width // 2, widened
+        obstacle = widened
+        width //= 2
     remark(old, f"{what} stay scalar, because {obstacle}.")
     return (replace(old, kind="unroll"),)
 
@@ -71,7 +74,9 @@ def _widest(old: For, moving: list[Access], atomics: list[Access], target: Targe
     else:
         width = VECTOR_BYTES // max(dtypes.size_of(use.buffer.dtype) for use in moving)
         obstacle = f"{VECTOR_BYTES} bytes is the widest access"
-    return (1, "one iteration may use what another wrote") if _rereads(old) else (width, obstacle)
+    if _may_carry_dependence(old):
+        return 1, "one iteration may use what another wrote"
+    return width, obstacle
 
 
 def _in_runs(old: For, iterations: int, moving: list[Access], width: int, ranges: Ranges) -> Body | str:
@@ -88,8 +93,8 @@ def _in_runs(old: For, iterations: int, moving: list[Access], width: int, ranges
     return tidy((replace(old, var=outer, stop=Const(iterations // width), body=body, kind="unroll"),), narrow)
 
 
-def _rereads(old: For) -> bool:
-    """Is memory that the loop writes used at any element but the one being written?"""
+def _may_carry_dependence(old: For) -> bool:
+    """Whether a dependence may be loop-carried: the loop writes one element of a buffer, and uses another."""
     uses = [use for use in accesses(old.body) if use.buffer.scope != "local"]
     return any(first.region != second.region for first, second in conflicting_accesses(uses, uses))
 
@@ -167,14 +172,12 @@ class _Widener:
                 return replace(node, buffer=stage[0], indices=(self.lane,))
             return None
 
-        def is_read_first(region: Region) -> bool:
+        loads, stores = [], []
+        for region, (stage, run) in stages.items():
             own = [use for use in uses if use.region == region]
-            return any(use.reads and use.stmt is own[0].stmt for use in own)
-
-        def is_written(region: Region) -> bool:
-            return any(use.region == region and use.writes for use in uses)
-
-        loads = [Move(run, Region.whole(stage)) for key, (stage, run) in stages.items() if is_read_first(key)]
-        stores = [Move(Region.whole(stage), run) for key, (stage, run) in stages.items() if is_written(key)]
+            if any(use.reads and use.stmt is own[0].stmt for use in own):  # it is read before it is overwritten
+                loads.append(Move(run, Region.whole(stage)))
+            if any(use.writes for use in own):
+                stores.append(Move(Region.whole(stage), run))
         scalar = loop(self.lane, self.width, rewrite(body, to_stage), "unroll")
         return (*(Alloc(stage) for stage, _ in stages.values()), *loads, scalar, *stores)

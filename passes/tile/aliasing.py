@@ -1,7 +1,7 @@
 """Operators whose output overlaps an input.
 
 An operator reads all its inputs before it writes anything, as `s[1:] = s[:-1]` does in NumPy. The loop that it becomes
-does not, so nothing may be overwritten while that loop still needs it:
+does not, so each anti-dependence, a write to an element that is still to be read, is broken with a copy:
 
     T.copy(s[0:96], s[n:n + 96])      ->      T.copy(s[0:96], s_fragment)
                                               T.copy(s_fragment, s[n:n + 96])
@@ -26,7 +26,7 @@ from workbench.passes.tile.staging import staged
 
 
 def with_scalars_first(operator: Node) -> Body | None:
-    """The operator after names for the indices and values that it reads from its own output, if there are any."""
+    """Moves the indices and values that an operator reads from its own output into `Let`s. None if there are none."""
     if not isinstance(operator, Operator):
         return None
     lets, rest = with_named_reads(operator, written_buffers((operator,)))
@@ -48,18 +48,16 @@ def through_a_copy(operator: Operator, ranges: Ranges) -> Body | None:
     if not (fields := aliased_operands(operator)):
         return None
     output, source = fields
-    (written, mask), (read, _) = (operator.named_operands()[field] for field in fields)
+    written, mask = operator.named_operands()[output]
+    read, _ = operator.named_operands()[source]
     if isinstance(operator, Elementwise):
         loop = operator.as_loop()
         if not any(between_iterations(loop, ranges_of(loop, ranges))):
             return None
     elif written == read:  # an operator that takes one tile for both, as T.cumsum does, knows how to work in place
         return None
-    remark(
-        operator,
-        f"T.{operator.name} may overwrite elements of `{read.buffer.name}` that it has yet to read, "
-        "so it works through a copy.",
-    )
+    hazard = f"T.{operator.name} may overwrite elements of `{read.buffer.name}` that it has yet to read"
+    remark(operator, f"{hazard}, so it works through a copy.")
     scope = written.buffer.scope
     if scope == "global" or (scope == "shared" and isinstance(operator, Elementwise)):
         scope = "fragment"

@@ -23,6 +23,8 @@ def apply_layouts(kernel: Kernel, context: Context) -> Kernel:
         a[i, j]      ->      a[i * 64 + ((j // 8) ^ (i % 8)) * 8 + j % 8]
 
     Writers and readers go through the same formula, so neither notices.
+
+    Known as a data layout transformation, here shared-memory swizzling. CuTe, in CUTLASS, writes it as a Swizzle.
     """
     ranges = ranges_of(kernel, context.sizes)
     moved: dict[Buffer, tuple[Buffer, Layout]] = {}
@@ -45,10 +47,8 @@ def apply_layouts(kernel: Kernel, context: Context) -> Kernel:
             return replace(node, buffer=physical, indices=offset)
         length = node.extents[-1]
         if not (layout.keeps_runs(length) and proves((indices[-1] % length).equals(0), ranges)):
-            raise Error(
-                f"This needs an aligned run of {length} elements of `{physical.name}`, which its layout or "
-                "its index breaks."
-            )
+            run = f"an aligned run of {length} elements of `{physical.name}`"
+            raise Error(f"This needs {run}, which its layout or its index breaks.")
         return Region(physical, offset, (length,))
 
     return rewrite(kernel, relocate)

@@ -19,15 +19,15 @@ def check_collectives(kernel: Kernel, site: Site) -> None:
     divergence = Divergence(kernel)
 
     def visit(body: Body, branch: Stmt | None, site: Site) -> None:
-        """`branch` is an enclosing `if` or loop at which the threads part ways, if there is one."""
+        """`branch` is an enclosing `if` or loop at which the threads diverge, if there is one."""
         for stmt in exhaustive(body):
             if isinstance(stmt, Collective):
                 with located(stmt.span):
                     _check_collective(stmt, branch, divergence)
             elif isinstance(stmt, If):
                 for side, inside in zip((stmt.body, stmt.otherwise), branch_sites(stmt, site), strict=True):
-                    scattered = inside is None and divergence.varies(stmt.condition)
-                    visit(side, stmt if scattered else branch, inside or site)
+                    diverges = inside is None and divergence.varies(stmt.condition)
+                    visit(side, stmt if diverges else branch, inside or site)
             else:
                 for inner in bodies(stmt):
                     visit(inner, stmt if divergence.varies(controls(stmt)) else branch, site)
@@ -57,11 +57,10 @@ def _check_collective(stmt: Collective, branch: Stmt | None, divergence: Diverge
 
 
 def check_fragment_sizes(kernel: Kernel) -> None:
-    """`plan_memory` would refuse it too, but only after inference has tabulated every element."""
+    """Refuses a fragment that is too large. `plan_memory` would too, but only after inference has tabulated it."""
     for alloc in find(kernel, Alloc):
         buffer = alloc.buffer
         if buffer.scope == "fragment" and (share := buffer.nbytes // kernel.thread_count) > MAX_LOCAL_BYTES:
-            message = (
-                f"Each thread would hold {share:,} bytes of `{buffer.name}`, and the limit is {MAX_LOCAL_BYTES:,}."
-            )
+            held = f"{share:,} bytes of `{buffer.name}`"
+            message = f"Each thread would hold {held}, and the limit is {MAX_LOCAL_BYTES:,}."
             raise Error(message, "a smaller tile, or more threads.", alloc.span)

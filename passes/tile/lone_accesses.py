@@ -28,7 +28,7 @@ MAX_REPLICATED = 16
 
 
 def lone_accesses(body: Body, around: tuple[Node, ...] = ()) -> Iterator[tuple[Access, tuple[Node, ...]]]:
-    """Each such access, with the conditions and loop bounds around it."""
+    """Each access to a fragment outside any collective, with the conditions and loop bounds around it."""
     for stmt in exhaustive(body):
         if isinstance(stmt, Parallel):
             continue
@@ -65,11 +65,9 @@ def share_scattered_fragments(kernel: Kernel, site: Site) -> Kernel:
         if isinstance(use.stmt, Instruction) and any(region is use.region for region, _ in use.stmt.operands()):
             raise Error(f"T.{use.stmt.name} cannot take the fragment `{buffer.name}`.", span=use.stmt.span)
         threads_agree = not divergence.varies((use.stmt, *around) if use.writes else use.region)
-        if threads_agree and math.prod(buffer.static_shape) <= MAX_REPLICATED and buffer not in site.layouts:
-            continue
-        if (layout := site.fragment(buffer)) and threads_agree and layout.is_everywhere:
-            continue
-        if buffer not in moved:
+        pinned = site.fragment(buffer)
+        is_replicated = pinned.is_everywhere if pinned else math.prod(buffer.static_shape) <= MAX_REPLICATED
+        if not (threads_agree and is_replicated) and buffer not in moved:
             moved[buffer] = replace(buffer, scope="shared")
             remark(
                 use.stmt,
@@ -87,7 +85,7 @@ def share_scattered_fragments(kernel: Kernel, site: Site) -> Kernel:
 
 
 def _counting_once(kernel: Kernel, moved: set[Buffer]) -> Kernel:
-    """On a fragment, `count[0] += 1` adds 1 for the block. In shared memory, that takes a single thread."""
+    """Leaves each `count[0] += 1` on a moved fragment to one thread, so that it still adds 1 for the whole block."""
     for update in updates_in(kernel) if moved else ():
         store = update.write
         if update.is_uniform and update.is_counter and store.buffer in moved:

@@ -62,7 +62,7 @@ def forced_layout(loop: Parallel, site: Site) -> tuple[Fragment, str] | None:
 def _candidates(
     loop: Parallel, known: list[Access], default: tuple[Fragment, str], site: Site
 ) -> Iterator[tuple[Fragment, str]]:
-    """For a loop whose known fragments lack some of its indices, such as `m[i]` in a loop over i and j."""
+    """The layouts to try where known fragments lack some of the loop's indices, as `m[i]` in a loop over i and j."""
     yield default
     for buffer, layout in site.layouts.items():
         if isinstance(layout, Fragment) and (layout.shape, layout.threads) == (loop.extents, site.threads):
@@ -79,20 +79,23 @@ def _must_follow(use: Access) -> str:
 
 
 def _default(loop: Parallel, site: Site) -> tuple[Fragment, str]:
-    """Iterations are dealt out to the threads like cards, so that neighbouring threads touch neighbouring memory."""
-    count, run, in_registers = math.prod(loop.extents), _longest_run(loop, site), bool(fragment_uses(loop))
+    """The block-cyclic layout: threads take runs of iterations round-robin, so that their accesses coalesce."""
+    count = math.prod(loop.extents)
+    run = _longest_run(loop, site)
+    in_registers = bool(fragment_uses(loop))
     if in_registers and count < site.threads and site.threads % count == 0 and not find(loop, Instruction):
         copies = Fragment.of(loop.extents, site.threads, 1, unravel(THREAD % count, loop.extents))
         return copies, f"there are only {count} elements, so they are repeated until every thread has one"
     how = f"{run} neighbours at a time, enough for one wide access" if run > 1 else "one at a time"
+    share = f"the threads take elements round-robin, {how}"
     if in_registers and not _rows_line_up(loop.extents, site.threads, run):
-        because = f"its rows do not line up with the threads, so they are padded until they do, and dealt out {how}"
+        because = f"its rows do not line up with the threads, so they are padded until they do, and {share}"
         return Fragment.padded(loop.extents, site.threads, run), because
-    return Fragment.dealt(loop.extents, site.threads, run), f"nothing constrains it, so elements are dealt out {how}"
+    return Fragment.dealt(loop.extents, site.threads, run), f"nothing constrains it, so {share}"
 
 
 def _rows_line_up(extents: tuple[int, ...], threads: int, run: int) -> bool:
-    """When dealt out in order, does each thread stay in the same columns? Broadcasts and reductions need that."""
+    """In the block-cyclic layout, does each thread stay in the same columns? Broadcasts and reductions need that."""
     sizes = (math.prod(extents[axis:]) for axis in range(1, len(extents)))
     return all(size == math.prod(extents) or size % (threads * run) == 0 or threads * run % size == 0 for size in sizes)
 
@@ -101,7 +104,8 @@ def _longest_run(loop: Parallel, site: Site) -> int:
     """How many neighbouring iterations a thread should take: as many as one access can serve."""
     if not loop.vars or (find(loop, Instruction) and not is_one_atomic(loop.body)):
         return 1
-    ranges, inner = ranges_of(loop, site.ranges), loop.vars[-1]
+    ranges = ranges_of(loop, site.ranges)
+    inner = loop.vars[-1]
     moving = [use.region for use in moving_accesses(loop.body, inner)]
     in_memory = [region for region in moving if region.buffer.scope != "fragment"] or moving
     run = VECTOR_BYTES // max((dtypes.size_of(region.buffer.dtype) for region in in_memory), default=VECTOR_BYTES)

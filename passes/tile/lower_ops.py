@@ -29,11 +29,12 @@ def lower_ops(kernel: Kernel, context: Context) -> Kernel:
 
     Where a tile may cross the edge of its array, the loop gets a guard. From here on, the kernel is
     the program of one thread.
+
+    Known as tile operator lowering. It is TileLang's LowerTileOp, and part of Triton's conversion to LLVM.
     """
     site = Site.of(kernel, context)
-    registers = {
-        alloc.buffer: _registers(alloc, site) for alloc in find(kernel, Alloc) if alloc.buffer.scope == "fragment"
-    }
+    fragments = [alloc for alloc in find(kernel, Alloc) if alloc.buffer.scope == "fragment"]
+    registers = {alloc.buffer: _registers(alloc, site) for alloc in fragments}
     site = replace(site, registers=registers)
 
     def lower(node: Stmt, site: Site) -> Stmt | Body | None:
@@ -43,9 +44,8 @@ def lower_ops(kernel: Kernel, context: Context) -> Kernel:
             case Parallel():
                 return parallel.lower(node, site)
             case For(var) if rolled := kept_rolled(node):
-                remark(
-                    node, f"Loop `{var.name}` asks TMA for tiles, so it stays rolled: copies of it would gain nothing."
-                )
+                why = f"Loop `{var.name}` asks TMA for tiles, so it stays rolled: copies of it would gain nothing."
+                remark(node, why)
                 return rolled
             case Operator():
                 site = replace(site, workspaces=[])
@@ -54,7 +54,7 @@ def lower_ops(kernel: Kernel, context: Context) -> Kernel:
         return None
 
     def to_own_copy(node: Node) -> Node | None:
-        """What is left of a fragment now is a line that every thread runs."""
+        """Sends an access outside any collective, which every thread makes, to that thread's own copy."""
         if not isinstance(node, Load | Store) or not (layout := site.fragment(node.buffer)):
             return None
         if not layout.is_everywhere:
@@ -68,7 +68,6 @@ def lower_ops(kernel: Kernel, context: Context) -> Kernel:
 def _registers(alloc: Alloc, site: Site) -> Buffer:
     layout = site.fragment(alloc.buffer)
     if layout is None:
-        raise Error(
-            f"`{alloc.buffer.name}` has no layout.", "keeping the infer_layouts pass in the pipeline.", alloc.span
-        )
+        hint = "keeping the infer_layouts pass in the pipeline."
+        raise Error(f"`{alloc.buffer.name}` has no layout.", hint, alloc.span)
     return Buffer(alloc.buffer.name, (Const(layout.registers),), alloc.buffer.dtype, "local")

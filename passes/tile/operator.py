@@ -64,12 +64,16 @@ class Site:
 
     @property
     def has_whole_warps(self) -> bool:
-        """A shuffle needs every lane of its warp."""
+        """Whether the threads here are whole warps, as a shuffle requires."""
         return self.threads % WARP == 0 and self.first_thread % WARP == 0
 
     def fragment(self, buffer: Buffer) -> Fragment | None:
         layout = self.layouts.get(buffer)
         return layout if isinstance(layout, Fragment) else None
+
+    def shared_layout(self, buffer: Buffer) -> Layout | None:
+        layout = self.layouts.get(buffer)
+        return layout if isinstance(layout, Layout) else None
 
     def add_workspace(self, count: int, dtype: str, name: str = "workspace") -> Buffer:
         """When lowering, scratch space in shared memory. The pass allocates it."""
@@ -79,7 +83,7 @@ class Site:
 
 @dataclass(frozen=True, slots=True)
 class Operator(TileOperation):
-    """Its meaning is its `reference`, which owes nothing to the methods here. So one can check the other."""
+    """A statement about whole tiles. `reference` defines it independently of `lower`, so one can check the other."""
 
     def named_operands(self) -> dict[str, tuple[Region, Mask]]:
         names = [spec.name for spec in arguments_of(type(self)) if "mask" in spec.metadata]
@@ -111,7 +115,7 @@ Collective = Operator | Parallel
 
 
 def word_for(collective: TileOperation | Parallel) -> str:
-    """As the user wrote it, such as `T.copy`."""
+    """A collective's name as the user wrote it, such as `T.copy`."""
     return "T.Parallel" if isinstance(collective, Parallel) else f"T.{collective.name}"
 
 

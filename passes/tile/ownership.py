@@ -19,7 +19,6 @@ import numpy as np
 
 from workbench.ir.analysis.effects import Access
 from workbench.ir.arith.tables import fit_digits
-from workbench.ir.dtypes import Array
 from workbench.ir.errors import Error
 from workbench.ir.expr import TRUE, Binary, Buffer, Const, Expr, Load, Node, all_of, conjuncts, inside
 from workbench.ir.layout import NOTHING, REGISTER, THREAD, Fragment, classes
@@ -40,11 +39,12 @@ class OutOfReach(Error):
         hint = "copying the fragment to shared memory, where every thread can reach every element."
         super().__init__(message, hint, use.stmt.span)
         self.buffer: Buffer = use.buffer
-        self.needed, self.element = needed, element
+        self.needed = needed
+        self.element = element
 
 
 def is_plain(index: Node, loop: Parallel) -> bool:
-    """Whether it is known at compile time for each iteration."""
+    """Whether an index is known at compile time for each iteration of `loop`."""
     return variables(index) <= set(loop.vars) and not find(index, Load)
 
 
@@ -60,21 +60,19 @@ def register_of(use: Access, loop: Parallel, iterations: Fragment, site: Site) -
         return REGISTER
     needed = wanted != NOTHING
     # Look each register up in the first thread that uses it, then see whether that holds for all threads.
-    first_user, slots = needed.argmax(axis=0), np.arange(iterations.registers)
+    first_user = needed.argmax(axis=0)
+    slots = np.arange(iterations.registers)
     found = (fragment.table[first_user] == wanted[first_user, slots][:, None]).argmax(axis=1)
     if (wrong := needed & (fragment.table[:, found] != wanted)).any():
         thread, slot = np.argwhere(wrong)[0]
         element = fragment.element(wanted[thread, slot])
         owner, register = fragment.holders(element)[0]
-        message = (
-            f"Thread {thread} needs {name}{list(element)} here, but that is in register {register} of thread {owner}."
-        )
-        raise OutOfReach(use, message, touching, element)
+        need = f"Thread {thread} needs {name}{list(element)} here"
+        raise OutOfReach(use, f"{need}, but that is in register {register} of thread {owner}.", touching, element)
     if use.writes:
         _check_every_copy_is_written(use, fragment, touching)
-    if (
-        iterations.registers == fragment.registers
-    ):  # an iteration that no thread makes is free to keep the formula simple
+    if iterations.registers == fragment.registers:
+        # An iteration that no thread runs may name any register, so it gets the one that keeps the formula simple.
         found = np.where(needed.any(axis=0), found, slots)
     if (formula := fit_digits(found, REGISTER)) is None:
         raise OutOfReach(use, f"This loop visits the registers of `{name}` in no regular order.")
@@ -95,15 +93,14 @@ def _touched(use: Access, loop: Parallel, iterations: Fragment) -> Fragment:
     if not (touching.evaluate(touching.valid) & ~touching.evaluate(exists)).any():
         return touching
     if len(guards) == len(parts):
-        raise Error(
-            f"This loop reaches outside `{name}`, whose shape is {shape}.", "an `if`, or a shorter loop.", use.stmt.span
-        )
+        message = f"This loop reaches outside `{name}`, whose shape is {shape}."
+        raise Error(message, "an `if`, or a shorter loop.", use.stmt.span)
     return replace(touching, valid=all_of([touching.valid, exists]))  # a run-time guard may keep it inside
 
 
 def _check_every_copy_is_written(use: Access, fragment: Fragment, touching: Fragment) -> None:
-    writers: Array = touching.copies
-    if (stale := (writers > 0) & (writers < fragment.copies)).any():
+    stale = (touching.copies > 0) & (touching.copies < fragment.copies)
+    if stale.any():
         element = fragment.element(int(stale.argmax()))
         threads = [thread for thread, _ in fragment.holders(element)]
         message = f"Threads {threads[:8]} each hold {use.buffer.name}{list(element)}, but this loop updates only some."
@@ -111,7 +108,7 @@ def _check_every_copy_is_written(use: Access, fragment: Fragment, touching: Frag
 
 
 def first_holder(iterations: Fragment) -> Expr | None:
-    """True in just one of the threads that run an iteration, if a formula says which. Only it may write to memory."""
+    """A condition that elects one of the threads that run each iteration, to write to memory. None if none is found."""
     if iterations.copies.max() == 1:
         return TRUE
     for condition in _ways_to_choose(iterations):
@@ -122,7 +119,7 @@ def first_holder(iterations: Fragment) -> Expr | None:
 
 
 def _ways_to_choose(iterations: Fragment) -> Iterator[Expr]:
-    """The first of each set of threads with equal work, or else all threads up to the last that has anything new."""
+    """Conditions to try: the first of each set of threads with equal work, and all up to the last with new work."""
     first, group = classes(iterations.places)
     if (leader := fit_digits(first[group], THREAD)) is not None:
         yield THREAD.equals(leader)

@@ -13,6 +13,7 @@ from workbench.passes.notes import remark
 
 
 def _factor(value: Expr) -> int:
+    """The largest number that `value` is known to be a multiple of."""
     total = Linear.of(value)
     return math.gcd(total.constant, *total.terms.values())
 
@@ -24,7 +25,8 @@ def _hidden(kernel: Kernel) -> Let | None:
         return None
     needed = variables(tuple(use.region for use in accesses(kernel.body) if use.buffer.scope in ("global", "shared")))
     for let in reversed(lets):
-        needed |= variables(let.value) if let.var in needed else set()
+        if let.var in needed:
+            needed |= variables(let.value)
     return next((let for let in lets if let.var in needed and _factor(let.value) % 2 == 0), None)
 
 
@@ -37,6 +39,8 @@ def reveal_alignment(kernel: Kernel, context: Context) -> Kernel:
 
         left = bx * 128
         T.copy(A[0, left], a)      ->      T.copy(A[0, bx * 128], a)
+
+    Known as forward substitution. Triton gets the same facts from a divisibility analysis, AxisInfo.
     """
     while let := _hidden(kernel):
         factor = _factor(let.value)

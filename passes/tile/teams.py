@@ -32,7 +32,8 @@ def row_plan(source: Fragment, shape: tuple[int, ...], kept: tuple[Expr, ...]) -
         return None
     result, register = projection
     # Where the source is replicated, each copy has its own teams.
-    replica = _rank_in_class(classes(source.places)[1])
+    _, equal_threads = classes(source.places)
+    replica = _rank_in_class(equal_threads)
     leaders, numbers = classes(np.column_stack([result.places, replica]))
     if not (_each_once(source.table, replica) and _each_once(result.table[leaders], replica[leaders])):
         return None

@@ -37,7 +37,9 @@ def _narrowed(site: Site, threads: Array) -> Site | None:
     if threads.max() - first + 1 != len(threads):
         return None
     thread = simplify(site.thread - first)
-    first, axes, ranges = site.first_thread + first, variables(thread), site.ranges
+    first += site.first_thread
+    axes = variables(thread)
+    ranges = site.ranges
     if len(axes) == 1:
         ranges = {**ranges, axes.pop(): Interval(first, first + len(threads) - 1)}
     return replace(site, threads=len(threads), thread=thread, first_thread=first, ranges=ranges)
@@ -50,9 +52,10 @@ def rewrite_at(body: Body, site: Site, rule: Callable[[Stmt, Site], Stmt | Body 
         stmt = old
         if isinstance(old, If):
             first, second = branch_sites(old, site)
-            sides = rewrite_at(old.body, first or site, rule), rewrite_at(old.otherwise, second or site, rule)
-            if sides[0] is not old.body or sides[1] is not old.otherwise:
-                stmt = replace(old, body=sides[0], otherwise=sides[1])
+            then = rewrite_at(old.body, first or site, rule)
+            otherwise = rewrite_at(old.otherwise, second or site, rule)
+            if then is not old.body or otherwise is not old.otherwise:
+                stmt = replace(old, body=then, otherwise=otherwise)
         elif bodies(old):
             stmt = map_children(old, lambda child: visit(child) if isinstance(child, Stmt) else child)
         with located(old.span):
@@ -75,28 +78,25 @@ def collectives(body: Body, site: Site) -> list[tuple[Collective, Site]]:
 
 
 def users_by_threads(kernel: Kernel, site: Site) -> dict[Buffer, dict[str, tuple[Stmt, Site]]]:
-    """For each fragment, the first statement of each range of threads that uses it. A range is known by its words."""
+    """For each fragment, its first user in each range of threads. The keys read like "threads 0 to 127"."""
     found: dict[Buffer, dict[str, tuple[Stmt, Site]]] = {}
     for user, at in collectives(kernel.body, site):
-        for buffer in (use.buffer for use in accesses((user,)) if use.buffer.scope == "fragment"):
-            found.setdefault(buffer, {}).setdefault(_in_words(at), (user, at))
+        threads = f"threads {at.first_thread} to {at.first_thread + at.threads - 1}"
+        for use in accesses((user,)):
+            if use.buffer.scope == "fragment":
+                found.setdefault(use.buffer, {}).setdefault(threads, (user, at))
     return found
 
 
-def fragment_sites(kernel: Kernel, site: Site) -> dict[Buffer, Site]:
-    """The threads that each fragment is spread over: those that run the operators on it."""
-    homes = dict.fromkeys((alloc.buffer for alloc in find(kernel, Alloc)), site)
+def holder_counts(kernel: Kernel, site: Site) -> dict[Buffer, int]:
+    """How many threads each fragment is spread over: those that run the operators on it."""
+    counts = {alloc.buffer: site.threads for alloc in find(kernel, Alloc)}
     for buffer, users in users_by_threads(kernel, site).items():
         first, *others = users
         if others:
-            raise Error(
-                f"`{buffer.name}` lies in the registers of {first}, but {others[0]} run this line.",
-                "passing it through shared memory.",
-                users[others[0]][0].span,
-            )
-        homes[buffer] = users[first][1]
-    return homes
-
-
-def _in_words(site: Site) -> str:
-    return f"threads {site.first_thread} to {site.first_thread + site.threads - 1}"
+            stranger, _ = users[others[0]]
+            message = f"`{buffer.name}` lies in the registers of {first}, but {others[0]} run this line."
+            raise Error(message, "passing it through shared memory.", stranger.span)
+        _, home = users[first]
+        counts[buffer] = home.threads
+    return counts

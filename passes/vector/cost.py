@@ -25,7 +25,8 @@ class Cost:
 
     @staticmethod
     def of(body: Body) -> Cost:
-        cost, ranges = Cost(), ranges_of(body)
+        cost = Cost()
+        ranges = ranges_of(body)
 
         def add(statements: Body, times: int, is_exact: bool) -> None:
             for stmt in statements:
@@ -41,6 +42,6 @@ class Cost:
         return cost
 
     def __str__(self) -> str:
-        total, parts = self.counts.total(), ", ".join(f"{count} {name}" for name, count in self.counts.items())
-        text = counted(total, "instruction") + (f" ({parts})" if parts else "")
+        parts = ", ".join(f"{count} {name}" for name, count in self.counts.items())
+        text = counted(self.counts.total(), "instruction") + (f" ({parts})" if parts else "")
         return text if self.is_exact else f"at most {text}"

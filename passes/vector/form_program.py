@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from workbench.ir.analysis.definitions import Definitions
 from workbench.ir.errors import Error
-from workbench.ir.expr import ONE, ZERO, Buffer, Const, Load, Node
+from workbench.ir.expr import ONE, ZERO, Buffer, Load, Node
 from workbench.ir.module import Function, Module
 from workbench.ir.operation import Operation
 from workbench.ir.ops.directives import Directive
@@ -34,6 +34,8 @@ def form_program(module: Module) -> Module:
         with T.Kernel(4) as b:          ->      for b in range(4):
             base = b * 64                           A[0] = X[b * 64]
             A[0] = X[base]
+
+    Known as serialization of parallel loops, with forward substitution of the named indices.
     """
     function = module.entry
     if function.sizes:
@@ -54,9 +56,8 @@ def _contents(block: Stmt) -> Body:
             return body
         case Kernel(blocks, grid, threads, _, body):
             if variables(body) & set(threads):
-                raise Error(
-                    "The vector unit has no threads, but this kernel uses a thread index.", "a loop.", block.span
-                )
+                message = "The vector unit has no threads, but this kernel uses a thread index."
+                raise Error(message, "a loop.", block.span)
             for var, extent in zip(blocks, grid, strict=True):
                 body = substitute(body, {var: ZERO}) if extent == ONE else (loop(var, extent, body),)
             return adopt(body, block.origin)
@@ -80,7 +81,7 @@ def _as_regions(body: Body) -> Body:
         if isinstance(operator, TileCopy) and operator.src.buffer is operator.dst.buffer:
             raise Error("The vector unit cannot copy a tile within one buffer.", "a second buffer.")
         if isinstance(operator, Clear):
-            operator = Fill(operator.dst, Const(0, operator.dst.buffer.dtype), origin=operator.origin)
+            operator = replace(operator.as_fill(), origin=operator.origin)
         return adopt((operator.as_loop(),), operator.origin)
 
     def keep_label(node: Node) -> Pragma | None:
@@ -92,7 +93,9 @@ def _as_regions(body: Body) -> Body:
     def give_label(node: Node) -> Pragma | None:
         if not isinstance(node, TileCopy | Fill | Clear):
             return None
-        label = "dma_copy" if isinstance(node, TileCopy) else "broadcast" if node.dst.buffer.scope == "ub" else "fill"
+        label = "dma_copy"
+        if not isinstance(node, TileCopy):
+            label = "broadcast" if node.dst.buffer.scope == "ub" else "fill"
         remark(node, f"T.{node.name} becomes a `{label}` region.")
         return Pragma(label, as_loop(node))
 
@@ -100,7 +103,7 @@ def _as_regions(body: Body) -> Body:
 
 
 def _plain(body: Body) -> Body:
-    """With every loop serial, and every name written out that does not read memory."""
+    """`body` with every loop serial, and every name written out that does not read memory."""
 
     def lower(node: Node) -> Node | Body | None:
         match node:

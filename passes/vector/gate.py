@@ -1,6 +1,6 @@
 """The gate: a cheap guess, made before any layout exists, at whether some region will get its buffers padded.
 
-A region whose loads walk through memory as its store does can keep its buffers dense. Any other *counts*.
+A region whose loads walk through memory as its store does can keep its buffers dense. Any other is said to *count*.
 """
 
 from __future__ import annotations

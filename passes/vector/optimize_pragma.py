@@ -62,6 +62,8 @@ def optimize_pragma(kernel: Kernel, context: Context) -> Kernel:
 
     Only labels change. Rule B turns `broadcast` into `mask_broadcast`. Rule D turns a `dma_copy` that repeats each
     element into `opt_broadcast`, but only while the gate is open: if no other region is likely to cause padding anyway.
+
+    Known as OptimizePragma in MindSpore AKG. It is a form of idiom recognition, ahead of instruction selection.
     """
     ballot = {id(vote.region): vote for vote in votes(kernel.body)}
     counted = sum(vote.counts for vote in ballot.values())

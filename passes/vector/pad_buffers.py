@@ -13,6 +13,7 @@ from workbench.ir.layout import AXES, Layout
 from workbench.ir.rewrite import adopt, find, rewrite
 from workbench.ir.stmt import Alloc, Kernel, Pragma, Store, loop
 from workbench.ir.support.groups import connected
+from workbench.ir.support.integers import round_up
 from workbench.ir.vector import HandOver, block_elements, ub_buffers, ub_bytes
 from workbench.passes.manager import Context, block_pass
 from workbench.passes.notes import remark
@@ -41,12 +42,15 @@ def pad_buffers(kernel: Kernel, context: Context) -> Kernel:
         ->  A = T.alloc_ub((160,), "float16", layout=lambda i: i // 5 * 16 + i % 5)
 
     The regions that `optimize_pragma` relabelled have no say here, which is what that pass is for.
+
+    Known as array padding for alignment, which is a data layout transformation.
     """
     allocs = {alloc.buffer: alloc for alloc in find(kernel, Alloc)}
     groups = _groups(kernel)
     padded: dict[Buffer, Alloc] = {}
     for buffer in ub_buffers(kernel):
-        group, about = groups.get(buffer, _LinkedBuffers([buffer])), allocs.get(buffer, kernel)
+        group = groups.get(buffer, _LinkedBuffers([buffer]))
+        about = allocs.get(buffer, kernel)
         if buffer in allocs and allocs[buffer].layout:
             remark(about, f"`{buffer.name}` keeps the layout that it was given.")
         elif group.unit % block_elements(buffer.dtype) == 0:
@@ -66,7 +70,8 @@ def _groups(kernel: Kernel) -> dict[Buffer, _LinkedBuffers]:
         groups.update(dict.fromkeys(buffers, _LinkedBuffers(buffers)))
     for region, runs in aligned:
         for stream in _in_ub(runs):
-            group, unit = groups[stream.buffer], int(np.gcd.reduce(runs.starts(stream)))
+            group = groups[stream.buffer]
+            unit = int(np.gcd.reduce(runs.starts(stream)))
             group.unit = math.gcd(group.unit, unit)
             if unit % block_elements(stream.buffer.dtype):
                 group.causes.append(region)
@@ -87,7 +92,7 @@ def _in_ub(runs: Runs) -> list[Address]:
 
 
 def _pitch(unit: int, dtype: str) -> int:
-    return math.ceil(unit / block_elements(dtype)) * block_elements(dtype)
+    return round_up(unit, block_elements(dtype))
 
 
 def _padded(buffer: Buffer, unit: int, keeps_name: bool) -> Alloc:

@@ -24,15 +24,7 @@ from workbench.ir.expr import Buffer, Const, Expr, Load, Node, Region, Var, unra
 from workbench.ir.layout import AXES, Layout
 from workbench.ir.rewrite import find, rewrite, substitute
 from workbench.ir.stmt import Alloc, Kernel, Let, Stmt, Store
-from workbench.ir.vector import (
-    MAX_REPEATS,
-    Dma,
-    Dup,
-    SetMask,
-    Vec,
-    block_elements,
-    repeat_lanes,
-)
+from workbench.ir.vector import MAX_REPEATS, Dma, Dup, SetMask, Vec, block_elements, repeat_lanes
 from workbench.passes.vector.regions import Address
 from workbench.passes.vector.runs import Runs
 
@@ -72,7 +64,7 @@ def _flat(layout: Layout) -> Layout:
 
 
 def pieces(runs: Runs, padding: Padding) -> Iterator[Piece]:
-    """A run is cut wherever one of its streams jumps over padding."""
+    """The pieces of all runs, in order. A run is cut wherever one of its streams jumps over padding."""
     streams = [(stream.buffer, runs.starts(stream)) for stream in runs.streams]
     for number in range(runs.count):
         cuts = {0, runs.length}
@@ -98,10 +90,11 @@ class Piece:
         """Each `T.vec` or `T.dup` comes after its mask, whether or not that is set already."""
         if self.runs.kind == "dma":
             starts = map(self._element, self.runs.streams)
-            dst, src = (Region.run(start.buffer, start.indices, self.length) for start in starts)
+            dst, src = [Region.run(start.buffer, start.indices, self.length) for start in starts]
             yield Dma(dst, src)
             return
-        destination, instruction = self.runs.assignment.destination, Vec if self.runs.kind == "vec" else Dup
+        destination = self.runs.assignment.destination
+        instruction = Vec if self.runs.kind == "vec" else Dup
         dtype = destination.buffer.dtype
         lead = self._offset(destination) % block_elements(dtype) if may_start_inside else 0
         for shift, mask, repeats in _cover(lead, self.length, repeat_lanes(dtype)):
@@ -120,7 +113,7 @@ class Piece:
         return self.padding.load(access.buffer, self._offset(access) + shift)
 
     def _value(self, shift: int) -> tuple[list[Let], Expr]:
-        """Every load in a `T.vec` moves with the lane, so one that must not is read beforehand, and named."""
+        """Names for the lane-invariant loads, and the value to store. In a `T.vec`, every load moves with the lane."""
         names: list[Let] = []
 
         def locate(node: Node) -> Expr | None:

@@ -31,8 +31,7 @@ class Address:
 
     @staticmethod
     def of(access: Load | Store) -> Address:
-        flat = len(access.indices) == 1
-        position = access.indices[0] if flat else row_major(access.indices, access.buffer.shape)
+        position = access.indices[0] if len(access.indices) == 1 else row_major(access.indices, access.buffer.shape)
         return Address(access.buffer, Linear.of(position))
 
     def stride(self, var: Var) -> int | None:
@@ -64,13 +63,9 @@ class Assignment:
         return Address.of(self.store)
 
     @property
-    def loads(self) -> list[Load]:
-        return list(value_loads(self.store.value))
-
-    @property
     def addresses(self) -> list[Address]:
-        """The store's, then those of the loads."""
-        return [self.destination, *map(Address.of, self.loads)]
+        """The address of the store, and then those of the loads."""
+        return [self.destination, *map(Address.of, _value_loads(self.store.value))]
 
     @property
     def source(self) -> Address | None:
@@ -95,13 +90,13 @@ def _assignments(body: Body, loops: tuple[For, ...], is_guarded: bool) -> Iterat
                     yield from _assignments(inner, loops, is_guarded or isinstance(stmt, If))
 
 
-def value_loads(value: Node) -> Iterator[Load]:
+def _value_loads(value: Node) -> Iterator[Load]:
     """The loads in a value, without those inside indices."""
     if isinstance(value, Load):
         yield value
         return
     for child in children(value):
-        yield from value_loads(child)
+        yield from _value_loads(child)
 
 
 def describe(region: Pragma) -> str:

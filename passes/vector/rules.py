@@ -29,6 +29,7 @@ class Condition:
 
 
 Finding = tuple[bool | None, str]
+"""The `holds` and the `found` of a condition."""
 _NO_LANE: Finding = None, "there is no lane variable"
 _NO_SOURCE: Finding = None, "the value is not a bare load"
 
@@ -38,16 +39,12 @@ def rule_b(fill: Assignment) -> list[Condition]:
     store, source = fill.destination, fill.source
     lane = store.lane_loop(fill.loops)
     not_inspected = True, "the value is not a bare load, so it is not inspected"
+    source_in_ub = _in_ub(source) if source else not_inspected
     return [
         Condition("B1", "the destination is in the UB", *_in_ub(store), error="broadcast destination scope"),
         Condition("B2", "the store has a lane variable", *_has_lane(store, lane)),
         Condition("B3", "every row starts at the same place in a block", *_same_offset(store, lane)),
-        Condition(
-            "B4",
-            "a bare load comes from the UB",
-            *(_in_ub(source) if source else not_inspected),
-            error="broadcast source scope",
-        ),
+        Condition("B4", "a bare load comes from the UB", *source_in_ub, error="broadcast source scope"),
         Condition("B5", "a bare load ignores the lane", *(_ignores(source, lane) if source else not_inspected)),
         Condition("B6", "rows are ragged", *_ragged(store, lane)),
     ]
@@ -57,6 +54,7 @@ def rule_d(copy: Assignment, counted: int) -> list[Condition]:
     """`dma_copy` becomes `opt_broadcast`. `counted` regions count towards the gate."""
     store, source = copy.destination, copy.source
     lane = store.lane_loop(copy.loops)
+    tally = f"regions that count: {counted}, of at most {SHUTS_AT - 1}"
     return [
         Condition("D1", "the value is a bare load", source is not None, f"it is `{copy.store.value}`"),
         Condition("D2", "both sides are in the UB", *(_in_ub(store, source) if source else _NO_SOURCE)),
@@ -64,12 +62,8 @@ def rule_d(copy: Assignment, counted: int) -> list[Condition]:
         Condition("D4", "the load has another", *(_other_lane(source, lane, copy.loops) if source else _NO_SOURCE)),
         Condition("D5", "the load ignores the store's lane", *(_ignores(source, lane) if source else _NO_SOURCE)),
         Condition("D6", "rows are ragged", *_ragged(store, lane)),
-        Condition("D7", "the gate is open", *_gate_is_open(counted)),
+        Condition("D7", "the gate is open", counted < SHUTS_AT, tally),
     ]
-
-
-def _gate_is_open(counted: int) -> Finding:
-    return counted < SHUTS_AT, f"regions that count: {counted}, of at most {SHUTS_AT - 1}"
 
 
 def _in_ub(*accesses: Address) -> Finding:

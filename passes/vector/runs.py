@@ -72,7 +72,7 @@ def classify(region: Pragma) -> Runs | Scalar:
         return Scalar(f"no loop has stride 1 in `{assignment.destination}`")
     if reason := _irregularity(assignment, lane.var):
         return Scalar(reason)
-    kind = _kind(assignment, lane.var)
+    kind = _instruction_for(assignment, lane.var)
     if isinstance(kind, Scalar):
         return kind
     if region.label in MASKED and kind != "dup":
@@ -88,11 +88,8 @@ def classify(region: Pragma) -> Runs | Scalar:
 
 
 def too_long(region: Pragma) -> Error:
-    return Error(
-        f"The listing would have more than {MAX_INSTRUCTIONS} instructions, which is the limit.",
-        "smaller buffers, or longer rows.",
-        region.span,
-    )
+    message = f"The listing would have more than {MAX_INSTRUCTIONS} instructions, which is the limit."
+    return Error(message, "smaller buffers, or longer rows.", region.span)
 
 
 def _irregularity(assignment: Assignment, lane: Var) -> str:
@@ -116,8 +113,9 @@ def _irregularity(assignment: Assignment, lane: Var) -> str:
     return ""
 
 
-def _kind(assignment: Assignment, lane: Var) -> str | Scalar:
-    (store, *loads), source = assignment.addresses, assignment.source
+def _instruction_for(assignment: Assignment, lane: Var) -> str | Scalar:
+    store, *loads = assignment.addresses
+    source = assignment.source
     if source and source.mentions(lane) and {source.buffer.scope, store.buffer.scope} == {"global", "ub"}:
         return "dma"
     if outside := [access.buffer for access in (store, *loads) if access.buffer.scope != "ub"]:
@@ -128,8 +126,9 @@ def _kind(assignment: Assignment, lane: Var) -> str | Scalar:
 
 
 def _merged(kind: str, assignment: Assignment, lane: For) -> Runs:
-    """A loop joins the run if each of its iterations carries on, in every access, where the last one ended."""
-    outer, length = [loop for loop in assignment.loops if loop is not lane], _iterations(lane)
+    """Coalesces into the run each loop whose iterations carry on, in every access, where the last one ended."""
+    outer = [loop for loop in assignment.loops if loop is not lane]
+    length = _iterations(lane)
 
     def carries_on(access: Address, var: Var) -> bool:
         return access.stride(var) == (length if access.mentions(lane.var) else 0)

@@ -7,12 +7,7 @@ from workbench.ir.expr import Buffer, Load, Node
 from workbench.ir.layout import Layout
 from workbench.ir.rewrite import adopt, find, rewrite
 from workbench.ir.stmt import Body, Kernel, Pragma, Stmt, Store
-from workbench.ir.vector import (
-    HandOver,
-    ScalarStore,
-    SetMask,
-    ub_bytes,
-)
+from workbench.ir.vector import HandOver, ScalarStore, SetMask, ub_bytes
 from workbench.passes.manager import Context, block_pass
 from workbench.passes.notes import remark, step
 from workbench.passes.vector.cost import Cost
@@ -43,6 +38,8 @@ def select_instructions(kernel: Kernel, context: Context) -> Kernel:
                                                  T.vec(C[128], A[128] + 1.0)
 
     Whatever does not fit that pattern is stored one element at a time.
+
+    Known as instruction selection, with strip-mining, and a masked prologue and epilogue for each piece.
     """
     selector = _Selector(kernel)
     body = tuple(adopt(selector.statement(stmt), stmt.origin) for stmt in kernel.body)

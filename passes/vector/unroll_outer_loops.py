@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from workbench.ir.arith.bounds import ranges_of
-from workbench.ir.arith.linear import Linear
+from workbench.ir.arith.inequalities import ORDERINGS, ordering_as_sum
 from workbench.ir.arith.simplify import simplify
 from workbench.ir.errors import Error
 from workbench.ir.expr import Binary, Buffer, Const, Node, Var, all_of, conjuncts
@@ -17,7 +17,7 @@ MAX_REGIONS = 4096
 
 
 def _has_work(kernel: Kernel) -> bool:
-    """Not if every region is at the top, and holds only loops around stores."""
+    """Whether some region is nested in another statement, or holds a guard or an allocation."""
     regions = tuple(find(kernel, Pragma))
     is_nested = len(regions) > sum(isinstance(stmt, Pragma) for stmt in kernel.body)
     return is_nested or any(isinstance(stmt, If | Alloc) for stmt in statements(regions))
@@ -33,6 +33,8 @@ def unroll_outer_loops(kernel: Kernel, context: Context) -> Kernel:
             with T.pragma("dma_copy"):                        for i in range(16): ...
                 for i in range(16):                       with T.pragma("dma_copy"):
                     if t * 16 + i < 20: ...                   for i in range(4): ...
+
+    Known as full loop unrolling, followed by loop bound tightening.
     """
     allocs = tuple(alloc for alloc in find(kernel, Alloc) if alloc.buffer.scope == "ub")
     rest = rewrite(kernel.body, _without_ub_alloc, expressions=False)
@@ -47,7 +49,7 @@ def unroll_outer_loops(kernel: Kernel, context: Context) -> Kernel:
 
 
 def _without_ub_alloc(node: Node) -> Body | None:
-    """Those move to the top, so that all the copies of a loop's body share one buffer."""
+    """Removes an allocation in the UB. It moves to the top, so that all copies of a loop's body share one buffer."""
     return () if isinstance(node, Alloc) and node.buffer.scope == "ub" else None
 
 
@@ -118,10 +120,7 @@ def _innermost_guard(body: Body) -> If | None:
 def _limit(condition: Node, var: Var) -> int | None:
     """The `n` for which a condition says `var < n`."""
     match condition:
-        case Binary(">" | ">=" as op, left, right):
-            return _limit(Binary(op.replace(">", "<"), right, left), var)
-        case Binary("<" | "<=" as op, left, right) if right.dtype == var.dtype:
-            excess = Linear.of(left) - Linear.of(right)
-            if excess.terms == {var: 1}:
-                return 1 - excess.constant if op == "<=" else -excess.constant
+        case Binary(op, left, right) if op in ORDERINGS and right.dtype == var.dtype:
+            total = ordering_as_sum(op, Binary("-", left, right))
+            return 1 - total.constant if total.terms == {var: 1} else None
     return None

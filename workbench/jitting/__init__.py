@@ -49,9 +49,8 @@ def jit(
         if isinstance(decorated, Module):
             return CompiledKernel.with_outputs(compiler.compile(decorated, **options), out_idx)
         if not callable(decorated):
-            raise Error(
-                f"wb.jit takes a function, not a {type(decorated).__name__}.", "naming the option: out_idx=[-1]."
-            )
+            hint = "naming the option: out_idx=[-1]."
+            raise Error(f"wb.jit takes a function, not a {type(decorated).__name__}.", hint)
         return Jitted(decorated, out_idx, options)
 
     return decorate if function is None else decorate(function)

@@ -23,11 +23,11 @@ from workbench.jitting.kernel import CompiledKernel
 from workbench.jitting.watching import NameWatch, is_plain
 from workbench.trace import Trace
 
-_TRACES_KEPT, _READINGS_KEPT = 32, 32
+_CACHE_SIZE = 32
 
 
 class _Reading(NamedTuple):
-    """What reading the source gave for one kind of call."""
+    """The result of parsing the source for one specialization: one set of shapes, dtypes and constants."""
 
     kernel: CompiledKernel
     inputs: tuple[str, ...]
@@ -60,14 +60,14 @@ class Jitted:
         if self._definition is None:
             return self.compile(*args, **keywords)
         given = dict(zip(self._names, args, strict=False), **keywords)
-        key = (len(args), *keywords, *map(self._what_matters, given, given.values()))
+        key = (len(args), *keywords, *map(self._cache_key, given, given.values()))
         reading = self._readings.get(key)
         if reading and reading.watch.holds():
             self._latest = reading.kernel
             return reading.kernel(*[given[name] for name in reading.inputs])
         reading, bound = self._read(self._definition, args, keywords)
-        if self._can_repeat(reading, given, bound):
-            if len(self._readings) >= _READINGS_KEPT:
+        if _can_cache(reading, given, bound):
+            if len(self._readings) >= _CACHE_SIZE:
                 self._readings.clear()
             self._readings[key] = reading
         return reading.kernel(*[bound[name] for name in reading.inputs if name in bound])
@@ -94,22 +94,18 @@ class Jitted:
             raise Error("Nothing has been compiled yet.", "calling the function first, or its .compile(...).")
         return self._latest.trace
 
-    def _what_matters(self, name: str, value: Any) -> Hashable:
-        """Of one argument, to the reading. Unlike `==`, `repr` tells 1 from 1.0 and 0.0 from -0.0."""
+    def _cache_key(self, name: str, value: Any) -> Hashable:
+        """What the kernel depends on in one argument. Unlike `==`, `repr` tells 1 from 1.0 and 0.0 from -0.0."""
         if library_of(value):
             return value.shape, value.dtype
         if name in self._run_time_scalars:
             return None
         return (type(value), repr(value)) if is_plain(value) else object()
 
-    def _can_repeat(self, reading: _Reading, given: dict[str, Any], bound: dict[str, Any]) -> bool:
-        are_plain = all(is_plain(value) or library_of(value) for value in (*given.values(), *bound.values()))
-        return are_plain and reading.watch.is_enough and given.keys() >= set(reading.inputs)
-
     def _read(
         self, definition: Definition, args: tuple[Any, ...], keywords: dict[str, Any]
     ) -> tuple[_Reading, dict[str, Any]]:
-        """Also gives the value of each parameter, defaults included."""
+        """Parses and compiles the source for one call. Also returns each parameter's value, defaults included."""
         signature, watch = inspect.signature(self._function), NameWatch()
         sizes = {name: value for name, value in keywords.items() if name not in signature.parameters}
         try:
@@ -121,7 +117,7 @@ class Jitted:
         read = read_eager(watch.over(definition), sizes | described)
         if unused := sizes.keys() - read.sizes:
             raise Error(f"{self._function.__name__} has no parameter or T.const called `{min(unused)}`.")
-        watch.is_enough = watch.is_enough and self._run_time_scalars.isdisjoint(read.sizes)
+        watch.saw_only_plain &= self._run_time_scalars.isdisjoint(read.sizes)
         for operation in find(read.function, Operation):  # an operator of the user's own may be defined again
             watch.follow(OPERATIONS, operation.name)
         made = tuple(range(len(read.inputs), len(read.function.params)))
@@ -129,19 +125,22 @@ class Jitted:
         return _Reading(self._latest, read.inputs, watch), bound.arguments
 
     def _compiled(self, module: Module) -> Trace:
-        """The key is the program itself, so nothing that could change it can be overlooked."""
+        """Compiles through a least-recently-used cache. Its key is the program itself, so no change is overlooked."""
         lines = tuple(str(stmt.span and stmt.span.text) for stmt in statements(module))
         trace = self._traces.pop((module, lines), None) or compiler.compile(module, **self._options)
         self._traces[module, lines] = trace
-        if len(self._traces) > _TRACES_KEPT:
+        if len(self._traces) > _CACHE_SIZE:
             del self._traces[next(iter(self._traces))]
         return trace
 
 
+def _can_cache(reading: _Reading, given: dict[str, Any], bound: dict[str, Any]) -> bool:
+    are_plain = all(is_plain(value) or library_of(value) for value in (*given.values(), *bound.values()))
+    return are_plain and reading.watch.saw_only_plain and given.keys() >= set(reading.inputs)
+
+
 def _described(value: Any, name: str) -> Any:
-    is_array = (
-        hasattr(value, "shape")
-        and hasattr(value, "dtype")
-        and not isinstance(value, np.generic | type | TensorAnnotation)
-    )
+    """An array's shape and dtype, as an annotation. Any other value stays as it is."""
+    has_shape = hasattr(value, "shape") and hasattr(value, "dtype")
+    is_array = has_shape and not isinstance(value, np.generic | type | TensorAnnotation)
     return TensorAnnotation(tuple(value.shape), Argument.of(value, name).dtype) if is_array else value

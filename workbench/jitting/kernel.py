@@ -39,13 +39,14 @@ class CompiledKernel:
     def with_outputs(trace: Trace, out_idx: int | Sequence[int] | None) -> CompiledKernel:
         """The kernel that makes and returns the parameters at `out_idx`."""
         params = trace.records[0].ir.entry.params
-        indices = [] if out_idx is None else list(out_idx) if isinstance(out_idx, Sequence) else [out_idx]
+        if out_idx is None:
+            return CompiledKernel(trace)
+        indices = out_idx if isinstance(out_idx, Sequence) else [out_idx]
+        count = len(params)
         for at in indices:
-            if type(at) is not int or not -len(params) <= at < len(params) or not isinstance(params[at], Buffer):
-                raise Error(
-                    f"out_idx has {at!r}, which is not the position of an array among {len(params)} parameters."
-                )
-        made = tuple(at % len(params) for at in indices)
+            if type(at) is not int or not -count <= at < count or not isinstance(params[at], Buffer):
+                raise Error(f"out_idx has {at!r}, which is not the position of an array among {count} parameters.")
+        made = tuple(at % count for at in indices)
         return CompiledKernel(trace, made, made[0] if len(made) == 1 else made or None)
 
     def __call__(self, *inputs: Any) -> Any:

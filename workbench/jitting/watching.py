@@ -37,8 +37,7 @@ class NameWatch:
     """Read `watch.over(definition)` in place of the definition, and the watch learns which names matter."""
 
     def __init__(self) -> None:
-        self.is_enough = True
-        """Whether everything that was read is plain."""
+        self.saw_only_plain = True
         self._cells: dict[int, tuple[CellType, object]] = {}
         self._globals: dict[tuple[int, str], tuple[dict[str, Any], str, object]] = {}
         self._macros: dict[Definition, Macro] = {}
@@ -47,6 +46,7 @@ class NameWatch:
         return _Watched(definition.function, definition.node, definition.source, definition.enclosing, self)
 
     def holds(self) -> bool:
+        """Whether every watched name still has the value that was read."""
         for names, name, value in self._globals.values():
             if names.get(name, _ABSENT) is not value:
                 return False
@@ -60,16 +60,17 @@ class NameWatch:
 
     def seen(self, definition: Definition, name: str, value: object) -> object:
         function = definition.function
-        if cell := dict(zip(function.__code__.co_freevars, function.__closure__ or (), strict=True)).get(name):
+        closure = dict(zip(function.__code__.co_freevars, function.__closure__ or (), strict=True))
+        if cell := closure.get(name):
             self._cells[id(cell)] = cell, value
         else:
             self.follow(function.__globals__, name)
         if isinstance(value, Macro):
             macro = value.definition.function
             defaults = (*(macro.__defaults__ or ()), *(macro.__kwdefaults__ or {}).values())
-            self.is_enough = self.is_enough and is_plain(defaults)
+            self.saw_only_plain &= is_plain(defaults)
             return self._macros.setdefault(value.definition, Macro(self.over(value.definition)))
-        self.is_enough = self.is_enough and is_plain(value)
+        self.saw_only_plain &= is_plain(value)
         return value
 
 

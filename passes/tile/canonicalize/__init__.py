@@ -33,6 +33,8 @@ def canonicalize(kernel: Kernel, context: Context) -> Kernel:
     operator together, and no two iterations, threads or blocks are sure to race. An operator
     whose output may overlap its input goes through a copy, so that it reads before it writes.
     In a pipeline that was planned by hand, each statement is marked with its stage and its order.
+
+    Known as canonicalization, as in MLIR, and as legalization where an operand must first be copied.
     """
     check_fragment_sizes(kernel)
     site = Site.of(kernel, context)
@@ -60,11 +62,11 @@ def _standard_operator(stmt: Stmt, site: Site) -> Body | None:
 
 def with_standard_loops(kernel: Kernel) -> Kernel:
     """Merges nested T.Parallel loops, and writes out the named indices of their fragments."""
-    return rewrite(kernel, _standard_loop, expressions=False)
 
+    def standard(node: Node) -> Node | None:
+        return _with_plain_indices(_merged(node)) if isinstance(node, Parallel) else None
 
-def _standard_loop(node: Node) -> Node | None:
-    return _with_plain_indices(_merged(node)) if isinstance(node, Parallel) else None
+    return rewrite(kernel, standard, expressions=False)
 
 
 def _merged(outer: Parallel) -> Parallel:

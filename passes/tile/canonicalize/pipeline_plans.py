@@ -30,7 +30,8 @@ def distribute_plans(kernel: Kernel) -> Kernel:
 
 
 def _with_slots(loop: For, plan: PipelinePlan, kernel: Kernel) -> For:
-    declarations, (_, *work) = split_declarations(loop, kernel)
+    declarations, rest = split_declarations(loop, kernel)
+    work = rest[1:]  # the first is the plan itself
     if len(work) != len(plan.order):
         counted = ", ".join(f"{number}{at_line(stmt)}" for number, stmt in enumerate(work)) or "none"
         raise Error(
@@ -48,7 +49,7 @@ def _with_slots(loop: For, plan: PipelinePlan, kernel: Kernel) -> For:
 
 
 def split_declarations(loop: For, kernel: Kernel) -> tuple[Body, Body]:
-    """What can stand at the top of an iteration wherever it is written, and the other statements."""
+    """Splits a loop's body into the allocations and names that can move to its top, and the other statements."""
     changing: set[Buffer | Var] = {*written_buffers(loop.body)}
     changing.update(use.buffer for use in concurrent_accesses(loop, kernel) if use.writes)
     declarations: list[Stmt] = []

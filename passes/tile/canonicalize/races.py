@@ -41,9 +41,8 @@ def _check_iterations(loop: Parallel, ranges: Ranges) -> None:
     for conflict in conflicts:
         write, other, collision = conflict.write, conflict.other, conflict.collision
         if collision.certain:
-            first, second = (
-                tuple(map(int, np.unravel_index(at, extents))) for at in (collision.first, collision.second)
-            )
+            first = tuple(map(int, np.unravel_index(collision.first, extents)))
+            second = tuple(map(int, np.unravel_index(collision.second, extents)))
             raise _race(
                 f"The iterations of T.Parallel run in any order, but {first} writes an element of "
                 f"`{write.buffer.name}` that {second} {_verb(other)}.",
@@ -99,7 +98,7 @@ def _check_threads(kernel: Kernel, ranges: Ranges) -> None:
 
 
 def _check_blocks(kernel: Kernel, ranges: Ranges) -> None:
-    """Blocks that only store to one element may all store the same value, so it takes a read to be sure."""
+    """Refuses a write that another block reads. Two writes are let through, since they may store the same value."""
     for conflict in between_blocks(kernel, ranges, read_back(kernel)):
         write, other, collision = conflict.write, conflict.other, conflict.collision
         if collision.certain and other.reads:

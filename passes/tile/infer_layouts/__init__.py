@@ -13,14 +13,14 @@ from workbench.ir.stmt import Alloc, Kernel, Parallel, Stmt
 from workbench.passes.figures.layouts import Decision, LayoutConflict
 from workbench.passes.manager import Context, block_pass
 from workbench.passes.notes import at_line, remark, step
-from workbench.passes.tile.infer_layouts.conversions import clashing_element, convert, in_registers, in_shared_memory
+from workbench.passes.tile.infer_layouts.conversions import clashing_element, convert, in_shared_memory
 from workbench.passes.tile.lone_accesses import lone_accesses
 from workbench.passes.tile.loop_layouts import choose_layout
 from workbench.passes.tile.operator import Collective, Level, Proposal, Site, tiles_in, word_for
 from workbench.passes.tile.ops import parallel
 from workbench.passes.tile.ops.elementwise import Elementwise
 from workbench.passes.tile.ownership import OutOfReach
-from workbench.passes.tile.thread_ranges import collectives, fragment_sites, rewrite_at
+from workbench.passes.tile.thread_ranges import collectives, holder_counts, rewrite_at
 
 MAX_CONVERSIONS = 64
 
@@ -37,6 +37,8 @@ def infer_layouts(kernel: Kernel, context: Context) -> Kernel:
 
     A fragment's layout reads: register `r` of thread `t` holds the element `holds(t, r)`. Where a
     statement needs an element that another thread holds, the fragment is copied through shared memory.
+
+    Known as layout inference or propagation: TileLang's LayoutInference. A conversion is Triton's convert_layout.
     """
     inference = _Inference(kernel, Site.of(kernel, context))
     inference.replicate_scalars()
@@ -45,7 +47,9 @@ def infer_layouts(kernel: Kernel, context: Context) -> Kernel:
     while inference.invent_one():
         inference.ask_everyone(Level.COMMON)
     inference.bring_within_reach()
-    _remark_on_row_major_tiles(inference.kernel, inference.site)
+    for alloc in tiles_in(inference.kernel):
+        if alloc.buffer not in inference.site.layouts:
+            remark(alloc, f"No operator cares how `{alloc.buffer.name}` is arranged, so it stays row-major.")
     return replace(kernel, body=rewrite_at(inference.kernel.body, inference.site, _with_loop_layout))
 
 
@@ -53,20 +57,14 @@ def _with_loop_layout(stmt: Stmt, site: Site) -> Stmt | None:
     return replace(stmt, layout=choose_layout(stmt, site)[0]) if isinstance(stmt, Parallel) else None
 
 
-def _remark_on_row_major_tiles(kernel: Kernel, site: Site) -> None:
-    for alloc in tiles_in(kernel):
-        if alloc.buffer not in site.layouts:
-            remark(alloc, f"No operator cares how `{alloc.buffer.name}` is arranged, so it stays row-major.")
-
-
 class _Inference:
     """The kernel as its layouts are fixed one by one. Every site shares `site.layouts`, so all see each at once."""
 
     def __init__(self, kernel: Kernel, site: Site) -> None:
-        self.kernel, self.site = kernel, site
+        self.kernel = kernel
+        self.site = site
         self.users = collectives(kernel.body, site)
-        self.holders = {buffer: home.threads for buffer, home in fragment_sites(kernel, site).items()}
-        """How many threads each fragment is spread over."""
+        self.holders = holder_counts(kernel, site)
         self.fixed_by: dict[Buffer, Stmt] = {alloc.buffer: alloc for alloc in find(kernel, Alloc) if alloc.layout}
         self.twins: set[Buffer] = set()
         """The buffers that conversions have added, each to stand in for a fragment in one statement."""
@@ -83,9 +81,10 @@ class _Inference:
                 self.fix(use.stmt, Level.STRICT, Proposal(use.buffer, layout, because))
 
     def ask_everyone(self, level: Level) -> None:
-        """Goes round the collectives until none has anything new to say."""
+        """Iterates to a fixed point: goes round the collectives until none has anything new to say."""
         while True:
-            conversions, gained = len(self.twins), False
+            conversions = len(self.twins)
+            gained = False
             for user, site in self.users:
                 gained |= self.ask(user, site, level)
                 if len(self.twins) > conversions:
@@ -158,7 +157,7 @@ class _Inference:
     def give_second_fragment(
         self, user: Collective, level: Level, proposal: Proposal, known: Fragment, needed: Fragment
     ) -> None:
-        """For an operator that demands another layout than the one that is fixed."""
+        """Gives an operator a copy of a fragment, because it demands another layout than the one that is fixed."""
         buffer, owner = proposal.buffer, self.fixed_by[proposal.buffer]
         element = clashing_element(known, needed)
         figure = LayoutConflict(buffer.name, (_describe(owner), known), (_describe(user), needed), element)
@@ -167,7 +166,7 @@ class _Inference:
         if overrules_pin or buffer in self.twins or len(self.twins) >= MAX_CONVERSIONS:
             hint = "leaving this fragment's layout to the compiler, and copying it to one with the layout you want."
             raise Error(clash, hint, figure=figure)
-        twin = in_registers(buffer)
+        twin = replace(buffer, name=f"{buffer.name}_converted")
         self.convert(user, buffer, twin, f"{clash} So {_describe(user)} works on a second fragment.", figure)
         self.fix(user, level, replace(proposal, buffer=twin))
 
@@ -185,7 +184,8 @@ class _Inference:
         if len(self.twins) >= MAX_CONVERSIONS:
             raise problem
         buffer, known = problem.buffer, self.site.fragment(problem.buffer)
-        owner, figure = _describe(self.fixed_by[buffer]), None
+        owner = _describe(self.fixed_by[buffer])
+        figure = None
         if known and problem.needed:
             figure = LayoutConflict(buffer.name, (owner, known), (_describe(user), problem.needed), problem.element)
         why = f"{problem.message} {owner} fixed that layout, so {_describe(user)} goes through shared memory."
@@ -205,7 +205,7 @@ class _Inference:
 
 
 def _out_of_reach(user: Collective, site: Site) -> OutOfReach | None:
-    """What lowering this loop would complain of. Other operators state their demands, and those are met."""
+    """The error that lowering a loop would raise, if any. Other operators state their demands, and those are met."""
     if not isinstance(user, Parallel | Elementwise) or all(use.buffer.scope != "fragment" for use in accesses((user,))):
         return None
     try:

@@ -19,13 +19,8 @@ from workbench.passes.tile.thread_ranges import collectives, rewrite_at
 _MOST_TRIED = 256
 
 
-def in_registers(fragment: Buffer) -> Buffer:
-    """A twin that can have a layout of its own."""
-    return replace(fragment, name=f"{fragment.name}_converted")
-
-
 def in_shared_memory(fragment: Buffer, user: Collective) -> Buffer:
-    """A twin that every thread can reach. If `user` only copies it to another dtype, it has that dtype already."""
+    """A twin, or stand-in, that every thread can reach. If `user` copies it to another dtype, it has that dtype."""
     twin = replace(fragment, name=f"{fragment.name}_shared", scope="shared")
     if isinstance(user, TileCopy) and user.src.buffer is fragment:
         return replace(twin, dtype=user.dst.buffer.dtype)

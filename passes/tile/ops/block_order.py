@@ -1,4 +1,4 @@
-"""`T.use_swizzle`: which tile each block works on. Blocks start in order, and neighbours in time share the L2 cache.
+"""`T.use_swizzle`, known as threadblock rasterization: the order of tiles in which blocks share the L2 cache best.
 
 row by row          panels of two rows
 0  1  2  3            0  2  4  6
@@ -52,20 +52,21 @@ def reorder_blocks(kernel: Kernel, site: Site) -> Kernel:
         remark(wanted, "This grid has one axis, so T.use_swizzle has no panels to form.")
         return kernel
     across, down = (0, 1) if wanted.order == "row" else (1, 0)
-    size, number, x, y = wanted.panel_size, Var("block_number"), Var("block_x"), Var("block_y")
+    size = wanted.panel_size
+    number, x, y = map(Var, ("block_number", "block_x", "block_y"))
     place = in_panels(number, kernel.grid[across], kernel.grid[down], size, site.ranges)
     tile = dict(zip((across, down), place, strict=True))
     lets = [Let(number, y * kernel.grid[0] + x), *(Let(kernel.blocks[axis], tile[axis]) for axis in (0, 1))]
-    remark(
-        wanted, f"Blocks now walk through panels of {size} {wanted.order}s, so that they share tiles in the L2 cache."
-    )
+    panels = f"panels of {size} {wanted.order}s"
+    remark(wanted, f"Blocks now walk through {panels}, so that they share tiles in the L2 cache.")
     body = adopt(simplify(tuple(lets)), wanted.origin) + kernel.body
     return replace(kernel, blocks=(x, y, *kernel.blocks[2:]), body=body)
 
 
 def in_panels(number: Expr, width: Expr, height: Expr, size: int, ranges: Ranges) -> tuple[Expr, Expr]:
     """The column and the row of the tile that comes at `number`, in a walk through panels of `size` rows."""
-    top, within = number // (width * size) * size, number % (width * size)
+    top = number // (width * size) * size
+    within = number % (width * size)
     rows: Expr = Const(size)
     if not proves((height % size).equals(0), ranges):  # the last panel is short
         rows = Binary("max", Binary("min", rows, height - top), Const(1))

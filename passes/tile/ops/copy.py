@@ -1,6 +1,5 @@
 from __future__ import annotations
 
-from collections.abc import Callable
 from typing import Any
 
 from workbench.ir.build import as_region, cast
@@ -67,21 +66,15 @@ class TileCopy(Elementwise):
         return Elementwise.infer_layout(self, site, level) + copy_matrix.infer_layout(self, site, level)
 
     def lower(self, site: Site) -> Body:
-        for route in ROUTES:
-            if (body := route(self, site)) is not None:
-                return body
-        return Elementwise.lower(self, site)
-
-
-ROUTES: tuple[Callable[[TileCopy, Site], Body | None], ...] = (copy_matrix.route,)
-"""Special instructions, best first. Each gives the statements, or None. Failing all, a copy is a parallel loop."""
+        return copy_matrix.lower(self, site) or Elementwise.lower(self, site)
 
 
 def grown(side: Any, other: Any) -> Region:
     """One side of a copy. A corner takes the other side's extents on its last axes."""
     if not isinstance(side, Load):
         return as_region(side)
-    rank, model = len(side.indices), as_region(other)
+    rank = len(side.indices)
+    model = as_region(other)
     extents = model.extents if len(model.extents) <= rank else model.shape
     if len(extents) > rank:
         raise Error(f"`{side.buffer.name}` has {rank} axes, too few for a tile of {model.extents}.")

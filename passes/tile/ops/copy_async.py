@@ -34,10 +34,8 @@ class Transfer(Operator):
     def expect(self, *scopes: str) -> None:
         src, dst = self.src.buffer, self.dst.buffer
         if (src.scope, dst.scope) != scopes or src.dtype != dst.dtype or self.src.shape != self.dst.shape:
-            raise Error(
-                f"T.{self.name} copies from {' to '.join(scopes)} memory, between tiles of one shape and dtype.",
-                "T.copy.",
-            )
+            route = " to ".join(scopes)
+            raise Error(f"T.{self.name} copies from {route} memory, between tiles of one shape and dtype.", "T.copy.")
 
 
 @register("async_copy")
@@ -50,11 +48,13 @@ class AsyncCopy(Transfer, Asynchronous):
         self.expect("global", "shared")
 
     def lower(self, site: Site) -> Body:
-        src, dst, layout = self.src, self.dst, site.layouts.get(self.dst.buffer)
-        run = longest_run(src, dst, layout if isinstance(layout, Layout) else None, site.ranges)
+        src, dst = self.src, self.dst
+        run = longest_run(src, dst, site.shared_layout(dst.buffer), site.ranges)
         if not run:
             raise Error(f"`cp.async` cannot load `{dst.buffer.name}`: {NO_RUN}.", "T.copy.")
-        pieces, r = Fragment.dealt(dst.shape, site.threads, run), Var("r")
+        pieces = Fragment.dealt(dst.shape, site.threads, run)
+        count = pieces.registers // run
+        r = Var("r")
         *offsets, valid = substitute((*pieces.holds, pieces.valid), {THREAD: site.thread, REGISTER: r * run})
         source, target = src.element(tuple(offsets)), dst.element(tuple(offsets))
         present = all_of(inside(source, src.buffer.shape))
@@ -62,17 +62,11 @@ class AsyncCopy(Transfer, Asynchronous):
         size = run * dtypes.size_of(src.buffer.dtype)
         limit = "that is the most" if size == ASYNC_BYTES[0] else "longer runs would not be contiguous and aligned"
         remark(self, f"`cp.async` loads `{dst.buffer.name}` {size} bytes at a time, and no more because {limit}.")
-        why = (
-            f"Each thread starts {pieces.registers // run} `cp.async` of {size} bytes. Past the edge they write zeros."
-        )
-        step(
-            self,
-            f"Lower T.async_copy({src.buffer.name}, {dst.buffer.name})",
-            why,
-            figure=LayoutFigure(dst.buffer.name, pieces),
-        )
+        title = f"Lower T.async_copy({src.buffer.name}, {dst.buffer.name})"
+        why = f"Each thread starts {count} `cp.async` of {size} bytes. Past the edge they write zeros."
+        step(self, title, why, figure=LayoutFigure(dst.buffer.name, pieces))
         within = all_of([valid, *inside(target, dst.buffer.shape)])
-        return (loop(r, pieces.registers // run, guarded(within, (copy,)), "unroll"),)
+        return (loop(r, count, guarded(within, (copy,)), "unroll"),)
 
 
 NO_RUN = "its rows are not known to be made of aligned runs of 4 bytes or more"

@@ -27,13 +27,11 @@ if TYPE_CHECKING:
     from workbench.passes.tile.ops.copy import TileCopy
 
 
-def _sides(copy: TileCopy, site: Site) -> tuple[Region, Region, Fragment, bool] | None:
-    """The shared side, the fragment's side, its layout and its orientation, if it is made of matrices."""
+def _sides(copy: TileCopy, site: Site) -> tuple[Region, Region] | None:
+    """The shared side and the fragment's side of a copy, if the fragment is made of 8 x 8 matrices."""
     tile, held = (copy.src, copy.dst) if copy.src.buffer.scope == "shared" else (copy.dst, copy.src)
-    fragment = site.fragment(held.buffer)
-    if tile.buffer.scope != "shared" or tile.buffer.dtype not in SIXTEEN_BITS or not fragment:
-        return None
-    return (tile, held, fragment, bool(_orientation(fragment))) if fits(held, site) else None
+    suits = tile.buffer.scope == "shared" and tile.buffer.dtype in SIXTEEN_BITS and fits(held, site)
+    return (tile, held) if suits else None
 
 
 def fits(held: Region, site: Site) -> bool:
@@ -45,7 +43,7 @@ def fits(held: Region, site: Site) -> bool:
 
 
 def _matrices_at_once(held: Region, fragment: Fragment) -> tuple[int, int]:
-    """How many one instruction moves, and how many instructions that takes."""
+    """How many matrices one instruction moves, and how many instructions that takes."""
     pairs = fragment.registers * held.extents[-1] // fragment.shape[-1] // 2
     count = next(count for count in (4, 2, 1) if pairs % count == 0)
     return count, pairs // count
@@ -56,14 +54,17 @@ def _first_register(held: Region, fragment: Fragment, instruction: Expr, site: S
     count, instructions = _matrices_at_once(held, fragment)
     if held.is_whole:
         return instruction * (2 * count)
-    (*rows, columns), (*top, left), width = fragment.shape, held.starts, held.extents[-1]
+    *rows, columns = fragment.shape
+    *top, left = held.starts
+    width = held.extents[-1]
     is_aligned = proves(all_of([(left % width).equals(0), *inside((left,), (columns,))]), site.ranges)
     if held.extents[:-1] != tuple(rows) or set(top) != {ZERO} or columns % width or width % 8 or not is_aligned:
         return None
     bands = fragment.evaluate(fragment.holds[-1]) // width
     if (bands != bands[0]).any() or (np.bincount(bands[0]) != 2 * count * instructions).any():
         return None
-    runs, number = np.argsort(bands[0], kind="stable").reshape(-1, 2 * count), Var("number")
+    runs = np.argsort(bands[0], kind="stable").reshape(-1, 2 * count)  # a row of registers for each instruction
+    number = Var("number")
     first = fit_digits(runs[:, 0], number)
     if first is None or (runs != runs[:, :1] + np.arange(2 * count)).any():
         return None
@@ -74,20 +75,23 @@ def infer_layout(copy: TileCopy, site: Site, level: Level) -> list[Proposal]:
     sides = _sides(copy, site) if level is Level.FREE else None
     if not sides or sides[0].buffer in site.layouts or len(sides[0].shape) != 2:
         return []
-    tile, because = (
-        sides[0].buffer,
-        "a warp reaches into eight of its rows at once, which should lie in different banks",
-    )
+    tile = sides[0].buffer
+    because = "a warp reaches into eight of its rows at once, which should lie in different banks"
     layout = swizzled(tile.static_shape, tile.dtype)
     return [] if layout == Layout.row_major(layout.shape) else [Proposal(tile, layout, because)]
 
 
-def route(copy: TileCopy, site: Site) -> Body | None:
+def lower(copy: TileCopy, site: Site) -> Body | None:
+    """The copy as `ldmatrix` or `stmatrix` instructions, or None if they do not apply."""
     if not (sides := _sides(copy, site)):
         return None
-    tile, held, fragment, transposed = sides
-    loads, name = tile is copy.src, "ldmatrix" if tile is copy.src else "stmatrix"
-    (count, instructions), group = _matrices_at_once(held, fragment), Var("r")
+    tile, held = sides
+    fragment = site.fragment(held.buffer)
+    assert fragment
+    transposed = bool(_orientation(fragment))
+    name = "ldmatrix" if tile is copy.src else "stmatrix"
+    count, instructions = _matrices_at_once(held, fragment)
+    group = Var("r")
     first = _first_register(held, fragment, group, site)
     assert first is not None
     element = zip(_row_start(fragment, site.thread, first, count, transposed), held.starts, held.extents, strict=True)
@@ -97,7 +101,7 @@ def route(copy: TileCopy, site: Site) -> Body | None:
         return None
     remark(copy, f"`{held.buffer.name}` lies in 8 × 8 matrices, so `{name}` moves {count} of them at a time.")
     share = Region(site.registers[held.buffer], (first,), (2 * count,))
-    body = (LoadMatrix(row, share, transposed),) if loads else _store(share, row, transposed)
+    body = (LoadMatrix(row, share, transposed),) if tile is copy.src else _store(share, row, transposed)
     return (loop(group, instructions, body, "unroll"),)
 
 
@@ -115,14 +119,15 @@ def _orientation(fragment: Fragment) -> bool | None:
 
 
 def _row_start(fragment: Fragment, thread: Expr, first: Expr, count: int, transposed: bool) -> tuple[Expr, ...]:
-    """Lane 8m + i points at row i of matrix m, so it asks which element the holder of that row's first one has."""
-    row, register = thread % 8, first + thread // 8 % count * 2
+    """The element whose address a thread supplies. Lane 8m + i points at the start of row i of matrix m."""
+    row = thread % 8
+    register = first + thread // 8 % count * 2
     lane, register = (row // 2, register + row % 2) if transposed else (row * 4, register)
     return substitute(fragment.holds, {THREAD: thread // WARP * WARP + lane, REGISTER: register})
 
 
 def _obstacle(copy: TileCopy, tile: Region, row: Region, fragment: Fragment, site: Site) -> str | None:
-    layout, name = site.layouts.get(tile.buffer), tile.buffer.name
+    layout, name = site.shared_layout(tile.buffer), tile.buffer.name
     if tile is copy.src and copy.dst.buffer.dtype != tile.buffer.dtype:
         return "it converts the elements"
     if tile is copy.dst and not site.target.has(Feature.STMATRIX):
@@ -131,7 +136,7 @@ def _obstacle(copy: TileCopy, tile: Region, row: Region, fragment: Fragment, sit
         return f"several threads hold each element of `{copy.src.buffer.name}`"
     if not proves(tile.is_inside, site.ranges):
         return f"it may cross the edge of `{name}`"
-    in_runs = layout.keeps_runs(8) if isinstance(layout, Layout) else tile.buffer.static_shape[-1] % 8 == 0
+    in_runs = layout.keeps_runs(8) if layout else tile.buffer.static_shape[-1] % 8 == 0
     if not in_runs or tile.extents[-1] == 1 or simplify(row.starts[-1] % 8, site.ranges) != Const(0):
         return f"this slice of `{name}` is not made of aligned pieces of 16 bytes"
     return None
@@ -140,7 +145,8 @@ def _obstacle(copy: TileCopy, tile: Region, row: Region, fragment: Fragment, sit
 def _store(share: Region, row: Region, transposed: bool) -> Body:
     if share.buffer.dtype == row.buffer.dtype:
         return (StoreMatrix(share, row, transposed),)
-    (length,), e = share.extents, Var("e")
+    (length,) = share.extents
+    e = Var("e")
     packed = Buffer(f"{share.buffer.name}_packed", (Const(length),), row.buffer.dtype, "local")
     convert = Store(packed, (e,), cast(Load(share.buffer, share.element((e,))), packed.dtype))
     return Alloc(packed), loop(e, length, (convert,), "unroll"), StoreMatrix(Region.whole(packed), row, transposed)

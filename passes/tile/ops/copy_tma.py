@@ -27,7 +27,8 @@ def hardware_swizzle(layout: Layout, rows: int, itemsize: int) -> int | None:
     """The swizzle, or 0, with which TMA and `wgmma` see each `rows` rows of a layout. None if they cannot."""
     columns = layout.shape[-1]
     tiles = layout.table.reshape(-1, rows, columns).astype(np.int64) * itemsize
-    starts, (i, j) = tiles[:, :1, :1], np.indices((rows, columns), sparse=True)
+    starts = tiles[:, :1, :1]
+    i, j = np.indices((rows, columns), sparse=True)
     for swizzle in (*SWIZZLES, 0):
         width = swizzle or columns * itemsize
         if columns * itemsize % width or (swizzle and rows % 8) or (starts % tile_alignment(swizzle)).any():
@@ -48,12 +49,14 @@ class Boxes:
 
 
 def cut_into_boxes(array: Region, tile: Region, layout: Layout | None, ranges: Ranges, loads: bool) -> Boxes | str:
-    """How TMA can load, or else store, a tile, or the rule that forbids it."""
-    name, itemsize, shape = array.buffer.name, dtypes.size_of(array.buffer.dtype), tile.buffer.static_shape
+    """The boxes in which TMA loads a tile, or stores it if not `loads`. If it cannot, the rule that forbids it."""
+    name, shape = array.buffer.name, tile.buffer.static_shape
+    itemsize = dtypes.size_of(array.buffer.dtype)
     if len(tile.shape) not in (1, 2) or array.extents[-1] == 1:
         return f"the tile is not one or more pieces of rows of `{name}`"
     rows, columns = (1, *tile.shape)[-2:]
-    rank, in_place = len(tile.shape), all_of(inside(tile.starts, tile.buffer.shape))
+    rank = len(tile.shape)
+    in_place = all_of(inside(tile.starts, tile.buffer.shape))
     if shape[-rank:] != tile.shape or tile.starts[-rank:] != (ZERO,) * rank or not proves(in_place, ranges):
         return f"only a part of `{tile.buffer.name}` is copied"
     swizzle = hardware_swizzle(layout or Layout.row_major(shape), rows, itemsize)
@@ -86,21 +89,18 @@ class _BulkTransfer(Transfer):
 
     def lower(self, site: Site) -> Body:
         array, tile = (self.src, self.dst) if self.src.buffer.scope == "global" else (self.dst, self.src)
-        layout = site.layouts.get(tile.buffer)
-        boxes = cut_into_boxes(
-            array, tile, layout if isinstance(layout, Layout) else None, site.ranges, array is self.src
-        )
-        if isinstance(boxes, str) or site.threads != 1:
-            reason = (
-                boxes if isinstance(boxes, str) else f"one thread must ask for it, and here there are {site.threads}"
-            )
-            raise Error(f"TMA cannot move `{tile.buffer.name}`, because {reason}.", "T.copy(..., disable_tma=True).")
-        (rows, columns), part, panel = (1, *tile.shape)[-2:], Var("part"), Var("panel")
+        boxes = cut_into_boxes(array, tile, site.shared_layout(tile.buffer), site.ranges, loads=array is self.src)
+        if site.threads != 1 and not isinstance(boxes, str):
+            boxes = f"one thread must ask for it, and here there are {site.threads}"
+        if isinstance(boxes, str):
+            raise Error(f"TMA cannot move `{tile.buffer.name}`, because {boxes}.", "T.copy(..., disable_tma=True).")
+        rows, columns = (1, *tile.shape)[-2:]
+        part, panel = Var("part"), Var("panel")
         offsets = (part * boxes.rows, panel * boxes.columns)[-len(tile.shape) :]
-        move = self.instruction(
-            boxes.tensor_map, array.element(offsets), Region.run(tile.buffer, tile.element(offsets), 1)
-        )
-        down, across, swizzle = rows // boxes.rows, columns // boxes.columns, boxes.tensor_map.swizzle
+        start = Region.run(tile.buffer, tile.element(offsets), 1)
+        move = self.instruction(boxes.tensor_map, array.element(offsets), start)
+        down, across = rows // boxes.rows, columns // boxes.columns
+        swizzle = boxes.tensor_map.swizzle
         count = "1 box" if down * across == 1 else f"{down * across} boxes"
         how = f"a swizzle of {swizzle} bytes" if swizzle else "no swizzle"
         remark(self, f"TMA moves `{tile.buffer.name}` as {count} of {boxes.rows} × {boxes.columns}, with {how}.")

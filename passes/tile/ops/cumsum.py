@@ -1,4 +1,4 @@
-"""Running sums. A warp takes a row 32 elements at a time, and scans them in five shuffles:
+"""Running sums, or inclusive scans. A warp scans 32 elements of a row in five shuffles, as Hillis and Steele do:
 
 distance 1    a   a+b     b+c       c+d
 distance 2    a   a+b   a+b+c   a+b+c+d
@@ -54,7 +54,8 @@ class CumSum(Operator):
         (tile,) = inputs
         if self.src.extents[self.axis] == 1:
             return tile
-        axis, wide = -sum(extent > 1 for extent in self.src.extents[self.axis :]), widened(self.src, self.dst)
+        axis = -sum(extent > 1 for extent in self.src.extents[self.axis :])  # the tile lacks the axes of extent 1
+        wide = widened(self.src, self.dst)
         sums = np.cumsum(np.flip(tile, axis) if self.reverse else tile, axis, dtypes.to_numpy(wide))
         return np.flip(sums, axis) if self.reverse else sums
 
@@ -64,26 +65,27 @@ class CumSum(Operator):
         remark(self, "T.cumsum works in place in shared memory, so its tile is copied there and back.")
         shape = tuple(map(Const, self.src.extents))
         sums = Region.whole(Buffer(f"{self.dst.buffer.name}_sums", shape, widened(self.src, self.dst), "shared"))
-        return (
-            Alloc(sums.buffer),
-            TileCopy(self.src, sums),
-            CumSum(sums, sums, self.dim, self.reverse),
-            TileCopy(sums, self.dst),
-        )
+        scan = CumSum(sums, sums, self.dim, self.reverse)
+        return Alloc(sums.buffer), TileCopy(self.src, sums), scan, TileCopy(sums, self.dst)
 
     def lower(self, site: Site) -> Body:
         if self.src != self.dst or self.src.buffer.scope != "shared":
             return Operator.lower(self, site)
-        tile, dtype, length = self.src.buffer, widened(self.src, self.dst), self.src.extents[self.axis]
+        tile = self.src.buffer
+        dtype = widened(self.src, self.dst)
+        length = self.src.extents[self.axis]
         others = self.src.extents[: self.axis] + self.src.extents[self.axis + 1 :]
         rows = math.prod(others)
         team = WARP if site.has_whole_warps and rows < site.threads else 1
-        # Each team takes a row at each turn, and each of its threads one element of each chunk of that row.
-        teams, turn, chunk = site.threads // team, Var("turn"), Var("chunk")
-        row, position = turn * teams + site.thread // team, chunk * team + site.thread % team
+        # Each team takes one row at a time, and each of its threads one element of each chunk of that row.
+        teams = site.threads // team
+        turn, chunk = Var("turn"), Var("chunk")
+        row = turn * teams + site.thread // team
+        position = chunk * team + site.thread % team
         indices = list(unravel(row, others))
         indices.insert(self.axis, Const(length - 1) - position if self.reverse else position)
-        exists, element = all_of([row < rows, position < length]), tuple(indices)
+        element = tuple(indices)
+        exists = all_of([row < rows, position < length])
 
         total, carry, other = (Buffer(name, (Const(1),), dtype, "local") for name in ("total", "carry", "other"))
         load = _set(total, Select(exists, cast(Load(tile, element), dtype), Const(0, dtype)))

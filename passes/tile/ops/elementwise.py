@@ -16,7 +16,7 @@ from workbench.passes.tile.ops import parallel
 
 @dataclass(frozen=True, slots=True)
 class Elementwise(Operator):
-    """Give it `shape` and `element`, and it infers layouts and lowers as that loop would."""
+    """An operator that is a parallel loop over `shape`. A subclass gives the loop's body in `element`."""
 
     coalesced_width: int | None = field(default=None, kw_only=True)
     """How many neighbouring elements a thread takes at a time, where no layout has decided that."""
@@ -64,14 +64,15 @@ def _written_out(stmt: Stmt) -> Body:
     return written if isinstance(written, tuple) else (written,)
 
 
-def exists(region: Region, offsets: tuple[Var, ...]) -> Expr:
+def exists(region: Region, offsets: tuple[Expr, ...]) -> Expr:
     """The edge guard: whether an element of a region lies inside its buffer."""
     return all_of(inside(region.element(offsets), region.buffer.shape))
 
 
-def element(region: Region, offsets: tuple[Var, ...], padding: Expr | None = None) -> Value:
+def element(region: Region, offsets: tuple[Expr, ...], padding: Expr | None = None) -> Value:
     """One element of a region. Past the edge of its buffer that is `padding`, or 0."""
-    value, padding = Load(region.buffer, region.element(offsets)), padding or Const(0, region.buffer.dtype)
+    value = Load(region.buffer, region.element(offsets))
+    padding = padding or Const(0, region.buffer.dtype)
     return Value(Select(exists(region, offsets), cast(value, padding.dtype), padding))
 
 

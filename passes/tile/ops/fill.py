@@ -27,7 +27,8 @@ class Fill(Elementwise):
         return cls(region, cast(value, region.buffer.dtype))
 
     def reference(self, *inputs: Array) -> Array:
-        return np.asarray(inputs[0])[(..., *(None,) * len(self.shape))]
+        tile_axes = (np.newaxis,) * len(self.shape)  # the value broadcasts along these
+        return np.asarray(inputs[0])[..., *tile_axes]
 
     def element(self, offsets: tuple[Var, ...]) -> Body:
         return assign(self.dst, offsets, self.value)
@@ -42,10 +43,12 @@ class Clear(Operator):
     def reference(self, *inputs: Array) -> Array:
         return np.zeros(())
 
+    def as_fill(self) -> Fill:
+        return Fill(self.dst, Const(0, self.dst.buffer.dtype))
+
     def as_written(self) -> Stmt | Body:
-        is_own = self.dst.buffer.scope == "local"
-        return Fill(self.dst, Const(0, self.dst.buffer.dtype)).as_written() if is_own else self
+        return self.as_fill().as_written() if self.dst.buffer.scope == "local" else self
 
     def canonicalize(self, site: Site) -> Body:
         remark(self, f"Clearing `{self.dst.buffer.name}` is filling it with zero, so later passes need only T.fill.")
-        return (Fill(self.dst, Const(0, self.dst.buffer.dtype)),)
+        return (self.as_fill(),)

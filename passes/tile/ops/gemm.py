@@ -43,7 +43,7 @@ class Backend(Protocol):
     NAME: str
 
     def obstacle(self, gemm: Gemm, site: Site) -> str | None:
-        """Why it cannot take this gemm, if it cannot. An empty reason is not worth a remark."""
+        """The reason why it cannot run this GEMM, or None if it can. An empty reason leaves no remark."""
 
     def infer_layout(self, gemm: Gemm, site: Site, level: Level) -> list[Proposal]: ...
 
@@ -84,16 +84,13 @@ class Gemm(Operator):
         m, k = matrix_shape(self.A)[:: -1 if self.transpose_A else 1]
         k_of_b, n = matrix_shape(self.B)[:: -1 if self.transpose_B else 1]
         if k != k_of_b or (m, n) != matrix_shape(self.C):
-            raise Error(
-                f"T.gemm cannot add {m} × {k} times {k_of_b} × {n} to {matrix_shape(self.C)}.",
-                "transpose_A or transpose_B.",
-            )
+            message = f"T.gemm cannot add {m} × {k} times {k_of_b} × {n} to {matrix_shape(self.C)}."
+            raise Error(message, "transpose_A or transpose_B.")
         if self.policy not in list(GemmWarpPolicy):
             raise Error(f"{self.policy!r} is not a warp policy.", "T.GemmWarpPolicy.Square, .FullRow or .FullCol.")
         total = self.C.buffer.dtype
-        if total not in dtypes.FLOATS and (
-            total == "bool" or {self.A.buffer.dtype, self.B.buffer.dtype} & {*dtypes.FLOATS}
-        ):
+        has_floats = self.A.buffer.dtype in dtypes.FLOATS or self.B.buffer.dtype in dtypes.FLOATS
+        if total == "bool" or (has_floats and total not in dtypes.FLOATS):
             raise Error(f"T.gemm cannot sum these products in {total}.", "a float32 accumulator.")
 
     def meaning(self) -> Body | None:
@@ -108,10 +105,12 @@ class Gemm(Operator):
 
     def reference(self, *inputs: Array) -> Array:
         wide = dtypes.to_numpy(_summed_in(self.C))
-        a, b, c = (
-            tile.astype(wide, copy=False).reshape(*tile.shape[: tile.ndim - len(region.shape)], *matrix_shape(region))
-            for tile, (region, _) in zip(inputs, self.operands(), strict=True)
-        )
+
+        def as_matrix(tile: Array, region: Region) -> Array:
+            batch = tile.shape[: tile.ndim - len(region.shape)]  # the simulator runs many blocks at once
+            return tile.astype(wide, copy=False).reshape(*batch, *matrix_shape(region))
+
+        a, b, c = map(as_matrix, inputs, (self.A, self.B, self.C))
         total = (a.mT if self.transpose_A else a) @ (b.mT if self.transpose_B else b) + c
         return np.asarray(total).reshape((*total.shape[:-2], *self.C.shape))
 
@@ -124,7 +123,8 @@ class Gemm(Operator):
             return staged(self, "C", "fragment", _summed_in(self.C))
         for name, region in (("A", self.A), ("B", self.B)):
             in_registers = _is_whole_fragment(region) and find(self, Buffer).count(region.buffer) == 1
-            if not _is_inside_shared(region, site) and not (in_registers and self.backend(site) is not gemm_fma):
+            in_shared = region.buffer.scope == "shared" and proves(region.is_inside, site.ranges)
+            if not in_shared and not (in_registers and self.backend(site) is not gemm_fma):
                 remark(self, f"This T.gemm cannot read `{region.buffer.name}` in place, so it gets a shared copy.")
                 return staged(self, name, "shared")
         return None
@@ -163,7 +163,3 @@ def _summed_in(total: Region) -> str:
 
 def _is_whole_fragment(region: Region) -> bool:
     return region.buffer.scope == "fragment" and region.is_whole
-
-
-def _is_inside_shared(region: Region, site: Site) -> bool:
-    return region.buffer.scope == "shared" and proves(region.is_inside, site.ranges)

@@ -23,7 +23,7 @@ from workbench.ir.instructions.mma import (
     OperandLayout,
     deepest_shape,
 )
-from workbench.ir.layout import REGISTER, THREAD, Fragment, Layout, swizzled
+from workbench.ir.layout import REGISTER, THREAD, Fragment, swizzled
 from workbench.ir.stmt import Alloc, Body, loop
 from workbench.ir.support.integers import round_up
 from workbench.ir.target import WARP
@@ -150,8 +150,8 @@ def obstacle(gemm: Gemm, site: Site) -> str | None:
 
 
 def _has_aligned_rows(region: Region, length: int, site: Site) -> bool:
-    layout = site.layouts.get(region.buffer)
-    if region.extents[-1] == 1 or (isinstance(layout, Layout) and not layout.keeps_runs(length)):
+    layout = site.shared_layout(region.buffer)
+    if region.extents[-1] == 1 or (layout and not layout.keeps_runs(length)):
         return False
     is_aligned = proves((region.starts[-1] % length).equals(0), site.ranges)
     return is_aligned and region.buffer.static_shape[-1] % length == 0
@@ -168,7 +168,7 @@ def _grids(gemm: Gemm) -> list[WarpGrid]:
 
 
 def _warp_grid(gemm: Gemm, site: Site) -> WarpGrid:
-    """The one that the accumulator already has, and else the policy's."""
+    """The grid that the accumulator's layout already has, or else the one that the policy prefers."""
     fitting = [grid for grid in _grids(gemm) if grid.threads == site.threads]
     if gemm.policy == "Square":  # the fewest elements for a warp to load
         fitting.sort(key=lambda grid: grid.row_tiles * ROWS + grid.column_tiles * COLUMNS)
@@ -195,9 +195,8 @@ def infer_layout(gemm: Gemm, site: Site, level: Level) -> list[Proposal]:
             because = "`mma.sync` reads this operand straight from registers, and fixes which lane supplies what"
             proposals.append(Proposal(buffer, operand.fragment(gemm.sizes[2] // shape.step), because))
         elif buffer not in site.layouts:
-            because = (
-                "`ldmatrix` reads 16 bytes from each of eight rows at once, and they should lie in different banks"
-            )
+            reads = "`ldmatrix` reads 16 bytes from each of eight rows at once"
+            because = f"{reads}, and they should lie in different banks"
             proposals.append(Proposal(buffer, swizzled(buffer.static_shape, buffer.dtype), because))
     return proposals
 
@@ -216,13 +215,14 @@ def lower(gemm: Gemm, site: Site) -> Body:
     left, load_a = a.in_registers(i, kk, steps, site)
     right, load_b = b.in_registers(j, kk, steps, site)
     total = Load(site.registers[gemm.C.buffer], ((i * warps.column_tiles + j) * ACCUMULATOR_SLOTS,))
-    products = shape.instructions(left, right, total)
-    multiply = loop(i, warps.row_tiles, (loop(j, warps.column_tiles, products, "unroll"),), "unroll")
-    rows, columns = ("loads" if load else "already holds" for load in (load_a, load_b))
+    mmas = shape.instructions(left, right, total)
+    multiply = loop(i, warps.row_tiles, (loop(j, warps.column_tiles, mmas, "unroll"),), "unroll")
+    rows = "loads" if load_a else "already holds"
+    columns = "loads" if load_b else "already holds"
     why = (
         f"Each warp {rows} its rows of `{gemm.A.buffer.name}` and {columns} its columns of `{gemm.B.buffer.name}`, "
         f"then runs {warps.row_tiles} × {warps.column_tiles} `mma.m16n8k{shape.depth}` on them, "
-        f"{steps * len(products)} times along k."
+        f"{steps * len(mmas)} times along k."
     )
     step(gemm, "Lower T.gemm", why, figure=LayoutFigure(gemm.C.buffer.name, warps.accumulator()))
     scratch = (Alloc(first.buffer) for first, load in ((left, load_a), (right, load_b)) if load)

@@ -17,7 +17,7 @@ from workbench.ir.expr import TRUE, ZERO, Binary, Expr, Region, Unary, Var
 from workbench.ir.instructions import Wgmma
 from workbench.ir.instructions.mma import ACCUMULATOR, COLUMNS, ROWS
 from workbench.ir.instructions.wgmma import DEPTH, GROUP_ROWS, MAX_COLUMNS, WARPGROUP
-from workbench.ir.layout import REGISTER, THREAD, Fragment, Layout, swizzled
+from workbench.ir.layout import REGISTER, THREAD, Fragment, swizzled
 from workbench.ir.stmt import AsyncGemm, Body, loop
 from workbench.ir.target import WARP, Feature
 from workbench.passes.figures.layouts import LayoutFigure
@@ -45,6 +45,7 @@ class GroupGrid:
         group = thread // WARPGROUP
         return group % self.down * (self.row_tiles * GROUP_ROWS), group // self.down * self.columns
 
+    @functools.lru_cache(64)  # noqa: B019 (a grid is a value, and each pass asks again)
     def accumulator(self) -> Fragment:
         return self._rows_of(self.columns, self.corner(THREAD)[1], self.across * self.columns)
 
@@ -55,7 +56,8 @@ class GroupGrid:
     def _rows_of(self, width: int, left: Expr | int, total: int, order: int = 1) -> Fragment:
         row, column = ACCUMULATOR.element(THREAD % WARP, REGISTER % (width // 2))
         top = self.corner(THREAD)[0] + REGISTER // (width // 2) * GROUP_ROWS + THREAD % WARPGROUP // WARP * ROWS
-        shape, threads = (self.down * self.row_tiles * GROUP_ROWS, total), self.down * self.across * WARPGROUP
+        shape = self.down * self.row_tiles * GROUP_ROWS, total
+        threads = self.down * self.across * WARPGROUP
         return Fragment.of(shape[::order], threads, self.row_tiles * width // 2, (top + row, column + left)[::order])
 
 
@@ -80,8 +82,8 @@ def obstacle(gemm: Gemm, site: Site) -> str | None:
 
 
 def _swizzle(tile: Region, site: Site) -> int:
-    shape, known = tile.buffer.static_shape, site.layouts.get(tile.buffer)
-    layout = known if isinstance(known, Layout) else swizzled(shape, tile.buffer.dtype)
+    shape = tile.buffer.static_shape
+    layout = site.shared_layout(tile.buffer) or swizzled(shape, tile.buffer.dtype)
     return hardware_swizzle(layout, shape[-2], _ITEMSIZE) or 0
 
 
@@ -95,15 +97,17 @@ def _unreadable(tile: Region, transposed: bool, site: Site) -> str | None:
 
 
 def _grids(gemm: Gemm, site: Site) -> list[GroupGrid]:
-    """The best first. Whole rows for each warpgroup let one GEMM's result feed the next where it lies."""
-    (m, n, _), groups, known = gemm.sizes, site.threads // WARPGROUP, site.fragment(gemm.C.buffer)
+    """The grids that fit, best first. Whole rows for each warpgroup let one GEMM's result feed the next in place."""
+    m, n, _ = gemm.sizes
+    groups = site.threads // WARPGROUP
+    known = site.fragment(gemm.C.buffer)
     unit = COLUMNS if gemm.transpose_B else _swizzle(gemm.B, site) // _ITEMSIZE
     grids = [
         GroupGrid(down, groups // down, m // down // GROUP_ROWS, n * down // groups)
         for down in range(groups, 0, -1)
         if groups % down == 0 and m % (down * GROUP_ROWS) == 0 and n % (groups // down * unit) == 0
     ]
-    usable = [g for g in grids if g.columns <= MAX_COLUMNS and (not known or known.same_as(_accumulator(g)))]
+    usable = [g for g in grids if g.columns <= MAX_COLUMNS and (not known or known.same_as(g.accumulator()))]
     return usable[::-1] if gemm.policy == "FullCol" else usable
 
 
@@ -115,7 +119,7 @@ def infer_layout(gemm: Gemm, site: Site, level: Level) -> list[Proposal]:
         f"`wgmma` gives each warp 16 of every 64 rows, and the {groups.down} × {groups.across} warpgroups take "
         f"{groups.row_tiles * GROUP_ROWS} × {groups.columns} elements each"
     )
-    proposals = [Proposal(gemm.C.buffer, _accumulator(groups), because)]
+    proposals = [Proposal(gemm.C.buffer, groups.accumulator(), because)]
     for buffer in (gemm.A.buffer, gemm.B.buffer):
         if buffer.scope == "fragment":
             because = "`wgmma` reads this operand straight from registers, and fixes which lane supplies what"
@@ -127,7 +131,9 @@ def infer_layout(gemm: Gemm, site: Site, level: Level) -> list[Proposal]:
 
 
 def lower(gemm: Gemm, site: Site) -> Body:
-    groups, depth, kk, i = _grids(gemm, site)[0], gemm.sizes[2], Var("kk"), Var("i")
+    groups = _grids(gemm, site)[0]
+    depth = gemm.sizes[2]
+    kk, i = Var("kk"), Var("i")
     top, left = groups.corner(site.thread)
     total = site.registers[gemm.C.buffer]
     if fragment := site.fragment(gemm.A.buffer):
@@ -145,13 +151,13 @@ def lower(gemm: Gemm, site: Site) -> Body:
         f"Each warpgroup starts {groups.row_tiles} × {depth // DEPTH} `wgmma.m64n{groups.columns}k16`, and then waits "
         "for them all. A fence comes first, so that they see what the threads have put in their registers."
     )
-    step(gemm, "Lower T.gemm", why, figure=LayoutFigure(gemm.C.buffer.name, _accumulator(groups)))
+    step(gemm, "Lower T.gemm", why, figure=LayoutFigure(gemm.C.buffer.name, groups.accumulator()))
     rows = loop(i, groups.row_tiles, (wgmma,), "unroll")
     return (AsyncGemm((loop(kk, depth // DEPTH, (rows,), "unroll"),)),)
 
 
 def _adds(gemm: Gemm, kk: Var) -> Expr:
-    """With `clear_accum`, the first step along k overwrites the accumulator."""
+    """Whether step `kk` adds to the accumulator. With `clear_accum`, the first step overwrites it."""
     match gemm.clear_accum:
         case False:
             return TRUE
@@ -167,6 +173,3 @@ def _described(tile: Region, transposed: bool, x: Expr, k: Expr, site: Site) -> 
     swizzle, rows = _swizzle(tile, site), tile.buffer.static_shape[-2]
     start = Region.run(tile.buffer, tile.element((k, x) if transposed else (x, k)), 1)
     return start, (rows * swizzle if transposed else 16, 8 * swizzle, swizzle)
-
-
-_accumulator = functools.lru_cache(64)(GroupGrid.accumulator)

@@ -23,9 +23,11 @@ from workbench.passes.tile.ownership import OutOfReach, first_holder, register_o
 
 
 def infer_layout(loop: Parallel, site: Site, level: Level) -> list[Proposal]:
-    if level is Level.STRICT or not (unknown := [use for use in fragment_uses(loop) if use.buffer not in site.layouts]):
+    if level is Level.STRICT:
         return []
-    if not (choice := choose_layout(loop, site) if level is Level.FREE else forced_layout(loop, site)):
+    unknown = [use for use in fragment_uses(loop) if use.buffer not in site.layouts]
+    choose = choose_layout if level is Level.FREE else forced_layout
+    if not unknown or not (choice := choose(loop, site)):
         return []
     layout, because = choice
     proposals = {use.buffer: implied_layout(layout, loop, use) for use in reversed(unknown)}
@@ -76,7 +78,8 @@ def lower(parallel: Parallel, site: Site, what: str = "T.Parallel", kind: str = 
     layout, because = choose_layout(parallel, site)
     if layout.threads != site.threads:
         raise Error(f"This loop's layout is for {layout.threads} threads, but {site.threads} run it.")
-    registers, only_once = registers_used(parallel, layout, site), _only_once(parallel, layout)
+    registers = registers_used(parallel, layout, site)
+    only_once = _only_once(parallel, layout)
     if only_once is None:
         raise Error("Several threads repeat each iteration of this loop.", "a layout without replication.")
 

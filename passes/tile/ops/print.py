@@ -4,12 +4,13 @@ import math
 from typing import Any
 
 from workbench.ir.build import as_expr, as_region
-from workbench.ir.expr import ZERO, Buffer, Const, Load, Region, Select, Var, all_of, inside, unravel
+from workbench.ir.expr import ZERO, Buffer, Load, Region, Var, unravel
 from workbench.ir.instructions.printf import Printf
 from workbench.ir.operation import Mask, Operation, operand, register
 from workbench.ir.stmt import Body, If, Parallel, Stmt, loop
 from workbench.passes.notes import remark
 from workbench.passes.tile.operator import Operator, Site
+from workbench.passes.tile.ops.elementwise import element
 from workbench.passes.tile.staging import staged
 
 
@@ -51,7 +52,7 @@ class Print(Operator):
         return loop(position, math.prod(self.tile.shape), (self._line(position),))
 
     def _line(self, position: Var) -> Printf:
-        buffer, element = self.tile.buffer, self.tile.element(unravel(position, self.tile.shape))
-        value = Load(buffer, element)
-        padded = Select(all_of(inside(element, buffer.shape)), value, Const(0, buffer.dtype))
-        return Printf(self.msg, value if self.tile.is_whole else padded, position, self.tile.extents)
+        offsets = unravel(position, self.tile.shape)
+        bare = Load(self.tile.buffer, self.tile.element(offsets))
+        value = bare if self.tile.is_whole else element(self.tile, offsets).expr
+        return Printf(self.msg, value, position, self.tile.extents)

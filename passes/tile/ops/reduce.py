@@ -104,11 +104,11 @@ class Reduce(Operator):
         return (replace(self, dim=self.axis),) if self.dim < 0 else None
 
     def infer_layout(self, site: Site, level: Level) -> list[Proposal]:
-        source, name = self._source(site), self.src.buffer.name
+        source = self._source(site)
         if level is Level.STRICT or (source is None and level is Level.COMMON):
             return []
         if source and (plan := self._plan(source)):
-            because = f"each result stays on the threads that held a part of its row of `{name}`"
+            because = f"each result stays on the threads that held a part of its row of `{self.src.buffer.name}`"
             return [Proposal(self.out.buffer, plan.result, because)]
         because = "a reduction needs the same few threads to hold each row"
         return [Proposal(self.src.buffer, self._regular(site), because)]
@@ -117,7 +117,7 @@ class Reduce(Operator):
         return Fragment.padded(self.src.extents, site.threads, 1)
 
     def _source(self, site: Site) -> Fragment | None:
-        """A plan is read from a layout's formulas, and one layout can be written with several."""
+        """The source's layout. If it is the regular one under formulas that give no plan, the regular formulas."""
         source = site.fragment(self.src.buffer)
         is_disguised = source and not self._plan(source) and source.same_as(self._regular(site))
         return self._regular(site) if is_disguised else source
@@ -155,9 +155,8 @@ class Reduce(Operator):
         return substitute((*body, *self._into_result(partial, result, site)), {THREAD: site.thread})
 
     def _across_registers(self, partial: Buffer, source: Fragment, plan: RowPlan, site: Site) -> Body:
-        row = Var("r")
+        row, r = Var("r"), Var("r")
         start = Store(partial, (row,), identity_of(self.op, partial.dtype))
-        r = Var("r")
         value = build.cast(Load(site.registers[self.src.buffer], (r,)), partial.dtype)
         term = build.unary("abs", value) if self.absolute else value
         fold = Store(partial, (plan.register,), Binary(self.op, Load(partial, (plan.register,)), term))

@@ -1,6 +1,6 @@
 """Reducers: fragments that the iterations of a parallel loop may all add to.
 
-Each iteration gets a partial result of its own, and `T.finalize_reducer` combines them with a reduction:
+This is privatization: each iteration gets a partial result of its own, and `T.finalize_reducer` reduces them:
 
     for i, j in T.Parallel(m, n):            for i, j in T.Parallel(m, n):
         r[i] += x[i, j]               ->         r_parts[i, j] += x[i, j]
@@ -56,9 +56,8 @@ def expand_reducers(kernel: Kernel) -> Kernel:
         remark(update, f"Each iteration keeps its own part of `{alloc.buffer.name}`, in `{store.buffer.name}`.")
     for final in finals:
         whole = Region.whole(final.reducer.buffer)
-        is_used_again = len(finals) > 1 or any(
-            find(loop, FinalizeReducer) for loop in (*find(kernel, For), *find(kernel, While))
-        )
+        around = (*find(kernel, For), *find(kernel, While))
+        is_used_again = len(finals) > 1 or bool(find(around, FinalizeReducer))
         combined: list[Stmt] = []
         for update, reset in parts:
             if update.dst.buffer is whole.buffer:
@@ -76,18 +75,16 @@ def _to_own_part(update: Contribute, loop: Parallel | None) -> Store:
             f"The reducer `{reducer.name}` can only be updated in a T.Parallel loop, at an index made of that loop's.",
             "T.atomic_add on shared memory.",
         )
-    dropped = {
-        var: extent for var, extent in zip(loop.vars, loop.extents, strict=True) if var not in variables(indices)
-    }
-    parts = Buffer(
-        f"{reducer.name}_parts", (*reducer.shape, Const(math.prod(dropped.values()))), reducer.dtype, "fragment"
-    )
+    extents = zip(loop.vars, loop.extents, strict=True)
+    dropped = {var: extent for var, extent in extents if var not in variables(indices)}
+    shape = (*reducer.shape, Const(math.prod(dropped.values())))
+    parts = Buffer(f"{reducer.name}_parts", shape, reducer.dtype, "fragment")
     own = (*indices, row_major(tuple(dropped), tuple(dropped.values())))
     return Store(parts, own, Binary(_REDUCTIONS[update.op].op, Load(parts, own), update.value))
 
 
 def _check_finalized(body: Body, pending: set[Buffer]) -> set[Buffer]:
-    """Refuses any other use of a reducer that is `pending`, and gives those that are after `body`."""
+    """Refuses a use of a `pending` reducer, one that is still in parts. Returns those that are pending after `body`."""
     for stmt in body:
         if isinstance(stmt, FinalizeReducer):
             pending = pending - {stmt.reducer.buffer}
