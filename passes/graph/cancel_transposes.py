@@ -18,11 +18,14 @@ def cancel_transposes(graph: DataflowGraph, target: Target) -> DataflowGraph:
         d = relu(c)
 
     What survives marks the borders between the parts of the graph that use different layouts.
+
+    Known as transpose folding, a peephole optimization.
     """
     result, merged = DataflowGraph(), False
     for node in graph:
         if isinstance(node, Transpose) and isinstance(first := result[node.x], Transpose):
-            node, merged = replace(node, x=first.x, axes=tuple(first.axes[axis] for axis in node.axes)), True
+            node = replace(node, x=first.x, axes=tuple(first.axes[axis] for axis in node.axes))
+            merged = True
             if node.axes == tuple(sorted(node.axes)) and result[node.x].type is node.type:
                 remark(node, f"{named(node)} undoes {named(first)}, so its readers take `{node.x.name}`.")
                 result.replace(node.result, node.x)

@@ -27,6 +27,8 @@ def choose_layouts(graph: DataflowGraph, target: Target) -> DataflowGraph:
 
     A node that works as well in either layout follows its operand. That puts a transpose back to back
     with its inverse, and the next pass removes both.
+
+    Known as layout assignment and propagation. TVM's Relay calls it `ConvertLayout`.
     """
     rewriter = _Rewriter()
     for node in graph:
@@ -94,8 +96,7 @@ class _Rewriter:
     def transposed(self, value: Var, old: str, new: str, reader: GraphNode, suffix: str = "") -> Var:
         if old != new and (value, old, new) not in self.transposes:
             tags = self.graph[value].tags
-            node = Transpose(
-                value, reordered(range(4), old, new), type=tags.with_(layout=new) if new in _OTHER else tags
-            )
+            kind = tags.with_(layout=new) if new in _OTHER else tags  # a filter's order is no layout tag
+            node = Transpose(value, reordered(range(4), old, new), type=kind)
             self.transposes[value, old, new] = self.graph.make(node, f"{value.name}_{(suffix or new).lower()}", reader)
         return self.transposes.get((value, old, new), value)

@@ -26,11 +26,12 @@ def fold_batch_norms(graph: DataflowGraph, target: Target) -> DataflowGraph:
         y = batch_norm(c, ...)     ->     y = add(c, shift)
 
     `fold_constants` works out `w * factor` later. The result changes only by rounding.
+
+    Known as batch normalization folding.
     """
-    affine = {node.result: _affine(node, graph) for node in graph if isinstance(node, BatchNorm)}
-    absorbing = {
-        node.x for node in graph if isinstance(node, BatchNorm) and affine[node.result] and _can_absorb(node.x, graph)
-    }
+    norms = [node for node in graph if isinstance(node, BatchNorm)]
+    affine = {norm.result: _affine(norm, graph) for norm in norms}
+    absorbing = {norm.x for norm in norms if affine[norm.result] and _can_absorb(norm.x, graph)}
     result = DataflowGraph()
     for node in graph:
         if isinstance(node, BatchNorm) and (terms := affine[node.result]):
@@ -42,9 +43,8 @@ def fold_batch_norms(graph: DataflowGraph, target: Target) -> DataflowGraph:
                 remark(node, f"{named(node)} is now a factor in the filters of {named(conv)}, and one addition.")
             else:
                 scaled = _scaled(result, node.x, factor, node.tags.layout, "C", node)
-                remark(
-                    node, f"{named(node)} is now `x * factor + shift`: no convolution with fixed filters feeds only it."
-                )
+                reason = "no convolution with fixed filters feeds only it"
+                remark(node, f"{named(node)} is now `x * factor + shift`: {reason}.")
             bias = result.constant(_along(shift, node.tags.layout, "C"), node.tags, f"{node.result.name}_shift", node)
             result.replace(node.result, result.make(Add(scaled, bias, type=node.type), node.result.name, node))
         elif not absorbing.intersection(node.results):
@@ -77,7 +77,7 @@ def _can_absorb(value: Var, graph: DataflowGraph) -> bool:
 
 
 def _along(numbers: Array, order: str, axis: str) -> Array:
-    """Shaped so that it broadcasts along one named axis."""
+    """The numbers, shaped so that they broadcast along one named axis."""
     return numbers.reshape([-1 if each == axis else 1 for each in order])
 
 

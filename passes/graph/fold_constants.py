@@ -22,7 +22,9 @@ def fold_constants(graph: DataflowGraph, target: Target) -> DataflowGraph:
         v = transpose(w)      ->      v = constant(...)
 
     The simulator does the work, from the same stages that a kernel would be made of. It is far slower
-    than a kernel, so products and other reductions are left alone.
+    than a kernel, so GEMMs and other reductions are left alone.
+
+    Known as constant folding.
     """
     result, seen = DataflowGraph(), False
     for node in graph:

@@ -36,6 +36,8 @@ def fuse_elementwise(graph: DataflowGraph, target: Target) -> DataflowGraph:
 
     A formula can be inlined into its reader. A sum must be finished first, so it is computed at the
     reader's loop, a small tile at a time. This pass only marks nodes, and `lower_graph` writes the directives.
+
+    Known as operator fusion. Work that is fused onto the end of a GEMM or a convolution is called its epilogue.
     """
     kernels: dict[Var, _FusedGroup] = {}
     marks: dict[Var, str] = {}
@@ -52,7 +54,8 @@ def fuse_elementwise(graph: DataflowGraph, target: Target) -> DataflowGraph:
                 continue
             ends_in_a_sum = theirs.reduction is producer and not isinstance(producer, Softmax)
             marks[var] = "compute_at" if ends_in_a_sum else "inline"
-            kernel.size, kernel.reduction = kernel.size + theirs.size, kernel.reduction or theirs.reduction
+            kernel.size += theirs.size
+            kernel.reduction = kernel.reduction or theirs.reduction
             saved = f"its {bytes_of(producer)} bytes are never written"
             remark(producer, f"{named(producer)} joins the kernel of {named(node)} by {marks[var]}: {saved}.")
     remark(None, f"{len(kernels)} nodes that compute make {len(kernels) - len(marks)} groups.")
@@ -63,6 +66,7 @@ def fuse_elementwise(graph: DataflowGraph, target: Target) -> DataflowGraph:
 
 
 def _obstacle(value: Var, theirs: _FusedGroup, reader: Compute, ours: _FusedGroup, graph: DataflowGraph) -> str | None:
+    """Why a value's group cannot join its reader's, as the end of a sentence, or None if it can."""
     producer = graph[value]
     if len(graph.readers[value]) > 1:
         return "which is read more than once"

@@ -18,7 +18,9 @@ def infer_shapes(graph: DataflowGraph, target: Target) -> DataflowGraph:
 
         y = conv2d(x, w, stride=2)      x: 1×3×9×9, w: 8×3×3×3      ->      y: 1×8×4×4
 
-    A graph is in the order in which it runs, so one walk from top to bottom is enough.
+    A graph is in topological order, with each node after its operands, so one walk from top to bottom is enough.
+
+    Known as shape inference.
     """
     for node in graph:
         if isinstance(node, Compute):

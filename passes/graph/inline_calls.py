@@ -31,6 +31,8 @@ def inline_calls(module: Module) -> Module:
 
         b = call @twice(a)      ->      b = add(a, a)
         d = call @twice(c)              d = add(c, c)
+
+    Known as function inlining.
     """
     check_types(module)
     functions = functions_of(module)
@@ -46,10 +48,11 @@ def inlined(body: Sequence[GraphNode], functions: dict[str, Function]) -> list[G
     visited = 0
 
     def copy(nodes: Sequence[GraphNode], values: dict[Var, Var], calls: tuple[FunctionCall, ...]) -> None:
-        """`values` gives each value of the function its twin in the flat graph."""
+        """`values` maps each value of the function to its copy in the flat graph."""
         nonlocal visited
         check_depth([call.callee for call in calls])
-        if (visited := visited + len(nodes) + 1) > MAX_NODES:
+        visited += len(nodes) + 1
+        if visited > MAX_NODES:
             raise Error(f"With its calls written out, this graph has more than {MAX_NODES} nodes.")
         for node in nodes:
             if isinstance(node, FunctionCall):

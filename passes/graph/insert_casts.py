@@ -3,7 +3,6 @@ from __future__ import annotations
 from workbench.ir.expr import Var
 from workbench.ir.graph.compute import Compute
 from workbench.ir.graph.graph import DataflowGraph
-from workbench.ir.graph.node import GraphNode
 from workbench.ir.graph.operators import Convert
 from workbench.ir.rewrite import substitute
 from workbench.ir.target import Target
@@ -20,11 +19,14 @@ def insert_casts(graph: DataflowGraph, target: Target) -> DataflowGraph:
 
         y = add(x, counts)      ->      counts_f32 = cast(counts)
                                         y = add(x, counts_f32)
+
+    Known as type promotion, with the implicit conversions made explicit.
     """
     result = DataflowGraph()
     converted: dict[Var, Var] = {}
     for node in graph:
-        integers = _in_another_precision(node, graph)
+        is_arithmetic = isinstance(node, Compute) and not isinstance(node, Convert)
+        integers = [var for var in node.inputs if is_arithmetic and graph[var].tags.precision != node.tags.precision]
         for var in integers:
             if var not in converted:
                 cast = Convert(var, type=graph[var].tags.with_(precision="F32"))
@@ -34,9 +36,3 @@ def insert_casts(graph: DataflowGraph, target: Target) -> DataflowGraph:
     if not converted:
         remark(None, "Every operand already has the precision of its result.")
     return result
-
-
-def _in_another_precision(node: GraphNode, graph: DataflowGraph) -> list[Var]:
-    if not isinstance(node, Compute) or isinstance(node, Convert):
-        return []
-    return [var for var in node.inputs if graph[var].tags.precision != node.tags.precision]

@@ -25,29 +25,27 @@ def insert_copies(graph: DataflowGraph, target: Target) -> DataflowGraph:
 
     The link between the two is slow, so a value crosses it once, however many nodes read it. A constant
     needs no copy: it is loaded where it is used.
+
+    Known as inserting host-device transfers, the step that follows device placement.
     """
     result = DataflowGraph()
-    abroad: dict[Var, Var] = {}
+    copies: dict[Var, Var] = {}
     for node in graph:
-        foreign = _on_another_target(node, graph)
-        for var in foreign:
-            if var not in abroad:
-                abroad[var] = _bring(graph[var], node, result)
-        result.add(substitute(node, {var: abroad[var] for var in foreign}))
-    if not abroad:
+        is_kernel = isinstance(node, Compute) and not isinstance(node, Copy)
+        remote = [var for var in node.inputs if is_kernel and graph[var].tags.target != node.tags.target]
+        for var in remote:
+            if var not in copies:
+                copies[var] = _bring(graph[var], node, result)
+        result.add(substitute(node, {var: copies[var] for var in remote}))
+    if not copies:
         remark(None, "Every operand is already on the target that needs it.")
     return result
 
 
-def _on_another_target(node: GraphNode, graph: DataflowGraph) -> list[Var]:
-    if not isinstance(node, Compute) or isinstance(node, Copy):
-        return []
-    return [var for var in node.inputs if graph[var].tags.target != node.tags.target]
-
-
 def _bring(source: GraphNode, reader: GraphNode, result: DataflowGraph) -> Var:
     here = reader.tags.target
-    tags, name = source.tags.with_(target=here), f"{source.result.name}_{here.lower()}"
+    tags = source.tags.with_(target=here)
+    name = f"{source.result.name}_{here.lower()}"
     if isinstance(source, Constant):
         remark(reader, f"{named(reader)} runs on {here}, so {named(source)} is loaded there.")
         return result.make(replace(source, type=tags), name, reader)

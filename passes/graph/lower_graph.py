@@ -31,6 +31,8 @@ def lower_graph(graph: DataflowGraph, target: Target) -> list[Stmt]:
                                                             T.compute_at(c, ...)
 
     X86 tensors get schedules for the CPU, and CUDA tensors for the GPU, under one host function.
+
+    Known as lowering to loops, with bufferization: the step from tensors as values to buffers in memory.
     """
     lowering = _Lowering(graph, target)
     for node in graph:
@@ -66,9 +68,8 @@ class _Lowering:
                 self.body.append(adopt(host.PrintText(text), node.origin))
             case Compute() if is_transfer(node, self.graph) and len(self.kernels.get(node.result, ())) == 1:
                 self.allocate(node)
-                self.body.append(
-                    adopt(host.HostTransfer(self.whole(node.inputs[0]), self.whole(node.result)), node.origin)
-                )
+                transfer = host.HostTransfer(self.whole(node.inputs[0]), self.whole(node.result))
+                self.body.append(adopt(transfer, node.origin))
             case Compute(fused=""):
                 self.allocate(node)
                 self.body.append(self.schedule(self.kernels[node.result]))
@@ -88,7 +89,7 @@ class _Lowering:
         self.buffers[node.result] = self.slots[key]
 
     def stages_of(self, node: Compute) -> list[NodeStage]:
-        """A fused node's result has a buffer inside the schedule. So has a reduction, which is then copied out."""
+        """A node's stages. The result of a fused node or a reduction gets a buffer inside the schedule."""
         inner = buffer_for(node.result.name, node)
         *earlier, last = node.stages(inner, [(self.buffers[var], self.graph[var].tags) for var in node.inputs])
         if node.fused:
@@ -101,7 +102,8 @@ class _Lowering:
     def schedule(self, group: list[Compute]) -> Schedule:
         last = group[-1]
         owned = [(stage, node) for node in group for stage in self.stages_of(node)]
-        stages, origins = [stage for stage, _ in owned], {stage.buffer: node.origin for stage, node in owned}
+        stages = [stage for stage, _ in owned]
+        origins = {stage.buffer: node.origin for stage, node in owned}
         scheduler = Scheduler(stages, on_gpu(last, self.target))
         body: list[Stmt] = [adopt(Alloc(cache), origins[stage.buffer]) for stage, cache in scheduler.caches]
         for stage in stages:

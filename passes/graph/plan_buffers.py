@@ -17,18 +17,21 @@ from workbench.passes.notes import remark
 def plan_buffers(graph: DataflowGraph, target: Target) -> DataflowGraph:
     """Plan memory: let a tensor take the buffer of one that nothing will read again.
 
-    A tensor lives from the kernel that writes it to the last that reads it. A deep network has many
-    tensors, but only a few are alive at once. Those whose lives do not overlap can share a slot:
+    A tensor's live range runs from the kernel that writes it to the last that reads it. A deep network has many
+    tensors, but only a few are live at once. Those whose live ranges do not overlap can share a slot:
 
         a = conv2d(x, ..., slot=0)
         b = conv2d(a, ..., slot=1)
         c = conv2d(b, ..., slot=0)      since `a` is dead by now
 
     A slot is one array, so only tensors of the same shape, precision and target share it.
+
+    Known as static memory planning. It uses liveness as linear-scan register allocation does.
     """
     kernels, direct = graph.kernels(), written_in_place(graph)
     order = [node for node in graph if not (isinstance(node, Compute) and node.fused)]
-    reads = [[var for part in _parts(node, kernels) for var in part.inputs] for node in order]
+    groups = [kernels[node.result] if isinstance(node, Compute) else [node] for node in order]
+    reads = [[var for part in group for var in part.inputs] for group in groups]
     last_read = {var: time for time, values in enumerate(reads) for var in values}
     slots: dict[Var, int] = {}
     free: dict[object, list[Var]] = defaultdict(list)
@@ -37,7 +40,8 @@ def plan_buffers(graph: DataflowGraph, target: Target) -> DataflowGraph:
         if isinstance(node, Compute) and node.result in direct:
             remark(node, f"{named(node)} is written straight to `{direct[node.result].name}`.")
         elif isinstance(node, Compute) and (dead := free[_kind(node)]):
-            slots[node.result] = slots[previous := dead.pop()]
+            previous = dead.pop()
+            slots[node.result] = slots[previous]
             remark(node, f"{named(node)} takes slot {slots[previous]} from `{previous.name}`, which is dead by then.")
         elif isinstance(node, Compute):
             slots[node.result] = len(sizes)
@@ -51,10 +55,6 @@ def plan_buffers(graph: DataflowGraph, target: Target) -> DataflowGraph:
         replace(node, slot=slots[node.result]) if isinstance(node, Compute) and node.result in slots else node
         for node in graph
     )
-
-
-def _parts(node: GraphNode, kernels: dict[Var, list[Compute]]) -> list[GraphNode]:
-    return list(kernels[node.result]) if isinstance(node, Compute) else [node]
 
 
 def _kind(node: GraphNode) -> object:

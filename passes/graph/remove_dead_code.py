@@ -20,6 +20,8 @@ def remove_dead_code(graph: DataflowGraph, target: Target) -> DataflowGraph:
         y = conv2d(x, v)               y = conv2d(x, v)
 
     The walk goes backwards, so when it reaches a node it has seen all of that node's readers.
+
+    Known as dead code elimination.
     """
     needed: set[Var] = set()
     dead: set[Var] = set()

@@ -37,6 +37,8 @@ def remove_effects(graph: DataflowGraph, target: Target) -> DataflowGraph:
         c = relu(a)
 
     Parameters are read and become constants. Strings, shapes and scalars leave only the text that they print.
+
+    Known as functionalization, or conversion to static single assignment (SSA) form, where each value is defined once.
     """
     result = DataflowGraph()
     storages: dict[Var, _AliasGroup] = {}

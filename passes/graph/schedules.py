@@ -22,7 +22,7 @@ TILE_HEIGHTS = (4, 7, 6, 5, 3, 2)
 """In order of preference."""
 TALLEST_WIDE_TILE = 6
 """With `VECTOR` columns, its sums and operands fill 15 of AVX2's 16 registers. A taller tile is half as wide."""
-WORTH_THREADS = 1 << 18
+WORTH_THREADS = 1 << 18  # in iterations of a stage's innermost statement
 WORTH_PACKING = 1 << 24
 
 
@@ -56,8 +56,8 @@ class Scheduler:
 
     def for_cpu(self, others: list[NodeStage], tiled: NodeStage | None, output: NodeStage) -> str:
         for stage in others:
-            # A product reads each pixel of a padded image many times. A CPU does better to test the borders once.
-            if stage.over or (tiled and _is_product(tiled, stage)):
+            # A convolution reads each pixel of a padded image many times. A CPU does better to test the borders once.
+            if stage.over or (tiled and _is_gemm_operand(tiled, stage)):
                 self.in_rows(stage)
             else:
                 self.add(stage, directives.ComputeInline(stage.buffer))
@@ -80,7 +80,8 @@ class Scheduler:
         *outer, column = extents
         width = min(extents[column], WARP if outer else THREADS)
         if outer:
-            height = min(extents[row := outer.pop()], THREADS // width)
+            row = outer.pop()
+            height = min(extents[row], THREADS // width)
             band, strip, line, lane = self.tile(stage, row, column, height, width)
             grid = {strip: ceildiv(extents[column], width), band: ceildiv(extents[row], height)}
             self.add(stage, directives.Bind(line, "threadIdx.y"))
@@ -149,7 +150,7 @@ def _shared_by_rows(reduction: NodeStage) -> list[Buffer]:
     return list(dict.fromkeys(load.buffer for load in loads if variables(load).isdisjoint(others)))
 
 
-def _is_product(reduction: NodeStage, operand: NodeStage) -> bool:
+def _is_gemm_operand(reduction: NodeStage, operand: NodeStage) -> bool:
     buffers = [load.buffer for load in find(reduction.value, Load)]
     return len(buffers) > 1 and operand.buffer in buffers
 

@@ -24,6 +24,9 @@ def check_marks(kernel: Kernel, context: Context) -> Kernel:
             x[i] += x[i - 1]                           x[i] += x[i - 1]
 
     This is for kernels that are written for the CPU directly. A schedule's marks are checked as they are made.
+
+    Known as a loop-carried dependence test: the check that a loop is a DOALL loop, whose iterations may run in any
+    order.
     """
     ranges = ranges_of(kernel, context.sizes)
 

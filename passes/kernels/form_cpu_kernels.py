@@ -35,6 +35,8 @@ def form_cpu_kernels(schedule: Schedule, context: Context) -> Schedule | Body:
             for y in T.parallel(64):                 for y in T.parallel(64):
 
     A schedule for a GPU runs too: its outermost loop over blocks becomes the parallel one.
+
+    Known as outlining: each loop nest becomes a function of its own.
     """
     if not _is_for_cpu(schedule, context.target):
         return schedule
@@ -57,9 +59,8 @@ def cpu_kernel(body: Body) -> Kernel:
 
 def _kernel(nest: Stmt) -> Kernel:
     loops = find(nest, For)
-    threaded = [loop for loop in loops if loop.kind == "parallel"] or [
-        loop for loop in loops if loop.kind in BLOCK_AXES
-    ][:1]
+    over_blocks = [loop for loop in loops if loop.kind in BLOCK_AXES]
+    threaded = [loop for loop in loops if loop.kind == "parallel"] or over_blocks[:1]
 
     def for_cpu(node: Node) -> For | None:
         if not isinstance(node, For) or node.kind in _CPU_KINDS:

@@ -22,9 +22,7 @@ from workbench.passes.figures.layouts import LayoutFigure
 from workbench.passes.manager import Context, block_pass
 from workbench.passes.notes import remark, step
 
-SLOTS = TILE * TILE // WARP
-
-
+SLOTS = TILE * TILE // WARP  # the elements of a tile that each lane holds
 _LEFT = ACCUMULATOR
 _RIGHT = OperandLayout("B", 2)
 _RIGHT_TRANSPOSED = OperandLayout("B", 2, transposed=True)
@@ -40,12 +38,14 @@ def spread_over_lanes(kernel: Kernel, context: Context) -> Kernel:
     """Share each warp's tiles among its 32 lanes, and give each lane its part of the warp's operations.
 
     So far one thread has stood for a whole warp. Now threadIdx.x counts its lanes, and each holds 8 elements of
-    every 16 × 16 tile, in the order that the tensor core fixes. One product of tiles is two `mma` instructions.
+    every 16 × 16 tile, in the order that the tensor core fixes. One MMA of such tiles is two `mma` instructions.
 
         a = T.alloc_local((16, 16), "float16")   ->   a = T.alloc_local((1, 1, 8), "float16")
         T.warp_load(A_shared[0:16, 0:16], a)          T.ldmatrix(A_shared[lane % 16, ...], a)
         T.warp_mma(a, b, c)                           T.mma(a, b[..., 0:4], c[..., 0:4])
                                                       T.mma(a, b[..., 4:8], c[..., 4:8])
+
+    Known as lowering warp-level matrix operations, like those of CUDA's WMMA API, to per-lane fragments.
     """
     kernel = _with_lanes(kernel)
     placements = _placements(kernel)
@@ -62,7 +62,8 @@ def spread_over_lanes(kernel: Kernel, context: Context) -> Kernel:
 
 def _with_lanes(kernel: Kernel) -> Kernel:
     """The kernel with a warp along threadIdx.x, all of which reaches every warp operation."""
-    lane, (width, *others) = kernel.threads[0], kernel.block_shape
+    lane = kernel.threads[0]
+    width, *others = kernel.block_shape
     if width not in (1, WARP):
         raise Error(
             f"The lanes of a warp lie along threadIdx.x, so that must have {WARP} threads, not {width}.",
@@ -106,12 +107,12 @@ def _only_warp_work(body: Body) -> bool:
 
 def _placements(kernel: Kernel) -> dict[Buffer, OperandLayout]:
     placements: dict[Buffer, OperandLayout] = {}
-    for product in find(kernel, WarpMma):
-        right = _RIGHT_TRANSPOSED if product.transposed else _RIGHT
-        for region, placement in ((product.a, _LEFT), (product.b, right), (product.c, _LEFT)):
+    for mma in find(kernel, WarpMma):
+        right = _RIGHT_TRANSPOSED if mma.transposed else _RIGHT
+        for region, placement in ((mma.a, _LEFT), (mma.b, right), (mma.c, _LEFT)):
             if (other := placements.setdefault(region.buffer, placement)) != placement:
                 message = f"`{region.buffer.name}` is both {_ROLES[other]} and {_ROLES[placement]}."
-                raise Error(message, "a cache_read for each use.", product.span)
+                raise Error(message, "a cache_read for each use.", mma.span)
     for operation in find(kernel, WarpTileOperation):
         if isinstance(operation, WarpLoad | WarpStore) and operation.src.buffer.scope == operation.dst.buffer.scope:
             message = f"T.{operation.name} moves a tile between memory and registers, but both sides here are local."
@@ -156,7 +157,7 @@ class _Warp:
         slot = pair * 2 + side
         match operation:
             case WarpMma():
-                return self.product(operation)
+                return self.mma(operation)
             case WarpLoad(src, dst) if not self.why_not_ldmatrix(src):
                 remark(operation, f"One `ldmatrix` loads each tile of `{dst.buffer.name}`.")
                 first = self.register(dst, ZERO)
@@ -169,7 +170,8 @@ class _Warp:
             case WarpStore(src, dst):
                 target, value = self.memory(dst, src, slot), self.register(src, slot)
             case WarpFill(dst, number):
-                fill = self.register(dst, each := Var("slot"))
+                each = Var("slot")
+                fill = self.register(dst, each)
                 return (loop(each, SLOTS, (Store(fill.buffer, fill.indices, cast(number, fill.dtype)),), "unroll"),)
         store = Store(target.buffer, target.indices, cast(value, target.dtype))
         nest = loop(pair, SLOTS // 2, (loop(side, 2, (store,), "vectorized"),), "unroll")
@@ -184,20 +186,21 @@ class _Warp:
     def memory(self, place: Region, tile: Region, slot: Expr) -> Load:
         return Load(place.buffer, place.element(self.placements[tile.buffer].element(self.lane, slot)))
 
-    def product(self, product: WarpMma) -> Body:
-        """The tiles of B and of the accumulator are each two of the instruction's, side by side."""
-        a, _, c = (region.buffer.dtype for region, _ in product.operands())
-        if not (shape := deepest_shape(a, c, self.target)):
-            raise Error(f"The tensor cores of {self.target.name} cannot multiply {a}.", "float16, or a later target.")
-        left = self.register(product.a, ZERO)
+    def mma(self, mma: WarpMma) -> Body:
+        """The instructions for one MMA. The tiles of B and C are each two of the instruction's, side by side."""
+        dtype = mma.a.buffer.dtype
+        if not (shape := deepest_shape(dtype, mma.c.buffer.dtype, self.target)):
+            message = f"The tensor cores of {self.target.name} cannot multiply {dtype}."
+            raise Error(message, "float16, or a later target.")
+        left = self.register(mma.a, ZERO)
         body: Body = ()
         for slot in (ZERO, Const(SLOTS // 2)):
-            body += shape.instructions(left, self.register(product.b, slot), self.register(product.c, slot))
+            body += shape.instructions(left, self.register(mma.b, slot), self.register(mma.c, slot))
         return body
 
-    def why_not_ldmatrix(self, src: Region) -> str:
+    def why_not_ldmatrix(self, src: Region) -> str | None:
         buffer = src.buffer
         if buffer.scope != "shared" or dtypes.size_of(buffer.dtype) != 2:
             return f"`ldmatrix` reads shared 16-bit elements, and `{buffer.name}` is {buffer.scope} {buffer.dtype}"
         aligned = [(part % 8).equals(0) for part in (row_major(src.starts, buffer.shape), buffer.shape[-1])]
-        return "" if proves(all_of(aligned), self.ranges) else "`ldmatrix` needs rows that start on 16 bytes"
+        return None if proves(all_of(aligned), self.ranges) else "`ldmatrix` needs rows that start on 16 bytes"

@@ -13,8 +13,8 @@ from workbench.ir.expr import ONE, ZERO, Const, Expr, Var
 from workbench.ir.ops.directives import Fuse, LoopTransform, Reorder, Skew, Split, Tile
 from workbench.ir.origin import descend
 from workbench.ir.rewrite import variables
-from workbench.ir.stmt import Stmt, loop
-from workbench.passes.polyhedral.nest import Nest
+from workbench.ir.stmt import Stmt
+from workbench.passes.polyhedral.nest import Nest, empty_loop
 
 
 def transformed(nest: Nest, directive: LoopTransform) -> tuple[Nest, str]:
@@ -27,9 +27,8 @@ def transformed(nest: Nest, directive: LoopTransform) -> tuple[Nest, str]:
             nest = _split(nest, directive, rows, row_outer, row_inner, height)
             nest = _reorder(_split(nest, directive, columns, column_outer, column_inner, width), directive.results)
             count = f"{nest.extent(row_outer)} × {nest.extent(column_outer)}"
-            why = (
-                f"`{nest.buffer.name}` is cut into {count} tiles of {height} × {width}, each finished before the next."
-            )
+            tiles = f"{count} tiles of {height} × {width}"
+            why = f"`{nest.buffer.name}` is cut into {tiles}, each finished before the next."
         case Fuse(order, results=(fused,)):
             nest = _fuse(nest, directive, order, fused)
             why = f"One loop of {nest.extent(fused)} iterations visits the same points in the same order."
@@ -39,9 +38,8 @@ def transformed(nest: Nest, directive: LoopTransform) -> tuple[Nest, str]:
         case Skew(outer, inner, factor, results=(skewed,)):
             nest = _skew(nest, directive, outer, inner, factor, skewed)
             why = (
-                f"Each iteration of `{outer.name}` is shifted by {factor} "
-                f"along `{inner.name}`. The order is the same, but "
-                f"one value of `{skewed.name}` now names a diagonal."
+                f"Each iteration of `{outer.name}` is shifted by {factor} along `{inner.name}`. The order is the "
+                f"same, but one value of `{skewed.name}` now names a diagonal."
             )
         case _:
             raise Error(f"No pass applies T.{directive.name}.")
@@ -72,7 +70,7 @@ def _fuse(nest: Nest, cause: Stmt, order: tuple[Var, ...], fused: Var) -> Nest:
     _check_countable(extents)
     if needed := next((var for var in order if var in variables(tuple(extents))), None):
         raise Error(f"These loops cannot be fused, because the length of one depends on `{needed.name}`.")
-    digits = {}
+    digits = {}  # the old indices are the digits of the fused one, in a mixed radix
     for at, var in enumerate(order):
         digit = fused // _product(extents[at + 1 :])
         digits[var] = digit % extents[at] if at else digit
@@ -103,7 +101,7 @@ def _replace_loops(nest: Nest, cause: Stmt, old: dict[Var, Expr], new: dict[Var,
     _check_countable(list(new.values()))
     first = nest.position(next(iter(old)))
     origins = [each.origin for each in nest.loops[first : first + len(old)]]
-    made = [replace(loop(var, extent, ()), origin=descend(cause.origin, *origins)) for var, extent in new.items()]
+    made = [empty_loop(var, extent, descend(cause.origin, *origins)) for var, extent in new.items()]
     return replace(nest, loops=(*nest.loops[:first], *made, *nest.loops[first + len(old) :])).substituted(old)
 
 

@@ -12,11 +12,11 @@ import islpy as isl
 
 from workbench.ir.support.groups import connected
 
-PARAM, SET, DIV = isl.dim_type.param, isl.dim_type.set, isl.dim_type.div
+PARAM, SET = isl.dim_type.param, isl.dim_type.set
 
 
 def count_points(points: isl.Set) -> int | None:
-    """None if the set is unbounded or depends on a parameter. Call it under `bounded_effort`."""
+    """The size of a set. None if it is unbounded or depends on a parameter. Call it under `bounded_effort`."""
     points = points.drop_unused_params()
     if points.dim(PARAM) or not points.is_bounded():
         return None
@@ -32,7 +32,7 @@ def _independent_axes(piece: isl.BasicSet) -> list[set[int]]:
 
 
 def _count(piece: isl.BasicSet, axes: set[int]) -> int:
-    shadow = piece.to_set()
+    projection = piece.to_set()
     for axis in sorted(set(range(piece.dim(SET))) - axes, reverse=True):
-        shadow = shadow.project_out(SET, axis, 1)
-    return int(shadow.count_val().to_python()) if shadow.dim(SET) else int(not shadow.is_empty())
+        projection = projection.project_out(SET, axis, 1)
+    return int(projection.count_val().to_python()) if projection.dim(SET) else int(not projection.is_empty())

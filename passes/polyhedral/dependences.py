@@ -5,7 +5,8 @@ Give the second access its own copy of every loop variable, and equate the indic
 
     { [i, j] -> [i', j'] : i = i' - 1 and j = j' + 2 }
 
-A schedule is right if it keeps each such pair in order, however it arranges everything else.
+Such a pair is a *flow dependence* if the write comes first, an *anti-dependence* if the read does, and an *output
+dependence* if both write. A schedule is legal if it keeps each pair in order, however it arranges everything else.
 """
 
 from __future__ import annotations
@@ -44,7 +45,7 @@ class Violation:
 
 @dataclass(frozen=True)
 class Witness:
-    """One run of each access of a pair. If not `certain`, their meeting only could not be ruled out."""
+    """An example of a dependence: an iteration of each access. If not `certain`, it only could not be ruled out."""
 
     pair: Pair
     first: dict[Var, int]
@@ -64,10 +65,11 @@ class Witness:
     def figure(self) -> Violation | None:
         """The arrow between the elements that the two iterations compute."""
         pair = self.pair
-        ends = [next((a for a in own_accesses(use.stmt) if a.writes), None) for use in (pair.first, pair.second)]
-        if not self.certain or not ends[0] or not ends[1] or ends[0].buffer is not ends[1].buffer:
+        first_write, second_write = _own_write(pair.first), _own_write(pair.second)
+        if not (self.certain and first_write and second_write and first_write.buffer is second_write.buffer):
             return None
-        name, source, sink = ends[0].buffer.name, ends[0].region.starts, ends[1].region.starts
+        name = first_write.buffer.name
+        source, sink = first_write.region.starts, second_write.region.starts
         translator = Translator(pair.outside)
         with bounded_effort():
             arrows = pair.relation(translator).apply_domain(translator.map("", pair.dims, name, source))
@@ -79,6 +81,10 @@ class Witness:
         return Violation(arrows, _values(source, self.first), _values(sink, self.second), axes, sizes)
 
 
+def _own_write(use: Access) -> Access | None:
+    return next((each for each in own_accesses(use.stmt) if each.writes), None)
+
+
 class Pair:
     """Two accesses to one buffer. Variables that neither's loops bind, such as sizes, have one value for both."""
 
@@ -86,6 +92,7 @@ class Pair:
         self.first, self.second, self.ranges, self.outside = first, second, ranges, list(outside)
         self.dims = [loop.var for loop in first.loops]
         self.twins = {loop.var: Var(f"{loop.var.name}_next") for loop in second.loops}
+        """The second access's copy of each loop variable: the i' and j' above."""
         self.twin_dims = list(self.twins.values())
         self.common = [var for var in self.dims if var in self.twins]
 
@@ -93,32 +100,24 @@ class Pair:
         return all_of([var.equals(self.twins[var]) for var in loops])
 
     def in_order(self, on_a_tie: bool = False) -> Expr:
-        """The first access runs in an earlier iteration of the loops that the two share."""
+        """The condition that the first access comes earlier, in the lexicographic order of their common loops."""
         earlier: Expr = TRUE if on_a_tie else FALSE
         for var in reversed(self.common):
             earlier = Binary("or", var < self.twins[var], Binary("and", self.same([var]), earlier))
         return earlier
 
     def relation(self, translator: Translator, *conditions: Expr) -> isl.Map:
+        """The pairs of iterations in which the two accesses overlap, and the conditions hold."""
         first, second = self.first, self.second
-        places = zip(first.region.starts, substitute(second.region.starts, self.twins), strict=False)
-        meeting = [
-            part
-            for (one, other), length, other_length in zip(
-                places, first.region.extents, second.region.extents, strict=False
-            )
-            if len(first.region.starts) == len(second.region.starts)
-            for part in (one < other + other_length, other < one + length)
-        ]
+        meeting = []
+        if len(first.region.starts) == len(second.region.starts):  # otherwise one is flat, and may meet anything
+            their_starts = substitute(second.region.starts, self.twins)
+            axes = zip(first.region.starts, first.region.extents, their_starts, second.region.extents, strict=False)
+            for one, length, other, other_length in axes:
+                meeting += [one < other + other_length, other < one + length]
         theirs = substitute((*iterations(second.loops), *second.conditions), self.twins)
         known = [*limits(self.outside, self.ranges), *iterations(first.loops), *first.conditions, *theirs]
         return translator.relation("", self.dims, "", self.twin_dims, [*known, *meeting, *conditions])
-
-    def witness(self, *conditions: Expr) -> Witness | None:
-        """A meeting under these conditions, if there can be one."""
-        translator = Translator(self.outside)
-        with bounded_effort():
-            return self.example(translator, self.relation(translator, *conditions))
 
     def example(self, translator: Translator, meetings: isl.Map) -> Witness | None:
         if meetings.is_empty():
@@ -142,7 +141,7 @@ def pairs(uses: Sequence[Access], ranges: Ranges, outside: Iterable[Var]) -> Ite
 
 
 def _is_renumbered(use: Access) -> bool:
-    """Is this a point's own element, after a fuse or split by a run-time size? isl cannot tell those apart."""
+    """Whether this is a point's own element, under an index that a run-time size has made too hard for isl."""
     loops = {loop.var for loop in use.loops}
 
     def is_by_size(node: Binary) -> bool:
@@ -156,12 +155,19 @@ def _is_renumbered(use: Access) -> bool:
 
 
 def first_witness(candidates: Iterable[Pair], condition: Callable[[Pair], Expr]) -> Witness | None:
-    found = (pair.witness(wanted) for pair in candidates if (wanted := condition(pair)) != FALSE)
-    return next(filter(None, found), None)
+    """An example of the first dependence that can occur under its `condition`, if any can."""
+    for pair in candidates:
+        wanted = condition(pair)
+        if wanted != FALSE:
+            translator = Translator(pair.outside)
+            with bounded_effort():
+                if witness := pair.example(translator, pair.relation(translator, wanted)):
+                    return witness
+    return None
 
 
 def early_read(body: Body, ranges: Ranges, outside: Iterable[Var]) -> Witness | None:
-    """A read of an element that `body` is still to write."""
+    """An example of an anti-dependence: a read of an element that `body` writes later."""
     uses = list(accesses(body))
     place = {id(use): at for at, use in enumerate(uses)}
     reads = (pair for pair in pairs(uses, ranges, outside) if not pair.first.writes)
@@ -169,13 +175,15 @@ def early_read(body: Body, ranges: Ranges, outside: Iterable[Var]) -> Witness | 
 
 
 def element_at(use: Access, values: Mapping[Var, int]) -> str:
-    known = {var: Const(value, var.dtype) for var, value in values.items()}
-    return f"{use.buffer.name}[{', '.join(map(str, simplify(substitute(use.region.starts, known))))}]"
+    return f"{use.buffer.name}[{', '.join(map(str, _evaluated(use.region.starts, values)))}]"
 
 
 def _values(indices: tuple[Expr, ...], values: Mapping[Var, int]) -> tuple[int, ...]:
-    known = {var: Const(value, var.dtype) for var, value in values.items()}
-    return tuple(int(index.value) for index in simplify(substitute(indices, known)) if isinstance(index, Const))
+    return tuple(int(index.value) for index in _evaluated(indices, values) if isinstance(index, Const))
+
+
+def _evaluated(indices: tuple[Expr, ...], values: Mapping[Var, int]) -> tuple[Expr, ...]:
+    return simplify(substitute(indices, {var: Const(value, var.dtype) for var, value in values.items()}))
 
 
 def _iteration(use: Access, values: Mapping[Var, int]) -> str:

@@ -1,4 +1,4 @@
-"""The polyhedral core of `compute_at`, on bare isl objects.
+"""Bounds inference, the polyhedral core of `compute_at`: which part of a producer does each iteration need?
 
 Freeze the consumer's outer loops by turning each into a parameter. The consumer points that remain
 are one *slice*, and the producer points that they read are its *footprint*:
@@ -27,7 +27,7 @@ PARAM, IN, OUT, SET = isl.dim_type.param, isl.dim_type.in_, isl.dim_type.out, is
 Relation = TypeVar("Relation", isl.Set, isl.Map)
 Answer = TypeVar("Answer")
 Inputs = tuple[isl.Set, isl.Set, isl.Map, isl.Map, isl.Map]
-"""The producer's points, the consumer's, what each of those reads, and each stage's map to its loop coordinates."""
+"""The producer's iteration domain, the consumer's, its reads, and each stage's map to its loop coordinates."""
 
 
 def _asked_once(question: Callable[[Any], Answer]) -> functools.cached_property[Answer]:
@@ -56,7 +56,7 @@ class FootprintAnalysis(Shown):
 
     @staticmethod
     def in_loop_order(pdomain: isl.Set, access: isl.Map, level: int) -> FootprintAnalysis:
-        """For stages whose points are their loop coordinates already."""
+        """The analysis of two stages whose points are their loop coordinates already."""
         cdomain = access.domain()
         ptransform, ctransform = (isl.Map.identity(points.get_space().map_from_set()) for points in (pdomain, cdomain))
         return FootprintAnalysis((pdomain, cdomain, access, ptransform, ctransform), level, reads=access)
@@ -67,7 +67,7 @@ class FootprintAnalysis(Shown):
             return FootprintAnalysis(self.inputs, level)
 
     def freeze(self, schedule: isl.Map) -> isl.Map:
-        """Equate the first outputs with the parameters."""
+        """Holds the outer loops still, by equating the schedule's first outputs with the parameters."""
         for loop, name in enumerate(self.parameters):
             if schedule.find_dim_by_name(PARAM, name) < 0:
                 schedule = schedule.add_dims(PARAM, 1).set_dim_name(PARAM, schedule.dim(PARAM), name)
@@ -85,8 +85,8 @@ class FootprintAnalysis(Shown):
         return self.freeze(self.ctransform).domain().intersect(self.cdomain).coalesce()
 
     @_asked_once
-    def shadows(self) -> list[isl.Set]:
-        """The footprint's indices on each axis alone. They have far fewer pieces, and the same box."""
+    def projections(self) -> list[isl.Set]:
+        """The footprint projected onto each axis. These have far fewer pieces, and the same bounding box."""
         points, rank = self.adjusted_pdomain, self.pdomain.dim(SET)
         leading = (points.project_out(SET, axis + 1, rank - axis - 1) for axis in range(rank))
         return [each.project_out(SET, 0, axis).coalesce() for axis, each in enumerate(leading)]
@@ -94,13 +94,13 @@ class FootprintAnalysis(Shown):
     @_asked_once
     def _spans(self) -> list[isl.Set]:
         """On each axis, the distances between two points of one footprint."""
-        pairs = (isl.Map.from_domain_and_range(shadow, shadow) for shadow in self.shadows)
+        pairs = (isl.Map.from_domain_and_range(each, each) for each in self.projections)
         return [self._without_prefix(each.deltas()) for each in pairs]
 
     @_asked_once
     def access_minima(self) -> list[isl.PwAff]:
         """For each axis, the element that is stored at index 0."""
-        return [shadow.dim_min(0) for shadow in self.shadows]
+        return [projection.dim_min(0) for projection in self.projections]
 
     @_asked_once
     def shape(self) -> list[Any]:

@@ -30,7 +30,7 @@ _KEYWORDS = "exists and or implies not infty infinity nan min max rat true false
 
 
 class NotAffine(Exception):
-    pass
+    """An expression is beyond what isl can describe."""
 
 
 def isl_identifier(name: str) -> str:
@@ -101,6 +101,11 @@ class Translator:
         """False once a condition has been left out."""
         self._declared: frozenset[Var] | None = None
 
+    @property
+    def by_name(self) -> dict[str, Var]:
+        """The parameters, by the names that isl knows them by."""
+        return {self.names[var]: var for var in self.parameters}
+
     def affine(self, expr: Expr) -> str:
         match expr:
             case Const(int(value)) if expr.dtype != "bool":
@@ -113,7 +118,8 @@ class Translator:
                 return f"(-1 * ({self.affine(operand)}))"
             case Binary("+" | "-" as op, left, right):
                 text = f"({self.affine(left)} {op} ({self.affine(right)}))"
-                if self.from_isl or text.count(" mod ") + text.count(" / ") < 2 or not _is_tangled(expr):
+                divisions = text.count(" mod ") + text.count(" / ")
+                if self.from_isl or divisions < 2 or not _is_tangled(expr):
                     return text
             case Binary("*", other, Const(int(factor))) | Binary("*", Const(int(factor)), other):
                 return f"({factor} * ({self.affine(other)}))"
@@ -149,7 +155,7 @@ class Translator:
         raise NotAffine
 
     def constraints(self, conditions: Iterable[Expr]) -> str:
-        """Those conditions that are affine. Leaving out the others can only make a set larger."""
+        """The text of those conditions that are affine. Leaving out the others can only make a set larger."""
         parts = []
         for condition in conditions:
             for part in conjuncts(condition):
@@ -200,8 +206,7 @@ class Translator:
     def example(self, points: isl.Set, dims: Sequence[Var]) -> dict[Var, int]:
         """The values of the parameters and of `dims` at an early point of a set, which must not be empty."""
         count = points.dim(isl.dim_type.param)
-        named = {self.names[var]: var for var in self.parameters}
-        order = [*(named[points.get_dim_name(isl.dim_type.param, at) or ""] for at in range(count)), *dims]
+        order = [*(self.by_name[points.get_dim_name(isl.dim_type.param, at) or ""] for at in range(count)), *dims]
         flat = points.move_dims(isl.dim_type.set, 0, isl.dim_type.param, 0, count)
         values = []
         for axis in range(len(order)):
@@ -223,8 +228,10 @@ def limits(variables: Iterable[Var], ranges: Ranges) -> list[Expr]:
     conditions = []
     for var in variables:
         low, high = bounds(var, ranges)
-        conditions += [var >= int(low)] if math.isfinite(low) else []
-        conditions += [var < int(high) + 1] if high < SIZE.high else []  # which says nothing of use
+        if math.isfinite(low):
+            conditions.append(var >= int(low))
+        if high < SIZE.high:  # the limit that every size has would tell isl nothing of use
+            conditions.append(var < int(high) + 1)
     return conditions
 
 
@@ -233,15 +240,13 @@ def _by_cases(comparison: Expr) -> Expr:
     choice = next(iter(find(comparison, Select)), None)
     if choice is None:
         raise NotAffine
-    then, otherwise = (
-        rewrite(comparison, lambda node, branch=branch: branch if node == choice else None)  # type: ignore[misc]
-        for branch in (choice.then, choice.otherwise)
-    )
+    then = rewrite(comparison, lambda node: choice.then if node == choice else None)
+    otherwise = rewrite(comparison, lambda node: choice.otherwise if node == choice else None)
     return Binary("or", Binary("and", choice.condition, then), Binary("and", Unary("not", choice.condition), otherwise))
 
 
 def iterations(loops: Sequence[For]) -> list[Expr]:
-    """The conditions for loop variables to be in range."""
+    """The iteration domain of some loops: the conditions for their variables to be in range."""
     return [part for loop in loops for part in (loop.var >= loop.start, loop.var < loop.stop)]
 
 
@@ -290,8 +295,7 @@ def membership(
         return original.move_dims(isl.dim_type.param, count, isl.dim_type.set, 0, len(dims)).params()
 
     tested = as_parameters(points)
-    context = (
-        isl.Set.universe(tested.get_space()) if given is None else as_parameters(given).align_params(tested.get_space())
-    )
+    space = tested.get_space()
+    context = isl.Set.universe(space) if given is None else as_parameters(given).align_params(space)
     test = isl.AstBuild.from_context(context).expr_from_set(tested.gist(context).coalesce())
     return as_condition(_from_ast(test, {**variables, **{f"_dim_{axis}": dim for axis, dim in enumerate(dims)}}))

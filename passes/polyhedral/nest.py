@@ -11,9 +11,9 @@ from workbench.ir.arith.simplify import simplify
 from workbench.ir.errors import Error
 from workbench.ir.expr import TRUE, ZERO, Buffer, Const, Expr, Load, Var, all_of, conjuncts
 from workbench.ir.ops.reduction import Accumulate
-from workbench.ir.origin import descend
+from workbench.ir.origin import Origin, descend
 from workbench.ir.rewrite import find, names, substitute
-from workbench.ir.stmt import Body, For, If, Stmt, Store
+from workbench.ir.stmt import Alloc, Body, For, If, Stmt, Store
 
 
 @dataclass(frozen=True)
@@ -69,6 +69,10 @@ class Nest:
     def vars(self) -> list[Var]:
         return [loop.var for loop in self.loops]
 
+    def allocs_in(self, tree: Stmt) -> list[Alloc]:
+        """The allocations of its buffers. A buffer that has none is an argument."""
+        return [alloc for alloc in find(tree, Alloc) if alloc.buffer in self.buffers]
+
     def position(self, var: Var) -> int:
         if var not in self.vars:
             raise missing_loop(var, self.vars)
@@ -103,8 +107,13 @@ class Nest:
         return inner[0] if len(inner) == 1 else If(TRUE, inner, origin=descend(inner[0].origin))
 
 
+def empty_loop(var: Var, extent: Expr, origin: Origin | None) -> For:
+    """A loop as a `Nest` keeps it, without a body."""
+    return For(var, ZERO, extent, (), origin=origin)
+
+
 def as_nest(body: Body) -> Nest | None:
-    """None unless the statements are one stage."""
+    """The statements as a `Nest`, or None if they are not one stage."""
     match body:
         case (For(var, Const(int(start)), _, inner) as loop,) if start >= 0 and (nest := as_nest(inner)):
             nest = nest.where(var >= start) if start else nest

@@ -35,7 +35,7 @@ class RunTimeTerms:
 
     @property
     def held(self) -> list[Var]:
-        """Those that change with the frozen loops."""
+        """The new parameters that change with the frozen loops."""
         return [var for var, term in self.meanings.items() if not variables(term) <= self.given]
 
     def affine(self, read: Access) -> Access:
@@ -49,8 +49,10 @@ class RunTimeTerms:
             if not (limits := self._limits(node, read)):
                 return None
             least, most, width = map(self._parameter, limits)
-            loops.append(loop(between := Var("between"), most + 1, ()))
-            self.facts += (facts := [least >= 0, most - least < width + 1])
+            between = Var("between")
+            loops.append(loop(between, most + 1, ()))
+            facts = [least >= 0, most - least < width + 1]
+            self.facts += facts
             extra.extend((between >= least, *facts))
             return between
 
@@ -62,10 +64,13 @@ class RunTimeTerms:
         for var, known in self.meanings.items():
             if known == term:
                 return var
-        self.meanings[var := Var("term")] = term
+        var = Var("term")
+        self.meanings[var] = term
         return var
 
     def _named(self, tree: Tree) -> Tree:
+        """`tree` with a parameter in place of each term that stands still and is not affine."""
+
         def name(node: Node) -> Node | None:
             if not isinstance(node, Binary | Select) or node.dtype != "int32":
                 return None

@@ -33,6 +33,8 @@ def check_divisors(module: Module) -> Module:
 
     A divisor that is proved not to be zero costs nothing. A run-time size never is, and nor is `T.max(count[i], 1)`,
     or a divisor under an `if` that tests it.
+
+    Known as a division-by-zero check, like that of Clang's `-fsanitize=integer-divide-by-zero`.
     """
     return replace(module, functions=(*module.functions[:-1], _checked(module.entry)))
 

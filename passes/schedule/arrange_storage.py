@@ -21,7 +21,7 @@ from workbench.passes.schedule.stages import fresh_names, pending, relocated
 
 
 def _work(schedule: Schedule) -> list[OnTensor]:
-    """A buffer becomes shared only when there are threads to share it, so `form_kernels` takes those."""
+    """This pass's directives. Making a buffer shared is left to `form_kernels`, when there are threads to share it."""
     return [
         each
         for each in pending(schedule, OnTensor)
@@ -41,6 +41,9 @@ def arrange_storage(schedule: Schedule, context: Context) -> Schedule:
             fill(s, k)          ->      for k in range(8):
             use(s)                          if k + 1 < 8: fill(s[(k + 1) % 2], k + 1)
                                             use(s[k % 2])
+
+    Known as array padding, and as double buffering: software pipelining with two stages, whose first fill is peeled off
+    as a prologue.
     """
     while work := _work(schedule):
         directive = work[0]
@@ -81,7 +84,7 @@ def _aligned(schedule: Schedule, directive: StorageAlign) -> tuple[Schedule, str
     _check_own(schedule, buffer)
     axis = directive.axis + 1
     length, *rest = replace(buffer, shape=buffer.shape[axis:]).static_shape
-    # If the axes behind it hold `inner` elements, the stride can only be a multiple of their common divisor.
+    # With `inner` elements behind it, the stride modulo `factor` is always a multiple of gcd(inner, factor).
     inner = math.prod(rest)
     step_size = math.gcd(inner, factor)
     if offset % step_size:
@@ -90,6 +93,7 @@ def _aligned(schedule: Schedule, directive: StorageAlign) -> tuple[Schedule, str
             f"of {factor}.",
             "aligning the axis next to the last.",
         )
+    # Solve `padded * inner % factor == offset` for the least `padded`. `pow(x, -1, m)` is x's inverse modulo m.
     period = factor // step_size
     wanted = offset // step_size * pow(inner // step_size, -1, period)
     padded = length + (wanted - length) % period
@@ -132,16 +136,14 @@ def _filled_in(schedule: Schedule, buffer: Buffer) -> tuple[For, Alloc, Stmt]:
         if len(fills) != 1 or written_by(fills[0])[-1] is not buffer:
             continue
         if loop.kind not in ("serial", "unroll"):
-            raise Error(
-                f"The iterations of `{loop.var.name}` run at once, so none is next.", "compute_at a serial loop."
-            )
+            message = f"The iterations of `{loop.var.name}` run at once, so none is next."
+            raise Error(message, "compute_at a serial loop.")
         own = {alloc.buffer for alloc in find(fills[0], Alloc)} | {buffer}
         pairs = conflicting_accesses(accesses((fills[0],)), accesses(loop.body))
         if other := next((use.buffer for _, use in pairs if use.writes and use.buffer not in own), None):
             raise Error(
-                f"`{buffer.name}` cannot be computed an iteration early, "
-                f"because it needs `{other.name}` from the same iteration "
-                f"of `{loop.var.name}`.",
+                f"`{buffer.name}` cannot be computed an iteration early, because it needs `{other.name}` from the "
+                f"same iteration of `{loop.var.name}`.",
                 f"double_buffer on `{other.name}` instead.",
             )
         return loop, allocs[0], fills[0]

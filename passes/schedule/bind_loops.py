@@ -30,7 +30,10 @@ def bind_loops(schedule: Schedule, context: Context) -> Schedule | Body:
 
         for xi in range(32):      ->      for xi in T.thread_binding(32, thread="threadIdx.x"):
 
-    It is refused if one iteration of the loop uses an element that another writes.
+    It is refused if the loop carries a dependence, that is, if one iteration uses an element that another writes.
+
+    Known as thread binding, or as parallelization of DOALL loops. It is `bind` in TVM, and `gpu_blocks` and
+    `gpu_threads` in Halide.
     """
     schedule = _without_unknown_counts(schedule, context)
     marks = pending(schedule, Mark)
@@ -50,9 +53,8 @@ def bind_loops(schedule: Schedule, context: Context) -> Schedule | Body:
         extent = _axis_extent(schedule, mark, context) if isinstance(mark, Bind) else 0
         if mark.kind != VIRTUAL_THREAD:  # those are no kind of loop, and have a pass of their own
             old = loop_of(schedule, mark.loop)
-            new = replace(
-                old, kind=mark.kind, axis_extent=extent or old.axis_extent, origin=descend(mark.origin, old.origin)
-            )
+            origin = descend(mark.origin, old.origin)
+            new = replace(old, kind=mark.kind, axis_extent=extent or old.axis_extent, origin=origin)
             schedule = exchange(without(schedule, mark), old, new)
             step(mark, headline(mark), _effect(new), result=schedule)
     for label in pending(schedule, Label):
@@ -71,9 +73,8 @@ def _without_unknown_counts(schedule: Schedule, context: Context) -> Schedule:
         sizes = variables(stops.get(bind.loop, ZERO))
         if sizes and sizes <= context.sizes.keys() and bind.axis not in BLOCK_AXES and not bind.extent:
             text = (
-                f"Loop `{bind.loop.name}` has {stops[bind.loop]} iterations, "
-                "which only a call knows, so here it is a plain "
-                f"loop. A call compiles again for its own sizes, and binds it to {bind.axis}."
+                f"Loop `{bind.loop.name}` has {stops[bind.loop]} iterations, which only a call knows, so here it is "
+                f"a plain loop. A call compiles again for its own sizes, and binds it to {bind.axis}."
             )
             remark(bind, text)
             schedule = asking_for_sizes(without(schedule, bind), bind)
@@ -110,10 +111,9 @@ class _Checker:
                 allocated = allocated | {stmt.buffer}
             elif isinstance(stmt, For):
                 kind = self.kinds[stmt.var]
+                outer = taken
                 if self.shared.intersection(allocated, written_by(stmt)):  # all threads are free to help fill it
                     outer = {axis: loop for axis, loop in taken.items() if not self._is_outside(loop, stmt, axis)}
-                else:
-                    outer = taken
                 if kind in CONCURRENT:
                     with located(self.spans.get(stmt.var, stmt.span)):
                         self.loop(stmt, kind, outer.get(kind), allocated)

@@ -21,12 +21,14 @@ from workbench.passes.schedule.reduction_loops import check_reduction_loops
 def check_stages(schedule: Schedule, context: Context) -> Schedule:
     """Prove that no stage reads outside a tensor.
 
-    A stage is a set of integer points and a formula for each. The points that would read out of
-    range are a set too, and isl can tell whether it is empty without visiting any of them:
+    A stage is a set of integer points, its iteration domain, and a formula for each. The points that would read out
+    of range are a set too, and isl can tell whether it is empty without visiting any of them:
 
         { rows[y, x] : 0 <= x < 64 and x + 2 >= 66 }  is empty
 
     Every later pass relies on this, and changes only the order and the place in which points are computed.
+
+    Known as static bounds checking, here by an emptiness test in the polyhedral model.
     """
     for buffer, reads in checked_reads(schedule, context).items():
         unproved = [read for read, is_proved in reads if not is_proved]
@@ -51,18 +53,20 @@ def checked_reads(schedule: Schedule, context: Context) -> dict[Buffer, list[tup
 
 
 def _is_in_range(read: Access, ranges: Ranges, context: Context, is_evident: Callable[[Expr], bool]) -> bool:
-    unproved = [limit for limit in inside(read.region.starts, read.buffer.shape) if not is_evident(limit)]
+    """Whether the read is proved to be in range. isl is asked only about limits that `is_evident` cannot settle."""
+    doubtful = [limit for limit in inside(read.region.starts, read.buffer.shape) if not is_evident(limit)]
     dims = [loop.var for loop in read.loops]
     known = [*iterations(read.loops), *read.conditions, *limits(context.sizes, ranges)]
-    for limit in unproved:
+    is_proved = True
+    for limit in doubtful:
         translator = Translator(context.sizes)
         with bounded_effort():
-            bad = translator.set("", dims, [*known, Unary("not", limit)])
-            if bad.is_empty():
-                unproved = [other for other in unproved if other is not limit]
-            elif translator.exact:
-                raise _out_of_range(read, translator.example(bad, dims))
-    return not unproved
+            outside = translator.set("", dims, [*known, Unary("not", limit)])
+            if not outside.is_empty():
+                if translator.exact:
+                    raise _out_of_range(read, translator.example(outside, dims))
+                is_proved = False
+    return is_proved
 
 
 def _out_of_range(read: Access, values: dict[Var, int]) -> Error:

@@ -6,7 +6,7 @@ from workbench.ir.expr import Load, Node
 from workbench.ir.ops.directives import ComputeInline
 from workbench.ir.ops.reduction import Accumulate, as_tuple
 from workbench.ir.rewrite import exchange, find, statements, substitute
-from workbench.ir.stmt import Alloc, Schedule, Store
+from workbench.ir.stmt import Schedule, Store
 from workbench.ir.support.phrases import counted
 from workbench.ir.text.printer import headline
 from workbench.ir.verify import check_size
@@ -25,6 +25,8 @@ def inline_stages(schedule: Schedule, context: Context) -> Schedule:
         for i in range(9): p[i] = x[i] * 2
         for i in range(8):                      ->      for i in range(8):
             c[i] = p[i] + p[i + 1]                          c[i] = x[i] * 2 + x[i + 1] * 2
+
+    Known as inlining, or forward substitution. It is `compute_inline` in Halide and TVM.
     """
     while directives := pending(schedule, ComputeInline):
         with located(directives[0].span):
@@ -37,7 +39,7 @@ def _inline(schedule: Schedule, directive: ComputeInline) -> Schedule:
     nest, name = Nest.of(stage), directive.producer.name
     if nest.reduction:
         raise Error(f"`{name}` is a reduction, which needs a loop, so it cannot be inlined.", "compute_at.")
-    allocs = [alloc for alloc in find(schedule, Alloc) if alloc.buffer in nest.buffers]
+    allocs = nest.allocs_in(schedule)
     is_argument = len(allocs) < len(nest.buffers)
     for other in (*directives_on(nest, schedule), *settings_of(nest, schedule)):
         if other is not directive and not is_argument:

@@ -22,7 +22,7 @@ def _virtual(schedule: Schedule) -> list[Bind]:
 
 @block_pass("stages", when=lambda schedule: bool(_virtual(schedule)))
 def interleave_virtual_threads(schedule: Schedule, context: Context) -> Schedule:
-    """Let one thread do the work of several virtual ones, in turns, statement by statement.
+    """Let one thread do the work of several virtual ones, interleaved statement by statement.
 
     A thread then owns several small, strided tiles, so neighbouring threads still touch neighbouring
     elements. What all virtual threads would do alike, such as filling a shared tile, is done once.
@@ -32,6 +32,8 @@ def interleave_virtual_threads(schedule: Schedule, context: Context) -> Schedule
             fill(s)                  ->     for v in T.unroll(2): p[v, ...] = s[v * 32 + ...]
             p[...] = s[v * 32 + ...]        for v in T.unroll(2): use(p[v, ...])
             use(p[...])
+
+    Known as thread coarsening, by loop distribution and array expansion. TVM calls it virtual thread injection.
     """
     while binds := _virtual(schedule):
         with located(binds[0].span):
@@ -45,7 +47,8 @@ def _interleave(schedule: Schedule, bind: Bind) -> Schedule:
     parts = list(_parts(loop.body, loop.var))
     inner = {part.buffer for part in parts if isinstance(part, Alloc)}
     varying: set[Node] = {loop.var}
-    for _ in parts:  # a loop can carry a value back to an earlier statement
+    # Find the buffers whose contents differ between virtual threads. Loop-carried values need a fixed point.
+    for _ in parts:
         known = len(varying)
         for part in parts:
             if not varying.isdisjoint(node for node in walk(part) if isinstance(node, Var | Buffer)):
@@ -54,20 +57,26 @@ def _interleave(schedule: Schedule, bind: Bind) -> Schedule:
             break
     wider = {buffer: replace(buffer, shape=(count, *buffer.shape)) for buffer in inner if buffer in varying}
 
-    def sunk(body: Body) -> Iterator[Stmt]:
+    def is_common(stmt: Stmt) -> bool:
+        """Whether it writes only buffers that are the same for every virtual thread."""
+        temporaries = inner | {alloc.buffer for alloc in find(stmt, Alloc)}
+        return set(written_by(stmt)) <= temporaries - wider.keys()
+
+    def distributed(body: Body) -> Iterator[Stmt]:
+        """Puts a copy of the loop around each statement that the virtual threads cannot share."""
         for stmt in body:
             if isinstance(stmt, For | Pragma) and _holds_several(stmt, loop.var):
-                yield replace(stmt, body=tuple(sunk(stmt.body)))
+                yield replace(stmt, body=tuple(distributed(stmt.body)))
             elif isinstance(stmt, Alloc):
                 yield relocated(stmt, wider)
-            elif loop.var in variables(stmt) or not set(written_by(stmt)) <= _private(stmt, inner) - wider.keys():
-                turn = Var(loop.var.name)
-                own = substitute(relocated(stmt, wider, lambda indices: (loop.var, *indices)), {loop.var: turn})
-                yield replace(loop, var=turn, body=(own,), kind="unroll", origin=descend(bind.origin, loop.origin))
+            elif loop.var in variables(stmt) or not is_common(stmt):
+                var = Var(loop.var.name)
+                own = substitute(relocated(stmt, wider, lambda indices: (loop.var, *indices)), {loop.var: var})
+                yield replace(loop, var=var, body=(own,), kind="unroll", origin=descend(bind.origin, loop.origin))
             else:
                 yield stmt
 
-    body = tuple(sunk(loop.body))
+    body = tuple(distributed(loop.body))
     schedule = exchange(schedule, loop, body if len(body) == 1 else Pragma(VIRTUAL_THREAD, body))
     rest = (stmt for stmt in schedule.body if stmt != bind)
     schedule = replace(schedule, body=tuple(stmt if bodies(stmt) else relocated(stmt, wider) for stmt in rest))
@@ -79,16 +88,15 @@ def _interleave(schedule: Schedule, bind: Bind) -> Schedule:
     return schedule
 
 
-def _private(stmt: Stmt, inner: set[Buffer]) -> set[Buffer]:
-    return inner | {alloc.buffer for alloc in find(stmt, Alloc)}
-
-
 def _holds_several(stmt: For | Pragma, var: Var) -> bool:
-    """Does it hold buffers or stages of their own, around which the virtual threads can take turns?"""
+    """Whether it holds several stages, as an allocation shows, and is the same loop for every virtual thread."""
     limits = (stmt.start, stmt.stop) if isinstance(stmt, For) else ()
     return var not in variables(limits) and any(isinstance(each, Alloc) for each in statements(stmt.body))
 
 
 def _parts(body: Body, var: Var) -> Iterator[Stmt]:
     for stmt in body:
-        yield from _parts(stmt.body, var) if isinstance(stmt, For | Pragma) and _holds_several(stmt, var) else (stmt,)
+        if isinstance(stmt, For | Pragma) and _holds_several(stmt, var):
+            yield from _parts(stmt.body, var)
+        else:
+            yield stmt

@@ -1,4 +1,4 @@
-"""The questions that keep a schedule from changing a result. Each refusal names two iterations that show why."""
+"""Legality tests: a schedule must keep every dependence. Each refusal names two iterations that it would swap."""
 
 from __future__ import annotations
 
@@ -46,7 +46,7 @@ class StageOrder:
                     self.dependences.append((pair, arrows))
 
     def arrows(self) -> isl.Map | None:
-        """From each point to the points that must run after it."""
+        """All the dependences as one map, from each point to the points that must run after it."""
         if not self.dependences:
             return None
         name = self.points(self.nest).get_tuple_name(isl.dim_type.out) or ""
@@ -70,22 +70,24 @@ class StageOrder:
         name, axes = self.nest.buffer.name, tuple(var.name for var in self.nest.vars)
         if not witness.certain:
             return Error(f"The loops of `{name}` must keep their order: {witness}.", "splitting or fusing them only.")
-        source, sink = (tuple(at[var] for var in self.nest.vars) for at in (witness.first, witness.second))
+        source = tuple(witness.first[var] for var in self.nest.vars)
+        sink = tuple(witness.second[var] for var in self.nest.vars)
         distance = ", ".join(str(b - a) for a, b in zip(source, sink, strict=True))
-        keeper, flipper = (self._deciding_loop(nest, witness) for nest in (before, after))
+        old_carrier = self._carrying_loop(before, witness).name
+        new_carrier = self._carrying_loop(after, witness).name
         sizes = {self.translator.names[var]: witness.first[var] for var in self.outside}
         every = self.arrows()
         assert every is not None
         return Error(
             f"This order would change `{name}`: {witness} afterwards. That dependence has distance ({distance}) along "
-            f"({', '.join(axes)}). Loop `{keeper.name}` kept the two in order, but now `{flipper.name}` comes first "
+            f"({', '.join(axes)}). Loop `{old_carrier}` kept the two in order, but now `{new_carrier}` comes first "
             "and runs them the other way round.",
-            f"keeping `{keeper.name}` outside `{flipper.name}`, or a skew first, so that no distance is negative.",
+            f"keeping `{old_carrier}` outside `{new_carrier}`, or a skew first, so that no distance is negative.",
             figure=Violation(every, source, sink, axes, sizes, self.points(before), self.points(after)),
         )
 
-    def _deciding_loop(self, nest: Nest, witness: Witness) -> Var:
-        """The outermost loop of `nest` in which the witness's two points are on different iterations."""
+    def _carrying_loop(self, nest: Nest, witness: Witness) -> Var:
+        """The loop that carries the dependence: the outermost one in which its two points differ."""
         times = []
         for at in (witness.first, witness.second):
             fixed = [index.equals(at[var]) for index, var in zip(nest.coordinates, self.nest.vars, strict=True)]
@@ -102,7 +104,7 @@ def _is_own_element(write: Access) -> bool:
 
 
 def check_concurrent(loop: For, kind: str, around: Sequence[For], ranges: Ranges, sizes: Ranges) -> None:
-    """Refuses to run at once the iterations of a loop that carries a dependence."""
+    """Refuses to run a loop's iterations at once if it has a loop-carried dependence, from one to another."""
     if is_independent(loop, ranges):
         return
     private = {alloc.buffer for alloc in find(loop, Alloc)}
@@ -120,8 +122,8 @@ def check_concurrent(loop: For, kind: str, around: Sequence[For], ranges: Ranges
         )
 
 
-def crossing(nest: Stmt, axes: Sequence[str], ranges: Ranges, sizes: Ranges) -> Witness | None:
-    """An element of global memory that passes between two blocks, or two threads, according to `axes`."""
+def dependence_across(nest: Stmt, axes: Sequence[str], ranges: Ranges, sizes: Ranges) -> Witness | None:
+    """A dependence through global memory between two blocks or two threads, whichever `axes` name, if any."""
     bound = {loop.kind for loop in find(nest, For)}
 
     def apart(pair: Pair) -> Expr:
@@ -130,7 +132,7 @@ def crossing(nest: Stmt, axes: Sequence[str], ranges: Ranges, sizes: Ranges) -> 
         settled = {loop.var for loop in itertools.takewhile(lambda loop: loop.kind in CONCURRENT, shared)}
         condition: Expr = FALSE
         for axis in axes:
-            one, other = (_index_on(axis, use) for use in (pair.first, pair.second))
+            one, other = _index_on(axis, pair.first), _index_on(axis, pair.second)
             if axis in bound and any(_runs_everywhere(use, axis) for use in (pair.first, pair.second)):
                 return TRUE
             if one is not other or (one is not ZERO and one not in settled):
@@ -142,7 +144,7 @@ def crossing(nest: Stmt, axes: Sequence[str], ranges: Ranges, sizes: Ranges) -> 
 
 
 def _runs_everywhere(use: Access, axis: str) -> bool:
-    """Outside the loops on an axis, only its first member writes common memory. But each fills its own."""
+    """Whether every block or thread along an axis runs this statement, unbound, to fill its own copy of a buffer."""
     own = ("local",) if axis in THREAD_AXES else ("local", "shared")
     return _index_on(axis, use) is ZERO and any(buffer.scope in own for buffer in written_by(use.stmt))
 

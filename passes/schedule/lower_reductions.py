@@ -18,11 +18,7 @@ from workbench.passes.schedule.stages import pending
 _MOST_RUNNING_SUMS = 1024
 
 
-def _has_work(schedule: Schedule) -> bool:
-    return bool(find(schedule, Accumulate) or pending(schedule, StorePredicate))
-
-
-@block_pass("stages", when=_has_work)
+@block_pass("stages", when=lambda schedule: bool(find(schedule, Accumulate) or pending(schedule, StorePredicate)))
 def lower_reductions(schedule: Schedule, context: Context) -> Schedule:
     """Start each total from its identity before the loops that add to it, now that those loops are final.
 
@@ -33,6 +29,8 @@ def lower_reductions(schedule: Schedule, context: Context) -> Schedule:
 
     A sum of 16-bit floats is kept in float32 until its last term, because in float16 2048 + 1 is still 2048.
     A reduction that the threads of a GPU share is left for `form_kernels`, which makes it an all-reduce.
+
+    Known as reduction lowering. It hoists the initialization out of the loop, as TVM's `decompose_reduction` does.
     """
     on_gpu = context.target.kind == "gpu" and schedule.device != "cpu"
     ranges = ranges_of(schedule, context.sizes)

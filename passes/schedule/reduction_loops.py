@@ -24,7 +24,7 @@ from workbench.passes.schedule.stages import fresh_names, pending
 
 @dataclass(frozen=True)
 class _TermSource:
-    """The reduction axis that a loop is a part of."""
+    """The reduction axis that a loop is a part of, and the tensor that it sums into."""
 
     axis: Var
     total: Buffer
@@ -35,9 +35,9 @@ class _TermSource:
 
 
 def check_reduction_loops(schedule: Schedule) -> None:
-    """They may be split, fused and reordered freely. Only threads can run them at once, by combining their results.
+    """Refuses to skew a reduction's loops, or to run them at once other than on threads, which can all-reduce.
 
-    Threads cannot, once a loop of the reduction has been fused with one that selects the element.
+    Even threads cannot, once a loop of the reduction has been fused with one that selects the element.
     """
     updates = find(schedule, Accumulate)
     sources = {var: _TermSource(var, update.totals[0].buffer) for update in updates for var in variables(update.first)}
@@ -87,7 +87,7 @@ class ReductionLoops:
 
     @staticmethod
     def of(update: Accumulate, tree: Stmt, ranges: Ranges) -> ReductionLoops | None:
-        """None, unless the first term of every element is where all the summing loops are at 0."""
+        """Sorts the loops. Returns None unless each element's first term is where all the summing loops are at 0."""
         summed = variables(update.first)
         summing = [loop for loop in write_of(update, tree).loops if loop.var in summed]
         zeros = {loop.var: ZERO for loop in summing}
@@ -130,7 +130,7 @@ def storing_thread(predicate: StorePredicate, threads: Sequence[For], ranges: Ra
 
 
 def with_first_iterations(nest: Nest, order: StageOrder) -> Nest:
-    """After a reorder of mixed loops, another term may be the first to reach each element. isl finds which."""
+    """Corrects the test for a reduction's first term, since a reorder of mixed loops may bring another one first."""
     update = nest.reduction
     if not update or not is_mixed(update):
         return nest
@@ -143,6 +143,5 @@ def with_first_iterations(nest: Nest, order: StageOrder) -> Nest:
                 f"Which term of `{nest.buffer.name}` comes first cannot be worked out: an index is not affine.",
                 "reordering before the fuse.",
             )
-        names = {translator.names[var]: var for var in order.outside}
-        first = membership(elements.reverse().lexmin().range(), nest.vars, names, given=elements.domain())
+        first = membership(elements.reverse().lexmin().range(), nest.vars, translator.by_name, given=elements.domain())
     return replace(nest, body=(replace(update, first=first),))

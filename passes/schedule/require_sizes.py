@@ -34,6 +34,7 @@ def _requirements(schedule: Schedule) -> list[Require]:
 
 
 def _widened(node: Node) -> Expr | None:
+    """A rewrite rule that moves arithmetic to 64 bits, where it cannot overflow."""
     if isinstance(node, Const):
         return Const(node.value, "int64")
     return cast(node, "int64") if isinstance(node, Var) else None
@@ -45,6 +46,8 @@ def require_sizes(schedule: Schedule, context: Context) -> Body:
 
     A tensor of `n - 2` rows needs `n` to be at least 3, and a fused loop of `m * n` iterations must fit its counter.
     Each call checks these before anything runs.
+
+    Known as inserting run-time assertions, or preconditions.
     """
     requirements = _requirements(schedule)
     for each in requirements:

@@ -1,4 +1,4 @@
-"""A program for all sizes, made into one for some.
+"""Shape specialization: turning a program for all sizes into one for given sizes.
 
 `(o * 4 + i) // m` is beyond isl while `m` is unknown, so `compute_at` can only put a box around what an iteration
 needs. With `m = 7` it is affine, and the footprint is exact. So a trace compiles again for each shape.
@@ -31,12 +31,12 @@ def with_sizes(tree: Tree, values: Mapping[Var, Const]) -> Tree:
 
 
 def asking_for_sizes(schedule: Schedule, cause: Stmt) -> Schedule:
-    """Notes that a pass would have done better with `cause` had it known the sizes."""
+    """Adds a `Specialize` note, which asks for another compile once a call has given the sizes."""
     return replace(schedule, body=(*schedule.body, Specialize(origin=descend(cause.origin))))
 
 
 def with_request_outside(schedule: Schedule) -> Schedule | Body:
-    """Moves that note to the host, where it outlives the schedule."""
+    """Moves any `Specialize` note out to the host function, where it outlives the schedule."""
     requests = pending(schedule, Specialize)
     return (requests[0], without(schedule, *requests)) if requests else schedule
 
@@ -51,8 +51,8 @@ def example_sizes(schedule: Schedule, sizes: Iterable[Var]) -> dict[Var, Const]:
     return {}
 
 
-def said(example: Mapping[Var, Const]) -> str:
-    """A sentence for a step whose picture is an example."""
+def example_caption(example: Mapping[Var, Const]) -> str:
+    """A sentence that gives the sizes at which a step's picture is drawn."""
     settings = ", ".join(f"`{size.name} = {value}`" for size, value in example.items())
     return f" The picture is for {settings}." if example else ""
 

@@ -35,7 +35,7 @@ def stages_of(block: Stmt) -> Iterator[Stmt]:
 
 
 def stage_of(schedule: Schedule, buffer: Buffer) -> Stmt:
-    """The stage that computes a tensor from others. Only such a stage can be moved or inlined."""
+    """The stage that computes a tensor. Refuses one that cannot be moved or inlined, such as a recurrence."""
     code = [stmt for stmt in schedule.body if not isinstance(stmt, Directive | Alloc)]
     written = list(map(written_by, code))
     roots = [at for at, buffers in enumerate(written) if buffer in buffers]
@@ -53,12 +53,15 @@ def stage_of(schedule: Schedule, buffer: Buffer) -> Stmt:
     is_plain = len({axis for axis in axes if isinstance(axis, Var)}) == len(axes)
     if not is_plain or any(target.indices != axes for target in nest.targets):
         raise Error(f"`{buffer.name}` can only be moved while its loops are its axes.", span=stages[0].span)
-    if source := next((each for later in written[roots[0] + 1 :] for each in later if each in nest.inputs), None):
-        raise Error(f"`{buffer.name}` cannot be computed later, because by then `{source.name}` has been overwritten.")
+    overwritten = [each for later in written[roots[0] + 1 :] for each in later if each in nest.inputs]
+    if overwritten:  # an anti-dependence
+        source = overwritten[0].name
+        raise Error(f"`{buffer.name}` cannot be computed later, because by then `{source}` has been overwritten.")
     return stages[0]
 
 
 def pending(schedule: Schedule, kind: type[Kind]) -> list[Kind]:
+    """The directives of one kind that are still to be applied, in order."""
     return [stmt for stmt in schedule.body if isinstance(stmt, kind)]
 
 
@@ -73,7 +76,7 @@ def directives_on(nest: Nest, schedule: Schedule) -> list[Directive]:
 
 
 def derived_from(loops: Iterable[Var], directives: Iterable[Directive]) -> list[Directive]:
-    """Those that name one of the loops, or a loop that an earlier such directive has made out of them."""
+    """The directives that name one of the loops, or a loop that an earlier such directive has made out of them."""
     own = set(loops)
     found = []
     for directive in directives:
@@ -133,5 +136,5 @@ def relocated(tree: Statement, buffers: Mapping[Buffer, Buffer], place: Place = 
 
 
 def fresh_names(tree: Stmt | Body, suffix: str) -> dict[Any, Any]:
-    """A twin for each name that `tree` binds. Substituting them makes a copy that can stand beside it."""
+    """A new name for each one that `tree` binds. Substituting them makes a copy that can stand beside it."""
     return {name: replace(name, name=name.name + suffix) for stmt in statements(tree) for name in stmt.binds()}

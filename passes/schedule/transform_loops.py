@@ -20,7 +20,7 @@ from workbench.passes.polyhedral.isl_bridge import Translator, bounded_effort, i
 from workbench.passes.polyhedral.nest import Nest
 from workbench.passes.schedule.legality import StageOrder
 from workbench.passes.schedule.reduction_loops import with_first_iterations
-from workbench.passes.schedule.run_time_sizes import example_sizes, said
+from workbench.passes.schedule.run_time_sizes import example_caption, example_sizes
 from workbench.passes.schedule.stages import directives_on, pending, stages_of, without
 
 
@@ -67,7 +67,10 @@ def transform_loops(schedule: Schedule, context: Context) -> Schedule:
                                                  if xo * 32 + xi < 70:
                                                      out[xo * 32 + xi] = ...
 
-    Where one point reads what another wrote, isl checks that the new order keeps every such pair.
+    Where one point reads what another wrote, a flow dependence, isl checks that the new order keeps the two in
+    order. So it does where a write follows a read (an anti-dependence) or another write (an output dependence).
+
+    Known as strip mining, tiling, loop coalescing, skewing and interchange. Halide and TVM call coalescing `fuse`.
     """
     attached = {directive.producer for directive in pending(schedule, ComputeAt)}
     stages = [(stage, Nest.of(stage)) for stage in stages_of(schedule)]
@@ -94,7 +97,8 @@ def apply_transforms(schedule: Schedule, stage: Stmt, context: Context) -> Sched
     order = StageOrder(nest, ranges)
     for directive in directives:
         with located(directive.span):
-            before, (nest, why) = nest, transformed(nest, directive)
+            before = nest
+            nest, why = transformed(before, directive)
             if isinstance(directive, Reorder | Tile):  # the others only renumber the points
                 order.check(before, nest)
                 nest = with_first_iterations(nest, order)
@@ -108,12 +112,12 @@ def apply_transforms(schedule: Schedule, stage: Stmt, context: Context) -> Sched
             why += " Every point still runs after those that it depends on."
         example = {} if _is_affine(nest) else example_sizes(schedule, context.sizes)
         figure = _figure(order, before, nest, directive, example)
-        step(directive, headline(directive), why + said(example), result=schedule, figure=figure)
+        step(directive, headline(directive), why + example_caption(example), result=schedule, figure=figure)
     return schedule
 
 
 def _is_affine(nest: Nest) -> bool:
-    """A fuse or split by a run-time size is not, so no isl map describes it for all sizes."""
+    """Whether isl can describe the nest for all sizes. After a fuse or split by a run-time size it cannot."""
     return all(map(Translator().is_affine, [*iterations(nest.loops), *(index >= 0 for index in nest.coordinates)]))
 
 

@@ -181,18 +181,18 @@ class Graph:
         return entry(Module((function,)), [node.dims for node in inputs])
 
     def _compute(self, cls: type[Compute], given: list[Any], tags: dict[str, str], **settings: Any) -> GraphTensor:
-        target = next((each.type.target for each in given if isinstance(each, GraphTensor)), "X86")
-        operands = [each if isinstance(each, GraphTensor) else self.constant(each, target=target) for each in given]
-        if any(each.graph is not self for each in operands):
+        in_graph = [each for each in given if isinstance(each, GraphTensor)]
+        if any(each.graph is not self for each in in_graph):
             raise Error("An operand belongs to another graph.", "building it again in this one.")
+        target = in_graph[0].type.target if in_graph else "X86"
+        operands = [each if isinstance(each, GraphTensor) else self.constant(each, target=target) for each in given]
         is_float = cls.floats_only or any(each.type.precision == "F32" for each in operands)
-        first = next((each for each in given if isinstance(each, GraphTensor)), operands[0])
+        first = (in_graph or operands)[0]
         name = tags.pop("name", cls.name.removeprefix("dt_"))
         kind = _tagged(first.type.with_(precision="F32" if is_float else "I32"), tags, settings)
         values: list[Any] = [each.value for each in operands]
-        return self._tensor(
-            cls(*values, **{key: _setting(key, each) for key, each in settings.items()}, type=kind), name
-        )
+        settings = {key: _setting(key, each) for key, each in settings.items()}
+        return self._tensor(cls(*values, **settings, type=kind), name)
 
     def _add(self, node: GraphNode, name: str) -> GraphNode:
         node = replace(node, results=(Var(str(name)),), origin=Origin(caller_span()))
@@ -212,6 +212,6 @@ def _tagged(default: TensorType, tags: dict[str, str], settings: Iterable[str] =
 
 
 def _setting(name: str, value: Any) -> Any:
-    return (
-        tuple(map(plain, value)) if np.iterable(value) and not isinstance(value, str) else as_pair(name, plain(value))
-    )
+    if np.iterable(value) and not isinstance(value, str):
+        return tuple(map(plain, value))
+    return as_pair(name, plain(value))

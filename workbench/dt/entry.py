@@ -45,18 +45,16 @@ def entry(module: Module, args: Sequence[Any] | None = None, name: str | None = 
     if not isinstance(args or (), list | tuple) or len(args or ()) != len(start.results):
         names = ", ".join(f"%{var.name}" for var in start.results)
         hint = "a list with a shape or an array for each tensor, as in wb.compile(module, [(1, 3, 32, 32)])."
-        raise Error(
-            f"Types carry no shapes, so compiling @{start.symbol}({names}) needs one item for each argument.", hint
-        )
+        message = f"Types carry no shapes, so compiling @{start.symbol}({names}) needs one item for each argument."
+        raise Error(message, hint)
     body: list[GraphNode] = [calls.Func(start.symbol, origin=start.origin)]
     for var, kind, given in zip(start.results, start.types, args or (), strict=True):
         with located(start.span):
             body += adopt(_argument(var, kind, given), start.origin)
     body += nodes_of(function)[1:-1]
     types = types_in(function)
-    body += adopt(
-        _outputs(body, [var for var in end.values if isinstance(types[var], TensorType)], functions), end.origin
-    )
+    returned = [var for var in end.values if isinstance(types[var], TensorType)]
+    body += adopt(_outputs(body, returned, functions), end.origin)
     arrays = dict.fromkeys(node.array.buffer for node in body if isinstance(node, calls.Input | calls.GraphOutput))
     others = [each for each in module.functions if each is not function and _can_be_kept(each, start.symbol, functions)]
     return replace(module, functions=(*others, replace(function, params=tuple(arrays), body=tuple(body))))
@@ -70,7 +68,7 @@ def check_is_graph(module: object) -> None:
 
 
 def _can_be_kept(function: Function, symbol: str, functions: dict[str, Function]) -> bool:
-    """The entry's signature has changed, so whatever calls it, however indirectly, has to go."""
+    """Whether a function never calls the entry, even indirectly. One that does must go: the signature has changed."""
     reached, pending = set[str](), [function]
     while pending:
         callees = {node.callee for node in pending.pop().body if isinstance(node, calls.FunctionCall)} - reached

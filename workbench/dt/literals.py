@@ -42,9 +42,10 @@ class Numeral:
             with np.errstate(over="ignore"):
                 return dtype.type(float(self.text))
         holder = dtype.name.replace("float", "uint")  # a float in hexadecimal is its bits
-        if not self.is_integer or not dtypes.fits(value := int(self.text, 16 if "x" in self.text else 10), holder):
+        base = 16 if "x" in self.text else 10
+        if not self.is_integer or not dtypes.fits(int(self.text, base), holder):
             raise refusal("dtype mismatch", f"{suffix} cannot hold {self.text}.")
-        return np.dtype(holder).type(value).view(dtype)
+        return np.dtype(holder).type(int(self.text, base)).view(dtype)
 
     def __str__(self) -> str:
         return f"{self.text}:{self.suffix}" if self.suffix else self.text
@@ -68,7 +69,7 @@ def numerals_of(data: Data) -> tuple[Numeral, ...]:
 
 
 def _decimal(number: Any) -> str:
-    """MLIR needs a point before an exponent."""
+    """A number as text, with the point that MLIR needs before an exponent."""
     return re.sub(r"^(-?\d+)e", r"\1.0e", str(number))
 
 
@@ -83,9 +84,8 @@ def unquoted(text: str) -> str:
     def unescaped(match: re.Match[bytes]) -> bytes:
         if len(match[1]) == 1 and match[1] not in _ESCAPES:
             found = match[0].decode(errors="replace")
-            raise refusal(
-                "syntax", f'expected \\\\, \\", \\n, \\t or two hex digits, but found {found}.', "/ in a path."
-            )
+            message = f'expected \\\\, \\", \\n, \\t or two hex digits, but found {found}.'
+            raise refusal("syntax", message, "/ in a path.")
         return _ESCAPES.get(match[1]) or bytes.fromhex(match[1].decode())
 
     encoded = text[1:-1].encode(errors="replace")

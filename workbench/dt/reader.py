@@ -59,7 +59,7 @@ class _MlirReader:
         return self.aliases.get(word) or type_named(str(word), self.place(word))
 
     def types(self, tree: Any) -> tuple[Type, ...]:
-        """Of any part of a signature, or of one that was left out."""
+        """The types in any part of a signature. A part that was left out has none."""
         if tree is None:
             return ()
         return (self.type(tree),) if tree.data == "type" else sum(map(self.types, tree.children), ())
@@ -152,9 +152,8 @@ class _MlirReader:
             case "return", [values, types]:
                 return Generic(name, *self.use(values.children if values else [], self.types(types)))
             case "create", [shape, attributes, result]:
-                return Generic(
-                    name, (), (), self.types(result), self.attributes(attributes) | {"shape": self.literal(shape)}
-                )
+                settings = self.attributes(attributes) | {"shape": self.literal(shape)}
+                return Generic(name, (), (), self.types(result), settings)
             case "fill", [tensor, stated, attributes]:
                 return Generic(name, *self.use([tensor], self.types(stated)), (), self.attributes(attributes))
             case "set_values", [tensor, values]:
@@ -170,11 +169,11 @@ class _MlirReader:
             case "number", [number, stated]:
                 if (suffix := name.rpartition(".")[2]) not in DTYPES:
                     raise refusal("syntax", f"expected a constant of {listed(list(DTYPES))}, but found {name!r}.")
-                return Generic(
-                    name, (), (), self.types(stated) or (PlainType(suffix),), {"value": Numeral(str(number))}
-                )
+                result_types = self.types(stated) or (PlainType(suffix),)
+                return Generic(name, (), (), result_types, {"value": Numeral(str(number))})
         arguments, attributes, result = parts
-        operands, settings = [each for each in arguments.children if each.type == "VALUE"], self.attributes(attributes)
+        operands = [each for each in arguments.children if each.type == "VALUE"]
+        settings = self.attributes(attributes)
         for string in arguments.children[len(operands) :]:
             settings["name" if operands else "value"] = self.literal(string)
         implied = (_IMPLIED_RESULTS[name],) if name in _IMPLIED_RESULTS else ()

@@ -59,14 +59,14 @@ def _pattern(name: str) -> tuple[str, str]:
 
 
 def check_known(name: str) -> None:
-    """Only the generic form can name an operation that the dialect lacks."""
+    """Refuses an operation that the dialect lacks. Only the generic form can name such a one."""
     if name not in PRINTS and (_pattern(name)[0] not in NAMED or name.endswith(".D")):
         known = [*PRINTS, *(each.replace(".D", ".f32") for each in NAMED)]
         raise refusal("syntax", f"expected an operation of the dialect, but found {name!r}.", one_of(name, known))
 
 
 def attribute_fields(cls: type[GraphNode]) -> dict[str, Field[Any]]:
-    """By the names that the text gives them."""
+    """A node's fields that are attributes, by the names that the text gives them."""
     specs = [spec for spec in arguments_of(cls) if not spec.kw_only and spec.type != "Var" and spec.name != "op"]
     if cls in (tensors.FillTensor, scalars.Number):
         return {"value": specs[0]}
@@ -84,10 +84,10 @@ def node_of(op: Generic) -> GraphNode:
         return calls.FunctionCall(str(callee), op.operands, types=op.result_types)
     if cls is None or op.name.endswith(".D"):
         return _opaque(op)
-    _check_counts(op, cls)
-    for found, kind in zip(
-        op.operand_types, [PRINTS[op.name]] if cls is scalars.PrintValue else cls.takes or (), strict=True
-    ):
+    _check_count(op, "operands", len(cls.takes or ()), len(op.operands))
+    _check_count(op, "results", int(cls.gives is not None), len(op.result_types))
+    takes = [PRINTS[op.name]] if cls is scalars.PrintValue else cls.takes or ()
+    for found, kind in zip(op.operand_types, takes, strict=True):
         expect(found, kind, f"the operand of {op.name}")
     for found in op.result_types:
         expect(found, cls.gives or object, f"the result of {op.name}")
@@ -110,14 +110,10 @@ def _opaque(op: Generic) -> GraphNode:
     return calls.Opaque(op.name, op.operands, written(op.attributes) if op.attributes else "", types=op.result_types)
 
 
-def _check_counts(op: Generic, cls: type[GraphNode]) -> None:
-    for what, wanted, found in (
-        ("operands", len(cls.takes or ()), len(op.operands)),
-        ("results", int(cls.gives is not None), len(op.result_types)),
-    ):
-        if wanted != found:
-            hint = "ending it with -> and a type." if what == "results" and wanted else ""
-            raise refusal("type mismatch", f"{op.name} has {wanted} {what}, but this gives it {found}.", hint)
+def _check_count(op: Generic, what: str, wanted: int, found: int) -> None:
+    if wanted != found:
+        hint = "ending it with -> and a type." if what == "results" and wanted else ""
+        raise refusal("type mismatch", f"{op.name} has {wanted} {what}, but this gives it {found}.", hint)
 
 
 def _settings(op: Generic, cls: type[GraphNode], suffix: str) -> dict[str, Any]:

@@ -44,7 +44,7 @@ class ColumnSpan(Span):
 
 
 def place_of(source: Source, part: Any) -> ColumnSpan:
-    """Of a token or a tree."""
+    """Where a token or a tree is in the text."""
     where = getattr(part, "meta", part)
     return ColumnSpan(source, where.line, where.end_line or where.line, where.column)
 
@@ -56,7 +56,7 @@ def _parser() -> lark.Lark:
 
 
 def syntax_tree(source: Source, start: str) -> Any:
-    """Words are checked as they are read, so the error is always the leftmost one."""
+    """Parses the text. Words are checked as they are read, so the error is always the leftmost one."""
     parser: Any = _parser().parse_interactive("\n".join(source.lines), start)
     depth = 0
     try:
@@ -65,10 +65,10 @@ def syntax_tree(source: Source, start: str) -> Any:
                 keyword(token.type.lower(), str(token), place_of(source, token))
             elif token.type == "TYPE" and "." in token:
                 type_named(str(token), place_of(source, token))
-            elif (depth := depth + (token == "[") - (token == "]")) > _MAX_NESTING:
-                raise refusal(
-                    "syntax", f"lists are nested more than {_MAX_NESTING} deep.", span=place_of(source, token)
-                )
+            depth += (token == "[") - (token == "]")
+            if depth > _MAX_NESTING:
+                message = f"lists are nested more than {_MAX_NESTING} deep."
+                raise refusal("syntax", message, span=place_of(source, token))
         return parser.feed_eof()
     except lark.UnexpectedInput as error:
         raise _unexpected(source, error, parser.accepts()) from None
@@ -82,8 +82,7 @@ def _unexpected(source: Source, error: lark.UnexpectedInput, accepted: set[str])
         line, column = error.line, error.column
         word = re.match(r"[\w.%@!]{1,40}|.", source.lines[line - 1][column - 1 :])
         found = repr(word[0] if word else "")
-    expected = sorted(
-        {_DESCRIPTIONS.get(name) or repr(_parser().get_terminal(name).pattern.value) for name in accepted}
-    )
+    names = {_DESCRIPTIONS.get(name) or repr(_parser().get_terminal(name).pattern.value) for name in accepted}
+    expected = sorted(names)
     choices = " or ".join(filter(None, [", ".join(expected[:-1]), expected[-1]]))
     return refusal("syntax", f"expected {choices}, but found {found}.", span=ColumnSpan(source, line, line, column))

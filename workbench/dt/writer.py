@@ -48,7 +48,7 @@ class _MlirWriter:
         return f"{self.values(values)} : {listed([self.types[var] for var in values])}" if values else ""
 
     def text(self) -> str:
-        """An entry's arrays become arguments and results again."""
+        """The function's text, in which an entry's arrays become arguments and results again."""
         start, body = header(self.function), nodes_of(self.function)[1:]
         arguments = [*start.results, *(node.result for node in body if isinstance(node, calls.Input))]
         passed_in = {node.array.buffer for node in body if isinstance(node, calls.Input)}
@@ -61,11 +61,8 @@ class _MlirWriter:
         ]
         declared = ", ".join(f"{self.values([var])}: {self.types[var]}" for var in arguments)
         arrow = f" -> {_results([self.types[var] for var in returned])}" if returned else ""
-        lines = [
-            self.line(node)
-            for node in body
-            if not isinstance(node, calls.Input | calls.GraphOutput | calls.GraphReturn)
-        ]
+        in_signature = calls.Input | calls.GraphOutput | calls.GraphReturn
+        lines = [self.line(node) for node in body if not isinstance(node, in_signature)]
         lines.append(f"infrt.return {self.typed(returned)}".rstrip())
         opening = f"func @{_identifier(start.symbol)}({declared}){arrow} {{"
         return "\n".join([opening, *(f"  {line}" for line in lines), "}\n"])

@@ -63,14 +63,13 @@ def reduce_axis(dom: Any, name: str = "rv") -> ReduceAxis:
         raise Error("reduce_axis takes a start and a stop.", 'te.reduce_axis((0, n), name="k").')
     start, stop = (build.cast(build.in_int32(build.as_index(whole(end))), "int32") for end in dom)
     if find((start, stop), Load):
-        raise Error(
-            "The limits of a reduction cannot be read from a tensor.", "fixed limits, and `where=` inside them."
-        )
+        message = "The limits of a reduction cannot be read from a tensor."
+        raise Error(message, "fixed limits, and `where=` inside them.")
     return ReduceAxis(Var(ReduceName(name)), simplify(stop - start), start)
 
 
 def whole(size: Any) -> Any:
-    """`n / 32` is a float in Python, and TVM takes it for a size if it is whole."""
+    """A float with no fraction as an integer. TVM takes `n / 32` for a size, though in Python it is a float."""
     return int(size) if isinstance(size, float) and size.is_integer() else size
 
 
@@ -83,7 +82,7 @@ class ThreadAxis:
 
 
 class ThreadIndex(Var):
-    """Its name is the tag of its axis."""
+    """The index along a block or thread axis. Its name is that axis's tag."""
 
     __slots__ = ()
 

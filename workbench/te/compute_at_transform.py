@@ -1,4 +1,4 @@
-"""The question behind `compute_at`, for sets and maps that users write themselves, which must be checked first."""
+"""Bounds inference for `compute_at`, on sets and maps that users write themselves and that must be checked first."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from workbench.te.time_limit import check_time_limit
 class ComputeAtTransform(FootprintAnalysis):
     """What a producer must compute, and store, in each iteration of its consumer's loops `0..level`.
 
-    The domains are the stages' points, `access` maps a consumer point to the producer points that it
+    The iteration domains are the stages' points, `access` maps a consumer point to the producer points that it
     reads, and each transform maps a point to its loop coordinates. All may be isl objects or strings.
     """
 
@@ -50,9 +50,8 @@ def _check(inputs: Inputs, level: int) -> None:
             raise Error(f"The tuple of {what} is {points.get_space()}, but that of {name} is {domain.get_space()}.")
     for name, transform, domain in ("ptransform", ptransform, pdomain), ("ctransform", ctransform, cdomain):
         if not (lost := domain.subtract(transform.domain())).is_empty():
-            raise Error(
-                f"{name} loses points, such as {lost.sample_point()}.", "floor(i/4): isl's i/4 is exact division."
-            )
+            message = f"{name} loses points, such as {lost.sample_point()}."
+            raise Error(message, "floor(i/4): isl's i/4 is exact division.")
         if not transform.intersect_domain(domain).is_bijective():
             raise Error(f"{name} must give each point loop coordinates of its own, and only one set of them.")
 

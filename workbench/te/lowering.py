@@ -47,7 +47,8 @@ def lower(
             body += [*allocs(op), substitute(_nest(op, aliases).stmt(), names[op])]
     body += [alloc for stage in stages.values() if stage.made_by for alloc in allocs(stage.op)]
 
-    intrinsics, written = Declarations(), list[Directive]()
+    intrinsics = Declarations()
+    written: list[Directive] = []
     inits = {tensor.buffer: tensor.op.axis[0].expr for scan in scans for tensor in scan.init}
     for stage in stages.values():
         if stage.made_by:
@@ -62,7 +63,7 @@ def lower(
 
 
 def _nest(op: TensorOperation, aliases: Mapping[Buffer, Buffer]) -> Nest:
-    """A scan of run-time length may be shorter than its init."""
+    """An operation's loop nest. A scan's init gets a guard, since a scan of run-time length may be shorter."""
     if op.buffer not in aliases or op.buffer.shape[0] == ONE:
         return op.nest()
     rows = aliases[op.buffer].shape[0]
@@ -70,7 +71,7 @@ def _nest(op: TensorOperation, aliases: Mapping[Buffer, Buffer]) -> Nest:
 
 
 def _naming_stages(directive: NewStage, inits: Mapping[Any, Var]) -> NewStage:
-    """A scan's init and update write one tensor, which names the later. So the init goes by its first loop."""
+    """Names a scan's init by its first loop. It writes the same tensor as the update, which that tensor names."""
     match directive:
         case CacheRead(readers=readers):
             return replace(directive, readers=tuple(inits.get(each, each) for each in readers))
@@ -80,12 +81,12 @@ def _naming_stages(directive: NewStage, inits: Mapping[Any, Var]) -> NewStage:
 
 
 def _own_names(op: TensorOperation, aliases: Mapping[Buffer, Buffer]) -> dict[Any, Node]:
-    """One reduce_axis may serve several stages, but each needs a loop of its own."""
+    """The renaming for one stage. One reduce_axis may serve several stages, but each needs a loop of its own."""
     return {**{axis.expr: Var(axis.name) for axis in op.reduce_axis}, **aliases}
 
 
 def _steps(scan: Scan, cell: list[TensorOperation], names: Mapping[TensorOperation, dict[Any, Node]]) -> For:
-    """The loop over time, around the stages that take turns in each step."""
+    """A scan's loop over time, around the stages that run in each step."""
     nests = []
     for op in cell:
         nest = op.nest()
@@ -97,19 +98,21 @@ def _steps(scan: Scan, cell: list[TensorOperation], names: Mapping[TensorOperati
 
 
 def _with_loops(directive: Directive, stage: Stage) -> Directive:
-    """A store predicate speaks of thread axes, and IR of the loops bound to them. Along any other, thread 0 stores."""
+    """Rewrites a store predicate from thread axes to the loops bound to them. Along any other, thread 0 stores."""
     if not isinstance(directive, StorePredicate):
         return directive
     bound = {each.axis: each.loop for each in stage.directives if isinstance(each, Bind)}
     return substitute(directive, {var: bound.get(var.name, ZERO) for var in find(directive, ThreadIndex)})
 
 
+def _is_scalar(arg: object) -> bool:
+    return isinstance(arg, Value) and isinstance(arg.expr, Var)
+
+
 def _parameters(
     ops: Sequence[TensorOperation], outputs: Sequence[TensorOperation], aliases: Mapping[Buffer, Buffer], args: Any
 ) -> tuple[Buffer | Var, ...]:
-    if not isinstance(args, list | tuple) or not all(
-        isinstance(arg, Tensor) or (isinstance(arg, Value) and isinstance(arg.expr, Var)) for arg in args
-    ):
+    if not isinstance(args, list | tuple) or not all(isinstance(arg, Tensor) or _is_scalar(arg) for arg in args):
         raise Error("A schedule needs the list of its inputs and outputs.", "wb.compile(s, [image, blur]).")
     params = [arg.buffer if isinstance(arg, Tensor) else unwrap(arg) for arg in args]
     for op in ops:

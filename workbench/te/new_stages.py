@@ -39,7 +39,7 @@ def cache_read(source: Tensor, scope: str, readers: Sequence[Stage]) -> Stage:
         inputs = tuple(op for op in (*reader.op.inputs, cache) if read.intersection(op.buffers))
         reader.op = replace(reader.op, body=body, inputs=inputs)
     directive = CacheRead(buffers, source.buffer, tuple(reader.op.buffer for reader in readers), results=loops)
-    return Stage(cache, made_by=_here(directive))
+    return Stage(cache, made_by=replace(directive, origin=Origin(caller_span())))
 
 
 def cache_write(stage: Stage, scope: str) -> Stage:
@@ -86,7 +86,7 @@ def _divide(stage: Stage, first: Nest, second: Nest, directive: NewStage) -> Sta
     new = _with_formula(replace(old, buffers=directive.added), first)
     stage.op = replace(_with_formula(old, second), axis=old.axis, inputs=(new,))
     stage.loops = [var for var in stage.loops if all(var is not axis.expr for axis in old.reduce_axis)]
-    return Stage(new, made_by=_here(directive), written=stage.written)
+    return Stage(new, made_by=replace(directive, origin=Origin(caller_span())), written=stage.written)
 
 
 def _with_formula(op: TensorOperation, nest: Nest) -> TensorOperation:
@@ -97,7 +97,3 @@ def _with_formula(op: TensorOperation, nest: Nest) -> TensorOperation:
         body=nest.values,
         reduce_axis=tuple(ReduceAxis(each.var, each.stop) for each in nest.loops[rank:]),
     )
-
-
-def _here(directive: NewStage) -> NewStage:
-    return replace(directive, origin=Origin(caller_span()))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from workbench.ir.arith.bounds import SIZE, ranges_of
@@ -33,7 +33,7 @@ class Scan(TensorOperation):
 
     @property
     def aliases(self) -> dict[Buffer, Buffer]:
-        """The three are names for parts of one buffer."""
+        """Maps the buffers of each init, update and state to the result that they are all parts of."""
         parts = zip(self.buffers, self.init, self.update, self.state, strict=True)
         return {tensor.buffer: result for result, *tensors in parts for tensor in tensors}
 
@@ -47,9 +47,10 @@ class Scan(TensorOperation):
         for op in reversed(ops):
             if op in needed:
                 needed.update(op.inputs)
+        initial = {tensor.op for tensor in self.init}
         for op in ops:
-            stray = [each for each in op.inputs if each in inside] if op != self and op not in inside & needed else []
-            if stray or (op in inside and op in {tensor.op for tensor in self.init}):
+            is_outside = op != self and op not in inside & needed
+            if (is_outside and inside.intersection(op.inputs)) or op in inside & initial:
                 raise Error(
                     f"`{op.name}` reads a tensor that exists only inside the steps of `{self.name}`.",
                     f"reading `{self.name}` itself, after the scan.",
@@ -63,10 +64,8 @@ class Scan(TensorOperation):
         temporary = {buffer for op in cell for buffer in op.buffers} - self.aliases.keys()
         for op in cell:
             if not op.body or op.buffer.shape[:1] != self.buffer.shape[:1]:
-                message = (
-                    f"`{op.name}` is part of a step of `{self.name}`, so it must be a te.compute with its first axis."
-                )
-                raise Error(message, span=op.span)
+                rule = "so it must be a te.compute with its first axis"
+                raise Error(f"`{op.name}` is part of a step of `{self.name}`, {rule}.", span=op.span)
             for load in find(op.body, Load):
                 if load.buffer in temporary and simplify(load.indices[0]) is not op.axis[0].expr:
                     raise Error(
@@ -109,10 +108,8 @@ def scan(init: Any, update: Any, state_placeholder: Any, inputs: object = None, 
         _check_state(first, step, state)
         if (first.buffer.shape[0], state.buffer.shape[0]) != (inits[0].buffer.shape[0], states[0].buffer.shape[0]):
             raise Error("The states of one scan must have the same number of rows, and so must their inits.")
-    names = new_buffers(str(name), (), [state.dtype for state in states])
-    buffers = tuple(
-        Buffer(each.name, state.buffer.shape, each.dtype) for each, state in zip(names, states, strict=True)
-    )
+    unshaped = new_buffers(str(name), (), [state.dtype for state in states])
+    buffers = tuple(replace(each, shape=state.buffer.shape) for each, state in zip(unshaped, states, strict=True))
     ops = tuple(dict.fromkeys(tensor.op for tensor in (*inits, *updates)))
     op = Scan(buffers, updates[0].op.axis[:1], inputs=ops, init=inits, update=updates, state=states)
     return op.outputs if len(buffers) > 1 else op.output()

@@ -15,9 +15,10 @@ from workbench.ir.errors import Error
 from workbench.ir.expr import ONE, TRUE, Binary, Const, Expr, Load, Select, Var, all_of, row_major
 from workbench.ir.ops.reduction import Combiner, as_tuple, combined, identity_of
 from workbench.ir.rewrite import find, substitute, variables
+from workbench.passes.schedule.add_stages.new_stages import masked
 from workbench.te.axes import ReduceAxis
 from workbench.te.expressions import is_size
-from workbench.te.ties import counts, in_written_order
+from workbench.te.ties import in_written_order, is_position
 
 _GREATEST = {
     "float16": (2 - 2**-10) * 2**15,
@@ -38,12 +39,6 @@ class Reduction:
     identities: tuple[Expr, ...]
     hidden: int = 0
     """How many of the last values are only there to break ties."""
-
-    def only_where(self, condition: Expr) -> tuple[Expr, ...]:
-        """The values, with the identity in place of those that are left out."""
-        if condition == TRUE:
-            return self.values
-        return tuple(Select(condition, *pair) for pair in zip(self.values, self.identities, strict=True))
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -73,16 +68,15 @@ class Reducer:
         values = tuple(map(build.as_expr, as_tuple(expr)))
         if find(values, Reduced):
             raise Error("A reduction cannot hold another.", "axis=[k, l], or a stage of its own for the inner one.")
-        if self.name == "te.sum":
-            values = tuple(build.cast(value, "int32") if value.dtype == "bool" else value for value in values)
         types = [value.dtype for value in values]
-        if self.name == "te.sum":
+        if self.name == "te.sum":  # booleans are counted, and narrow floats are summed in a wider type
+            types = ["int32" if dtype == "bool" else dtype for dtype in types]
+            values = tuple(map(build.cast, values, types))
             values = tuple(build.cast(value, promotion.for_sums(value.dtype)) for value in values)
-        reduction = _reduction(Reduction(values, axes, *self._rules(tuple(v.dtype for v in values))), where, init)
-        results = tuple(
-            Value(Reduced("reduction", dtype, reduction=reduction, index=at)) for at, dtype in enumerate(types)
-        )
-        return results if isinstance(expr, tuple | list) else results[0]
+        combine, identities = self._rules(tuple(value.dtype for value in values))
+        reduction = _reduction(Reduction(values, axes, combine, identities), where, init)
+        results = [Value(Reduced("reduction", dtype, reduction=reduction, index=at)) for at, dtype in enumerate(types)]
+        return tuple(results) if isinstance(expr, tuple | list) else results[0]
 
     def _pair(self, left: Any, right: Any) -> Any:
         if self.name in ("te.max", "te.min"):
@@ -105,8 +99,7 @@ def _reduction(given: Reduction, where: Any, init: Any) -> Reduction:
             extent = simplify(Binary("max", extent, ONE))
         axes.append(ReduceAxis(axis.expr, extent))
     shifted = replace(given, values=substitute(given.values, shifts), axes=tuple(axes))
-    terms = shifted.values
-    values = shifted.only_where(all_of([*limits, substitute(wanted, shifts)]))
+    values = masked(shifted.values, given.identities, all_of([*limits, substitute(wanted, shifts)]))
     if init is not None:
         if len(as_tuple(init)) != len(values):
             raise Error(f"{len(values)} values are reduced, so `init` must have as many.")
@@ -117,8 +110,8 @@ def _reduction(given: Reduction, where: Any, init: Any) -> Reduction:
     if isinstance(given.combine, str):
         return replace(shifted, values=values)
     position = row_major(tuple(axis.expr for axis in axes), [axis.extent for axis in axes])
-    counting = [at for at, term in enumerate(terms) if init is None and counts(term, position, given.identities[at])]
-    combiner = in_written_order(given.combine, counting)
+    counting = [at for at, term in enumerate(shifted.values) if is_position(term, position, given.identities[at])]
+    combiner = in_written_order(given.combine, counting if init is None else ())
     hidden = len(combiner.formulas) - len(values)
     identities = given.identities + (Const(-1),) * hidden
     return Reduction(values + (position,) * hidden, shifted.axes, combiner, identities, hidden)

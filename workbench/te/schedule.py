@@ -41,16 +41,15 @@ class TensorSchedule(Shown):
         """Add a stage that copies `tensor` into `scope` for `readers`. `compute_at` then decides how much at a time."""
         stages = list(dict.fromkeys(self[reader] for reader in as_tuple(readers)))
         if not isinstance(tensor, Tensor) or not stages:
-            raise Error(
-                "cache_read takes a tensor, a scope and the stages that read it.", 'cache_read(A, "shared", [C]).'
-            )
-        self._check_scope(stages[0], scope)
+            message = "cache_read takes a tensor, a scope and the stages that read it."
+            raise Error(message, 'cache_read(A, "shared", [C]).')
+        _check_scope(stages[0], scope)
         return self._insert(new_stages.cache_read(tensor, scope, stages), stages, scope).output()
 
     def cache_write(self, tensor: Any, scope: str) -> Any:
         """Add a stage that computes `tensor` in `scope`. The tensor's own stage then only copies it out."""
         stage = self._formula_of(as_tuple(tensor)[0] if as_tuple(tensor) else None)
-        self._check_scope(stage, scope)
+        _check_scope(stage, scope)
         cache = self._insert(new_stages.cache_write(stage, scope), [stage], scope)
         results = [cache.output(each.value_index) for each in as_tuple(tensor) if isinstance(each, Tensor)]
         return results if isinstance(tensor, tuple | list) else (results or cache.outputs)[0]
@@ -75,17 +74,17 @@ class TensorSchedule(Shown):
             raise Error(f"`{self[tensor].op.name}` is a call of an intrinsic, so its formula cannot be taken apart.")
         return self[tensor]
 
-    @staticmethod
-    def _check_scope(beside: Stage, scope: str) -> None:
-        """Refuses before anything is changed."""
-        Stage(beside.op).set_scope(scope)
-
     def _insert(self, stage: Stage, readers: Sequence[Stage], scope: str) -> TensorOperation:
         self._order.insert(min(self._order.index(reader.op) for reader in readers), stage.op)
         self.stages[stage.op] = stage
         self.stages = {each: self.stages[each] for each in self._order if each in self.stages}
         stage.set_scope(scope)
         return stage.op
+
+
+def _check_scope(beside: Stage, scope: str) -> None:
+    """Refuses an unknown scope before anything is changed, by trying it on a throwaway stage."""
+    Stage(beside.op).set_scope(scope)
 
 
 def create_schedule(ops: TensorOperation | Tensor | Sequence[TensorOperation | Tensor]) -> TensorSchedule:

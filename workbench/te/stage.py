@@ -14,15 +14,9 @@ from workbench.ir.ops.directives import Directive
 from workbench.ir.ops.stage_directives import NewStage
 from workbench.ir.origin import Origin, caller_span
 from workbench.te.axes import Axis, ThreadAxis, whole
-from workbench.te.intrinsics.declare import TensorIntrin
+from workbench.te.intrinsics.declare import TVM_SCOPES, TensorIntrin
 from workbench.te.intrinsics.lowering import request
 from workbench.te.tensor import TensorOperation
-
-_TVM_SCOPES = {
-    "": "global",
-    "shared.dyn": "shared",
-    **dict.fromkeys(("warp", "wmma.matrix_a", "wmma.matrix_b", "wmma.accumulator"), "local"),
-}
 
 
 class Stage:
@@ -38,7 +32,7 @@ class Stage:
         self.written = written or op
         """The formula that this stage came from, before `cache_read`, `cache_write` or `rfactor` changed it."""
         self.loops: list[Var] = [axis.expr for axis in (*op.axis, *op.reduce_axis)]
-        """Those that exist now, outermost first."""
+        """The loops that exist now, outermost first."""
         self.directives: list[Directive] = []
         self.hosts: dict[type[Directive], Stage] = {}
         """The stages whose loops this one is computed at and stored at."""
@@ -153,12 +147,13 @@ class Stage:
 
     def set_scope(self, scope: str) -> None:
         """Keep what `compute_at` leaves of this tensor in "shared" or "local" memory."""
-        scope = _TVM_SCOPES.get(str(scope), scope)
+        scope = TVM_SCOPES.get(str(scope), scope)
         wanted = [directives.SetScope(buffer, scope) for buffer in self.op.buffers]
         wanted[0].check()
         self._forget(directives.SetScope)
-        for directive in wanted if scope != "global" else ():
-            self._add(directive)
+        if scope != "global":
+            for directive in wanted:
+                self._add(directive)
 
     def storage_align(self, axis: Value, factor: int, offset: int) -> None:
         """Pad the buffer until the stride of `axis` is `offset` more than a multiple of `factor`."""

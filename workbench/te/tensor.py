@@ -12,14 +12,14 @@ from workbench.ir.arith.bounds import bounds, upto
 from workbench.ir.arith.wrapping import LARGE_SIZE, with_wrapping_unsigned
 from workbench.ir.build import Value
 from workbench.ir.errors import Error
-from workbench.ir.expr import TRUE, Buffer, Const, Expr, Load, Node, Var, all_of
+from workbench.ir.expr import TRUE, Buffer, Const, Expr, Load, Var, all_of
 from workbench.ir.ops.reduction import Accumulate, Combiner, as_tuple, stores, wider_dtype
 from workbench.ir.origin import Origin, Span, caller_span
 from workbench.ir.rewrite import find, rewrite, variables
-from workbench.ir.stmt import Body, loop
+from workbench.ir.stmt import Body
 from workbench.ir.text.python_calls import check_identity_tests
 from workbench.ir.verify import check_size
-from workbench.passes.polyhedral.nest import Nest
+from workbench.passes.polyhedral.nest import Nest, empty_loop
 from workbench.te.axes import Axis, ReduceAxis, ReduceName, as_python, whole
 from workbench.te.expressions import is_size
 from workbench.te.reducers import Reduced
@@ -91,12 +91,11 @@ class TensorOperation:
         if self.reduce_axis:
             first = all_of([axis.expr.equals(0) for axis in self.reduce_axis])
             identities = None if isinstance(self.combine, str) else self.identities
-            body = (
-                Accumulate.build(places, self.body, first, self.combine, identities, wider_dtype(places, self.body)),
-            )
+            dtype = wider_dtype(places, self.body)
+            body = (Accumulate.build(places, self.body, first, self.combine, identities, dtype),)
         extents = [*self.buffer.shape, *(axis.extent for axis in self.reduce_axis)]
         axes = [axis.expr for axis in (*self.axis, *self.reduce_axis)]
-        loops = [replace(loop(var, n, ()), origin=Origin(self.span)) for var, n in zip(axes, extents, strict=True)]
+        loops = [empty_loop(var, n, Origin(self.span)) for var, n in zip(axes, extents, strict=True)]
         return Nest(tuple(loops), TRUE, tuple(replace(stmt, origin=Origin(self.span)) for stmt in body), tuple(axes))
 
 
@@ -181,14 +180,13 @@ class Slice(Value):
 
     def __getattr__(self, name: str) -> Any:
         if name == "expr":
-            raise Error(
-                f"A slice of `{self.tensor.name}` is not a number.", "one index for each axis, or an intrinsic."
-            )
+            message = f"A slice of `{self.tensor.name}` is not a number."
+            raise Error(message, "one index for each axis, or an intrinsic.")
         raise AttributeError(name)
 
 
 def as_slice(argument: object) -> Slice | None:
-    """A whole tensor, a row and one element are slices too."""
+    """A tensor, a row of one or an element as a `Slice`. None for anything else."""
     match argument:
         case Slice():
             return argument
@@ -270,7 +268,8 @@ def compute(
             hint = f"te.sum(..., axis={stray.name})."
             raise Error(f"`{stray.name}` is a reduction axis, but this formula does not reduce over it.", hint)
     inputs = tuple(dict.fromkeys(read.op for read in find(body, _Read)))
-    body = _with_wrapping_marked(rewrite(body, _plain), (*axis, *op.reduce_axis))
+    body = rewrite(body, lambda node: Load(node.buffer, node.indices) if isinstance(node, _Read) else None)
+    body = _with_wrapping_marked(body, (*axis, *op.reduce_axis))
     op = replace(op, buffers=op.buffers_like(str(name), extents, types), body=body, inputs=inputs)
     return tuple(op.outputs) if op.num_outputs > 1 else op.output()
 
@@ -282,10 +281,6 @@ def _with_wrapping_marked(body: tuple[Expr, ...], axes: Sequence[Axis]) -> tuple
         sized[var] = upto(bounds(extent, sized, within_dtype=True).high)
     fixed = {var: sized[var] for var, extent in extents.items() if isinstance(extent, Const)}
     return with_wrapping_unsigned(body, fixed, sized)
-
-
-def _plain(node: Node) -> Node | None:
-    return Load(node.buffer, node.indices) if isinstance(node, _Read) else None
 
 
 def _axis_names(fcompute: Callable[..., object], rank: int) -> list[str]:

@@ -25,7 +25,7 @@ from workbench.ir.rewrite import substitute
 _SAMPLES = 1024
 
 
-def counts(term: Expr, position: Expr, identity: Expr) -> bool:
+def is_position(term: Expr, position: Expr, identity: Expr) -> bool:
     """Whether a term can serve as its own position, as the index of an argmax usually can. The identity comes first."""
     if term.dtype != "int32" or not isinstance(identity, Const):
         return False
@@ -34,7 +34,10 @@ def counts(term: Expr, position: Expr, identity: Expr) -> bool:
 
 
 def in_written_order(combiner: Combiner, counting: Sequence[int]) -> Combiner:
-    """The results in `counting` are positions themselves. Any other that breaks ties gets one, as a further result."""
+    """The combiner, made commutative. A result that breaks ties gets a position as a further result.
+
+    The results in `counting` are positions themselves, and need none.
+    """
     count = len(combiner.formulas)
     left, right = combiner.operands[:count], combiner.operands[count:]
     swap = dict(zip(left + right, right + left, strict=True))
@@ -72,13 +75,13 @@ def _not_commutative(combiner: Combiner, swap: dict[Var, Var]) -> list[int]:
 
 
 def _samples(combiner: Combiner) -> dict[Var, dtypes.Array]:
-    """A few small numbers make every kind of tie."""
+    """Random values for the operands. They are a few small numbers, so that every kind of tie occurs."""
     random = np.random.default_rng(0)
     return {var: dtypes.convert(random.integers(-1, 3, _SAMPLES), var.dtype) for var in combiner.operands}
 
 
 def _picking_by_arithmetic(combiner: Combiner, at: int, mine: Var, theirs: Var) -> Expr | None:
-    """`a0 * (a1 >= b1) + b0 * (a1 < b1)` picks too. Given 1 and 0 for `a0` and `b0`, it says which."""
+    """Like `_picking`, for a formula such as `a0 * (a1 >= b1) + b0 * (a1 < b1)`. It is tried on 1 and 0."""
     formula = combiner.formulas[at]
     left, right = combiner.operands[at], combiner.operands[at + len(combiner.formulas)]
     picks_left = substitute(formula, {left: Const(1, left.dtype), right: Const(0, left.dtype)}).equals(1)

@@ -19,7 +19,7 @@ from workbench.ir.verify import check_launch_limits
 from workbench.passes.kernels.form_kernels.thread_reductions import with_all_reduces
 from workbench.passes.manager import Context, block_pass
 from workbench.passes.notes import remark
-from workbench.passes.schedule.legality import crossing
+from workbench.passes.schedule.legality import dependence_across
 from workbench.passes.schedule.stages import pending
 
 AXES = BLOCK_AXES + THREAD_AXES
@@ -39,6 +39,8 @@ def form_kernels(schedule: Schedule, context: Context) -> Body:
     copy, and each thread fills only its own part: that is cooperative fetching.
     A tensor that passes from one nest to another stays in global memory, and the host allocates it.
     Threads that share a reduction loop each keep a partial result, and combine those in an all-reduce.
+
+    Known as GPU mapping and kernel outlining, as in MLIR's `gpu-kernel-outlining`.
     """
     for stmt in pending(schedule, Directive):
         is_shared = isinstance(stmt, SetScope) and (stmt.scope, stmt.producer.scope) == ("shared", "local")
@@ -56,10 +58,11 @@ def _kernel(nest: Stmt, predicates: list[StorePredicate], context: Context) -> K
     launch = _LaunchShape(nest, ranges)
     causes = sorted(launch.loops, key=lambda loop: loop.kind not in THREAD_AXES)
     origin = descend(*(loop.origin for loop in causes), nest.origin)
-    (blocks, grid), (threads, extents) = launch.along(BLOCK_AXES), launch.along(THREAD_AXES)
+    blocks, grid = launch.along(BLOCK_AXES)
+    threads, extents = launch.along(THREAD_AXES)
     with located(origin.span):
         block_shape = tuple(constant(extent, "The number of threads") for extent in extents)
-    if witness := crossing(nest, BLOCK_AXES, ranges, context.sizes):
+    if witness := dependence_across(nest, BLOCK_AXES, ranges, context.sizes):
         raise Error(
             f"Blocks cannot wait for each other, but here one would need another's result: {witness}.",
             "binding that loop to threads, which can wait at a barrier, or computing the producer inside it.",
@@ -70,7 +73,7 @@ def _kernel(nest: Stmt, predicates: list[StorePredicate], context: Context) -> K
     with located(origin.span):
         body = launch.program(with_all_reduces(nest, kernel, predicates, ranges))
     has_shared = any(alloc.buffer.scope == "shared" for alloc in find(nest, Alloc))
-    cooperates = has_shared or find(body, AllReduce) or crossing(nest, THREAD_AXES, ranges, context.sizes)
+    cooperates = has_shared or find(body, AllReduce) or dependence_across(nest, THREAD_AXES, ranges, context.sizes)
     kernel = replace(kernel, body=body, barriers="implicit" if cooperates else "explicit")
     with located(origin.span):
         check_launch_limits(kernel)
@@ -79,10 +82,7 @@ def _kernel(nest: Stmt, predicates: list[StorePredicate], context: Context) -> K
 
 
 class _LaunchShape:
-    """Several loops may be bound to one axis. The longest sets its size, unless one's `axis_extent` asks for more.
-
-    Shorter loops guard their statements.
-    """
+    """The index and extent of each launch axis. Its longest loop or `axis_extent` decides; shorter loops get guards."""
 
     def __init__(self, nest: Stmt, ranges: Ranges) -> None:
         self.loops = [loop for loop in find(nest, For) if loop.kind in AXES]
@@ -93,12 +93,12 @@ class _LaunchShape:
         for loop in self.loops:
             if loop.start != ZERO or variables(loop.stop) & inner:
                 raise Error("A bound loop must run from 0 to a limit that no other loop changes.", span=loop.span)
+            # Of the loops on one axis, the one with the shortest name lends it to the index.
             self.index[loop.kind] = min(self.index.get(loop.kind, loop.var), loop.var, key=lambda var: len(var.name))
-            self.extent[loop.kind] = simplify(Binary("max", self.extent.get(loop.kind, loop.stop), loop.stop), ranges)
+            extent = simplify(Binary("max", self.extent.get(loop.kind, loop.stop), loop.stop), ranges)
             if loop.axis_extent:
-                self.extent[loop.kind] = simplify(
-                    Binary("max", self.extent[loop.kind], Const(loop.axis_extent)), ranges
-                )
+                extent = simplify(Binary("max", extent, Const(loop.axis_extent)), ranges)
+            self.extent[loop.kind] = extent
         self.outside: dict[Buffer, set[Var]] = {}
         """For each buffer, the bound loops around its allocation."""
         self.depends: dict[Buffer, set[Var]] = {}
@@ -145,7 +145,7 @@ class _LaunchShape:
         return (replace(stmt, body=self._unbound(bodies(stmt)[0], bound, conditions)),)  # type: ignore[call-arg]
 
     def _limits(self, run: Body, bound: tuple[For, ...], conditions: tuple[Expr, ...]) -> Iterator[Expr]:
-        """Which blocks and threads run these statements."""
+        """The conditions on block and thread indices under which these statements run."""
         used = variables((*run, *conditions))
         used = used.union(*(self.depends.get(use.buffer, ()) for use in accesses(run) if use.reads))
         written = written_by(run)
@@ -166,8 +166,7 @@ class _LaunchShape:
                 if outer is not own[0] and outer.var in used and outer.stop != extent:
                     raise Error(
                         f"More threads help with `{written[-1].name}` than loop `{outer.var.name}` has iterations, "
-                        "and the "
-                        "others lack the local values that it reads.",
+                        "and the others lack the local values that it reads.",
                         f"binding the same number of threads to {axis} in both stages.",
                         own[0].span,
                     )

@@ -34,8 +34,11 @@ def lower_tiles_for_cpu(kernel: Kernel, context: Context) -> Kernel:
         with T.Kernel(4) as bx:           ->      for bx in T.parallel(4):
             T.copy(x[bx * 64], tile)                  for i in T.vectorized(64):
                                                           tile[i] = x[bx * 64 + i]
+
+    Known as serializing the thread block, or as thread loops in compilers that run CUDA and OpenCL on a CPU.
     """
-    kernel, site = with_standard_loops(kernel), Site.of(kernel, context)
+    kernel = with_standard_loops(kernel)
+    site = Site.of(kernel, context)
     _check_threads_are_alike(kernel)
     check_collectives(kernel, site)
     check_races(kernel, context.sizes)
@@ -64,24 +67,23 @@ def lower_tiles_for_cpu(kernel: Kernel, context: Context) -> Kernel:
         return None
 
     def lowered(body: Body) -> Body:
-        """Loops that an operator has marked stay as they are."""
+        """Lowers what an operator has expanded to. Its loops keep the marks that it gave them."""
         return rewrite(body, lambda node: None if isinstance(node, For) else plain(node), expressions=False)
 
     body = rewrite(kernel.body, plain, expressions=False)
     grid = sorted(zip(kernel.blocks, kernel.grid, strict=True), key=lambda axis: bounds(axis[1], site.ranges).high)
     adds_to_arrays = any(atomic.dst.buffer.scope == "global" for atomic in atomics)
     is_shared_out = not adds_to_arrays and not any(between_blocks(kernel, site.ranges, read_back(kernel)))
+    longest, _ = grid[-1]
     for var, extent in grid:
-        body = (loop(var, extent, body, "parallel" if is_shared_out and var is grid[-1][0] else "serial"),)
-    how = (
-        f"share loop `{grid[-1][0].name}`" if is_shared_out else "cannot share the blocks, which may update one element"
-    )
+        body = (loop(var, extent, body, "parallel" if is_shared_out and var is longest else "serial"),)
+    how = f"share loop `{longest.name}`" if is_shared_out else "cannot share the blocks, which may update one element"
     remark(kernel, f"The cores {how}.")
     return cpu_kernel(substitute(body, dict.fromkeys(kernel.threads, ZERO)))
 
 
 def _check_threads_are_alike(kernel: Kernel) -> None:
-    """If every thread does the same, one can stand for all."""
+    """Refuses a kernel whose threads differ, since on a CPU one thread must stand for all."""
     used = [thread for thread in kernel.threads if thread in variables(kernel.body)]
     if used and kernel.thread_count > 1:
         raise Error(

@@ -51,10 +51,12 @@ def _write(region: Region, indices: tuple[Expr, ...], value: Expr) -> Body:
 
 
 def _gemm(gemm: Gemm) -> Body:
-    """One row of sums at a time, so that the innermost loop walks along B and C."""
-    (rows, columns, depth), dtype = gemm.sizes, widened(gemm.C, gemm.C)
+    """A GEMM in i, k, j order, one row of sums at a time, so that the innermost loop walks along B and C."""
+    rows, columns, depth = gemm.sizes
+    dtype = widened(gemm.C, gemm.C)
     sums = Buffer("sums", (Const(columns),), dtype, "local")
-    i, k, first, j, last = (Var(name) for name in "ikjjj")
+    i, k, j = Var("i"), Var("k"), Var("j")
+    first, last = Var("j"), Var("j")  # the loops that load and store the row
     a = _read(gemm.A, gemm.element(gemm.A, *((k, i) if gemm.transpose_A else (i, k))), dtype)
     b = _read(gemm.B, gemm.element(gemm.B, *((j, k) if gemm.transpose_B else (k, j))), dtype)
     start = Store(sums, (first,), _read(gemm.C, gemm.element(gemm.C, i, first), dtype))
@@ -69,7 +71,8 @@ def _gemm(gemm: Gemm) -> Body:
 
 
 def _reduce(reduce: Reduce) -> Body:
-    out, rows = reduce.out, _Rows(reduce.src, reduce.axis, reduce.op, widened(reduce.src, reduce.out))
+    out = reduce.out
+    rows = _Rows(reduce.src, reduce.axis, reduce.op, widened(reduce.src, out))
     place = out.element(tuple(var for var, extent in rows.others.items() if extent > 1))
     value = _read(reduce.src, rows.element(rows.along), rows.total.dtype)
     result = Binary(reduce.op, _read(out, place, value.dtype), rows.total)
@@ -87,7 +90,8 @@ class _Rows:
 
     def __init__(self, region: Region, axis: int, op: str, dtype: str) -> None:
         self.region, self.axis, self.op = region, axis, op
-        self.along, self.total = Var("k"), Load(Buffer("total", (), dtype, "local"), ())
+        self.along = Var("k")
+        self.total = Load(Buffer("total", (), dtype, "local"), ())
         self.others = {Var("i"): extent for at, extent in enumerate(region.extents) if at != axis}
 
     def element(self, position: Expr) -> tuple[Expr, ...]:

@@ -36,10 +36,13 @@ def check_bounds(module: Module) -> Module:
     A check that fails skips the access and records it. The thread carries on, so that it is not missed at a barrier,
     and the launch raises the fault at its end.
 
-    Leaving out the checks that cannot fail is called bounds-check elimination. The proofs use the ranges of loops and
-    dtypes, and the conditions around the access. So an `if` or a clamp of your own makes a check go away.
+    The proofs use the ranges of loops and dtypes, and the conditions around the access. So an `if` or a clamp of your
+    own makes a check go away.
+
+    Known as bounds checking, with bounds-check elimination by value range analysis.
     """
-    if module.target.kind == "vector" and any(map(_uses_threads, find(module, Kernel))):
+    uses_threads = (variables(kernel.body).intersection(kernel.threads) for kernel in find(module, Kernel))
+    if module.target.kind == "vector" and any(uses_threads):
         return module  # that machine has none, which form_program will give as the reason
     # For an affine read of a stage, isl has the better witness, and knows of every size.
     for function in module.functions:
@@ -50,12 +53,8 @@ def check_bounds(module: Module) -> Module:
     return replace(module, functions=tuple(functions))
 
 
-def _uses_threads(kernel: Kernel) -> bool:
-    return not variables(kernel.body).isdisjoint(kernel.threads)
-
-
 def _pointer_doubts(module: Module) -> list[Doubt]:
-    """About the `.flat` accesses in the statements that intrinsics have put in a schedule."""
+    """The unproved `.flat` accesses in the statements that intrinsics have put in a schedule."""
     instances = tuple(part for schedule in find(module, Schedule) for part in find(schedule, IntrinsicPart))
     users = {id(use.stmt) for use in accesses(instances) if len(use.region.starts) < len(use.buffer.shape)}
     if not users:
@@ -71,6 +70,8 @@ def check_pointers(module: Module) -> Module:
 
     In the intrinsic, such an index counts on from the start of a tile, through rows that belong to a larger tensor.
     Whether it stays inside can be asked only now that `tensorize` has put that tensor in its place.
+
+    Known as bounds checking of pointer arithmetic.
     """
     entry = _checked(module.entry, _pointer_doubts(module), module.options)
     return replace(module, functions=(*module.functions[:-1], entry))
@@ -86,17 +87,14 @@ def _checked(function: Function, found: list[Doubt], options: Options) -> Functi
 
 def _explain(found: list[Doubt], is_wanted: bool) -> None:
     """One remark for each access, though `y[j] += 1` both reads and writes, and a run has two ends."""
-    said = set()
+    outcome = "It gets a bounds check." if is_wanted else "With `check_bounds=False`, a launch takes it on trust."
+    explained = set()
     for doubt in found:
         access = doubt.reach.access
         indices = access.starts if isinstance(access, Region) else access.indices
-        if (key := (id(doubt.stmt), access.buffer, indices)) in said:
-            continue
-        said.add(key)
-        what = subscripted(access.buffer.name, indices, access.buffer.shape)
-        cause = "its index depends on data" if doubt.is_data else "no proof was found that keeps it inside"
-        why = f"`{what}` may be outside its array, since {cause}."
-        if is_wanted:
-            remark(doubt.stmt, f"{why} It gets a bounds check.")
-        else:
-            remark(doubt.stmt, f"{why} With `check_bounds=False`, a launch takes it on trust.")
+        key = (id(doubt.stmt), access.buffer, indices)
+        if key not in explained:
+            explained.add(key)
+            what = subscripted(access.buffer.name, indices, access.buffer.shape)
+            cause = "its index depends on data" if doubt.is_data else "no proof was found that keeps it inside"
+            remark(doubt.stmt, f"`{what}` may be outside its array, since {cause}. {outcome}")

@@ -27,7 +27,7 @@ def with_checks(function: Function, found: list[Doubt]) -> Function:
         by_statement[id(doubt.stmt)].append(doubt.reach)
 
     def visit(node: Node, is_stage: bool, is_counted: bool) -> Node | Body:
-        """A stage is one statement, and a pipeline's plan counts those of its loop. So neither may gain a name."""
+        """No `Let` may be added in a stage, which is one statement, or in a loop whose pipeline plan counts them."""
         if not isinstance(node, Stmt):
             return node
         has_plan = isinstance(node, For) and any(isinstance(first, PipelinePlan) for first in node.body[:1])
@@ -46,12 +46,12 @@ def with_checks(function: Function, found: list[Doubt]) -> Function:
 
 
 def _giving_up(node: Node) -> Node | None:
-    """Only the user's own waits are here. Those that later passes add never depend on an access being made."""
+    """Lets the user's own mbarrier waits give up, since a skipped access may be the one that they wait for."""
     return replace(node, gives_up=True) if isinstance(node, BarrierWait) else None
 
 
 class _BoundsGuard:
-    """For one statement. Its accesses are known by identity, so each is looked up before it is rebuilt."""
+    """Adds the checks to one statement. Accesses are known by identity, so each is looked up before it is rebuilt."""
 
     def __init__(self, stmt: Stmt, needed: list[Reach], can_name: bool) -> None:
         self.span = stmt.span
@@ -62,9 +62,10 @@ class _BoundsGuard:
         for reach in needed:
             self.needed[id(reach.access)].append(reach)
             is_run = isinstance(reach.access, Region) and reach.access.shape  # a name would hide its alignment
-            for index in reach.element if self.can_name and not (reach.conditions or is_run) else ():
-                if any(load.indices for load in find(index, Load)):
-                    self.name_for[id(index)] = f"{reach.access.buffer.name}_index"
+            if self.can_name and not reach.conditions and not is_run:
+                for index in reach.element:
+                    if any(load.indices for load in find(index, Load)):
+                        self.name_for[id(index)] = f"{reach.access.buffer.name}_index"
         self.lets: dict[Expr, Let] = {}
         self.done: dict[int, Any] = {}
 
@@ -101,7 +102,7 @@ class _BoundsGuard:
         return all_of(list(dict.fromkeys(checks)))
 
     def store(self, store: Store) -> Stmt:
-        """The faults come in the order of the unchecked program, which reads before it writes."""
+        """The store under its check. Faults keep the order of the unchecked program, which reads before it writes."""
         place = Load(store.buffer, store.indices)
         rereads = [reach for each in self.needed.values() for reach in each if reach.access == place]
         for reach in rereads:  # one check serves both halves of `y[j] += 1`
@@ -138,13 +139,13 @@ class _BoundsGuard:
         return If(all_of(checks), (new,), skipped) if checks else new
 
     def source(self, copy: CpAsync) -> Region:
-        """CUDA works the address out even where nothing is read from it, and no check may fail there."""
+        """A copy's source, made safe even where nothing is read from it, since CUDA still works out the address."""
         source: Region = self.part(copy.src)
         return source if source is copy.src else _redirected(source, self.part(copy.present))
 
 
 def _fits(region: Region, instruction: Instruction) -> bool:
-    """Whether it would be inside its buffer if it started at the first element."""
+    """Whether the region would be inside its buffer if it started at the first element."""
     shape = region.buffer.static_shape
     size = math.prod(shape)
     limits = shape if len(region.starts) == len(shape) else (size,)

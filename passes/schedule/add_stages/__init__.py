@@ -13,12 +13,12 @@ from workbench.ir.ops.directives import LoopTransform, Reorder
 from workbench.ir.ops.stage_directives import CacheRead, CacheWrite, NewStage, Rfactor
 from workbench.ir.origin import descend
 from workbench.ir.rewrite import adopt, exchange, find, statements, variables
-from workbench.ir.stmt import Alloc, Body, For, Schedule, Stmt, Store, loop
+from workbench.ir.stmt import Alloc, For, Schedule, Stmt, Store
 from workbench.ir.text.printer import headline
 from workbench.passes.manager import Context, block_pass
 from workbench.passes.notes import step
 from workbench.passes.polyhedral.dependences import early_read
-from workbench.passes.polyhedral.nest import Nest
+from workbench.passes.polyhedral.nest import Nest, empty_loop
 from workbench.passes.schedule.add_stages.new_stages import factor, reduction_loops, write_cached
 from workbench.passes.schedule.stages import derived_from, has, pending, stages_of, with_uses, without
 
@@ -35,6 +35,8 @@ def add_stages(schedule: Schedule, context: Context) -> Schedule:
 
     By itself this only adds work. It pays once `compute_at` has moved the new stage into fast
     memory, or once the iterations of `ki`, which no longer share a total, run in parallel.
+
+    Known as staging and, for `rfactor`, as reduction factoring. The three directives have the same names in TVM.
     """
     while directives := pending(schedule, NewStage):
         schedule, why = _add_stage(schedule, directives[0], context)
@@ -43,7 +45,7 @@ def add_stages(schedule: Schedule, context: Context) -> Schedule:
 
 
 def with_all_stages(schedule: Schedule, context: Context) -> Schedule:
-    """What the pass gives, without its steps."""
+    """The schedule that `add_stages` would return, without recording any steps."""
     while directives := pending(schedule, NewStage):
         schedule, _ = _add_stage(schedule, directives[0], context)
     return schedule
@@ -58,20 +60,20 @@ def _add_stage(schedule: Schedule, directive: NewStage, context: Context) -> tup
                 schedule, why = _write_cached(schedule, directive)
             case Rfactor():
                 schedule, why = _factored(schedule, directive)
-        return _settled(without(schedule, directive), directive, context), why
+        return _with_allocs_moved(without(schedule, directive), directive, context), why
 
 
 def _read_cached(schedule: Schedule, directive: CacheRead) -> tuple[Schedule, str]:
-    source, (cache,), axes = directive.source, directive.added, directive.results
+    source = directive.source
+    (cache,) = directive.added
+    axes = directive.results
     named = [_stage(schedule, each) for each in directive.readers]
     readers = [stage for stage in stages_of(schedule) if any(stage is each for each in named)]
-    loops = tuple(
-        replace(loop(axis, extent, ()), origin=descend(directive.origin))
-        for axis, extent in zip(axes, source.shape, strict=True)
-    )
+    extents = zip(axes, source.shape, strict=True)
+    loops = tuple(empty_loop(axis, extent, descend(directive.origin)) for axis, extent in extents)
     copy = Nest(loops, TRUE, adopt((Store(cache, axes, Load(source, axes)),), directive.origin))
     why = f"A new stage copies `{source.name}` to `{cache.name}`, which its readers now read in its place."
-    root = _root(schedule, readers[0])
+    root = next(root for root in schedule.body if any(stmt is readers[0] for stmt in statements(root)))
     if source in written_by(root):
         return exchange(schedule, root, _with_row_copied(root, readers, copy, source)), why
     for reader in readers[::-1]:
@@ -85,7 +87,8 @@ def _with_row_copied(steps: Stmt, readers: Sequence[Stmt], copy: Nest, source: B
     rows = {simplify(use.region.starts[0]) for use in accesses(tuple(readers), buffers=[source]) if not use.writes}
     if not isinstance(steps, For) or len(rows) != 1 or not variables(tuple(rows)) <= {steps.var}:
         raise Error(f"`{source.name}` is still being computed, so only one row of it can be cached on each step.")
-    time, (row,), axes = steps.var, rows, copy.vars[1:]
+    (row,) = rows
+    time, axes = steps.var, copy.vars[1:]
     readers = [stmt for reader in readers for stmt in (steps.body if reader is steps else (reader,))]
     started = [part for part in conjuncts(Nest.of(readers[0]).guard) if variables(part) == {time}]
     store = replace(copy.body[0], indices=(time, *axes), value=Load(source, (row, *axes)))  # type: ignore[call-arg]
@@ -108,8 +111,9 @@ def _reading(reader: Stmt, source: Buffer, cache: Buffer, row: Var | None = None
 def _write_cached(schedule: Schedule, directive: CacheWrite) -> tuple[Schedule, str]:
     stage = _one_step(_stage(schedule, directive.stage))
     nest = _checked(Nest.of(stage), directive, len(directive.results))
+    work, copy = write_cached(nest, directive)
     why = f"`{directive.added[0].name}` now does the work, and the stage of `{nest.buffer.name}` only copies it out."
-    return exchange(schedule, stage, _both(*write_cached(nest, directive))), why
+    return exchange(schedule, stage, (work.stmt(), copy.stmt())), why
 
 
 def _factored(schedule: Schedule, directive: Rfactor) -> tuple[Schedule, str]:
@@ -119,16 +123,15 @@ def _factored(schedule: Schedule, directive: Rfactor) -> tuple[Schedule, str]:
     earlier = itertools.takewhile(lambda stmt: stmt is not directive, schedule.body)
     consumed = derived_from(summed, (each for each in earlier if isinstance(each, LoopTransform)))
     summed.update(*(each.results for each in consumed))
-    both = _both(*factor(nest, reduction_loops(nest, consumed), directive))
+    partial, combining = factor(nest, reduction_loops(nest, consumed), directive)
     for each in consumed:  # a reorder still holds among the other loops
         order = tuple(var for var in each.loops if var not in summed) if isinstance(each, Reorder) else ()
         schedule = exchange(schedule, each, Reorder(order) if order else ())
     why = (
-        f"`{directive.added[0].name}` has a partial result for each iteration of `{directive.loop.name}`, "
-        "so those iterations no "
-        f"longer depend on each other. The stage of `{nest.buffer.name}` only combines them."
+        f"`{directive.added[0].name}` has a partial result for each iteration of `{directive.loop.name}`, so those "
+        f"iterations no longer depend on each other. The stage of `{nest.buffer.name}` only combines them."
     )
-    return exchange(schedule, stage, both), why
+    return exchange(schedule, stage, (partial.stmt(), combining.stmt())), why
 
 
 def _stage(schedule: Schedule, named: Buffer | Var) -> Stmt:
@@ -139,12 +142,8 @@ def _stage(schedule: Schedule, named: Buffer | Var) -> Stmt:
     raise Error(f"No stage of this schedule computes `{named.name}`.")
 
 
-def _root(schedule: Schedule, stage: Stmt) -> Stmt:
-    return next(root for root in schedule.body if any(stmt is stage for stmt in statements(root)))
-
-
 def _one_step(stage: Stmt) -> Stmt:
-    """In a recurrence, the two stages must take turns inside the loop over time."""
+    """The stage itself, or for a recurrence one step of it: the two new stages must alternate in the time loop."""
     nest = Nest.of(stage)
     return stage.body[0] if isinstance(stage, For) and nest.inputs.intersection(nest.buffers) else stage
 
@@ -158,15 +157,11 @@ def _checked(nest: Nest, directive: NewStage, rank: int) -> Nest:
     return nest
 
 
-def _both(first: Nest, second: Nest) -> Body:
-    return first.stmt(), second.stmt()
-
-
-def _settled(schedule: Schedule, directive: NewStage, context: Context) -> Schedule:
-    """The new tensors are allocated just before their stage. In a scan, that must not run ahead of what it reads."""
+def _with_allocs_moved(schedule: Schedule, directive: NewStage, context: Context) -> Schedule:
+    """Allocates the new tensors just before their stage. Refuses a stage that makes a scan read a result early."""
     allocs = [alloc for alloc in find(schedule, Alloc) if alloc.buffer in directive.added]
     schedule = without(schedule, *allocs)
-    at, root = next(each for each in enumerate(schedule.body) if directive.added[0] in written_by(each[1]))
+    at, root = next((at, stmt) for at, stmt in enumerate(schedule.body) if directive.added[0] in written_by(stmt))
     if len(set(written_by(root))) > len(directive.added):
         if witness := early_read((root,), ranges_of(root, context.sizes), context.sizes):
             raise Error(f"This would make a step of the scan use a result too early: {witness}.", "no new stage here.")

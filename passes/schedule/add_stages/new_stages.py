@@ -13,10 +13,10 @@ from workbench.ir.ops.reduction import Accumulate, stores, wider_dtype
 from workbench.ir.ops.stage_directives import CacheWrite, Rfactor
 from workbench.ir.origin import descend
 from workbench.ir.rewrite import adopt, variables
-from workbench.ir.stmt import Body, For, loop
+from workbench.ir.stmt import Body, For
 from workbench.ir.text.printer import headline
 from workbench.passes.polyhedral.coordinates import transformed
-from workbench.passes.polyhedral.nest import Nest
+from workbench.passes.polyhedral.nest import Nest, empty_loop
 
 
 def write_cached(nest: Nest, directive: CacheWrite) -> tuple[Nest, Nest]:
@@ -58,23 +58,33 @@ def factored_extent(nest: Nest, inner: Nest, factored: Var) -> Expr:
 
 def factor(nest: Nest, inner: Nest, directive: Rfactor) -> tuple[Nest, Nest]:
     """The stage with the partial results, and the one that combines them."""
-    extent, update = factored_extent(nest, inner, directive.loop), inner.reduction
+    extent = factored_extent(nest, inner, directive.loop)
+    update = inner.reduction
     assert update
+    at = directive.axis
     *new_axes, remaining = directive.results
-    own, axes, at = new_axes.pop(directive.axis), nest.targets[0].indices, directive.axis
+    own = new_axes.pop(at)
+    axes = nest.targets[0].indices
 
     def partials(index: Var) -> list[Load]:
         return [Load(buffer, (*axes[:at], index, *axes[at:])) for buffer in directive.added]
 
-    terms = list(update.values)
-    if inner.guard != TRUE:  # an iteration past the end adds nothing
-        terms = [Select(inner.guard, *pair) for pair in zip(terms, update.identities, strict=True)]
-    elements, others = _element_loops(nest), [each for each in inner.loops if each.var is not directive.loop]
+    terms = masked(update.values, update.identities, inner.guard)  # an iteration past the end adds nothing
+    elements = _element_loops(nest)
+    others = [each for each in inner.loops if each.var is not directive.loop]
     before = sum(axis in nest.vars for axis in axes[:at])
-    own_loop, last_loop = (replace(loop(var, extent, ()), origin=descend(directive.origin)) for var in (own, remaining))
+    own_loop = empty_loop(own, extent, descend(directive.origin))
+    last_loop = empty_loop(remaining, extent, descend(directive.origin))
     partial = _computing(nest, (*elements[:before], own_loop, *elements[before:], *others), partials(own), terms)
     combining = _computing(nest, (*elements, last_loop), nest.targets, partials(remaining))
     return _renamed(partial, _twins(nest, new_axes), directive).substituted({directive.loop: own}), combining
+
+
+def masked(terms: tuple[Expr, ...], identities: Sequence[Expr], condition: Expr) -> tuple[Expr, ...]:
+    """A reduction's terms where the condition holds, and its identities elsewhere. This is if-conversion."""
+    if condition == TRUE:
+        return terms
+    return tuple(Select(condition, *pair) for pair in zip(terms, identities, strict=True))
 
 
 def _element_loops(nest: Nest) -> tuple[For, ...]:
@@ -87,14 +97,13 @@ def _computing(like: Nest, loops: Sequence[For], targets: Sequence[Load], values
     body: Body = stores(targets, values)
     if summed and (update := like.reduction):
         first = all_of([var.equals(0) for var in summed])
-        body = (
-            Accumulate.build(targets, values, first, update.combine, update.identity, wider_dtype(targets, values)),
-        )
+        dtype = wider_dtype(targets, values)
+        body = (Accumulate.build(targets, values, first, update.combine, update.identity, dtype),)
     return Nest(tuple(loops), like.guard, adopt(body, like.body[0].origin))
 
 
 def _twins(nest: Nest, new_axes: Sequence[Var]) -> dict[Var, Var]:
-    """Inside a scan, the axis of time is no loop of the stage's own, and both stages share it."""
+    """Maps each element loop to its new variable. A scan's time axis is left out, since both stages share it."""
     axes = nest.targets[0].indices
     return {var: new_axes[axes.index(var)] for var in nest.vars if var in axes}
 

@@ -7,8 +7,8 @@ from workbench.ir.arith.bounds import Ranges, bounds, ranges_of, upto
 from workbench.ir.errors import Error, located
 from workbench.ir.expr import Const
 from workbench.ir.ops.directives import ComputeAt, OnTensor, StoreAt
-from workbench.ir.rewrite import exchange, find, names, variables
-from workbench.ir.stmt import Alloc, Body, For, Schedule, Stmt
+from workbench.ir.rewrite import exchange, names, variables
+from workbench.ir.stmt import Body, For, Schedule, Stmt
 from workbench.ir.text.printer import headline
 from workbench.passes.manager import Context, block_pass
 from workbench.passes.notes import remark, step
@@ -39,6 +39,9 @@ def compute_at(schedule: Schedule, context: Context) -> Schedule | Body:
                 c[..] = p[o*4+i] + p[o*4+i+1]            c[..] = p[i] + p[i + 1]
 
     Consumers are placed before their producers, because a footprint depends on where its readers are.
+
+    Known as producer-consumer fusion with overlapped tiling. Finding the footprint is bounds inference, and shrinking
+    the tensor is array contraction. Halide and TVM also call it `compute_at`.
     """
     order = {buffer: at for at, buffer in enumerate(written_by(schedule))}
     for directive in sorted(pending(schedule, ComputeAt), key=lambda each: -order.get(each.producer, 0)):
@@ -82,9 +85,10 @@ def _attach(schedule: Schedule, directive: ComputeAt, context: Context) -> Sched
 
 
 def _placed(schedule: Schedule, site: AttachSite, plan: ComputePlan) -> Schedule:
-    """The stage goes just before the first statement that reads it."""
+    """Inserts the stage just before the first statement that reads it."""
     for var, iteration in plan.first_iterations.items():
-        schedule = exchange(schedule, old := loop_of(schedule, var), started_at(old, iteration, site.directive.loop))
+        old = loop_of(schedule, var)
+        schedule = exchange(schedule, old, started_at(old, iteration, site.directive.loop))
     host = loop_of(schedule, site.directive.loop)
     placed = _moved(site.stage, plan, ranges_of(loop_of(schedule, site.around[0].var), site.sizes))
     first = next(at for at, stmt in enumerate(host.body) if not names(stmt).isdisjoint(site.stage.buffers))
@@ -99,16 +103,15 @@ def _box_text(site: AttachSite, plan: ComputePlan) -> str:
     )
     first_box = None if site.sizes or site.keep else footprint.transform.upstream_shape
     if first_box and first_box != footprint.transform.largest_shape:
-        text += (
-            f" The box of the first iteration, {' × '.join(map(str, first_box))}, would be too small for a later one."
-        )
+        size = " × ".join(map(str, first_box))
+        text += f" The box of the first iteration, {size}, would be too small for a later one."
     return text
 
 
 def _dropped(schedule: Schedule, stage: Stmt, directive: ComputeAt) -> Schedule:
-    """No read of a stage may ever run, as in `p[i - 1] if i > 0 else 0` with one row."""
+    """Removes a stage none of whose reads ever runs, as in `p[i - 1] if i > 0 else 0` with one row."""
     nest = Nest.of(stage)
-    allocs = [alloc for alloc in find(schedule, Alloc) if alloc.buffer in nest.buffers]
+    allocs = nest.allocs_in(schedule)
     if len(allocs) < len(nest.buffers):
         raise Error(f"Nothing inside loop `{directive.loop.name}` ever reads the argument `{directive.producer.name}`.")
     own = [each for each in directives_on(nest, schedule) if not isinstance(each, OnTensor)]

@@ -1,4 +1,4 @@
-"""Puts `compute_at`'s question to isl, and turns the answer into index expressions."""
+"""Bounds inference: asks isl for a stage's footprint, and turns the answer into index expressions."""
 
 from __future__ import annotations
 
@@ -76,9 +76,8 @@ class Footprint:
         self.has_terms = bool(terms.meanings)
         """Whether an index multiplies or divides by a run-time size."""
         if self.has_terms and sum(1 for _ in walk((*self.origin(self.box), *self.box.shape))) > MAX_BOX_NODES:
-            self._measure(
-                list(reads), sizes, RunTimeTerms(sizes, (), ranges), solid
-            )  # which spans such an index's whole axis
+            # Without the extra parameters, the box spans the whole axis of such an index.
+            self._measure(list(reads), sizes, RunTimeTerms(sizes, (), ranges), solid)
 
     def _measure(self, reads: list[Access], sizes: Ranges, terms: RunTimeTerms, solid: bool) -> None:
         self.sizes = [*sizes, *terms.sizes]
@@ -90,14 +89,15 @@ class Footprint:
         self.translator = Translator([*self.sizes, *self.held], from_isl=True)
         for var, parameter in zip(self.held, self.transform.parameters, strict=True):
             self.translator.names.alias(var, parameter)
-        self.values = {self.translator.names[var]: var for var in self.translator.parameters}
+        self.values = self.translator.by_name
         self.box = Box(self._corner(reads[0]), tuple(map(self._extent, range(len(self.axes)))))
 
     def _analyse(self, reads: list[Access], solid: bool) -> Placement:
-        """The reads of one statement share their loops, so isl hears of those once."""
+        """Builds the access map and its footprint. A statement's reads share their loops, so those are stated once."""
         translator, source = Translator(self.sizes), self.stage.buffer.name
         *_, written = (use for use in accesses((reads[-1].stmt,), buffers=written_by(reads[-1].stmt)) if use.writes)
-        name, maps = written.buffer.name, []
+        name = written.buffer.name
+        maps = []
         depth = max(len(self._moving(read)) for read in reads)
         for _, group in itertools.groupby(reads, lambda read: (id(read.stmt), self._moving(read), read.conditions)):
             first, *others = group
@@ -121,7 +121,7 @@ class Footprint:
         return [each.var for each in read.loops if each.var not in self.held]
 
     def _corner(self, read: Access) -> tuple[Expr, ...]:
-        """Most often an index on the moving loops' first iteration, plus a constant. That reads better than isl's form.
+        """The box's corner. An index at its first iteration, plus a constant, is tried first, since it reads best.
 
         A footprint may start at `max(4 * o - 1, 0)`, and its box can still start at `4 * o - 1`.
         """
@@ -134,14 +134,17 @@ class Footprint:
         return tuple(corner.get(axis) or value_of(self._unclipped(axis), self.values) for axis in range(len(self.axes)))
 
     def _guess(self, index: Expr) -> Expr:
+        """The part of an index that the frozen loops and the sizes decide, without any clamps."""
+
         def unclamped(node: Node) -> Expr | None:
             if isinstance(node, Binary) and node.op in ("min", "max"):
                 return node.right if variables(node.left) <= set(self.sizes) else node.left
             return node.then if isinstance(node, Select) else None
 
-        still, terms = set(self.translator.parameters), Linear.of(simplify(rewrite(index, unclamped)))
-        fixed = terms.partition(lambda atom: names(atom) <= still)[0].expr()
-        return fixed if index.dtype == "int32" and Translator().is_affine(fixed >= 0) else ZERO
+        terms = Linear.of(simplify(rewrite(index, unclamped)))
+        fixed, _ = terms.partition(lambda atom: names(atom) <= set(self.translator.parameters))
+        guess = fixed.expr()
+        return guess if index.dtype == "int32" and Translator().is_affine(guess >= 0) else ZERO
 
     def _fitting(self, guesses: Sequence[Expr]) -> Iterator[tuple[int, Expr]]:
         """The axes on which a box at a fixed distance from the guess holds every footprint, with that corner."""
@@ -167,7 +170,7 @@ class Footprint:
         """The least index, or one of its cases if a box from there on holds every footprint."""
         least, extent = self.transform.access_minima[axis], self.transform.largest_shape[axis]
         if least.n_piece() > 1 and extent is not None:
-            most = self.transform.shadows[axis].dim_max(0)
+            most = self.transform.projections[axis].dim_max(0)
             for _, piece in least.get_pieces():
                 corner = isl.PwAff.from_aff(piece)
                 if least.lt_set(corner).is_empty() and most.ge_set(corner.add_constant_val(extent)).is_empty():
@@ -201,6 +204,6 @@ def _rectangle(stencil: isl.Map) -> isl.Map:
     """For each input, the rectangle around its outputs."""
     count, whole = stencil.dim(OUT), isl.Map.universe(stencil.get_space())
     for axis in range(count):
-        shadow = stencil.eliminate(OUT, axis + 1, count - axis - 1).eliminate(OUT, 0, axis)
-        whole = whole.intersect(isl.Map.from_basic_map(shadow.simple_hull()))
+        projection = stencil.eliminate(OUT, axis + 1, count - axis - 1).eliminate(OUT, 0, axis)
+        whole = whole.intersect(isl.Map.from_basic_map(projection.simple_hull()))
     return whole

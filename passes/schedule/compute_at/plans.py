@@ -24,10 +24,7 @@ MAX_PIECES = 4
 
 @dataclass(frozen=True)
 class ComputePlan:
-    """Each iteration computes the places in `box` that pass `guard`.
-
-    The first `depth` loops lie outside the storage.
-    """
+    """Each iteration computes the places in `box` that pass `guard`. The first `depth` loops enclose the storage."""
 
     footprint: Footprint
     box: Box
@@ -39,30 +36,26 @@ class ComputePlan:
 
 
 def plan_for(site: AttachSite, footprint: Footprint) -> ComputePlan:
+    name = site.stage.buffer.name
     if footprint.has_terms:
-        text = (
-            f"An index into `{site.stage.buffer.name}` is not affine while the sizes are unknown, "
-            "so here each iteration "
-            "computes the box around its needs. A call compiles again for its own sizes, which makes that exact."
-        )
-        remark(site.directive, text)
+        why = "so here each iteration computes the box around its needs"
+        remedy = "A call compiles again for its own sizes, which makes that exact."
+        remark(site.directive, f"An index into `{name}` is not affine while the sizes are unknown, {why}. {remedy}")
     depth = storage_depth(site, site.keep) if site.keep else len(site.around)
     if not site.keep or depth == len(site.around):
         return _whole(site, footprint, depth)
     if footprint.has_terms:
         return _whole(site, footprint, len(site.around))
     if not site.is_affine:
-        why = (
-            "is not affine, so what earlier iterations have computed cannot be worked out. Each computes all it needs."
-        )
-        remark(site.keep, f"An index into `{site.stage.buffer.name}` {why}")
+        why = "so what earlier iterations have computed cannot be worked out. Each computes all it needs."
+        remark(site.keep, f"An index into `{name}` is not affine, {why}")
         return _whole(site, footprint, len(site.around))
     motion = Motion.of(footprint, site.around, depth)
     if not motion:
         return _whatever_is_new(site, site.keep, footprint, depth)
     if motion.shifts:
         return _leading_edge(site, site.keep, motion, depth)
-    remark(site.keep, f"No two iterations need one element of `{site.stage.buffer.name}`, so each overwrites the last.")
+    remark(site.keep, f"No two iterations need one element of `{name}`, so each overwrites the last.")
     return _whole(site, footprint, depth)
 
 
@@ -80,9 +73,8 @@ def _leading_edge(site: AttachSite, keep: StoreAt, motion: Motion, depth: int) -
     starts = motion.first_iterations(new)
     early = " and ".join(f"`{var.name}` runs from {iteration}" for var, iteration in starts.items())
     why = (
-        "The box moves in even steps, and most of it is still there from earlier iterations. "
-        "So each iteration computes only "
-        f"its leading edge, and {early}, which fills the window before the consumer starts."
+        "The box moves in even steps, and most of it is still there from earlier iterations. So each iteration "
+        f"computes only its leading edge, and {early}, which fills the window before the consumer starts."
     )
     step(keep, f"{headline(keep)}: slide the window", why, figure=footprint.named(new))
     loops = [replace(each, start=Const(starts[each.var])) if each.var in starts else each for each in footprint.frozen]
@@ -92,19 +84,18 @@ def _leading_edge(site: AttachSite, keep: StoreAt, motion: Motion, depth: int) -
 
 
 def _whatever_is_new(site: AttachSite, keep: StoreAt, footprint: Footprint, depth: int) -> ComputePlan:
-    """For a box that moves unevenly. Each such window makes the footprints before it more ragged, up to a limit."""
+    """The plan for a box that moves unevenly: each iteration computes the points that no earlier one did."""
+    name = keep.producer.name
     solid = _must_fill(site, footprint.points)  # the window, its box and its storage must agree on the points
     sliding = site.footprint(len(site.around), solid) if solid else footprint
-    if sliding.points.n_basic_set() > MAX_PIECES or not (window := slide(sliding.transform, len(site.frozen(depth)))):
-        remark(
-            keep, f"What is new of `{keep.producer.name}` on an iteration is too ragged, so each computes all it needs."
-        )
+    is_simple = sliding.points.n_basic_set() <= MAX_PIECES
+    window = slide(sliding.transform, len(site.frozen(depth))) if is_simple else None
+    if not window:
+        remark(keep, f"What is new of `{name}` on an iteration is too ragged, so each computes all it needs.")
         return _whole(site, footprint, depth)
-    footprint, kept = sliding, site.footprint(depth, solid)
-    why = (
-        f"What an earlier iteration computed of `{keep.producer.name}` is still there, "
-        "so an iteration computes only the rest."
-    )
+    footprint = sliding
+    kept = site.footprint(depth, solid)
+    why = f"What an earlier iteration computed of `{name}` is still there, so an iteration computes only the rest."
     step(keep, f"{headline(keep)}: slide the window", why, figure=footprint.named(window.fresh))
     folds = {
         axis: span
@@ -116,6 +107,7 @@ def _whatever_is_new(site: AttachSite, keep: StoreAt, footprint: Footprint, dept
 
 
 def _must_fill(site: AttachSite, points: isl.Set) -> bool:
+    """Whether to compute the notches of a ragged footprint too, in place of guarding them. A remark says why."""
     pieces = points.n_basic_set()
     if pieces > MAX_PIECES:
         reason = f"it has {pieces} pieces, and each would add to every footprint before it"

@@ -19,7 +19,7 @@ from workbench.passes.schedule.stages import loop_of, pending, relocated, withou
 
 
 def shrunk(schedule: Schedule, site: AttachSite, storage: Storage, depth: int) -> Schedule:
-    """The new buffer is allocated inside the first `depth` loops around the stage."""
+    """Contracts the stage's tensor to a small buffer, allocated inside the first `depth` loops around it."""
     if site.is_shared and storage.is_workspace:
         message = f"The footprint of `{site.stage.buffer.name}` grows with a run-time size, so it cannot be shared."
         raise Error(message, "computing it at an inner loop, or splitting by a factor.")

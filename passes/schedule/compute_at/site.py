@@ -12,22 +12,21 @@ from workbench.ir.errors import Error
 from workbench.ir.expr import Var
 from workbench.ir.ops.directives import VIRTUAL_THREAD, Bind, ComputeAt, Directive, Mark, SetScope, StoreAt
 from workbench.ir.origin import descend
-from workbench.ir.rewrite import find
-from workbench.ir.stmt import THREAD_AXES, Alloc, For, Schedule, Stmt, loop
+from workbench.ir.stmt import THREAD_AXES, For, Schedule, Stmt
 from workbench.passes.notes import recording, remark
 from workbench.passes.polyhedral.footprint import NeverRead
 from workbench.passes.polyhedral.isl_bridge import Translator, iterations
-from workbench.passes.polyhedral.nest import Nest
+from workbench.passes.polyhedral.nest import Nest, empty_loop
 from workbench.passes.schedule.compute_at.placement import Box, Footprint, Placement
 from workbench.passes.schedule.compute_at.storage import Storage
 from workbench.passes.schedule.legality import CONCURRENT
-from workbench.passes.schedule.run_time_sizes import example_sizes, said, with_sizes
+from workbench.passes.schedule.run_time_sizes import example_caption, example_sizes, with_sizes
 from workbench.passes.schedule.stages import directives_on, kinds_of, loop_of, settings_of, stage_of
 
 
 @dataclass(frozen=True)
 class AttachSite:
-    """Where a stage is going."""
+    """A stage, the `reads` of it, and the loops that will be `around` it. `keep` is its `store_at`, if it has one."""
 
     stage: Nest
     reads: list[Access]
@@ -48,7 +47,7 @@ class AttachSite:
         settings, own = settings_of(stage, schedule), directives_on(stage, schedule)
         reads = _reads_of(schedule, stage)
         around = _loops_around(schedule, stage, reads, directive)
-        is_argument = not {alloc.buffer for alloc in find(schedule, Alloc)}.issuperset(stage.buffers)
+        is_argument = len(stage.allocs_in(schedule)) < len(stage.buffers)
         return AttachSite(
             stage=stage,
             reads=reads,
@@ -64,7 +63,7 @@ class AttachSite:
         )
 
     def frozen(self, depth: int) -> list[For]:
-        """Threads fill a shared buffer for each other, so its footprint covers all iterations of their loops."""
+        """Those of the first `depth` loops that are held still. A shared footprint covers all of a thread loop."""
         together = (*THREAD_AXES, VIRTUAL_THREAD) if self.is_shared else ()
         return [each for each in self.around[:depth] if self.kinds[each.var] not in together]
 
@@ -88,7 +87,7 @@ def _with_own_loops(nest: Nest) -> Nest:
     for axis, extent in zip(nest.targets[0].indices, nest.buffer.shape, strict=True):
         if isinstance(axis, Var) and axis not in nest.vars:
             own = Var(f"{axis.name}_{nest.buffer.name}")
-            time = replace(loop(own, extent, ()), origin=descend(nest.body[0].origin))
+            time = empty_loop(own, extent, descend(nest.body[0].origin))
             nest = replace(nest, loops=(time, *nest.loops)).substituted({axis: own})
     return nest
 
@@ -116,7 +115,7 @@ def _loops_around(schedule: Schedule, nest: Nest, reads: list[Access], directive
     waiting = {made for each in directives_on(nest, schedule) for made in each.results}
     if var in waiting or var in nest.vars:
         raise Error(f"`{name}` cannot be computed inside its own loop `{var.name}`.", f"a stage that reads `{name}`.")
-    loop_of(schedule, var)
+    loop_of(schedule, var)  # refuses a loop that does not exist
     outside = [read for read in reads if all(each.var is not var for each in read.loops)]
     if len(outside) == len(reads):
         raise Error(f"Nothing inside loop `{var.name}` reads `{name}`.", f"a loop of a stage that reads `{name}`.")
@@ -139,7 +138,8 @@ def _irregular(reads: list[Access]) -> Access | None:
 
 def footprint_figure(schedule: Schedule, site: AttachSite, footprint: Footprint) -> tuple[Placement, str]:
     """What to draw, and a sentence on it. If run-time sizes make an index not affine, it is drawn at small ones."""
-    figure, example = footprint.figure, example_sizes(schedule, site.sizes) if footprint.has_terms else {}
+    figure = footprint.figure
+    example = example_sizes(schedule, site.sizes) if footprint.has_terms else {}
     if example:
         at = next(at for at, stmt in enumerate(schedule.body) if stmt is site.directive)
         schedule = with_sizes(schedule, example)
@@ -150,4 +150,4 @@ def footprint_figure(schedule: Schedule, site: AttachSite, footprint: Footprint)
                 figure = small.footprint(len(small.around)).figure
         except NeverRead:
             example = {}
-    return replace(figure, slides=site.keep is not None), said(example)
+    return replace(figure, slides=site.keep is not None), example_caption(example)

@@ -15,7 +15,7 @@ from workbench.passes.schedule.legality import CONCURRENT, described
 
 
 def check_finished(schedule: Schedule, directive: ComputeAt) -> None:
-    """A consumer inside a reduction's loop would see partial results."""
+    """Refuses to put a consumer inside a reduction's loop, where it would see partial results."""
     if not find(schedule, Accumulate):
         return
     name, var = directive.producer.name, directive.loop
@@ -35,7 +35,7 @@ def check_finished(schedule: Schedule, directive: ComputeAt) -> None:
 
 
 def check_covered(site: AttachSite, footprint: Footprint) -> None:
-    """The caller gets all of an argument, so between them the footprints must hold every element."""
+    """Refuses to move an argument unless the footprints cover it, since the caller gets every element."""
     if not site.is_argument:
         return
     name, hint = site.stage.buffer.name, "leaving it out of the arguments, or cache_read for a copy to move."
@@ -59,13 +59,11 @@ def storage_depth(site: AttachSite, keep: StoreAt) -> int:
     depth = 0 if keep.loop is None else loops.index(keep.loop) + 1
     while depth < len(loops) and len(site.frozen(depth + 1)) == len(site.frozen(depth)):
         depth += 1  # a shared buffer serves all iterations of a thread loop, wherever it is allocated
-    sliding = site.around[depth:]
-    for each in sliding:
+    for each in site.around[depth:]:
         if (kind := site.kinds[each.var]) in CONCURRENT:
             raise Error(
-                f"Loop `{each.var.name}` is {described(kind)}, "
-                f"so its iterations cannot hand `{name}` on to each other in "
-                f"{'shared' if site.is_shared else 'local'} memory.",
+                f"Loop `{each.var.name}` is {described(kind)}, so its iterations cannot hand `{name}` on to each "
+                f"other in {'shared' if site.is_shared else 'local'} memory.",
                 f"storing `{name}` at `{each.var.name}` or inside it, or computing it outside that loop.",
                 keep.span,
             )

@@ -1,4 +1,4 @@
-"""`store_at`: keep a producer's results from one iteration to the next, and compute only what is new.
+"""The sliding window optimization, for `store_at`: keep results from earlier iterations, and compute only what is new.
 
 A blur that reads rows y, y + 1 and y + 2 needs three rows on each iteration, and two were there on the iteration
 before:
@@ -7,7 +7,7 @@ before:
     iteration 1          [1  2  3]             computes 3
     iteration 2              [2  3  4]         computes 4
 
-No more than three rows are ever waiting to be used, so the storage *folds*: row y lives at y % 3.
+No more than three rows are ever live, so the storage *folds* into a circular buffer: row y lives at y % 3.
 
 This file asks isl for the new points, however the footprint moves. `warm_up.py` has a simpler way for even steps.
 """
@@ -32,13 +32,14 @@ class Window:
 
 
 def slide(transform: FootprintAnalysis, kept: int) -> Window | None:
-    """Storage is new in each iteration of the first `kept` loops, and lasts through the other frozen ones.
+    """The window over storage that is new in each iteration of the first `kept` loops, and outlasts the others.
 
-    None if the new points have too many pieces for a guard.
+    Returns None if the new points have too many pieces for a guard.
     """
     needs = transform.needs
     space = needs.domain().get_space()
-    earlier, later = (_within(order, kept) for order in (isl.Map.lex_gt(space), isl.Map.lex_le(space)))
+    earlier = _within(isl.Map.lex_gt(space), kept)
+    later = _within(isl.Map.lex_le(space), kept)
     done = earlier.apply_range(needs)
     fresh = transform.freeze(needs.subtract(done).coalesce().reverse()).domain().coalesce()
     if fresh.n_basic_set() > MAX_NEW_PIECES:

@@ -49,12 +49,8 @@ class Storage:
     def explanation(self, name: str) -> str:
         size = _size(self.extents)
         if self.folded:
-            return (
-                f"Only {size} elements of `{name}` wait to be used at one time, so the storage folds: `%` wraps round."
-            )
-        return (
-            f"Only one box is needed at a time, so `{name}` shrinks to {size}, and each index loses the box's corner."
-        )
+            return f"Only {size} elements of `{name}` are live at one time, so the storage folds: `%` wraps round."
+        return f"One box is live at a time, so `{name}` shrinks to {size}, and each index loses the box's corner."
 
     def summary(self, whole: Buffer, scope: str) -> str:
         if self.is_workspace:

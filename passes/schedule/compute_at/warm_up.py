@@ -1,7 +1,7 @@
 """The usual sliding window: a box that moves by the same step on each iteration of a loop.
 
-Such a window needs no special first iteration. The loop starts early instead, and every iteration computes the box's
-leading edge. For a blur that reads rows y, y + 1 and y + 2:
+Such a window needs no peeled first iteration. The loop starts early instead, as a prologue, and every iteration
+computes the box's leading edge. For a blur that reads rows y, y + 1 and y + 2:
 
     iteration -2     [0]                    computes 0, and the consumer waits
     iteration -1     [0  1]                 computes 1
@@ -28,7 +28,8 @@ from workbench.ir.expr import ONE, ZERO, Const, Var, conjuncts, constant, inside
 from workbench.ir.ops.reduction import Accumulate
 from workbench.ir.origin import descend
 from workbench.ir.rewrite import find, substitute, variables
-from workbench.ir.stmt import Alloc, Body, For, If, Stmt
+from workbench.ir.stmt import Alloc, For, If, Stmt
+from workbench.ir.support.integers import ceildiv
 from workbench.passes.polyhedral.footprint import PARAM, SET
 from workbench.passes.schedule.compute_at.placement import Box, Footprint
 
@@ -126,7 +127,7 @@ class Motion:
         for axis in self.axes:
             outer = self.along(axis)[0]
             iterations = new_points.move_dims(SET, 0, PARAM, self._parameter(new_points, outer), 1)
-            earliest = outer.start + -self.overlap(axis) // abs(outer.step)
+            earliest = outer.start - ceildiv(self.overlap(axis), abs(outer.step))
             needed = iterations.lower_bound_val(SET, 0, earliest).dim_min_val(0)
             starts[outer.loop.var] = min(outer.start, needed.to_python())
         return starts
@@ -147,7 +148,7 @@ def _shift(footprint: Footprint, loop: For) -> Shift | None:
 
 
 def _can_start_early(footprint: Footprint, around: Sequence[For], depth: int) -> bool:
-    """Not in a reduction, nor under a guard, nor if the loop itself computes what the stage reads."""
+    """Whether the loops can run extra iterations: not in a reduction, under a guard, or if they compute an input."""
     outer, inputs = around[depth], footprint.stage.inputs
     summed = variables(tuple(update.first for update in find(outer, Accumulate)))
     is_open = all(any(stmt is inner for stmt in each.body) for each, inner in itertools.pairwise(around[depth:]))
@@ -155,22 +156,15 @@ def _can_start_early(footprint: Footprint, around: Sequence[For], depth: int) ->
 
 
 def started_at(loop: For, iteration: int, host: Var) -> For:
-    """`loop` with extra iterations in front. They reach the loop `host`, but all its present statements wait."""
+    """`loop` with extra iterations in front. They enter the loop `host`, but skip every statement that it has now."""
     start = constant(loop.start, "The start of a loop")
 
-    def waiting(body: Body) -> Body:
-        return tuple(
-            replace(stmt, body=waiting(stmt.body))
-            if isinstance(stmt, For) and any(each.var is host for each in find(stmt, For))
-            else _not_before(stmt, loop.var, start)
-            for stmt in body
-        )
+    def delayed(stmt: Stmt) -> Stmt:
+        if isinstance(stmt, For) and any(each.var is host for each in find(stmt, For)):
+            return replace(stmt, body=tuple(map(delayed, stmt.body)))
+        return stmt if _waits(stmt, loop.var, start) else If(loop.var >= start, (stmt,), origin=descend(stmt.origin))
 
-    return replace(loop, start=Const(iteration), body=waiting(loop.body)) if iteration < start else loop
-
-
-def _not_before(stmt: Stmt, var: Var, start: int) -> Stmt:
-    return stmt if _waits(stmt, var, start) else If(var >= start, (stmt,), origin=descend(stmt.origin))
+    return replace(loop, start=Const(iteration), body=tuple(map(delayed, loop.body))) if iteration < start else loop
 
 
 def _waits(stmt: Stmt, var: Var, start: int) -> bool:

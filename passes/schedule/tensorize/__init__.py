@@ -12,7 +12,6 @@ from workbench.ir.ops.directives import SetScope
 from workbench.ir.ops.intrinsics import Require, StageAxes, Tensorize
 from workbench.ir.rewrite import adopt, exchange, find, rewrite, substitute, variables
 from workbench.ir.stmt import Alloc, For, Kernel, Pragma, Stmt, guarded
-from workbench.ir.target import Target
 from workbench.ir.text.names import python_identifier
 from workbench.passes.manager import module_pass
 from workbench.passes.notes import remark, step
@@ -30,11 +29,7 @@ def _is_declaration(function: Function) -> bool:
     return any(isinstance(stmt, Kernel) and stmt.level == "intrinsic" for stmt in function.body)
 
 
-def _has_intrinsics(module: Module) -> bool:
-    return any(map(_is_declaration, module.functions)) or bool(find(module.entry, Tensorize))
-
-
-@module_pass(when=_has_intrinsics)
+@module_pass(when=lambda module: any(map(_is_declaration, module.functions)) or bool(find(module.entry, Tensorize)))
 def tensorize(module: Module) -> Module:
     """Hand the inner loops of a stage to a tensor intrinsic, once they are proved to compute what it declares.
 
@@ -47,16 +42,17 @@ def tensorize(module: Module) -> Module:
                     y[j] += W[j, ko * 16 + ki] * ...                           reduce_update
 
     Nothing here checks that the statements do what is declared. `trace.verify()` does, by running both snapshots.
+
+    Known as tensorization, as in TVM. It is instruction selection for whole loop nests.
     """
     declarations = {python_identifier(each.name): each for each in module.functions if _is_declaration(each)}
     _refuse_nesting(module.entry)
     for directive in find(module.entry, Tensorize):
         with located(directive.span), bounded_effort():
-            if directive.intrinsic not in declarations:
-                raise Error(
-                    f"There is no intrinsic `{directive.intrinsic}`.", one_of(directive.intrinsic, declarations)
-                )
-            module = _apply(module, directive, Intrinsic.of(declarations[directive.intrinsic]))
+            name = directive.intrinsic
+            if name not in declarations:
+                raise Error(f"There is no intrinsic `{name}`.", one_of(name, declarations))
+            module = _apply(module, directive, Intrinsic.of(declarations[name]))
     entry = rewrite(module.entry, lambda node: () if isinstance(node, StageAxes) else None, expressions=False)
     return replace(module, functions=(*(each for each in module.functions[:-1] if not _is_declaration(each)), entry))
 
@@ -86,7 +82,10 @@ def _refuse_nesting(function: Function) -> None:
 
 def _apply(module: Module, directive: Tensorize, intrinsic: Intrinsic) -> Module:
     function = module.entry
-    _check_target(intrinsic, module.target)
+    instructions = find(tuple(intrinsic.statements.values()), Instruction)
+    if instructions and module.target.kind != "gpu":
+        message = f"`{intrinsic.name}` uses T.{instructions[0].name}, which only a GPU has."
+        raise Error(message, 'a target such as "sm_80", or another intrinsic.')
     replaced, stage, scope = _scope_of(function, directive)
     shared = {each.producer for each in find(function, SetScope) if each.scope == "shared"}
     matched = match(intrinsic, stage, scope, _in_terms_of_loops(directive, function, stage, scope), shared)
@@ -109,20 +108,14 @@ def _apply(module: Module, directive: Tensorize, intrinsic: Intrinsic) -> Module
     return module
 
 
-def _check_target(intrinsic: Intrinsic, target: Target) -> None:
-    instructions = find(tuple(intrinsic.statements.values()), Instruction)
-    if instructions and target.kind != "gpu":
-        message = f"`{intrinsic.name}` uses T.{instructions[0].name}, which only a GPU has."
-        raise Error(message, 'a target such as "sm_80", or another intrinsic.')
-
-
 def _scope_of(function: Function, directive: Tensorize) -> tuple[Stmt, Computation, IntrinsicScope]:
     """The statement that the intrinsic will replace, what that computes, and the loops inside and around it."""
     leaf, loops, guards = _formula_under(function, directive)
     order = [loop.var for loop in loops]
     depth = order.index(directive.loop) if directive.call is None else max(0, len(loops) - directive.call)
     replaced = loops[depth] if depth < len(loops) else leaf
-    stage, ranges = Computation.of((replaced,)), ranges_of(function)
+    stage = Computation.of((replaced,))
+    ranges = ranges_of(function)
     scope = IntrinsicScope(stage.loops, loops[:depth], (), ranges, function.sizes)
     stage = replace(stage, leaf=stage.leaf.simplified(ranges), guards=tuple(map(scope.for_whole_tile, stage.guards)))
     outer_guards = dict.fromkeys(guard for guard in (*guards, *stage.guards) if not scope.moves(guard))
@@ -130,13 +123,13 @@ def _scope_of(function: Function, directive: Tensorize) -> tuple[Stmt, Computati
 
 
 def _without_labels(function: Function, emission: Emission) -> Function:
-    """On the vector unit a label asks for an instruction, so the intrinsic's statements keep only their own."""
+    """Drops the loop labels around the intrinsic's statements, since the vector unit takes each for an instruction."""
     origins = emission.origins
     return rewrite(function, lambda node: node.body if isinstance(node, Pragma) and node.origin in origins else None)
 
 
 def _with_requirements(function: Function, matched: Match, directive: Tensorize) -> Function:
-    """With an assertion at the top for each demand that only the run-time sizes can settle."""
+    """The function with an assertion at its top for each demand that only the run-time sizes can settle."""
     known = [(each.condition, each.reason) for each in find(function, Require)]
     new = tuple(each for each in matched.requirements if (each.condition, each.reason) not in known)
     return replace(function, body=(*adopt(new, directive.origin), *function.body))
@@ -145,12 +138,10 @@ def _with_requirements(function: Function, matched: Match, directive: Tensorize)
 def _in_terms_of_loops(
     directive: Tensorize, function: Function, stage: Computation, scope: IntrinsicScope
 ) -> Tensorize:
-    """The directive, with what its scalars and extents say of the stage's axes said of the loops that remain."""
+    """The directive, with its scalars and extents written in terms of the remaining loops, not the stage's axes."""
     names = [var for each in find(function, StageAxes) if each.loop is directive.loop for var in each.results]
     output = stage.leaf.targets[0]
-    is_moved = output.buffer.scope == "local" or any(
-        each.buffer is output.buffer for each in find(scope.outer[:1], Alloc)
-    )
+    is_moved = output.buffer.scope == "local" or output.buffer in {each.buffer for each in find(scope.outer[:1], Alloc)}
     axes = dict(zip(names, (*output.indices, *stage.reduce_axes), strict=False))
     if is_moved and not variables((*directive.scalars, *directive.extents)).isdisjoint(names[: len(output.indices)]):
         raise Error(
@@ -158,21 +149,20 @@ def _in_terms_of_loops(
             "has renumbered.",
             "leaving this stage where it is.",
         )
-    directive = replace(
-        directive, scalars=substitute(directive.scalars, axes), extents=substitute(directive.extents, axes)
-    )
+    scalars, extents = substitute(directive.scalars, axes), substitute(directive.extents, axes)
     visible = {*function.binds(), *(loop.var for loop in scope.outer)}
-    if moving := [var for var in find((*directive.scalars, *directive.extents), Var) if var not in visible]:
+    if moving := [var for var in find((*scalars, *extents), Var) if var not in visible]:
         raise Error(
             f"An argument of `{directive.intrinsic}` uses `{moving[0].name}`, which has no one value during a call.",
             "constants, sizes, and the loops outside the tensorized one.",
         )
-    return directive
+    return replace(directive, scalars=scalars, extents=extents)
 
 
 def _explain(directive: Tensorize, intrinsic: Intrinsic, matched: Match, scope: IntrinsicScope) -> None:
     name = intrinsic.name
-    outer, inner = (", ".join(f"`{loop.var.name}`" for loop in loops) for loops in (scope.outer, scope.loops))
+    outer = ", ".join(f"`{loop.var.name}`" for loop in scope.outer)
+    inner = ", ".join(f"`{loop.var.name}`" for loop in scope.loops)
     held = f"Hold {outer} still, and let" if outer else "Let"
     why = f"{held} {inner or 'one call'} run. The box around what that touches of a tensor is its region."
     step(directive, f"{name}: find the regions", why, figure=matched)

@@ -83,10 +83,7 @@ class Binder:
         return refusal(cause, message, _HINTS[cause] + self.advice, self.figure())
 
     def demand(self, cause: str, subject: str, declared: object, actual: Expr, condition: Expr) -> None:
-        """Refuses a `condition` that fails on some iteration.
-
-        One that depends on run-time sizes becomes a requirement.
-        """
+        """Refuses a `condition` that fails on some iteration. One that run-time sizes decide becomes a requirement."""
         answer = self.scope.counterexample(condition)
         if isinstance(answer, dict):
             number = simplify(substitute(actual, {var: Const(value) for var, value in answer.items()}))
@@ -98,7 +95,7 @@ class Binder:
         self.findings.append(Finding(subject, f"`{declared}`", f"`{actual}`", outcome))
 
     def bind(self, cause: str, subject: str, declared: Expr, actual: Expr, excuse: Expr | None = None) -> None:
-        """`excuse` is a condition under which a demand does not matter."""
+        """Binds a new variable, or else demands that the two are equal, except where `excuse` holds."""
         if isinstance(declared, Var) and declared not in self.values:
             self.values[declared] = actual
             self.findings.append(Finding(subject, f"`{declared}`", f"`{actual}`", "is bound to"))
@@ -114,9 +111,8 @@ class Binder:
             raise self.refuse("rank_mismatch", f"number of axes of {subject}", wanted, len(extents))
         for axis, extent in enumerate(extents[: len(extents) - wanted]):
             if extent != ONE:
-                self.demand(
-                    "rank_mismatch", f"length of the extra axis {axis} of {subject}", 1, extent, extent.equals(1)
-                )
+                axis_name = f"length of the extra axis {axis} of {subject}"
+                self.demand("rank_mismatch", axis_name, 1, extent, extent.equals(1))
 
     def ranks_and_types(self, operands: Sequence[Operand]) -> None:
         for each in operands:
@@ -140,7 +136,7 @@ class Binder:
             self.bind("shape_mismatch", subject, declared, actual)
 
     def within(self, fits: Expr, failure: str, hint: str) -> None:
-        """An index that is read from memory is left to the simulator."""
+        """Refuses an access for which `fits` can fail. An index that is read from memory is left to the simulator."""
         if not find(fits, Load) and isinstance(witness := self.scope.counterexample(fits), dict):
             where = f"At {_text(witness)}" if witness else "Here"
             raise refusal("out_of_region", f"{where}, {failure}.", hint)
@@ -153,10 +149,9 @@ class Binder:
 
     def strides(self, operand: Operand, demands: Demands) -> None:
         for axis, declared in enumerate(demands.strides):
-            extent, actual = operand.region.extents[operand.dropped + axis], operand.strides[operand.dropped + axis]
-            self.bind(
-                "stride_mismatch", f"stride of axis {axis} of {_subject(operand)}", declared, actual, extent.equals(1)
-            )
+            subject = f"stride of axis {axis} of {_subject(operand)}"
+            is_single = operand.region.extents[operand.dropped + axis].equals(1)  # then the stride is never used
+            self.bind("stride_mismatch", subject, declared, operand.strides[operand.dropped + axis], excuse=is_single)
 
     def offset(self, operand: Operand, demands: Demands) -> None:
         subject, factor = f"offset of {_subject(operand)}", demands.factor
@@ -165,9 +160,8 @@ class Binder:
             for part in _parts_of_offset(operand):
                 self.demand("offset_mismatch", subject, f"a multiple of {factor}", part, (part % factor).equals(0))
         if ALLOCATION_ALIGNMENT % demands.alignment:
-            raise self.refuse(
-                "offset_mismatch", f"alignment of {_subject(operand)}", demands.alignment, ALLOCATION_ALIGNMENT
-            )
+            subject = f"alignment of {_subject(operand)}"
+            raise self.refuse("offset_mismatch", subject, demands.alignment, ALLOCATION_ALIGNMENT)
 
 
 def _parts_of_offset(operand: Operand) -> list[Expr]:

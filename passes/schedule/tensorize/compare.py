@@ -44,8 +44,6 @@ class FormulaComparison:
         if type(ours) is not type(theirs) or ours.dtype != theirs.dtype:
             return False
         if isinstance(ours, Load) and isinstance(theirs, Load):
-            return (
-                self.tensors[ours.buffer] is theirs.buffer
-                and self.first_difference(ours.indices, theirs.indices) is None
-            )
+            same_tensor = self.tensors[ours.buffer] is theirs.buffer
+            return same_tensor and self.first_difference(ours.indices, theirs.indices) is None
         return getattr(ours, "op", None) == getattr(theirs, "op", None) if operands(ours) else ours == theirs

@@ -55,7 +55,7 @@ class Computation:
 
 
 def inputs_of(values: tuple[Expr, ...]) -> tuple[Buffer, ...]:
-    """In order of first appearance."""
+    """The buffers that the formulas read, in order of first appearance."""
     return tuple(dict.fromkeys(load.buffer for load in find(values, Load)))
 
 
@@ -76,19 +76,15 @@ class Intrinsic:
         demands = {stmt.buffer: stmt for stmt in body if isinstance(stmt, Demands)}
         buffers = [param for param in function.params if isinstance(param, Buffer)]
         if "computes" not in parts or not buffers or demands.keys() != set(buffers):
-            raise refusal(
-                "bad_declaration", f"`{function.name}` needs a `computes` part and T.demands for each buffer."
-            )
-        nest = parts.pop("computes").body
-        computation = Computation.of(nest)
+            message = f"`{function.name}` needs a `computes` part and T.demands for each buffer."
+            raise refusal("bad_declaration", message)
+        computation = Computation.of(parts.pop("computes").body)
         outputs = tuple(output.buffer for output in computation.leaf.targets)
         inputs = tuple(buffer for buffer in buffers if buffer not in outputs)
         if set(inputs) != set(inputs_of(computation.leaf.values)) or computation.guards:
             raise refusal("bad_declaration", f"`{function.name}` must be one formula over all of its inputs.")
-        if any(
-            output.indices != tuple(loop.var for loop in computation.loops)[: len(output.indices)]
-            for output in computation.leaf.targets
-        ):
+        axes = tuple(loop.var for loop in computation.loops)
+        if any(output.indices != axes[: len(output.indices)] for output in computation.leaf.targets):
             raise refusal("bad_declaration", f"The outermost loops of `{function.name}` must be its output's axes.")
         scalars = function.params[function.params.index(buffers[-1]) + 1 :]
         for statement in parts.values():
@@ -100,7 +96,7 @@ class Intrinsic:
 
     @property
     def inputs_as_simplified(self) -> tuple[Buffer, ...]:
-        """The simplifier may reorder a sum of integers. It has done that to the stage, so the order comes after it."""
+        """The inputs in the order that they have after simplifying, which has reordered the stage's sums too."""
         ranges = ranges_of(self.computation.loops[:1])
         return tuple(dict.fromkeys((*inputs_of(simplify(self.computation.leaf.values, ranges)), *self.inputs)))
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field, replace
 
 from workbench.ir.arith.simplify import simplify
-from workbench.ir.expr import Buffer, Expr, Load, Node, Region, Var, all_of
+from workbench.ir.expr import Buffer, Load, Node, Region, Var, all_of
 from workbench.ir.ops.intrinsics import IntrinsicPart, Tensorize
 from workbench.ir.origin import Origin, descend
 from workbench.ir.rewrite import find, rewrite, statements, substitute, variables
@@ -19,23 +19,23 @@ from workbench.passes.schedule.tensorize.scope import IntrinsicScope
 @dataclass(frozen=True)
 class Emission:
     calls: Body
-    """In the place of the scope."""
+    """What takes the place of the matched loops."""
     start: Body
-    """Just before the outermost reduction loop."""
+    """What goes just before the outermost reduction loop."""
     why: str
     originals: dict[Var, Var] = field(default_factory=dict)
     """The loop that each one in `start` is a copy of."""
 
     @property
     def origins(self) -> tuple[Origin | None, ...]:
-        """Of the regions that are the intrinsic's statements."""
+        """The origins of the intrinsic's statements, by which they are found again."""
         return tuple(each.origin for each in find((*self.start, *self.calls), IntrinsicPart))
 
 
 def emit(
     intrinsic: Intrinsic, match: Match, scope: IntrinsicScope, summed: list[For], directive: Tensorize
 ) -> Emission:
-    """`summed` are the reduction loops outside the scope, outermost first."""
+    """Chooses which of the intrinsic's statements run where. `summed` are the reduction loops around the scope."""
     names = ", ".join(f"`{loop.var.name}`" for loop in summed)
 
     def statement(part: str, reason: str) -> Body:
@@ -57,7 +57,7 @@ def emit(
         return Emission(update, start, f"{why} `reduce_update` runs on every iteration of {names}.", originals)
     first = statement("body", "it has no reduce_init either, so nothing can start a tile")
     for guard in scope.guards:
-        if _depends(guard, summed):
+        if not variables(guard).isdisjoint(loop.var for loop in summed):
             message = f"`{intrinsic.name}` has no reduce_init, and the guard `{guard}` could skip a tile's first step."
             raise refusal("guarded_first_step", message, "giving it a reduce_init.")
     is_first = all_of([loop.var.equals(loop.start) for loop in summed])
@@ -65,16 +65,12 @@ def emit(
     return Emission((If(is_first, first, update),), (), f"{why} `reduce_update` runs on the others.")
 
 
-def _depends(guard: Expr, loops: list[For]) -> bool:
-    return any(loop.var in variables(guard) for loop in loops)
-
-
 def _for_each_tile(init: Body, scope: IntrinsicScope, summed: list[For]) -> tuple[Body, dict[Var, Var]]:
     """`init` under copies of the spatial loops that lie inside the outermost reduction loop."""
     order = [loop.var for loop in scope.outer]
     firsts = {loop.var: loop.start for loop in summed}
     spatial = [loop for loop in scope.outer[order.index(summed[0].var) :] if loop.var not in firsts]
-    body = guarded(all_of([guard for guard in scope.guards if not _depends(guard, summed)]), init)
+    body = guarded(all_of([guard for guard in scope.guards if variables(guard).isdisjoint(firsts)]), init)
     for loop in reversed(spatial):
         body = (replace(loop, body=body, origin=descend(loop.origin)),)
     copies = {loop.var: Var(f"{loop.var.name}_init") for loop in spatial}
@@ -85,7 +81,6 @@ def _instance(intrinsic: Intrinsic, part: str, match: Match, scope: IntrinsicSco
     """One statement, with names of its own, the flexible fields' values, and the tensors in place of its buffers."""
     template = intrinsic.statements[part]
     own: dict[Var | Buffer, Node] = {name: replace(name) for stmt in statements(template) for name in stmt.binds()}
-
     operands = {each.buffer: each for each in match.operands}
 
     def place(node: Node) -> Node | None:
@@ -94,7 +89,8 @@ def _instance(intrinsic: Intrinsic, part: str, match: Match, scope: IntrinsicSco
                 operand = operands[buffer]
                 node = replace(node, buffer=operand.tensor, indices=operand.element(indices))
             case Region(buffer, starts, extents) if buffer in operands:
-                starts = (operand := operands[buffer]).element(starts)
+                operand = operands[buffer]
+                starts = operand.element(starts)
                 node = Region(operand.tensor, starts, (1,) * (len(starts) - len(extents)) + extents)
         if not isinstance(node, Stmt):
             return node

@@ -34,7 +34,7 @@ class Match:
     inputs: tuple[Operand, ...]
     outputs: tuple[Operand, ...]
     values: dict[Var, Expr]
-    """Of the flexible fields and the scalar parameters."""
+    """The values of the variables in its buffers, and of its scalar parameters."""
     requirements: tuple[Require, ...]
     trees: Trees
     findings: Findings
@@ -47,7 +47,7 @@ class Match:
 def match(
     intrinsic: Intrinsic, stage: Computation, scope: IntrinsicScope, directive: Tensorize, shared: set[Buffer]
 ) -> Match:
-    """The checks come in a fixed order, and the first to fail is reported. `shared` buffers may still say "local"."""
+    """Binds the intrinsic to the stage, or reports the first check that fails. `shared` buffers may say "local"."""
     declared, binder = intrinsic.computation, Binder(intrinsic.name, scope)
     rank = len(stage.leaf.targets[0].indices)
     axes = (*stage.leaf.targets[0].indices, *stage.reduce_axes)
@@ -65,10 +65,8 @@ def match(
     else:
         inputs = _inputs_of_call(intrinsic, stage, scope, directive, places | binder.values)
     written = OperandBox(box.starts[:rank], box.extents[:rank])
-    outputs = [
-        Operand(ours, theirs.buffer, written)
-        for ours, theirs in zip(intrinsic.outputs, stage.leaf.targets, strict=True)
-    ]
+    targets = zip(intrinsic.outputs, stage.leaf.targets, strict=True)
+    outputs = [Operand(ours, theirs.buffer, written) for ours, theirs in targets]
     operands = [*inputs, *outputs]
 
     # First what an element is and how many there are, then the formula, and last where the elements lie.
@@ -117,7 +115,7 @@ def check_arity(intrinsic: Intrinsic, what: str, declared: int, actual: int) -> 
 
 
 def _check_apart(source: Operand, outputs: list[Operand], scope: IntrinsicScope) -> None:
-    """A scan reads the tensor that it writes. An intrinsic may take its points in any order, so no call may do both."""
+    """Refuses a call that reads what it writes, as in a scan, since an intrinsic may take its points in any order."""
     for output in (each for each in outputs if each.tensor is source.tensor):
         read, written = source.region, output.region
         gaps = [
@@ -126,10 +124,8 @@ def _check_apart(source: Operand, outputs: list[Operand], scope: IntrinsicScope)
             for first, extent, second in zip(before.starts, before.extents, after.starts, strict=True)
         ]
         if not any(map(scope.proves, gaps)):
-            message = (
-                f"One call would read `{read.text(source.tensor)}` while it writes `{written.text(output.tensor)}`."
-            )
-            raise Error(message, "tensorizing a loop inside one step of the scan.")
+            clash = f"read `{read.text(source.tensor)}` while it writes `{written.text(output.tensor)}`"
+            raise Error(f"One call would {clash}.", "tensorizing a loop inside one step of the scan.")
 
 
 def bound_in_scope(var: Var, axis: str) -> Error:
@@ -170,26 +166,22 @@ def _inputs_by_position(intrinsic: Intrinsic, stage: Computation, scope: Intrins
 def _inputs_of_call(
     intrinsic: Intrinsic, stage: Computation, scope: IntrinsicScope, directive: Tensorize, known: dict[Var, Expr]
 ) -> list[Operand]:
-    """The stage is the intrinsic's own formula, moved. A region starts where its loads have been moved to."""
-    ours, theirs = (
-        find(simplify(values, scope.ranges), Load)
-        for values in (substitute(intrinsic.computation.leaf.values, known), stage.leaf.values)
-    )
+    """The input regions of a call. The stage is the intrinsic's formula, shifted, and each starts at that shift."""
+    ours = find(simplify(substitute(intrinsic.computation.leaf.values, known), scope.ranges), Load)
+    theirs = find(simplify(stage.leaf.values, scope.ranges), Load)
     check_arity(intrinsic, "reads", len(ours), len(theirs))
     extents, operands = list(directive.extents), []
     for buffer in intrinsic.inputs:
         own, actual = next(pair for pair in zip(ours, theirs, strict=True) if pair[0].buffer is buffer)
         rank = len(actual.indices)
         indices = ((ZERO,) * rank + own.indices)[len(own.indices) :]
-        starts = simplify(
-            tuple(index - inner for index, inner in zip(actual.indices, indices, strict=True)), scope.ranges
-        )
+        shifts = tuple(index - inner for index, inner in zip(actual.indices, indices, strict=True))
+        starts = simplify(shifts, scope.ranges)
         if len(extents) < rank or any(map(scope.moves, starts)):
             message = f"The region for `{buffer.name}` is no longer a box of `{actual.buffer.name}`."
             raise refusal("not_a_box", message, "keeping the inputs of a call as stages of their own.")
-        operands.append(
-            Operand(buffer, actual.buffer, OperandBox(starts, simplify(tuple(extents[:rank]), scope.ranges)))
-        )
+        region = OperandBox(starts, simplify(tuple(extents[:rank]), scope.ranges))
+        operands.append(Operand(buffer, actual.buffer, region))
         del extents[:rank]
     return operands
 
@@ -215,9 +207,8 @@ def _compare(
         indices = tuple(index - start for index, start in zip(node.indices, operand.region.starts, strict=True))
         return Load(windows[operand.tensor], indices[operand.dropped :])
 
-    ours = substitute(declared.leaf.values, binder.values)
-    theirs = substitute(stage.leaf.values, scope.solve(places, ranges))
-    ours, theirs = (simplify(rewrite(side, move), ranges) for side in (ours, theirs))
+    ours = simplify(rewrite(substitute(declared.leaf.values, binder.values), move), ranges)
+    theirs = simplify(rewrite(substitute(stage.leaf.values, scope.solve(places, ranges)), move), ranges)
     tensors = {each.tensor: each.tensor for each in inputs} | {each.buffer: windows[each.tensor] for each in inputs}
     comparison = FormulaComparison(tensors, lambda a, b: as_declared.proves(a.equals(b)))
     formulas = Formula(_root(declared), ours), Formula(_root(stage), theirs)

@@ -48,7 +48,7 @@ class IntrinsicScope:
         return not variables(expr).isdisjoint(self.vars)
 
     def bounding_box(self, accesses: Sequence[tuple[Expr, ...]], shape: Sequence[Expr]) -> OperandBox:
-        """Along an axis whose index is not affine, that is all of `shape`."""
+        """The box around some accesses. Along an axis whose index is not affine, it spans all of `shape`."""
         spans = [self._span(indices) for indices in zip(*accesses, strict=True)]
         pairs = [span or (ZERO, whole) for span, whole in zip(spans, shape, strict=True)]
         return OperandBox(tuple(start for start, _ in pairs), tuple(extent for _, extent in pairs))
@@ -64,7 +64,7 @@ class IntrinsicScope:
             return None
         images = [translator.map("", self.vars, "", [rest], known).range() for rest in rests]
         footprint = functools.reduce(isl.Set.union, images)
-        low, high = (value_of(end, _named(translator)) for end in (footprint.dim_min(0), footprint.dim_max(0)))
+        low, high = (value_of(end, translator.by_name) for end in (footprint.dim_min(0), footprint.dim_max(0)))
         return simplify((fixed.expr() + low, high - low + 1), self.ranges)
 
     def hole(self, axes: Sequence[Expr], box: OperandBox) -> tuple[int, ...] | None:
@@ -75,9 +75,7 @@ class IntrinsicScope:
         reached = translator.map("", self.vars, "", places, known).range()
         missed = translator.set("", [*dims, *self.vars], [*known, *inside(dims, box.extents)])
         missed = missed.project_out(isl.dim_type.set, len(dims), len(self.vars)).subtract(reached)
-        if missed.is_empty():
-            return None
-        return _first_point(missed)
+        return None if missed.is_empty() else _first_point(missed)
 
     def solve(self, places: dict[Var, Expr], ranges: Ranges) -> dict[Var, Expr]:
         """The scope's loops in terms of other axes, given each of those in terms of the loops."""
@@ -87,7 +85,7 @@ class IntrinsicScope:
             translator, known = self._translator(equations)
             points = translator.set("", self.vars, [*known, *equations])
             for var in unknown:
-                solution[var] = simplify(value_of(points.dim_min(self.vars.index(var)), _named(translator)), ranges)
+                solution[var] = simplify(value_of(points.dim_min(self.vars.index(var)), translator.by_name), ranges)
         return solution
 
     def _translator(self, about: Sequence[Expr]) -> tuple[Translator, list[Expr]]:
@@ -129,7 +127,7 @@ class IntrinsicScope:
         if failures.is_empty():
             return None
         if not variables(demand).isdisjoint(self.sizes):
-            return Unary("not", membership(isl.Set.from_params(failures.params()), [], _named(translator)))
+            return Unary("not", membership(isl.Set.from_params(failures.params()), [], translator.by_name))
         values = zip(dims, _first_point(failures), strict=True)
         return {var: value for var, value in values if var in variables(demand)}
 
@@ -137,7 +135,3 @@ class IntrinsicScope:
 def _first_point(points: isl.Set) -> tuple[int, ...]:
     point, axes = points.lexmin().sample_point(), range(points.dim(isl.dim_type.set))
     return tuple(point.get_coordinate_val(isl.dim_type.set, axis).to_python() for axis in axes)
-
-
-def _named(translator: Translator) -> dict[str, Expr]:
-    return {translator.names[var]: var for var in translator.parameters}

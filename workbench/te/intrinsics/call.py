@@ -13,7 +13,7 @@ from workbench.ir.analysis.effects import accesses
 from workbench.ir.arith.bounds import SIZE, ranges_of
 from workbench.ir.arith.simplify import simplify
 from workbench.ir.errors import Error
-from workbench.ir.expr import ONE, ZERO, Buffer, Const, Expr, Load, Node, Var, all_of, inside
+from workbench.ir.expr import ONE, ZERO, Expr, Load, Node, Var, all_of, inside
 from workbench.ir.rewrite import find, rewrite, substitute
 from workbench.ir.stmt import For, loop
 from workbench.passes.polyhedral.isl_bridge import bounded_effort
@@ -39,11 +39,13 @@ class CallOperation(TensorOperation):
     inner_reduce_axis: tuple[ReduceAxis, ...] = field(default=(), repr=False)
     scalar_inputs: tuple[Expr, ...] = field(default=(), repr=False)
     extents: tuple[Expr, ...] = field(default=(), repr=False)
-    """Of the input regions, end to end."""
+    """The extents of all the input regions, one region after another."""
 
     @property
     def written_out(self) -> TensorOperation:
-        axes, summed = (*self.axis, *self.inner_axis), (*self.reduce_axis, *self.inner_reduce_axis)
+        """The same stage as an ordinary operation, with the intrinsic's axes as its own."""
+        axes = (*self.axis, *self.inner_axis)
+        summed = (*self.reduce_axis, *self.inner_reduce_axis)
         return TensorOperation(
             self.buffers, axes, self.body, self.inputs, summed, self.combine, self.identities, self.span
         )
@@ -76,10 +78,8 @@ class IntrinsicCall(StageMaker):
     def make(self, name: str, shape: tuple[Expr, ...], axis: tuple[Axis, ...]) -> TensorOperation:
         declared, op = self.intrin.declaration, self.intrin.op
         buffers = new_buffers(name, shape, [each.dtype for each in declared.outputs])
-        inputs = [
-            Operand(buffer, each.tensor.buffer, _box(each))
-            for buffer, each in zip(declared.inputs, self.regions, strict=True)
-        ]
+        regions = zip(declared.inputs, self.regions, strict=True)
+        inputs = [Operand(buffer, each.tensor.buffer, _box(each)) for buffer, each in regions]
         rest = shape[len(axis) :]
         tile = OperandBox((*(each.expr for each in axis), *(ZERO,) * len(rest)), (*(ONE,) * len(axis), *rest))
         outputs = [Operand(ours, theirs, tile) for ours, theirs in zip(declared.outputs, buffers, strict=True)]
@@ -98,8 +98,9 @@ class IntrinsicCall(StageMaker):
         by_buffer = {each.buffer: each for each in inputs}
 
         def move(node: Node) -> Load | None:
-            operand = by_buffer.get(node.buffer) if isinstance(node, Load) else None
-            return Load(operand.tensor, operand.element(node.indices)) if operand else None  # type: ignore[attr-defined]
+            if isinstance(node, Load) and (operand := by_buffer.get(node.buffer)):
+                return Load(operand.tensor, operand.element(node.indices))
+            return None
 
         body = rewrite(substitute(declared.computation.leaf.values, {**values, **own}), move)
         sources = tuple(dict.fromkeys(each.tensor.op for each in self.regions))
@@ -136,14 +137,18 @@ class IntrinsicCall(StageMaker):
 
 
 def _box(region: Slice) -> OperandBox:
-    buffer: Buffer = region.tensor.buffer
+    buffer = region.tensor.buffer
     build.check_rank(buffer, len(region.parts))
     starts, extents = [], []
     for part, length in zip(region.parts, buffer.shape, strict=True):
-        if isinstance(part, slice) and part.step is not None:
+        if not isinstance(part, slice):
+            start = build.as_index(part)
+            stop = start + 1
+        elif part.step is None:
+            start = ZERO if part.start is None else build.as_index(part.start)
+            stop = length if part.stop is None else build.as_index(part.stop)
+        else:
             raise Error("A region cannot have a step.", "a stage that gathers those elements first.")
-        start = build.as_index(part if not isinstance(part, slice) else Const(0) if part.start is None else part.start)
-        stop = start + 1 if not isinstance(part, slice) else length if part.stop is None else build.as_index(part.stop)
         if find((start, stop), Load):
             raise Error("The place of a region cannot be read from memory.", "a stage that gathers it first.")
         starts.append(start)

@@ -26,7 +26,8 @@ from workbench.te.axes import as_python
 from workbench.te.intrinsics.call import IntrinsicCall
 from workbench.te.tensor import Tensor, TensorOperation
 
-_SCOPES = {"": "global", "shared.dyn": "shared", "warp": "local"}
+TVM_SCOPES = {"": "global", "shared.dyn": "shared"}
+TVM_SCOPES |= dict.fromkeys(("warp", "wmma.matrix_a", "wmma.matrix_b", "wmma.accumulator"), "local")
 
 
 class DeclaredBuffer(Value):
@@ -35,7 +36,8 @@ class DeclaredBuffer(Value):
     def __init__(self, demands: Demands) -> None:
         super().__init__(cast(Expr, demands.buffer))
         self.demands = demands
-        self.shape, self.strides = (tuple(map(as_python, part)) for part in (demands.buffer.shape, demands.strides))
+        self.shape = tuple(map(as_python, demands.buffer.shape))
+        self.strides = tuple(map(as_python, demands.strides))
         self.elem_offset = as_python(demands.offset)
 
     def __repr__(self) -> str:
@@ -56,7 +58,7 @@ def decl_buffer(
 
     Without `strides` it is compact. Without `elem_offset` it may start at any multiple of `offset_factor`.
     """
-    scope = "local" if str(scope).startswith("wmma.") else _SCOPES.get(scope, scope)
+    scope = "local" if str(scope).startswith("wmma.") else TVM_SCOPES.get(scope, scope)
     if scope not in get_args(Scope):
         raise Error(f"There is no scope {scope!r}.", one_of(scope, ("global", "shared", "local", "ub")))
     buffer = Buffer(str(name), build.as_shape(shape), dtypes.checked(dtype), cast(Scope, scope))
@@ -106,12 +108,10 @@ def decl_tensor_intrin(
         if tensor not in tensors or not isinstance(buffer, DeclaredBuffer):
             names = ", ".join(each.name for each in tensors)
             raise refusal("bad_declaration", f"`binds` gives a te.decl_buffer for some of {names}, and nothing else.")
-    buffers = [
-        binds[each]
-        if each in binds
-        else decl_buffer(each.shape, each.dtype, each.name, **(default_buffer_params or {}))
-        for each in tensors
-    ]
+    for tensor in tensors:
+        if tensor not in binds:
+            binds[tensor] = decl_buffer(tensor.shape, tensor.dtype, tensor.name, **(default_buffer_params or {}))
+    buffers = [binds[tensor] for tensor in tensors]
     described = {tensor.buffer: each.demands.buffer for tensor, each in zip(tensors, buffers, strict=True)}
     _check_buffers(described)
     scalars = tuple(map(unwrap, scalar_params or ()))
@@ -149,11 +149,8 @@ def _statements(fcompute: Callable[..., Any], *arguments: list[Any]) -> list[Int
     if wanted not in (2, 3):
         raise refusal("bad_declaration", "`fcompute` is a function of (ins, outs) or (ins, outs, scalars).")
     given = as_tuple(fcompute(*arguments[:wanted]))
-    if (
-        len(given) not in (1, 3)
-        or not any(given)
-        or not all(each is None or inspect.isfunction(each) for each in given)
-    ):
+    are_functions = all(each is None or inspect.isfunction(each) for each in given)
+    if len(given) not in (1, 3) or not any(given) or not are_functions:
         message = "`fcompute` returns a function `body`, or three: (body, reduce_init, reduce_update)."
         raise refusal("bad_declaration", message, "defining each with def, and returning it without calling it.")
     return [_read(part, each) for part, each in zip(STATEMENTS, given, strict=False) if each]
@@ -172,4 +169,5 @@ def _read(part: str, statement: Callable[..., Any]) -> IntrinsicPart:
 
 
 def _without_line(node: Node) -> Stmt | None:
+    """Forgets a statement's line in the library, so that errors point at the user's directive."""
     return replace(node, origin=Origin(None)) if isinstance(node, Stmt) else None

@@ -20,21 +20,15 @@ T: Any = LANGUAGE
 
 def _anywhere(scopes: dict[Tensor, str], multiple: int = 1) -> dict[Tensor, DeclaredBuffer]:
     """For each tensor, a buffer whose rows may be any distance apart. Its offset is any `multiple` of elements."""
-    return {
-        tensor: decl_buffer(
-            tensor.shape,
-            tensor.dtype,
-            tensor.name,
-            strides=[var(f"{tensor.name}_stride"), 1][-tensor.ndim :],
-            scope=scope,
-            offset_factor=multiple,
-        )
-        for tensor, scope in scopes.items()
-    }
+    buffers = {}
+    for each, scope in scopes.items():
+        strides = [var(f"{each.name}_stride"), 1][-each.ndim :]
+        buffers[each] = decl_buffer(each.shape, each.dtype, each.name, strides, scope=scope, offset_factor=multiple)
+    return buffers
 
 
 def mma(dtype: str = "float16", transposed: bool = False) -> TensorIntrin:
-    """A warp's product of 16 × 16 tiles on a tensor core: `c[i, j] += float32(a[i, k]) * float32(b[k, j])`.
+    """A warp's matrix multiply-accumulate (MMA) of 16 × 16 tiles: `c[i, j] += float32(a[i, k]) * float32(b[k, j])`.
 
     With `transposed` it reads `b[j, k]`. All three tiles are in registers, through `load_tile` and `store_tile`.
     """
@@ -136,7 +130,7 @@ def gemv(
             for row in T.unroll(rows):
                 total[row] = 0
 
-        def product(carries_on: bool) -> Any:
+        def multiply(carries_on: bool) -> Any:
             def statement() -> None:
                 partial = T.alloc_local((rows, lanes), promotion.for_sums(dtype))
                 for row in T.unroll(rows):
@@ -154,6 +148,6 @@ def gemv(
 
             return statement
 
-        return product(carries_on=False), init, product(carries_on=True)
+        return multiply(carries_on=False), init, multiply(carries_on=True)
 
     return decl_tensor_intrin(y.op, statements, "gemv", _anywhere({w: "global", x: "global", y: y_scope}))

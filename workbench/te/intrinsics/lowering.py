@@ -50,7 +50,7 @@ class Declarations:
         return list(self._functions.values())
 
     def directives(self, stage: Stage) -> Iterator[Directive]:
-        """Those of a stage, with what only its finished schedule can tell about a use of an intrinsic."""
+        """A stage's directives. A use of an intrinsic gains the details that only the finished schedule can give."""
         for directive in stage.directives:
             if isinstance(directive, Tensorize):
                 with located(directive.span):
