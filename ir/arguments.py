@@ -237,9 +237,8 @@ def _check_run_time_sizes(call: Call, buffer: Buffer) -> None:
 def _check_array(call: Call, buffer: Buffer, argument: Argument) -> None:
     shape = tuple(argument.given.shape)
     if argument.dtype != buffer.dtype:
-        raise Error(
-            f"`{buffer.name}` must be {buffer.dtype}, but is {argument.dtype}.", f"converting it to {buffer.dtype}."
-        )
+        hint = f"converting it to {buffer.dtype}."
+        raise Error(f"`{buffer.name}` must be {buffer.dtype}, but is {argument.dtype}.", hint)
     known = buffer.is_static or variables(buffer.shape) <= call.scalars.keys()
     if not known or shape != call.shape_of(buffer):
         wanted = call.shape_of(buffer) if known else f"({', '.join(map(str, buffer.shape))})"

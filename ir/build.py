@@ -414,9 +414,8 @@ def load(buffer: Buffer, indices: tuple[object, ...]) -> Load:
 
 def check_rank(buffer: Buffer, count: int) -> None:
     if count != len(buffer.shape):
-        raise Error(
-            f"`{buffer.name}` has {len(buffer.shape)} axes, but {count} indices were given.", "one for each axis."
-        )
+        hint = "one for each axis."
+        raise Error(f"`{buffer.name}` has {len(buffer.shape)} axes, but {count} indices were given.", hint)
 
 
 def as_region(value: object) -> Region:

@@ -106,9 +106,8 @@ def check_size(expr: Expr) -> None:
         layer = [child for node in layer for child in children(node) if isinstance(child, Expr)]
         nodes += len(layer)
         if nodes > MAX_NODES:
-            raise Error(
-                f"Written out, this expression has more than {MAX_NODES} parts.", "a stage for the part that repeats."
-            )
+            hint = "a stage for the part that repeats."
+            raise Error(f"Written out, this expression has more than {MAX_NODES} parts.", hint)
         if not layer:
             return
     raise Error(f"This expression is nested more than {MAX_DEPTH} deep.", "splitting it into stages.")
@@ -251,16 +250,14 @@ def check_launch_limits(kernel: Kernel) -> None:
     too_wide = any(count > most for count, most in zip(kernel.block_shape, MAX_BLOCK_SHAPE, strict=False))
     if kernel.thread_count > MAX_THREADS or too_wide:
         shape = " x ".join(map(str, kernel.block_shape))
-        raise Error(
-            f"A block of {shape} threads is too large: the limit is {MAX_THREADS}, and 64 along z.", "a smaller tile."
-        )
+        hint = "a smaller tile."
+        raise Error(f"A block of {shape} threads is too large: the limit is {MAX_THREADS}, and 64 along z.", hint)
     for axis, count, most in zip(BLOCK_AXES, kernel.grid, MAX_GRID, strict=False):
         if find(count, Load):
             raise Error("The size of a grid cannot be read from memory.")
         if isinstance(count, Const) and count.value > most:
-            raise Error(
-                f"{count} blocks along {axis} are too many: the limit is {most}.", "blockIdx.x, or larger tiles."
-            )
+            hint = "blockIdx.x, or larger tiles."
+            raise Error(f"{count} blocks along {axis} are too many: the limit is {most}.", hint)
 
 
 def _check_roles(kernel: Kernel) -> None:

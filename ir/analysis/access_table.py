@@ -47,12 +47,12 @@ class AccessTable:
                 self.undecided.append(part)
 
     def everywhere(self, expr: Expr) -> Array:
-        """Its value at each point. One that does not happen may well overflow, or divide by zero."""
+        """An expression's value at every point, even those that do not happen and so may overflow or divide by zero."""
         with np.errstate(all="ignore"):
             return np.broadcast_to(tabulate(expr, self.values), self.happens.shape)
 
     def column(self, expr: Expr) -> Array:
-        """Its value at each point that happens."""
+        """An expression's value at each point that happens."""
         return self.everywhere(expr)[self.happens]
 
 

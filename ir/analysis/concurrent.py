@@ -19,7 +19,7 @@ from workbench.ir.stmt import For, Kernel
 
 
 def concurrent_accesses(loop: For, kernel: Kernel) -> list[Access]:
-    """Those of other threads, and of asynchronous operations. Only a loop that waits or signals can count on any."""
+    """The accesses of other threads and of pending operations. A loop that neither waits nor signals relies on none."""
     if not any(each.in_order for each in find(loop, Instruction)):
         return []
     inside = {id(stmt) for stmt in statements(loop.body)}
@@ -29,6 +29,6 @@ def concurrent_accesses(loop: For, kernel: Kernel) -> list[Access]:
 
 
 def is_in_flight(use: Access) -> bool:
-    """Whether the access goes on after its statement. That holds for an operand, and not for a load in its index."""
+    """Whether the access is still pending after its statement: it is an operand of an asynchronous operation."""
     operands = use.stmt.operands() if isinstance(use.stmt, Operation) else []
     return isinstance(use.stmt, Asynchronous) and any(use.buffer is region.buffer for region, _ in operands)

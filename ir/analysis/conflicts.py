@@ -1,5 +1,6 @@
 """May two pieces of code change places? They may unless one writes what the other uses (Bernstein's conditions).
 
+That covers all three kinds of dependence: flow (write, then read), anti (read, then write) and output (two writes).
 Buffers are compared whole. `overlap.py` and `polyhedral/dependences.py` compare elements, at a higher cost.
 """
 

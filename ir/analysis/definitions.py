@@ -17,15 +17,15 @@ from workbench.ir.stmt import Body, Let
 
 
 class Definitions:
-    """The names in `scope` with their values, in which earlier names are already written out."""
+    """The names in `scope` with their values, in which earlier names are already written out.
+
+    `with_loads` is for a caller that only asks where a value came from, or checks for stores by itself.
+    `max_nodes` keeps the name of a larger value, since a chain such as `b = a + a` doubles at each step.
+    """
 
     def __init__(
         self, scope: Node | tuple[Node, ...] = (), with_loads: bool = False, max_nodes: int | None = 200
     ) -> None:
-        """`with_loads` is for a caller that only asks where a value came from, or checks for stores by itself.
-
-        `max_nodes` keeps the name of a larger value, since a chain such as `b = a + a` doubles at each step.
-        """
         self.with_loads = with_loads
         self.max_nodes = max_nodes
         self.values: dict[Var, Expr] = {}

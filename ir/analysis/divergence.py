@@ -1,4 +1,4 @@
-"""Which values may differ between the threads of one block."""
+"""Divergence analysis: which values may differ between the threads of one block. The others are *uniform*."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ class Divergence:
         threads = (thread for thread, count in zip(kernel.threads, kernel.block_shape, strict=True) if count > 1)
         self.varying: set[Var | Buffer] = set(threads if sources is None else sources)
         known = 0
-        while known < len(self.varying):  # a loop can carry a value back to an earlier statement
+        while known < len(self.varying):  # to a fixed point, since a loop carries values back to earlier statements
             known = len(self.varying)
             self._spread(kernel.body, set())
 
@@ -28,7 +28,7 @@ class Divergence:
         return any(node in self.varying for node in walk(tree) if isinstance(node, Var | Buffer))
 
     def _spread(self, body: Body, in_step: set[Buffer]) -> None:
-        """`in_step` are the local buffers that every thread which has one updates here, with no branch between."""
+        """Marks what varies in `body`. `in_step` has the local buffers with no divergent branch since their `Alloc`."""
         for stmt in exhaustive(body):
             match stmt:
                 case Alloc(buffer):

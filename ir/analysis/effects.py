@@ -115,9 +115,9 @@ def guarded_loads(
 ) -> Iterator[tuple[Load, tuple[Expr, ...]]]:
     """Each load in a node's own expressions, in the order of evaluation, with the conditions under which it happens."""
     for part, its_guards in guarded_children(node, guards):
-        if isinstance(part, Region | Expr) and (
-            mentions_buffer(part) if buffers is None else not names(part).isdisjoint(buffers)
-        ):
+        if not isinstance(part, Region | Expr):
+            continue
+        if mentions_buffer(part) if buffers is None else not names(part).isdisjoint(buffers):
             yield from guarded_loads(part, its_guards, buffers)
     if isinstance(node, Load) and (buffers is None or node.buffer in buffers):
         yield node, guards
@@ -126,15 +126,14 @@ def guarded_loads(
 def conditions_around(inner: Stmt, body: Body) -> tuple[Expr, ...]:
     """The conditions of the branches and `while` loops that lead from `body` to a statement inside it."""
     holder = next(stmt for stmt in body if _holds((stmt,), inner))
-    if holder is inner:
-        return ()
-    if isinstance(holder, While):
-        return holder.condition, *conditions_around(inner, holder.body)
-    if not isinstance(holder, If):
-        return conditions_around(inner, sum(bodies(holder), ()))
-    if _holds(holder.body, inner):
-        return holder.condition, *conditions_around(inner, holder.body)
-    return Unary("not", holder.condition), *conditions_around(inner, holder.otherwise)
+    match holder:
+        case _ if holder is inner:
+            return ()
+        case If(condition, then) | While(condition, then) if _holds(then, inner):
+            return condition, *conditions_around(inner, then)
+        case If(condition, _, otherwise):
+            return Unary("not", condition), *conditions_around(inner, otherwise)
+    return conditions_around(inner, sum(bodies(holder), ()))
 
 
 def _holds(body: Body, inner: Stmt) -> bool:

@@ -1,4 +1,4 @@
-"""A quick, sufficient test that the iterations of a loop do not affect each other."""
+"""A quick, sufficient test that a loop has no loop-carried dependence: no iteration affects another."""
 
 from __future__ import annotations
 
@@ -63,14 +63,16 @@ def _reveals(var: Var, runs: list[_AxisExtent], inner: set[Var | Buffer], ranges
     """
     first, last = bounds(var, ranges)
     changing = inner | {var}
-    shapes, low, high = [], math.inf, -math.inf
+    shapes = []
+    low, high = math.inf, -math.inf
     for index, length, access in runs:
         total = Linear.of(index)
         stride = total.terms.get(var, 0)
-        varying, fixed = (total - Linear({var: stride} if stride else {})).partition(
-            lambda atom: mentions_buffer(atom) or not changing.isdisjoint(names(atom))
-        )
-        if not stride or var in names(tuple(varying.terms)):
+        if not stride:
+            return False
+        rest = total - Linear({var: stride})
+        varying, fixed = rest.partition(lambda atom: mentions_buffer(atom) or not changing.isdisjoint(names(atom)))
+        if var in names(tuple(varying.terms)):
             return False
         if math.isfinite(last - first):
             _, varying = varying.divmod(abs(stride) * int(last - first + 1))

@@ -23,7 +23,7 @@ class LiveRange:
 
 
 class Liveness:
-    """A tile lives from its first use to its last, and through all of:
+    """A tile is live from its first use to its last, and through all of:
 
     - a loop that it was allocated outside, since the next iteration may read what this one wrote;
     - a branch that only some threads take, where no barrier could part it from another tile;
@@ -35,13 +35,14 @@ class Liveness:
         self.divergence = divergence_within_roles(kernel)
         self.of: dict[Buffer, LiveRange] = {}
         self.allocated: dict[Buffer, int] = {}
-        self._now, self._loads = -1, find(kernel, TmaLoad)
+        self._now = -1
+        self._loads = find(kernel, TmaLoad)
         self._visit(kernel.body, [])
         for buffer, at in self.allocated.items():
             self.of.setdefault(buffer, LiveRange(at, at))
 
     def _visit(self, body: Body, around: list[tuple[LiveRange, bool]]) -> None:
-        """`around` has the enclosing statements that prolong a life, and whether each does so for every tile."""
+        """`around` has the enclosing statements that extend a live range, and whether each does so for every tile."""
         for stmt in exhaustive(body):
             self._now += 1
             if isinstance(stmt, Alloc) and stmt.buffer.scope == "shared":
@@ -51,14 +52,16 @@ class Liveness:
                 used |= {load.tile.buffer for load in self._loads if load.barrier.buffer is stmt.barrier.buffer}
             for buffer in used & self.allocated.keys():
                 spans = [span for span, always in around if always or self.allocated[buffer] < span.first]
-                spans += [self._use(stmt, buffer), *([self.of[buffer]] if buffer in self.of else [])]
+                use = self._use(stmt, buffer)
+                spans += [use, self.of.get(buffer, use)]
                 self.of[buffer] = LiveRange(min(span.first for span in spans), max(span.last for span in spans))
             if inner := bodies(stmt):
-                span, apart = LiveRange(self._now, self._now + len(list(statements(stmt))) - 1), self._runs_apart(stmt)
+                span = LiveRange(self._now, self._now + len(list(statements(stmt))) - 1)
+                diverges = self._diverges(stmt)
                 for each in inner:
-                    self._visit(each, [*around, (span, apart)] if apart or is_loop(stmt) else around)
+                    self._visit(each, [*around, (span, diverges)] if diverges or is_loop(stmt) else around)
 
-    def _runs_apart(self, stmt: AnyStmt) -> bool:
+    def _diverges(self, stmt: AnyStmt) -> bool:
         if isinstance(stmt, RoleSplit):
             return not only_loads(stmt.body)
         return self.divergence.varies(controls(stmt))

@@ -1,4 +1,4 @@
-"""How many blocks of a kernel fit on one multiprocessor, and how fast a typical GPU of each architecture can go."""
+"""Occupancy, which is how many blocks of a kernel fit on one multiprocessor, and the peak speeds of typical GPUs."""
 
 from __future__ import annotations
 
@@ -9,7 +9,9 @@ from workbench.ir.stmt import Alloc, Kernel
 from workbench.ir.support.integers import ceildiv, round_up
 from workbench.ir.target import WARP, Feature, Target
 
-_REGISTER_FILES, _REGISTERS_PER_FILE, _REGISTER_GRAIN = 4, 16 * 1024, 256
+_REGISTER_FILES = 4
+_REGISTERS_PER_FILE = 16 * 1024
+_REGISTER_GRAIN = 256
 _WARPS_AND_BLOCKS = {
     **{75: (32, 16), 80: (64, 32), 86: (48, 16), 87: (48, 16), 89: (48, 24), 90: (64, 32)},
     **{100: (64, 32), 103: (64, 32), 110: (48, 24), 120: (48, 24), 121: (48, 24)},
@@ -43,7 +45,7 @@ class Occupancy:
 
 
 def occupancy(target: Target, threads: int, shared_bytes: int, registers: int | None) -> Occupancy:
-    """`registers` are each thread's. They are known only once the code is built."""
+    """The occupancy of a launch. `registers` is the count for each thread, or None until the code is built."""
     most_warps, most_blocks = _WARPS_AND_BLOCKS[target.capability]
     warps = ceildiv(threads, WARP)
     limits = {"warps": most_warps // warps, "block slots": most_blocks}

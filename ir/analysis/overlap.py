@@ -43,7 +43,7 @@ POSSIBLE = Collision(0, 0, certain=False)
 
 
 class Overlaps:
-    """For the accesses inside `scope`. A variable from outside it has one value for both."""
+    """Compares pairs of accesses inside `scope`. A variable from outside it has the same value in both."""
 
     def __init__(self, scope: Node | tuple[Node, ...], owner: Expr, ranges: Ranges) -> None:
         self.owner = owner
@@ -54,7 +54,7 @@ class Overlaps:
         self._reaches: dict[Region, list[Interval]] = {}
 
     def between(self, first: Access, second: Access, same_iteration: Sequence[Var] = ()) -> Collision | None:
-        """`same_iteration` lists the loops in which both accesses are known to be on one iteration."""
+        """Finds two owners that collide, or returns None. Both are on one iteration of the loops `same_iteration`."""
         if len(first.region.starts) != len(second.region.starts):
             return POSSIBLE
         reaches = zip(self._reach(first.region), self._reach(second.region), strict=True)
@@ -69,7 +69,7 @@ class Overlaps:
         iterations = tuple(var for var in same_iteration if var in variables(regions))
         # A short loop is tried iteration by iteration, as one more axis. A long one can only cancel out.
         iterations = iterations if point_count(iterations, self.ranges) <= _MAX_SHARED_ITERATIONS else ()
-        varying = self.varying - set(same_iteration) | set(iterations)
+        varying = (self.varying - set(same_iteration)) | set(iterations)
         keys: list[tuple[Expr, ...]] = [iterations, iterations]
         exact_axes = 0
         for axis in range(len(first.region.starts)):
@@ -93,7 +93,8 @@ class Overlaps:
             holder = np.full(numbers.max() + 1, nobody)
             extreme.at(holder, numbers[: len(owners)], owners)
             rival = holder[numbers[len(owners) :]]
-            if (clash := (rival != nobody) & (rival != other_owners)).any():
+            clash = (rival != nobody) & (rival != other_owners)
+            if clash.any():
                 certain = exact and other_exact and exact_axes == len(first.region.starts)
                 return Collision(int(rival[clash.argmax()]), int(other_owners[clash.argmax()]), certain)
         return None
@@ -101,20 +102,15 @@ class Overlaps:
     def _residues(self, *indices: Expr) -> list[Expr] | None:
         """The GCD test. However long the loop over `k` is, `k * 64 + t` leaves the remainder `t` modulo 64."""
         sums = [Linear.of(index) for index in indices]
-        strides = (
-            factor
-            for each in sums
-            for atom, factor in each.terms.items()
-            if isinstance(atom, Var) and point_count([atom], self.ranges) > _LONG
-        )
-        modulus = math.gcd(*strides)
+        long = [var for var in variables(indices) if point_count([var], self.ranges) > _LONG]
+        modulus = math.gcd(*(each.terms.get(var, 0) for each in sums for var in long))
         if modulus < 2:
             return None
         return [each.divmod(modulus)[1].expr(index.dtype) % modulus for each, index in zip(sums, indices, strict=True)]
 
     def _phases(self, regions: tuple[Region, ...]) -> dict[Var, Var]:
         """A short stand-in for each long loop that shows only as in `(k + 1) % 3`, so that its effect repeats."""
-        loops = variables(regions) & self.varying - variables(self.owner)
+        loops = (variables(regions) & self.varying) - variables(self.owner)
         long = {var for var in loops if point_count([var], self.ranges) > _SHORT}
         periods: dict[Var, int] = {}
 

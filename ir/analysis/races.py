@@ -41,7 +41,7 @@ class Conflict:
 
 
 def iteration_space(loop: Parallel) -> dict[Var, int]:
-    """Each index with its extent. Nested loops share out one set of iterations."""
+    """The iteration domain: each index with its extent. Nested parallel loops form a single one."""
     return {var: extent for each in find(loop, Parallel) for var, extent in zip(each.vars, each.extents, strict=True)}
 
 
@@ -69,7 +69,7 @@ def between_threads(kernel: Kernel, ranges: Ranges) -> Iterator[Conflict]:
 
 
 def between_blocks(kernel: Kernel, ranges: Ranges, arrays: Collection[Buffer] | None = None) -> Iterator[Conflict]:
-    """The conflicts that cannot be ruled out, on the given `arrays` or on all. If untried, one stands for all."""
+    """The conflicts that cannot be ruled out, on `arrays` or on all. A kernel too large to try gets a possible one."""
     if arrays is None:
         arrays = {buffer for buffer in written_buffers(kernel.body) if buffer.scope == "global"}
     uses = list(accesses(kernel.body, buffers=arrays)) if arrays else []
@@ -107,7 +107,7 @@ def _pairs(uses: Sequence[Access]) -> Iterator[tuple[Access, Access]]:
 
 
 def _is_one_to_one(region: Region, space: dict[Var, int], changing: set[Var | Buffer]) -> bool:
-    """The usual case, which needs no table: each index of the loop moves along an axis of its own."""
+    """Whether each index of the loop moves along an axis of its own. This usual case needs no table."""
     alone = set()
     for start in region.starts:
         moving = [atom for atom in Linear.of(start).terms if not changing.isdisjoint(names(atom))]
@@ -117,7 +117,7 @@ def _is_one_to_one(region: Region, space: dict[Var, int], changing: set[Var | Bu
 
 
 def _blocks_are_apart(kernel: Kernel, ranges: Ranges) -> bool:
-    """Two blocks differ in some index. So it is enough that each index, by itself, divides up the written arrays."""
+    """Whether each block index by itself partitions the written arrays. Any two blocks differ in some index."""
     return all(
         extent == Const(1) or is_independent(For(var, ZERO, extent, kernel.body), ranges, set(kernel.binds()))
         for var, extent in zip(kernel.blocks, kernel.grid, strict=True)
@@ -133,7 +133,7 @@ def _by_any_thread(use: Access, kernel: Kernel) -> Access:
 
 
 def _is_inside(region: Region, ranges: Ranges) -> bool:
-    """One element counts as inside, since it either has a guard or is a fault of another kind."""
+    """Whether a region stays in its buffer. One element counts, since it has a guard or is a fault of another kind."""
     if not region.shape:
         return True
     return all(

@@ -54,7 +54,7 @@ class Update:
 
 
 def updates_in(kernel: Kernel) -> list[Update]:
-    """With explicit barriers there is no need to look: the reads and the writes are then plainly unordered."""
+    """Finds a kernel's read-modify-write statements. With explicit barriers it need not: a race is then plain."""
     if kernel.barriers == "explicit" or kernel.thread_count == 1:
         return []
     sources = _Sources(follows_locals=kernel.level == "tile")
@@ -126,7 +126,7 @@ class _Sources:
         return Region.run(buffer, self.expand(indices), 1)
 
     def elements(self, tree: Node | tuple[Node, ...]) -> set[Region]:
-        """Those in the block's or in global memory that a value is computed from."""
+        """The elements in the block's or in global memory that a value is computed from."""
         loaded = {self.element(load.buffer, load.indices) for load in find(tree, Load) if load.buffer.scope != "local"}
         return loaded.union(*(self.read_into.get(name, ()) for name in (*names(tree), *loaded)))
 

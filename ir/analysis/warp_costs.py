@@ -23,7 +23,7 @@ IDLE = -1
 
 
 def wavefronts(offsets: Sequence[int] | Array, width: int, store: bool = False) -> int:
-    """How many turns shared memory takes to serve a warp, whose 32 lanes each access `width` bytes at `offsets`.
+    """How many wavefronts shared memory needs to serve a warp, whose 32 lanes each access `width` bytes at `offsets`.
 
     >>> wavefronts(range(0, 32 * 4, 4), 4), wavefronts(range(0, 32 * 128, 128), 4)    # a row, and a column
     (1, 32)
@@ -56,6 +56,7 @@ def phase_lanes(offsets: Array, width: int, store: bool) -> Array:
     lanes = np.full(offsets.shape[:-1], min(WARP, BANKS * BANK_BYTES // width))
     if store or width <= BANK_BYTES:
         return lanes
+    # Lanes pair up if each reads the same address as the lane whose number differs in bit 0, or each in bit 1.
     pairs_up = [(offsets == offsets[..., np.arange(WARP) ^ bit]).all(-1) for bit in (1, 2)]
     return np.where(pairs_up[0] | pairs_up[1], 2 * lanes, lanes)
 
@@ -93,7 +94,8 @@ def _checked(offsets: Sequence[int] | Array, width: int) -> Array:
     if array.shape != (WARP,) or array.dtype.kind not in "iu":
         raise Error(f"A warp's access is {WARP} whole numbers: the byte offset of each lane.", "range(0, 128, 4).")
     array = array.astype(np.int64)
-    if (is_bad := (array < 0) | (array % width != 0)).any():
+    is_bad = (array < 0) | (array % width != 0)
+    if is_bad.any():
         lane = is_bad.argmax()
         raise Error(
             f"Lane {lane} has offset {array[lane]}, but offsets must be multiples of the width, {width}, from 0 up.",

@@ -1,4 +1,4 @@
-"""Branches that whole warps take together."""
+"""Active masks: which of a block's threads take a branch, and whether those make up whole warps."""
 
 from __future__ import annotations
 
@@ -8,11 +8,11 @@ import numpy as np
 
 from workbench.ir.analysis.divergence import Divergence
 from workbench.ir.analysis.effects import own_accesses
-from workbench.ir.arith.tables import grid, tabulate
+from workbench.ir.arith.tables import depends_only_on, grid, tabulate
 from workbench.ir.dtypes import Array
-from workbench.ir.expr import Expr, Load, Node, conjuncts
+from workbench.ir.expr import Expr, Node, conjuncts
 from workbench.ir.instructions import BarrierInstruction, TmaLoad
-from workbench.ir.rewrite import find, rewrite, statements, variables
+from workbench.ir.rewrite import find, rewrite, statements
 from workbench.ir.stmt import Body, Kernel, RoleSplit
 from workbench.ir.target import WARP
 
@@ -20,7 +20,7 @@ from workbench.ir.target import WARP
 def active_mask(condition: Expr, kernel: Kernel) -> Array | None:
     """For each thread whether a condition holds, if the thread's index alone decides it."""
     threads = grid(dict(zip(kernel.threads[::-1], kernel.block_shape[::-1], strict=True)))
-    if not variables(condition) <= threads.keys() or find(condition, Load):
+    if not depends_only_on(condition, threads.keys()):
         return None
     return np.broadcast_to(tabulate(condition, threads), kernel.block_shape[::-1]).ravel()
 

@@ -13,8 +13,19 @@ from workbench.ir.target import WARP, Feature
 SIXTEEN_BITS = ("float16", "bfloat16", "int16", "uint16")
 
 
+class _MatrixMove(Instruction):
+    together = WARP
+
+    def expect_matrices(self, row: Region, registers: Region, types: tuple[str, ...]) -> None:
+        per_word = 4 // dtypes.size_of(types[0])
+        self.expect(row, ("shared",), 4 * per_word, types)
+        if registers.shape not in ((per_word,), (2 * per_word,), (4 * per_word,)):
+            raise Error(f"T.{self.name} moves {per_word}, {2 * per_word} or {4 * per_word} elements of each thread.")
+        self.expect(registers, ("local",), registers.shape[0], (row.buffer.dtype,))
+
+
 @register("ldmatrix")
-class LoadMatrix(Instruction):
+class LoadMatrix(_MatrixMove):
     """Lane `8 * m + i` points `row` at row `i` of matrix `m`, for 1, 2 or 4 matrices.
 
     Lane `t` receives two elements of each matrix in `dst`: `(t // 4, t % 4 * 2)` and its right-hand
@@ -22,7 +33,6 @@ class LoadMatrix(Instruction):
     """
 
     feature = Feature.LDMATRIX
-    together = WARP
     row: Region = operand(Mask.READ)
     dst: Region = operand(Mask.WRITE)
     transposed: bool = False
@@ -33,7 +43,7 @@ class LoadMatrix(Instruction):
 
     def check(self) -> None:
         moves_bytes = dtypes.size_of(self.row.buffer.dtype) == 1 and not self.transposed
-        _check_matrices(self, self.row, self.dst, (self.row.buffer.dtype,) if moves_bytes else SIXTEEN_BITS)
+        self.expect_matrices(self.row, self.dst, (self.row.buffer.dtype,) if moves_bytes else SIXTEEN_BITS)
 
     def reference(self, *inputs: Array) -> Array:
         (rows,) = inputs
@@ -64,11 +74,10 @@ static __device__ __forceinline__ void {self._function}(void* registers, const v
 
 
 @register("stmatrix")
-class StoreMatrix(Instruction):
+class StoreMatrix(_MatrixMove):
     """The reverse of `T.ldmatrix`. With fewer than four matrices, the later lanes' rows are not written."""
 
     feature = Feature.STMATRIX
-    together = WARP
     src: Region = operand(Mask.READ)
     row: Region = operand(Mask.WRITE)
     transposed: bool = False
@@ -78,7 +87,7 @@ class StoreMatrix(Instruction):
         return self.src.extents[-1] // 2
 
     def check(self) -> None:
-        _check_matrices(self, self.row, self.src, SIXTEEN_BITS)
+        self.expect_matrices(self.row, self.src, SIXTEEN_BITS)
 
     def reference(self, *inputs: Array) -> Array:
         (shares,) = inputs
@@ -103,12 +112,3 @@ static __device__ __forceinline__ void {self._function}(void* row, const void* r
   asm volatile("stmatrix.sync.aligned.{shape}.shared.b16 [%0], {placeholders(1, self.count)};"
                :: {shared_address("row")}, {constraints("r", "r", self.count)} : "memory");
 }}"""
-
-
-def _check_matrices(instruction: Instruction, row: Region, registers: Region, types: tuple[str, ...]) -> None:
-    per_word = 4 // dtypes.size_of(types[0])
-    instruction.expect(row, ("shared",), 4 * per_word, types)
-    if registers.shape not in ((per_word,), (2 * per_word,), (4 * per_word,)):
-        counts = f"{per_word}, {2 * per_word} or {4 * per_word}"
-        raise Error(f"T.{instruction.name} moves {counts} elements of each thread.")
-    instruction.expect(registers, ("local",), registers.shape[0], (row.buffer.dtype,))

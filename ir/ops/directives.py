@@ -21,11 +21,12 @@ SCOPES = ("global", "shared", "local", "ub")
 @dataclass(frozen=True, slots=True)
 class Directive(Operation):
     creates: ClassVar[int] = 0
+    loop_fields: ClassVar[tuple[str, ...]] = ()
 
     @property
     def loops(self) -> tuple[Var, ...]:
         """The loops that it acts on."""
-        return ()
+        return tuple(getattr(self, name) for name in self.loop_fields)
 
     def check(self) -> None:
         if not all(isinstance(var, Var) for var in self.loops):
@@ -55,13 +56,10 @@ class Split(LoopTransform):
     """Strip-mining: one loop becomes two, an outer of `nparts` iterations or an inner of `factor`, and the rest."""
 
     creates = 2
+    loop_fields = ("loop",)
     loop: Var
     factor: int | None = None
     nparts: int | None = None
-
-    @property
-    def loops(self) -> tuple[Var, ...]:
-        return (self.loop,)
 
     def check_settings(self) -> None:
         if (self.factor is None) == (self.nparts is None):
@@ -74,14 +72,11 @@ class Tile(LoopTransform):
     """Splits two loops, and puts both outer parts before both inner ones."""
 
     creates = 4
+    loop_fields = ("rows", "columns")
     rows: Var
     columns: Var
     height: int
     width: int
-
-    @property
-    def loops(self) -> tuple[Var, ...]:
-        return self.rows, self.columns
 
     def check_settings(self) -> None:
         _check_count(self.height, "height of a tile")
@@ -122,13 +117,10 @@ class Skew(LoopTransform):
     """The inner loop is replaced by one that counts `inner + factor * outer`, so that each iteration is a diagonal."""
 
     creates = 1
+    loop_fields = ("outer", "inner")
     outer: Var
     inner: Var
     factor: int = 1
-
-    @property
-    def loops(self) -> tuple[Var, ...]:
-        return self.outer, self.inner
 
     def check_settings(self) -> None:
         _check_count(abs(self.factor) if type(self.factor) is int else self.factor, "size of a skew")
@@ -136,11 +128,8 @@ class Skew(LoopTransform):
 
 @dataclass(frozen=True, slots=True)
 class OnLoop(Directive):
+    loop_fields = ("loop",)
     loop: Var
-
-    @property
-    def loops(self) -> tuple[Var, ...]:
-        return (self.loop,)
 
 
 @dataclass(frozen=True, slots=True)
@@ -223,11 +212,8 @@ class ComputeInline(OnTensor):
 class ComputeAt(OnTensor):
     """Moves a stage inside a loop of a stage that reads it."""
 
+    loop_fields = ("loop",)
     loop: Var
-
-    @property
-    def loops(self) -> tuple[Var, ...]:
-        return (self.loop,)
 
 
 @register("store_at")

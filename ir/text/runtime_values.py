@@ -104,14 +104,11 @@ def logical(op: str, operands: Iterator[Any]) -> Any:
     return result
 
 
-def negated(condition: Any) -> Any:
-    return build.unary("not", condition) if is_runtime(condition) else not condition
-
-
 def on_containers(symbol: str, left: Any, right: Any, equal: Callable[[Any, Any], Any]) -> Any:
     """`==`, `!=`, `in` and `not in`, item by item, where a side holds a run-time value."""
     if symbol in ("!=", "not in"):
-        return negated(on_containers("==" if symbol == "!=" else "in", left, right, equal))
+        opposite = on_containers("==" if symbol == "!=" else "in", left, right, equal)
+        return build.unary("not", opposite) if is_runtime(opposite) else not opposite
     if symbol == "in" and isinstance(right, tuple | list | set | frozenset | dict):
         items = sorted(right, key=repr) if isinstance(right, set | frozenset) else right
         return _joined("or", [equal(bounded(left), item) for item in items])

@@ -14,7 +14,7 @@ from workbench.ir.stmt import Kernel, Schedule, Stmt
 
 
 def doubtful_divisions(function: Function) -> Iterator[tuple[Stmt, Binary]]:
-    """Each with its statement. One in the size of a grid belongs to its kernel."""
+    """The divisions that may be by zero, each with its statement. One in the size of a grid belongs to its kernel."""
     blocks = tuple(block for block in function.body if isinstance(block, Kernel | Schedule))
     if not may_divide_by_zero(blocks):
         return
@@ -48,6 +48,5 @@ def _divisions(node: Node, guards: tuple[Expr, ...]) -> Iterator[tuple[Binary, t
 
 
 def _is_nonzero(divisor: Expr, guards: tuple[Expr, ...], place: Walk) -> bool:
-    around = place.around + place.conditions(*guards)
-    known = place.given + [fact for each in around for fact in each.facts]
+    known = place.known(place.around + place.conditions(*guards))
     return place.state.refutes(place.state.facts(divisor.equals(0)), known)

@@ -37,7 +37,7 @@ class Doubt:
 
 
 def doubts(function: Function, scalars: Mapping[Var, int] | None = None) -> Iterator[Doubt]:
-    """In program order. `scalars` are the sizes and integers of one call, if the question is about that call alone."""
+    """Yields the unproved accesses in program order. `scalars` has one call's sizes, if only that call matters."""
     walk = Walk.of(function, scalars or {})
     is_intrinsic = any(isinstance(block, Kernel) and block.level == "intrinsic" for block in function.body)
     operands = function.params if is_intrinsic else ()
@@ -58,7 +58,7 @@ def _judged(stmt: Stmt, reach: Reach, walk: Walk) -> Doubt | None:
     if not goals:
         return None
 
-    known = walk.given + [fact for each in around for fact in each.facts]
+    known = walk.known(around)
     goals = [(axis, goal) for axis, goal in goals if not state.proves(goal, known)]
 
     plain = [axis for axis in dict(goals) if not depends_on_data(reach.element[axis], walk.lets)]

@@ -51,13 +51,13 @@ def names_behind(exprs: Sequence[Expr], lets: Lets) -> dict[Var, Expr | None]:
 
 
 def depends_on_data(expr: Expr, lets: Lets) -> bool:
-    """Floats count as data too, since a machine may round them otherwise than NumPy does."""
+    """Whether it depends on memory, or on floats, which a machine may round differently from NumPy."""
     formulas = (expr, *filter(None, names_behind([expr], lets).values()))
     return mentions_buffer(formulas) or any(part.dtype in dtypes.FLOATS for part in find(formulas, Expr))
 
 
 class Iterations:
-    """`values` has an array for each loop, with an entry for each iteration that was tried.
+    """The iterations that were tried. `values` has an array for each loop, with an entry for each of them.
 
     `is_complete` says that no iteration was left out in which the `wanted` expressions could have other values.
     `is_certain` says that each one really runs. It may not if a condition depends on data, and was passed over.
@@ -85,12 +85,12 @@ class Iterations:
 
     @staticmethod
     def of(path: Path, lets: Lets, wanted: Sequence[Expr]) -> Iterations:
-        """If the loops are too long to try in full, each gets an equal share of the sample."""
+        """Tries every iteration, or if those are too many, a sample of which each loop gets an equal share."""
         in_full = Iterations(path, lets, wanted)
         return in_full if in_full.is_complete else Iterations(path, lets, wanted, samples=True)
 
     def evaluate(self, expr: Expr) -> Array | None:
-        """In each iteration. None if it depends on data or on a run-time size."""
+        """An expression's value in each iteration, or None if it depends on data or on a run-time size."""
         names = names_behind([expr], self.lets)
         if depends_on_data(expr, self.lets) or not all(value or var in self.values for var, value in names.items()):
             return None

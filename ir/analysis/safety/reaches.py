@@ -39,7 +39,7 @@ class Reach:
 
 
 def reaches(stmt: Stmt, kernel: Kernel | None, layouts: Mapping[Buffer, Layout]) -> Iterator[Reach]:
-    """Those of the statement itself, without the statements inside it."""
+    """The elements that a statement itself needs, without those of the statements inside it."""
     for load, conditions in guarded_loads(stmt):
         yield Reach(load, "reads", load.indices, load.buffer.shape, conditions)
     if isinstance(stmt, Store):
@@ -62,7 +62,7 @@ def _uses(instruction: Instruction, region: Region, kernel: Kernel | None) -> tu
 def _corners(
     instruction: Instruction, region: Region, conditions: tuple[Expr, ...], layout: Layout | None
 ) -> Iterator[Reach]:
-    """A region is inside if its first element and its last are."""
+    """The first and the last element of an operand. If both are inside its buffer, all of it is."""
     first = Reach(region, "accesses", region.starts, region.buffer.shape, conditions)
     yield first
     if region.shape:

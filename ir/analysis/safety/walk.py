@@ -1,4 +1,4 @@
-"""Walks through a function, and keeps track of what is known at each statement."""
+"""Abstract interpretation: walks through a function, and keeps track of what is known at each statement."""
 
 from __future__ import annotations
 
@@ -82,7 +82,7 @@ class Walk:
 
     @staticmethod
     def of(function: Function, scalars: Mapping[Var, int]) -> Walk:
-        """A variable may carry a value from a later line of a loop to an earlier one. A first walk finds those."""
+        """A walk that knows the range of every loop-carried variable, which it has from a first walk."""
         first = Walk(function, scalars)
         if any(_is_variable(alloc.buffer) for alloc in find(function, Alloc)):
             list(first)
@@ -94,6 +94,9 @@ class Walk:
 
     def conditions(self, *conditions: Expr) -> list[Around]:
         return [Around(part, self.state.facts(part)) for condition in conditions for part in conjuncts(condition)]
+
+    def known(self, around: Sequence[Around]) -> list[Fact]:
+        return self.given + [fact for each in around for fact in each.facts]
 
     def _body(self, body: Body, around: Sequence[Around]) -> Iterator[Stmt]:
         outside = len(self.around)
@@ -153,7 +156,7 @@ class Walk:
         self.assigned[variable] = hull(values, self.assigned.get(variable, values))
 
     def _changed_by(self, stmt: Stmt) -> set[Buffer]:
-        """A barrier or a wait also lets the writes of other threads through."""
+        """The buffers that may change during a statement. At a barrier or a wait, other threads' writes count too."""
         waits = any(instruction.in_order for instruction in find(stmt, Instruction))
         return written_buffers((stmt,)) | (self._written_by_any_thread if waits else set())
 
@@ -183,7 +186,7 @@ class Walk:
             self.state.assign(variable, self.state.new(*self.state.range_of(value)))
 
     def _after_any_iterations(self, loop: While) -> None:
-        """A variable that only grows stays above its first value. With the condition, that bounds `i += 1`."""
+        """Widens each variable's range to cover any iteration. One that only grows keeps its low end."""
         changed = self._changed_by(loop)
         before = self._values_of([buffer for buffer in changed if buffer in self._ever_assigned])
         self.state.forget(changed)
@@ -199,7 +202,7 @@ class Walk:
         if self._earlier or not self._open_whiles:
             return
         old = self.state.value(Load(variable, ()))
-        facts = self.given + [fact for each in self.around for fact in each.facts]
+        facts = self.known(self.around)
         for way, is_not_that_way in (("down", at_most(old, new)), ("up", at_most(new, old))):
             if not self.state.proves(is_not_that_way, facts):
                 self._moves.update((id(loop), variable, way) for loop in self._open_whiles)
@@ -215,7 +218,7 @@ class Walk:
         return Around(loop, (at_most(first, index), at_most(index, last)), (index, first, last))
 
     def _branch(self, branch: If) -> Iterator[Stmt]:
-        """After it, a variable has its value from one side or the other. So `if j > 7: j = 7` counts as a clamp."""
+        """Walks both sides and merges their values, as a phi node does in SSA. So `if j > 7: j = 7` is a clamp."""
         state = self.state
         holds = self.conditions(branch.condition)
         fails = Around(Unary("not", branch.condition), state.facts(branch.condition, False))

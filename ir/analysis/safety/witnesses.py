@@ -38,7 +38,7 @@ def fault_at(stmt: Stmt, reach: Reach, walk: Walk, tried: Iterations, number: in
 
 
 def fault_at_every_size(stmt: Stmt, reach: Reach, walk: Walk, around: list[Around], goals: Facts) -> Fault | None:
-    """For loops that end at a run-time size. It tries their first and last iterations, whatever numbers those are.
+    """Looks for a certain fault in the first and last iterations of loops that end at a run-time size.
 
     `goals` are what it takes to be inside. For each, a loop goes to the end at which that goal is nearest to failing.
     """
