@@ -4,12 +4,10 @@ from dataclasses import replace
 
 from workbench.ir.expr import Const, Var
 from workbench.ir.instructions import Atomic, AtomicFetch, Instruction, SyncThreads
-from workbench.ir.module import Function, Module
 from workbench.ir.operation import Operation
 from workbench.ir.rewrite import adopt, find, statements
 from workbench.ir.stmt import Alloc, Kernel
 from workbench.ir.support.phrases import counted
-from workbench.passes import notes
 from workbench.passes.hopper.large_kernels import block_count, for_large_kernels, spare_bytes
 from workbench.passes.hopper.persist_blocks.tile_scheduler import Dealing
 from workbench.passes.hopper.specialize_warps.producers import producer_loads
@@ -17,7 +15,7 @@ from workbench.passes.manager import Context
 from workbench.passes.notes import at_line, remark
 from workbench.passes.pipelining.plans import with_plain_pipelines
 from workbench.passes.pipelining.prefetch import has_pipelines, is_load
-from workbench.passes.tile.infer_layouts import infer_layouts
+from workbench.passes.tile.infer_layouts.solver import solve_layouts
 from workbench.passes.tile.operator import Collective, Site
 from workbench.passes.tile.ops.copy import TileCopy
 from workbench.passes.tile.ops.fill import Fill
@@ -83,18 +81,12 @@ def _needs_own_blocks(kernel: Kernel) -> str | None:
 
 
 def _with_conversions(kernel: Kernel, context: Context) -> Kernel:
-    """The kernel as `infer_layouts` will leave it. A plain GEMM needs no conversion, and is given back as it is.
-
-    A clash of layouts is settled through shared memory. No operator can foresee one by itself, and to allow for one
-    on every fragment would leave attention no room. So this is the one place that asks a later pass.
-    """
+    """The kernel with the shared tiles that its layout conversions will need. A plain GEMM has none."""
     fragments = [alloc for alloc in find(kernel, Alloc) if alloc.buffer.scope == "fragment"]
     work = (stmt for stmt in statements(kernel) if isinstance(stmt, Collective))
     if len(fragments) <= 1 and all(isinstance(stmt, TileCopy | Fill | Gemm) for stmt in work):
         return kernel
-    module = Module((Function("alone", (), (kernel,)),), context.target, context.options)
-    with notes.recording():  # its remarks belong to its own snapshot
-        return find(infer_layouts(module), Kernel)[0]
+    return solve_layouts(kernel, context).kernel
 
 
 def _load_without_producer(kernel: Kernel, context: Context) -> TileCopy | None:
