@@ -30,31 +30,10 @@ if TYPE_CHECKING:
 load = Trace.load
 
 __all__ = [
-    "ComputeAtTransform",
-    "Error",
-    "Fault",
-    "PassConfigKey",
-    "Snapshot",
-    "Trace",
-    "cdiv",
-    "compare",
-    "compile",
-    "compiler_pass",
-    "dt",
-    "jit",
-    "load",
-    "next_power_of_2",
-    "parse",
-    "pipeline",
-    "reduce",
-    "rewriting",
-    "sectors",
-    "show",
-    "te",
-    "tile",
-    "tune",
-    "wavefronts",
-]
+    "ComputeAtTransform", "Error", "Fault", "PassConfigKey", "Snapshot", "Trace",
+    "cdiv", "compare", "compile", "compiler_pass", "dt", "jit", "load", "next_power_of_2", "parse", "pipeline",
+    "reduce", "rewriting", "sectors", "show", "te", "tile", "tune", "wavefronts",
+]  # fmt: skip
 
 
 def __getattr__(name: str) -> Any:

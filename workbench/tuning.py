@@ -7,6 +7,7 @@ import inspect
 import itertools
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -111,19 +112,15 @@ def _check_names(kernel: Callable[..., Any], configurations: list[dict[str, Any]
             raise Error(f"The function takes {signature}, which does not fit the space: {error}.", _SPACE) from None
 
 
+@dataclass
 class _Tuner:
-    def __init__(
-        self,
-        kernel: Callable[..., Any],
-        arrays: Sequence[Any],
-        reference: Callable[..., Any] | None,
-        repeats: int,
-        options: dict[str, Any],
-    ) -> None:
-        self._kernel, self._arrays, self._reference = kernel, arrays, reference
-        self._repeats, self._options = repeats, options
-        self._juries: dict[tuple[object, ...], Jury] = {}
-        """One for each signature, since a parameter may be a size."""
+    kernel: Callable[..., Any]
+    arrays: Sequence[Any]
+    reference: Callable[..., Any] | None
+    repeats: int
+    options: dict[str, Any]
+    juries: dict[tuple[object, ...], Jury] = field(default_factory=dict)
+    """One for each signature, since a parameter may be a size."""
 
     def attempt(self, parameters: dict[str, Any], sweep: Sweep) -> Attempt:
         attempt = Attempt(parameters)
@@ -132,7 +129,7 @@ class _Tuner:
             trace = attempt.trace = compiled.trace
             trace.program  # noqa: B018 (an emitter can refuse too)
             module = trace.records[0].ir
-            arguments = compiled.arguments_for(self._arrays) if self._arrays and compiled.made else self._arrays
+            arguments = compiled.arguments_for(self.arrays) if self.arrays and compiled.made else self.arrays
             if arguments:
                 bind_arguments(module.entry, arguments)
         except _NoKernel:
@@ -147,7 +144,7 @@ class _Tuner:
         written = jury.fresh_arguments()
         try:
             attempt.resources = _resources(trace)
-            sweep.device, attempt.times = trace.launcher.times(written, self._repeats)
+            sweep.device, attempt.times = trace.launcher.times(written, self.repeats)
         except Error as error:
             attempt.outcome, attempt.reason = "failed", str(error)
             return attempt
@@ -156,15 +153,15 @@ class _Tuner:
         return attempt
 
     def _compiled(self, parameters: dict[str, Any]) -> CompiledKernel:
-        if isinstance(self._kernel, Jitted):
-            made = self._kernel.compile(*self._arrays if self._kernel.takes_arrays else (), **parameters)
+        if isinstance(self.kernel, Jitted):
+            made = self.kernel.compile(*self.arrays if self.kernel.takes_arrays else (), **parameters)
         else:
-            made = self._kernel(**parameters)
+            made = self.kernel(**parameters)
         match made:
             case Module():
-                return CompiledKernel(compiler.compile(made, **self._options))
+                return CompiledKernel(compiler.compile(made, **self.options))
             case [te.Schedule() | Module() as program, args]:
-                return CompiledKernel(compiler.compile(program, args, **self._options))
+                return CompiledKernel(compiler.compile(program, args, **self.options))
             case Trace():
                 return CompiledKernel(self._with_options(made))
             case CompiledKernel():
@@ -173,18 +170,18 @@ class _Tuner:
         raise _NoKernel(f"The function returned a {type(made).__name__}, which cannot be compiled.", hint)
 
     def _with_options(self, trace: Trace) -> Trace:
-        if not self._options:
+        if not self.options:
             return trace
-        options: dict[str, Any] = {"target": trace.target, **self._options}
+        options: dict[str, Any] = {"target": trace.target, **self.options}
         return compiler.compile(trace.records[0].ir, **options)
 
     def _jury(self, trace: Trace, given: Sequence[Any]) -> Jury:
         entry = trace.records[0].ir.entry
         signature = _signature(entry)
-        if signature not in self._juries:
+        if signature not in self.juries:
             arguments = inputs.on_host(entry, given) if given else inputs.made_up_arguments(entry)
-            self._juries[signature] = Jury(trace, arguments, self._reference)
-        return self._juries[signature]
+            self.juries[signature] = Jury(trace, arguments, self.reference)
+        return self.juries[signature]
 
 
 class _NoKernel(Error):

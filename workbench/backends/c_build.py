@@ -82,10 +82,6 @@ def _is_clang(compiler: tuple[str, ...]) -> bool:
     return b"clang" in subprocess.run([*compiler, "--version"], capture_output=True, check=False).stdout
 
 
-def _tuning(compiler: tuple[str, ...]) -> tuple[str, ...]:
-    return *_THIS_PROCESSOR.get(platform.machine(), ()), *(_FOR_CLANG if _is_clang(compiler) else _FOR_GCC)
-
-
 def _libraries(compiler: tuple[str, ...], has_threads: bool) -> tuple[str, ...]:
     """The linker's flags. They omit libc, which Python has loaded already: that saves a sixth of a small build."""
     if _is_clang(compiler) or platform.system() != "Linux":
@@ -96,8 +92,9 @@ def _libraries(compiler: tuple[str, ...], has_threads: bool) -> tuple[str, ...]:
 @functools.lru_cache(maxsize=128)
 def _build(source: str, compiler: tuple[str, ...]) -> NativeBuild:
     wants_threads = "#pragma omp parallel" in source
+    tuning = _THIS_PROCESSOR.get(platform.machine(), ()) + (_FOR_CLANG if _is_clang(compiler) else _FOR_GCC)
     for openmp in _OPENMP if wants_threads else _OPENMP[1:]:
-        command = (compiler[0], *_FLAGS, *_tuning(compiler), *openmp, *compiler[1:])
+        command = (compiler[0], *_FLAGS, *tuning, *openmp, *compiler[1:])
         has_threads = "-fopenmp" in openmp
         # A loader knows a library by its path, so different code never gets the same one.
         library = Path(_folder().name, hashlib.sha256(repr((source, command)).encode()).hexdigest() + ".so")

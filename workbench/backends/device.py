@@ -54,14 +54,12 @@ def default_target() -> Target:
     return TARGETS.get(f"sm_{device.capability}", DEFAULT_TARGET) if device else DEFAULT_TARGET
 
 
-def _is_hopper(device: Device) -> bool:
-    return any(target.has(Feature.WGMMA) and device.runs(target) for target in TARGETS.values())
-
-
 def default_options() -> dict[str, object]:
     """The options that depend on the attached GPU. Hopper's persistent kernels have a block per multiprocessor."""
     device = attached()
-    return {"multiprocessors": device.multiprocessors} if device and _is_hopper(device) else {}
+    if device and any(target.has(Feature.WGMMA) and device.runs(target) for target in TARGETS.values()):
+        return {"multiprocessors": device.multiprocessors}
+    return {}
 
 
 def require_device(index: int = 0) -> Device:

@@ -39,7 +39,7 @@ def sass(program: object) -> list[Line]:
         with tempfile.TemporaryDirectory() as folder:
             cubin = Path(folder, "kernel.cubin")
             cubin.write_bytes(_with_line_numbers(part).cubin)
-            command = [_disassembler(), "--print-code", "--print-line-info-inline", str(cubin)]
+            command = [disassembler(), "--print-code", "--print-line-info-inline", str(cubin)]
             result = subprocess.run(command, capture_output=True, text=True, check=False)
         if result.returncode:
             raise Error(f"nvdisasm could not read the kernel: {result.stderr.strip()}", "an nvdisasm as new as NVRTC.")
@@ -72,7 +72,7 @@ def _with_line_numbers(program: CudaProgram) -> nvrtc.NvrtcOutput:
     return nvrtc.run(program.source, nvrtc.architecture_of(program), "--generate-line-info")
 
 
-def _disassembler() -> str:
+def disassembler() -> str:
     from cuda.pathfinder import find_nvidia_binary_utility
 
     if path := find_nvidia_binary_utility("nvdisasm"):

@@ -14,7 +14,6 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from workbench.backends import c_build, nvrtc
 from workbench.backends.c_launch import launch_c
 from workbench.backends.c_source import CProgram, emit_c
 from workbench.backends.cuda import CudaProgram, emit_cuda
@@ -134,11 +133,6 @@ def emit(module: Module) -> CProgram | CudaProgram | MixedProgram:
         return replace(module, functions=(function,))
 
     return MixedProgram(module, emit_c(only("cpu", cpu)) if cpu else None, emit_cuda(only("gpu", gpu)) if gpu else None)
-
-
-def build_mixed(program: MixedProgram) -> nvrtc.Build | c_build.NativeBuild:
-    """Builds the CUDA if there is any, and else the C."""
-    return nvrtc.build(program.cuda) if program.cuda else c_build.build(program.c.source if program.c else "")
 
 
 def launch_mixed(program: MixedProgram, call: Call, device: Device | None = None) -> MixedLaunch:

@@ -32,8 +32,8 @@ def build_program(program: Program) -> Built:
             return nvrtc.build(program)
         case CProgram():
             return c_build.build(program.source)
-        case MixedProgram():
-            return mixed.build_mixed(program)
+        case MixedProgram(_, c, cuda):
+            return nvrtc.build(cuda) if cuda else c_build.build(c.source if c else "")
     raise only_simulated()
 
 

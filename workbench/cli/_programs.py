@@ -69,7 +69,8 @@ def load_trace(argument: str, target: str | None) -> tuple[wb.Trace, dict[str, A
         if path.suffix.lower() == ".html":
             return _compiled(wb.load(path), target), names
         if path.suffix.lower() != ".py":
-            return _compiled(_parsed(path), target), names
+            parse = dt.parse if path.suffix.lower() == ".mlir" else wb.parse
+            return _compiled(parse(read_text(path), path.name), target), names
         names = run_python(path)
         program = named(names, name, path) if name else _last_program(names, path)
         return _compiled(_called(program), target), names
@@ -87,10 +88,6 @@ def _called(program: Any) -> Any:
     except TypeError:
         raise typer.BadParameter(f"{program.__name__} takes arguments. Name a function that needs none.") from None
     return program()
-
-
-def _parsed(path: Path) -> Module:
-    return (dt.parse if path.suffix.lower() == ".mlir" else wb.parse)(read_text(path), path.name)
 
 
 def _is_program(value: Any) -> bool:

@@ -9,7 +9,7 @@ import warnings
 from dataclasses import dataclass
 from importlib import metadata
 
-from workbench.backends import c_build, nvrtc
+from workbench.backends import c_build, machine_code, nvrtc
 from workbench.backends.device import Device, attached
 from workbench.ir.errors import Error
 
@@ -84,11 +84,9 @@ def _nvrtc() -> Version | None:
 
 def _nvdisasm() -> str | None:
     try:
-        from cuda.pathfinder import find_nvidia_binary_utility
-    except ImportError:
+        return machine_code.disassembler()
+    except (ImportError, Error):
         return None
-    path = find_nvidia_binary_utility("nvdisasm")
-    return str(path) if path else None
 
 
 def _driver() -> Version | None:

@@ -46,7 +46,7 @@ class _AgreeingResults:
 
 
 class Jury:
-    """For the programs that take these `arguments`, which are NumPy arrays and scalars, and are never changed."""
+    """Judges the results of programs that take these `arguments`: NumPy arrays and scalars, which never change."""
 
     def __init__(self, trace: Traced, arguments: Sequence[Any], reference: Callable[..., Any] | None) -> None:
         module = trace.records[0].ir
@@ -57,11 +57,12 @@ class Jury:
         self._work = work_of(trace.records[-1].ir, call)
         self._groups: list[_AgreeingResults] = []
         if reference:
-            run_reference(reference, self._outputs, *(expected := self.fresh_arguments()))
+            expected = self.fresh_arguments()
+            run_reference(reference, self._outputs, *expected)
             self._found(self._results(expected), None)
 
     def fresh_arguments(self) -> list[Any]:
-        """For one configuration to write its outputs into."""
+        """The arguments with copies of the outputs, for one configuration to write into."""
         written = {output.number for output in self._outputs}
         return [value.copy() if at in written else value for at, value in enumerate(self._arguments)]
 
@@ -84,9 +85,8 @@ class Jury:
     def basis(self) -> str:
         """What the verdicts rest on."""
         if self._leader.unwritten > 0.5:
-            return (
-                "Most of the results are NaN or unwritten, so checking says little: pass arrays that suit the kernel."
-            )
+            advice = "pass arrays that suit the kernel."
+            return f"Most of the results are NaN or unwritten, so checking says little: {advice}"
         if self._has_reference:
             return "Each result was compared with the reference."
         if len(self._leader.members) == 1:
@@ -104,13 +104,12 @@ class Jury:
 
     def _found(self, results: list[Array], trace: Traced | None) -> _AgreeingResults:
         unwritten = sum(map(_count_unwritten, results, self._results(self._arguments)))
-        self._groups.append(
-            _AgreeingResults(results, trace, [], unwritten / max(1, sum(result.size for result in results)))
-        )
+        share = unwritten / max(1, sum(result.size for result in results))
+        self._groups.append(_AgreeingResults(results, trace, [], share))
         return self._groups[-1]
 
     def _difference(self, group: _AgreeingResults, other: _AgreeingResults) -> str:
-        """A witness, or nothing if they are the same up to the rounding of either."""
+        """Describes an element in which two groups differ. Empty if they are the same up to the rounding of either."""
         for output, got, expected in zip(self._outputs, group.results, other.results, strict=True):
             if np.array_equal(got, expected):
                 continue

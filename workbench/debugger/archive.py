@@ -48,7 +48,7 @@ class _ArchiveWriter:
         return [(self.lines.setdefault(text, len(self.lines)), self.origin(origin)) for text, origin in lines]
 
     def origin(self, origin: Origin | None) -> int | None:
-        """Parents come before their children."""
+        """The origin's number in the archive, in which parents come before their children."""
         if origin is not None and origin not in self._numbers:
             entry = [[self.origin(parent) for parent in origin.parents], origin.span and self._span(origin.span)]
             self._numbers[origin] = len(self.origins)
@@ -77,7 +77,7 @@ class _ArchiveWriter:
 
 
 def to_json(trace: Traced, max_constant_bytes: float = _MAX_CONSTANT_BYTES) -> dict[str, Any]:
-    """Of each source it keeps only the lines from the first that is used to the last."""
+    """The trace as plain data. Of each source it keeps only the lines from the first that is used to the last."""
     writer = _ArchiveWriter()
     keeps_steps = sum(len(record.lines) * len(record.steps) for record in trace.records) <= _MAX_STEP_LINES
     records = [writer.record(record, keeps_steps) for record in trace.records]
@@ -150,19 +150,19 @@ class _ArchiveReader:
         return Step(str(data["title"]), str(data["why"]), self.origin(data["origin"]), module)
 
     def record(self, data: dict[str, Any], previous: Record | None) -> Record:
-        name, doc, group = (str(data[key]) for key in ("name", "doc", "group"))
+        name, doc, group = str(data["name"]), str(data["doc"]), str(data["group"])
         remarks = tuple(Remark(str(text), self.origin(origin)) for text, origin in data["remarks"])
         steps = tuple(map(self.step, data["steps"]))
-        return Record(
-            name, self.module(data["text"], name), doc, group, remarks, steps, previous, bool(data["is_edited"])
-        )
+        module = self.module(data["text"], name)
+        return Record(name, module, doc, group, remarks, steps, previous, bool(data["is_edited"]))
 
 
 def from_json(data: dict[str, Any], own_passes: Sequence[Pass]) -> tuple[list[Record], list[Pass], Error | None]:
     """The records, the passes, and the error that stopped the compilation."""
     if data["format"] > FORMAT:
         raise Error(f"This trace is in format {data['format']}, and this release reads up to {FORMAT}.", "upgrading.")
-    reader, records = _ArchiveReader(data), list[Record]()
+    reader = _ArchiveReader(data)
+    records: list[Record] = []
     for each in data["records"]:
         records.append(reader.record(each, records[-1] if records else None))
     given = {each.name: each for each in own_passes}

@@ -152,12 +152,12 @@ class BoundedArithmetic:
     # ---- Sums
 
     def terms(self, x: Bounded, dtype: str) -> SumTerms:
-        """`x`, about to be added in `dtype`."""
+        """`x` as one term of a sum that is taken in `dtype`."""
         size = magnitude(x.value) if x.size is EXACT else np.maximum(x.size, magnitude(x.value))
         return SumTerms(x.error**self.power, size * size, x.roundings + EPSILON[dtype], _fraction(x))
 
-    def products(self, a: Bounded, b: Bounded, dtype: str) -> SumTerms:
-        """The terms of the matrix product `a @ b`, added up."""
+    def gemm_terms(self, a: Bounded, b: Bounded, dtype: str) -> SumTerms:
+        """The terms of the GEMM `a @ b`, added up."""
         left = magnitude(a.value)
         right = magnitude(b.value)
         squares = (left * left) @ (right * right)
@@ -289,7 +289,7 @@ def _fraction(x: Bounded) -> Any:
 
 
 def _has_any(numbers: Any) -> bool:
-    """On small arrays this is several times as fast as `.any()`, and an analysis asks it at every step."""
+    """Like `.any()`, but several times as fast on small arrays. An analysis calls it at every step."""
     return numbers is not EXACT and bool(np.count_nonzero(numbers))
 
 
@@ -299,5 +299,5 @@ def _doubt_where(condition: Any) -> Any:
 
 @functools.cache
 def _name(dtype: np.dtype[Any]) -> str:
-    """NumPy takes microseconds to spell it."""
+    """`dtype.name`, cached because NumPy takes microseconds to compute it."""
     return dtype.name

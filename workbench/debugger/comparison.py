@@ -31,7 +31,7 @@ class ComparedPass:
 
     @property
     def is_same(self) -> bool:
-        """Names do not count, and nor does the first line, with the target and the options."""
+        """Whether the two programs are equal, apart from their names, their targets and their options."""
         return self.a.ir == replace(self.b.ir, target=self.a.ir.target, options=self.a.ir.options)
 
     @functools.cached_property
@@ -45,9 +45,8 @@ class Comparison(Shown):
     def __init__(self, a: Traced, b: Traced, arrays: Sequence[Any] = ()) -> None:
         for each in (a, b):
             if not hasattr(each, "records"):
-                raise Error(
-                    f"compare takes two traces, not a {type(each).__name__}.", "wb.compile(...) or wb.load(...)."
-                )
+                hint = "wb.compile(...) or wb.load(...)."
+                raise Error(f"compare takes two traces, not a {type(each).__name__}.", hint)
         self.a, self.b, self._arrays = a, b, arrays
         self.stages = _aligned(a.records, b.records)
 
@@ -66,16 +65,13 @@ class Comparison(Shown):
         """What the last snapshots do when simulated. A side that cannot be counted has None, and `.notes` says why."""
         sides = self._counted
         names = sorted({name for side in sides if isinstance(side, dict) for name in side})
-        a, b = ([side.get(name, 0) if isinstance(side, dict) else None for name in names] for side in sides)
-        return dict(zip(names, zip(a, b, strict=True), strict=True))
+        a, b = sides
+        return {name: (_count(a, name), _count(b, name)) for name in names}
 
     @property
     def notes(self) -> list[str]:
-        return [
-            f"{name} is not counted. {side}"
-            for name, side in zip("ab", self._counted, strict=True)
-            if isinstance(side, str)
-        ]
+        sides = zip("ab", self._counted, strict=True)
+        return [f"{name} is not counted. {side}" for name, side in sides if isinstance(side, str)]
 
     @functools.cached_property
     def _counted(self) -> list[dict[str, int] | str]:
@@ -87,10 +83,10 @@ class Comparison(Shown):
         return f"The two programs first differ at `{self.first_difference}`."
 
     def __repr__(self) -> str:
-        cells = [
-            (name, *("" if count is None else f"{count:,}" for count in pair)) for name, pair in self.counters.items()
-        ]
-        table = [f"  {name:<24}{a:>16}{b:>16}" for name, a, b in [("", "a", "b"), *cells]]
+        table = [f"  {'':<24}{'a':>16}{'b':>16}"]
+        for name, pair in self.counters.items():
+            cells = ["" if count is None else f"{count:,}" for count in pair]
+            table.append(f"  {name:<24}{cells[0]:>16}{cells[1]:>16}")
         code = f"From a to b, the final code loses {self.code.removed} lines and gains {self.code.added}."
         return "\n".join([self.headline(), code, *table, *self.notes])
 
@@ -113,8 +109,12 @@ def _aligned(a: Sequence[Record], b: Sequence[Record]) -> list[ComparedPass]:
     return stages
 
 
+def _count(side: dict[str, int] | str, name: str) -> int | None:
+    return side.get(name, 0) if isinstance(side, dict) else None
+
+
 def _counters(trace: Traced, arrays: Sequence[Any]) -> dict[str, int] | str:
-    """Or why there are none."""
+    """The counters from simulating the last snapshot, or the reason why it cannot be simulated."""
     module = as_on_hardware(trace.records[-1].ir) if trace.is_complete else trace.records[-1].ir
     try:
         with within_memory(), progress_bar() as progress:

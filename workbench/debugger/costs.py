@@ -71,7 +71,8 @@ class CostCounter(Observer):
         buffer, size = touch.memory.buffer, touch.memory.data.itemsize
         if self._is_peeking or buffer.scope not in ("global", "shared"):
             return
-        is_bulk, name = getattr(touch.stmt, "async_proxy", False), getattr(touch.stmt, "name", "")
+        is_bulk = getattr(touch.stmt, "async_proxy", False)
+        name = getattr(touch.stmt, "name", "")
         if buffer.scope == "shared" and (is_bulk or name.startswith("mbarrier")):  # the records say nothing of these
             return
         cost = self.costs[id(touch.stmt if id(touch.stmt) in self._own else self._stmt)]
@@ -87,17 +88,18 @@ class CostCounter(Observer):
             return
         offsets, repeats = _by_warp(touch)
         if buffer.scope == "global":
-            names, counts = ("sectors", "fewest_sectors"), sectors_of_warps(offsets, width)
+            unit = "sectors"
+            taken, fewest = sectors_of_warps(offsets, width)
         else:
             # A matrix instruction takes its addresses from 8 lanes for each matrix, and never pairs them up.
             is_matrix = name in ("ldmatrix", "stmatrix")
-            offsets[:, 8 * getattr(touch.stmt, "count", 0) if is_matrix else WARP :] = IDLE
-            names, counts = (
-                ("wavefronts", "fewest_wavefronts"),
-                wavefronts_of_warps(offsets, width, touch.writes or is_matrix),
-            )
-        cost.update({each: int(count.sum()) * repeats for each, count in zip(names, counts, strict=True)})
-        cost[f"{buffer.scope}_requests"] += int(np.count_nonzero(counts[0])) * repeats
+            if is_matrix:
+                offsets[:, 8 * getattr(touch.stmt, "count", 0) :] = IDLE
+            unit = "wavefronts"
+            taken, fewest = wavefronts_of_warps(offsets, width, touch.writes or is_matrix)
+        cost[unit] += int(taken.sum()) * repeats
+        cost[f"fewest_{unit}"] += int(fewest.sum()) * repeats
+        cost[f"{buffer.scope}_requests"] += int(np.count_nonzero(taken)) * repeats
 
 
 def _expressions(node: Node) -> list[Expr]:
@@ -105,12 +107,8 @@ def _expressions(node: Node) -> list[Expr]:
 
 
 def _is_flop(expr: Expr) -> bool:
-    """Negation and absolute value are free on a GPU."""
-    return (
-        isinstance(expr, Binary | Unary)
-        and expr.dtype in dtypes.FLOATS
-        and not (isinstance(expr, Unary) and expr.op in ("-", "abs"))
-    )
+    is_free = isinstance(expr, Unary) and expr.op in ("-", "abs")  # on a GPU, these only modify an operand
+    return isinstance(expr, Binary | Unary) and expr.dtype in dtypes.FLOATS and not is_free
 
 
 def _tensor_flops(instruction: Any) -> int:
@@ -140,7 +138,7 @@ def _by_warp(touch: Touch) -> tuple[Array, int]:
 
 
 def _box_sectors(touch: Touch) -> dict[str, int]:
-    """A copy engine asks for a whole box at once."""
+    """The sectors of a bulk copy such as TMA's, which asks for a whole box in one request."""
     shape, size = touch.lanes.shape, touch.memory.data.itemsize
     boxes = np.broadcast_to(_offsets(touch), shape).reshape(-1, math.prod(shape[len(shape) - touch.operand_axes :]))
     taken, fewest = sectors_of_warps(boxes, size)

@@ -41,8 +41,8 @@ def writer_of(mismatch: Mismatch, module: Module, trial: Trial, progress: Progre
     return watcher.writer
 
 
-def guilty_step(record: Record, fails: Callable[[Module], bool]) -> int | None:
-    """A step that turns a right program into a wrong one, if the pass has such a step."""
+def bisect_steps(record: Record, fails: Callable[[Module], bool]) -> int | None:
+    """Bisects the steps of a pass for one that turns a right program into a wrong one. None if there is none."""
     modules = {number: step.ir for number, step in enumerate(record.steps) if step.ir}
     numbers = list(modules)
 

@@ -26,7 +26,7 @@ from workbench.ir.stmt import Alloc, AsyncGemm, For, If, Kernel, Let, Parallel, 
 
 Reach = dict[Buffer | Var | None, float]
 """A value is at most a sum of parameters, each times its factor here, and of the number under None."""
-_ROUNDS = 3  # a value that a loop carries reaches the statements above it in the next round
+_ROUNDS = 3  # a loop-carried value reaches the statements above it in the next round
 _LOOP_LENGTH = 9  # for a bound that nothing else limits
 _UNKNOWN_FACTOR = 16
 
@@ -45,7 +45,7 @@ class DataFlow:
         self.edge_cases: list[tuple[Buffer | Var, float]] = []
         """The values of one parameter at which the program may change course, such as -100 for `k[i] == -100`."""
         self.is_sum_of_products = True
-        """Then nothing special happens at any particular value."""
+        """Whether data is only added and multiplied, so that nothing special happens at any particular value."""
         self._sizes = {size: np.int32(value) for size, value in sizes.items()}
         self._indices: dict[Buffer | Var, int] = {}
         self._positions: dict[Buffer | Var, int] = {}
@@ -121,7 +121,8 @@ class DataFlow:
                 self._note_interval(self._of(start), extent - length)
         match stmt:
             case For(_, start, stop):
-                starts, stops = ({*_growing(self._of(each))} for each in (start, stop))
+                starts = set(_growing(self._of(start)))
+                stops = set(_growing(self._of(stop)))
                 self.loop_bounds |= starts | stops
                 self.offsets |= starts & stops
             case While(condition, body):
@@ -200,7 +201,7 @@ def _limit(limits: dict[Buffer | Var, int], reach: Reach, greatest: float) -> No
 
 
 def _either(*reaches: Reach) -> Reach:
-    """A choice that has no parameter in it puts no limit on those of the others."""
+    """The reach of a value that is any one of these. Those without a parameter count only if none has one."""
     choices = [each for each in reaches if _parameters(each)] or reaches
     return {name: max(each[name] for each in choices if name in each) for choice in choices for name in choice}
 

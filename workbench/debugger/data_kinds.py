@@ -42,11 +42,10 @@ class Order:
         return self.random.integers(least + shift, min(greatest + shift, high), self.count, self.dtype, endpoint=True)
 
     def among(self, choices: Collection[Any]) -> Array:
-        """Those of the choices that the dtype can hold."""
+        """Random picks from those of the choices that the dtype can hold."""
         if self.is_float:
-            fitting = [
-                each for each in choices if abs(each) < min(LARGEST[self.dtype], 1e30) or not math.isfinite(each)
-            ]
+            limit = min(LARGEST[self.dtype], 1e30)
+            fitting = [each for each in choices if abs(each) < limit or not math.isfinite(each)]
         else:
             fitting = [int(each) for each in choices if dtypes.fits(int(each), self.dtype)]
         table = np.array(fitting or [0], dtypes.to_numpy(self.dtype))
@@ -70,7 +69,7 @@ class Kind:
 
 
 def _small_integers(order: Order) -> Array:
-    """Sums of these are exact in any order. None is 0, so a term that goes missing always shows."""
+    """Sums of these are exact in any order. There are no zeros, so a term that goes missing always shows."""
     return order.among([1, 2, 3, 4] if dtypes.is_unsigned(order.dtype) else [-2, -1, 1, 2])
 
 
@@ -129,9 +128,8 @@ def _spikes(order: Order) -> Array:
     """Sums of these are still exact, but only just. A step through a narrower float shows, however long the sum."""
     if not order.is_float:
         return _all_magnitudes(order)
-    least, greatest = {"bfloat16": (17, 40), "float16": (257, 330), "float32": (2**12, 2**20)}.get(
-        order.dtype, (2**25, 2**48)
-    )
+    limits = {"bfloat16": (17, 40), "float16": (257, 330), "float32": (2**12, 2**20), "float64": (2**25, 2**48)}
+    least, greatest = limits[order.dtype]
     spikes = np.exp(order.random.uniform(math.log(least), math.log(greatest), order.count)) // 2 * 2 + 1
     return order.mostly(_small_integers(order), 1 / 16, spikes * order.among([-1, 1]))
 
@@ -147,10 +145,6 @@ def _rising(order: Order) -> Array:
         return np.sort(_reals(order))
     period = int(min(order.count, LARGEST[order.dtype] / _STEEP_STEP))
     return (np.arange(order.count) % max(period, 1) - period // 2) * _STEEP_STEP
-
-
-def _falling(order: Order) -> Array:
-    return _rising(order)[::-1]
 
 
 SMALL_INTEGERS = Kind("small integers", _small_integers, avoids_nan=True, stays_in_range=True)
@@ -169,7 +163,7 @@ KINDS = (
     Kind("a few large integers", _spikes, stays_in_range=True),
     Kind("fractions with large integers", _fractions),
     Kind("rising numbers", _rising, stays_in_range=True),
-    Kind("falling numbers", _falling, stays_in_range=True),
+    Kind("falling numbers", lambda order: _rising(order)[::-1], stays_in_range=True),
 )
 LARGE_SIZES = Kind("sizes past the program's constants", _reals, "past", avoids_nan=True, stays_in_range=True)
 TINY_SIZES = Kind("tiny sizes", _reals, "tiny", stays_in_range=True, is_continuous=True)

@@ -22,7 +22,8 @@ _HEADER = re.compile(r"^\W*T\.module\(", re.MULTILINE)
 
 
 def edited(record: Record, text: str) -> Record:
-    module, old = parse(text, EDIT), record.ir
+    module = parse(text, EDIT)
+    old = record.ir
     if not _HEADER.search(text):
         module = replace(module, target=old.target, options=old.options)
     if module.target != old.target and (record.previous or module.target.kind != old.target.kind):

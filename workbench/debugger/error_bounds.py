@@ -42,14 +42,14 @@ from workbench.ir.vector import Masked, ScalarStore, Vec
 from workbench.simulator import Observer, Touch
 from workbench.simulator.evaluator import Evaluator
 from workbench.simulator.graph import GraphMachine
-from workbench.simulator.lanes import Lanes
+from workbench.simulator.lanes import Lanes, with_axes
 from workbench.simulator.memory import Memory, active_only
 
 _PRINTED_DIGITS = 1e-5  # a graph prints six
 
 
 def movable(key: str | int) -> str:
-    """The key for the bounds of an output's values, where only their places hang on the order of atomics."""
+    """The key for the bounds of an output's values, where only their places depend on the order of atomics."""
     return f"{key}, in any place"
 
 
@@ -156,15 +156,15 @@ class _Analysis(Observer):
         self._twins: dict[Var, tuple[Var, ...]] = {}
         """Variables that hold the bounds of a variable, so that they follow it into every lane."""
         self._floatless: dict[int, tuple[Expr, bool]] = {}
-        """By `id`. Keeping the expression keeps that from being used again."""
+        """By `id`, whether an expression is plain integer arithmetic. Holding it keeps its `id` from being reused."""
         self._operands: list[Bounded] = []
         """What the running statement has read so far."""
         self._scalar: Bounded | None = None
         """The value of its expression, if it has one."""
         self._increments: set[Expr] = set()
-        """Of the atomics that have told a thread what came before it."""
+        """The amounts added by those atomics that returned the old value to a thread."""
         self._is_moving = False
-        """Whether the running statement stores at a place that hangs on that, or only checks such a place."""
+        """Whether the running statement stores at a place that depends on that, or only checks such a place."""
 
     def shadow(self, memory: Memory) -> _BoundsShadow:
         if memory not in self._shadows:
@@ -289,8 +289,8 @@ class _Analysis(Observer):
             return written_by(self.arithmetic, stmt, self._operands, touch.values)
         if isinstance(stmt, Store | ScalarStore):
             return self._scalar
-        new_axes = (..., *(None,) * (2 if isinstance(stmt, Masked) else touch.operand_axes))
-        return self.arithmetic.cast(self._scalar.map(lambda field: field[new_axes]), touch.memory.buffer.dtype)
+        axes = 2 if isinstance(stmt, Masked) else touch.operand_axes
+        return self.arithmetic.cast(self._scalar.map(lambda field: with_axes(field, axes)), touch.memory.buffer.dtype)
 
     def _on_host(self, operation: HostOperation, machine: Evaluator) -> None:
         """The host copies or prints whole arrays."""

@@ -49,7 +49,8 @@ class Execution(Shown):
 
     @within_memory()
     def __init__(self, module: Module, arrays: Sequence[Any] = (), block: Any = 0, kernel: int = 0) -> None:
-        self._module, self._arguments = module, scratch_arguments(module.entry, arrays)
+        self._module = module
+        self._arguments = scratch_arguments(module.entry, arrays)
         self.recording: Recording = record(module, self._arguments, block, kernel)
         self.step = 0
         self.breakpoints: set[int] = set()
@@ -126,9 +127,11 @@ class Execution(Shown):
 
     def contents(self, tile: RecordedBuffer, positions: Array) -> tuple[Array, Array]:
         """The values at ascending row-major positions, and which of them have been set."""
-        values, is_set = np.zeros(len(positions), dtypes.to_numpy(tile.buffer.dtype)), np.zeros(len(positions), bool)
+        values = np.zeros(len(positions), dtypes.to_numpy(tile.buffer.dtype))
+        is_set = np.zeros(len(positions), bool)
         if before := tile.before:
-            values[:], is_set[:] = before.data[positions], True if before.written is None else before.written[positions]
+            values[:] = before.data[positions]
+            is_set[:] = True if before.written is None else before.written[positions]
         history = tile.history(self.step)
         written = tile.writes.positions[history]
         places = np.searchsorted(positions, written).clip(max=len(positions) - 1)
@@ -145,10 +148,10 @@ class Execution(Shown):
         last = next(each for each in recording.moments[self.step :: -1] if each.active[thread])
         found: dict[str, Any] = {}
         for name in recording.visible[id(last.stmt)]:
-            if isinstance(name, Var) and np.size(value := last.values.get(name, ())) in (1, len(last.threads)):
-                found[recording.names.get(name, name.name)] = np.ravel(value)[
-                    last.threads.index(thread) % np.size(value)
-                ].item()
+            values = np.ravel(last.values.get(name, ())) if isinstance(name, Var) else ()
+            if len(values) in (1, len(last.threads)):  # one for all the threads, or one for each
+                value = values[last.threads.index(thread) % len(values)]
+                found[recording.names.get(name, name.name)] = value.item()
         own = [name for name, tile in self.tiles.items() if tile.buffer.scope == "local"]
         return found | {name: self.buffer(name)[thread] for name in own}
 
@@ -167,9 +170,8 @@ class Execution(Shown):
         moment = self.recording.moments[step]
         text = self.recording.lines[moment.line - 1].text.strip()
         writer = None if thread == WHOLE_BLOCK else thread
-        return LastWriter(
-            element_name(tile, index), writes.values[at], writer, step, moment.line, text, moment.stmt.span
-        )
+        element = element_name(tile, index)
+        return LastWriter(element, writes.values[at], writer, step, moment.line, text, moment.stmt.span)
 
     def _tile(self, name: str) -> RecordedBuffer:
         if name not in self.tiles:

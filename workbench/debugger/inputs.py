@@ -91,7 +91,7 @@ def arguments_from(function: Function, recipe: Recipe, flow: DataFlow) -> list[A
             arguments.append(np.resize(values, shapes[param]))
         elif param.dtype == "bool":  # each counts at a pace of its own, so that they come in every combination
             pace = sum(each.dtype == "bool" and isinstance(each, Var) for each in function.params[:position])
-            arguments.append(not recipe.seed >> pace % 4 & 1)
+            arguments.append(recipe.seed // 2 ** (pace % 4) % 2 == 0)
         else:
             own = replace(recipe, kind=_any_finite_kind(random)) if recipe.mixes_scalars else recipe
             values = _drawn(param, Order(random, 16, param.dtype, recipe.thresholds), own, flow)
@@ -167,16 +167,15 @@ def _in_range(order: Order, limit: int, is_distinct: bool) -> Array:
 
 
 def _check_room(shapes: Mapping[Buffer, tuple[int, ...]]) -> None:
-    """A container does not refuse memory. It ends the process, and the user's notebook with it."""
+    """Refuses arrays that would not fit. A container would not raise MemoryError, but kill the user's notebook."""
     hint = "a smaller size, or your own arrays."
     for param, shape in shapes.items():
         if math.prod(shape) > MAX_ELEMENTS:
             raise TooLarge(f"`{param.name}` is too large to make up data for.", hint)
     needed = _COPIES * sum(math.prod(shape) * dtypes.size_of(param.dtype) for param, shape in shapes.items())
     if needed > (room := memory_limit()):
-        raise TooLarge(
-            f"Made-up data would take {needed / 1e9:.1f} GB of memory, and there are {room / 1e9:.1f}.", hint
-        )
+        message = f"Made-up data would take {needed / 1e9:.1f} GB of memory, and there are {room / 1e9:.1f}."
+        raise TooLarge(message, hint)
 
 
 def memory_limit() -> int:
@@ -189,7 +188,7 @@ def memory_limit() -> int:
 
 @contextlib.contextmanager
 def within_memory() -> Iterator[None]:
-    """For work that makes arrays of its own, or copies of the user's."""
+    """Turns a MemoryError into a `wb.Error`, for work that makes arrays of its own or copies the user's."""
     try:
         yield
     except MemoryError as error:
@@ -213,7 +212,7 @@ def with_marked_outputs(function: Function, arguments: Sequence[Any], also: Coll
 
 
 def on_host(function: Function, arguments: Sequence[Any]) -> list[Any]:
-    """With every array as a contiguous NumPy array, which may be the caller's own."""
+    """The arguments, with every array as a contiguous NumPy array, which may be the caller's own."""
     return [
         np.array(Argument.of(value, param.name).read(), order="C", copy=None) if isinstance(param, Buffer) else value
         for param, value in zip(function.params, arguments, strict=True)

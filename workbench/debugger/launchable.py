@@ -26,7 +26,7 @@ def simplest(y: T.Tensor((1,), "int32")):
 
 
 def why_no_launch(trace: Traced) -> str:
-    """Nothing, if this machine can run the final code."""
+    """The reason why this machine cannot run the final code, as a clause. Empty if it can."""
     module = trace.records[-1].ir
     if module.target.kind == "vector":
         return "the vector unit is only simulated"

@@ -25,7 +25,7 @@ _MMA_DEPTH = 16
 
 
 def written_by(arithmetic: BoundedArithmetic, stmt: Stmt, operands: Sequence[Bounded], values: Any) -> Bounded:
-    """`operands` are the regions that it read, in order, and `values` what it wrote."""
+    """The `values` that an operation wrote, with their bounds. `operands` are the regions that it read, in order."""
     if not operands:
         return Bounded(values)
     match stmt:
@@ -56,7 +56,7 @@ def _gemm(arithmetic: BoundedArithmetic, gemm: Gemm, operands: Sequence[Bounded]
 
     if dtype not in dtypes.FLOATS:
         return Bounded(value, as_tile(a.error.sum(-1, keepdims=True) + b.error.sum(-2, keepdims=True) + c.error))
-    terms = arithmetic.products(a, b, dtype).plus(arithmetic.terms(c, dtype))
+    terms = arithmetic.gemm_terms(a, b, dtype).plus(arithmetic.terms(c, dtype))
     return arithmetic.total(value, terms.map(as_tile))
 
 
@@ -94,21 +94,21 @@ def _cumsum(arithmetic: BoundedArithmetic, scan: CumSum, tile: Bounded) -> Bound
 
 
 def _axis(region: Region, axis: int) -> int:
-    """Counted from the end of an operand, which lacks the region's axes of length 1."""
+    """A region's axis as a negative axis of its operand, which lacks the axes of length 1."""
     return -sum(extent > 1 for extent in region.extents[axis:])
 
 
 def _matrix_instruction(arithmetic: BoundedArithmetic, operands: Sequence[Bounded], values: Any) -> Bounded:
-    """Which factors meet depends on the instruction's layouts, so each counts as the largest of its operand."""
+    """The bounds of an MMA. Which factors meet depends on its layouts, so each counts as its operand's largest."""
     dtype = values.dtype.name
     if dtype not in dtypes.FLOATS:
         return Bounded(values, sum((np.max(each.error) for each in operands[:2]), operands[-1].error))
     if operands[0].dtype in dtypes.HALVES:  # no program multiplies them more coarsely than they are stored
         arithmetic = replace(arithmetic, coarsest=0)
-    a, b = (_worst(each) for each in operands[:2])
+    a, b = _worst(operands[0]), _worst(operands[1])
     row = a.map(lambda field: np.full((1, _MMA_DEPTH), field))
     column = b.map(lambda field: np.full((_MMA_DEPTH, 1), field))
-    terms = arithmetic.products(row, column, dtype).map(np.squeeze)
+    terms = arithmetic.gemm_terms(row, column, dtype).map(np.squeeze)
     fraction = sum(np.abs(each.value.astype(np.float64) % 1).max() for each in operands[:2])
     terms = terms._replace(fractions=terms.fractions + fraction)
     for old in operands[2:]:  # wgmma may overwrite its accumulator, and does not read it then

@@ -5,7 +5,7 @@ Only the elements that the input program writes before it reads them are poisone
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -20,11 +20,9 @@ from workbench.ir.module import Function
 from workbench.ir.operation import HostOperation
 from workbench.ir.stmt import Kernel, Stmt
 from workbench.simulator import Observer, Touch
+from workbench.simulator.evaluator import Evaluator
+from workbench.simulator.lanes import Lanes
 from workbench.simulator.memory import active_only
-
-if TYPE_CHECKING:
-    from workbench.simulator.evaluator import Evaluator
-    from workbench.simulator.lanes import Lanes
 
 _UNUSED, _WRITTEN, _READ = range(3)
 
@@ -80,17 +78,17 @@ class FirstUses(Observer):
             return np.full(len(output.positions()), _UNUSED)
         return output.checked_part(self._uses[buffer])
 
-    def poison(self, array: Array, output: CheckedOutput, right: Array, turn: int) -> None:
-        """`right` is what its checked elements become."""
+    def poison(self, array: Array, output: CheckedOutput, right: Array, trial: int) -> None:
+        """Poisons the elements of `array` that get overwritten. `right` is what its checked elements should become."""
         chosen = self.overwritten(output)
-        array.put(output.positions()[chosen], unlike(right[chosen], turn))
+        array.put(output.positions()[chosen], unlike(right[chosen], trial))
 
 
-def unlike(right: Array, turn: int = 0) -> Array:
-    """For each right value, one that is not.
+def unlike(right: Array, trial: int = 0) -> Array:
+    """For each right value, a poison that differs from it.
 
-    It takes turns between a marker, a huge value and a hugely negative one. A maximum ignores two of them, so no
-    single poison would show that its first store is missing.
+    From trial to trial it cycles through a marker, a huge value and a hugely negative one. A maximum ignores two of
+    them, so no single poison would show that its first store is missing.
     """
     if right.dtype == np.bool_:
         return ~right
@@ -98,5 +96,6 @@ def unlike(right: Array, turn: int = 0) -> Array:
         poisons: tuple[Any, ...] = (np.nan, LARGEST[right.dtype.name] * 0.7, LARGEST[right.dtype.name] * -0.7)
     else:
         poisons = (111, np.iinfo(right.dtype).max, np.iinfo(right.dtype).min)
-    first, second = (np.array(poisons[each % 3], right.dtype) for each in (turn, turn + 1))
+    first = np.array(poisons[trial % 3], right.dtype)
+    second = np.array(poisons[(trial + 1) % 3], right.dtype)
     return np.where((right == first) | ((right != right) & (first != first)), second, first)

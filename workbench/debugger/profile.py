@@ -48,7 +48,7 @@ class LineCost:
 
     @property
     def conflict_ways(self) -> float:
-        """How many times as long as they need to its shared accesses take."""
+        """The wavefronts that its shared accesses take, as a multiple of the fewest that they need."""
         return self.counters["wavefronts"] / self.counters["fewest_wavefronts"] if self.counters["wavefronts"] else 1.0
 
     def summary(self) -> str:
@@ -145,9 +145,8 @@ class Profile(Shown):
 @within_memory()
 def profile(module: Module, arrays: Sequence[Any] = (), exact: bool = False) -> Profile:
     if not can_profile(module):
-        raise Error(
-            "Only loops and the programs of threads can be profiled, not tile or graph operators.", "a later snapshot."
-        )
+        message = "Only loops and the programs of threads can be profiled, not tile or graph operators."
+        raise Error(message, "a later snapshot.")
     arguments = scratch_arguments(module.entry, arrays)
     counter = _Sampler(module, bind_arguments(module.entry, arguments).scalars, exact)
     simulate(module, arguments, counter, counter.choose, on_scratch=True)
@@ -167,11 +166,13 @@ class _Sampler(CostCounter):
     def __init__(self, module: Module, scalars: dict[Var, Any], exact: bool) -> None:
         super().__init__(module)
         sizes = {var: Interval(int(value), int(value)) for var, value in scalars.items() if var.dtype == "int32"}
-        self.ranges, self.exact = ranges_of(module.entry.body, sizes), exact
+        self.ranges = ranges_of(module.entry.body, sizes)
+        self.exact = exact
         self.blocks: dict[int, tuple[int, int]] = {}
 
     def choose(self, kernel: Kernel, grid: tuple[int, ...]) -> Sequence[int] | None:
-        total, work = math.prod(grid), statements_run(kernel.body, self.ranges) * kernel.thread_count
+        total = math.prod(grid)
+        work = statements_run(kernel.body, self.ranges) * kernel.thread_count
         count = total if self.exact or math.isinf(work) else min(total, max(1, int(STATEMENT_BUDGET // max(work, 1))))
         self.blocks[id(kernel)] = total, count
         return random.Random(0).sample(range(total), count) if count < total else None
@@ -190,19 +191,18 @@ def _kernel_profile(module: Module, block: Stmt, counter: _Sampler, registers: i
     for stmt in {id(stmt): stmt for stmt in statements(block)}.values():
         costs = Counter({name: number * total // max(count, 1) for name, number in counter.costs[id(stmt)].items()})
         costs["bank_conflicts"] = costs["wavefronts"] - costs["fewest_wavefronts"]
-        if +costs:
+        if +costs:  # a Counter's unary plus drops its zeros
             lines.append(LineCost(stmt, +costs, count < total))
     if not isinstance(block, Kernel) or block.level != "thread":
         return KernelProfile(block, lines, total, count, None, 0, None, None)
-    totals, shared = sum((line.counters for line in lines), Counter[str]()), shared_memory_of(block)
+    totals = sum((line.counters for line in lines), Counter[str]())
+    shared = shared_memory_of(block)
     roofline = None
     if (peaks := PEAKS.get(module.target.name)) and totals["sectors"]:
-        flops, peak = max(
-            [(totals["flops"], peaks.flops), (totals["tensor_flops"], peaks.tensor_flops)], key=lambda x: x[0] / x[1]
-        )
-        roofline = Roofline(
-            peaks, flops, peak, sum(counter.arrays[id(block)].values()), totals["sectors"] * SECTOR_BYTES
-        )
+        units = [(totals["flops"], peaks.flops), (totals["tensor_flops"], peaks.tensor_flops)]
+        flops, peak = max(units, key=lambda unit: unit[0] / unit[1])  # those that are busy for longest
+        array_bytes = sum(counter.arrays[id(block)].values())
+        roofline = Roofline(peaks, flops, peak, array_bytes, totals["sectors"] * SECTOR_BYTES)
     fit = occupancy(module.target, block.thread_count, shared, registers)
     return KernelProfile(block, lines, total, count, registers, shared, fit, roofline)
 

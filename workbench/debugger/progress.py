@@ -26,30 +26,35 @@ class Progress(Observer):
     """Calls `show(text, fraction done)` now and then, once the work has taken `quiet` seconds."""
 
     def __init__(self, show: Callable[[str, float], None], quiet: float = _SECONDS_BETWEEN_REPORTS) -> None:
-        self._show, self._next_report = show, time.monotonic() + quiet
-        self._task, self._blocks, self._fraction = "Simulating", "", 0.0
-        self._position, self._count = 0, 1
+        self._show = show
+        self._next_report = time.monotonic() + quiet
+        self._set_task("Simulating", 0, 1)
         self.is_stopped = self._is_launching = False
 
     def begin(self, task: str, position: int = 0, count: int = 1) -> None:
-        """What follows is the task at `position` among `count`."""
-        self._task, self._blocks, self._fraction = task, "", position / count
-        self._position, self._count = position, count
+        """Starts a task, which is the one at `position` among `count`."""
+        self._set_task(task, position, count)
         self.tick()
+
+    def _set_task(self, task: str, position: int, count: int) -> None:
+        self._task = task
+        self._blocks = ""
+        self._position, self._count = position, count
+        self._fraction = position / count
 
     def stop(self) -> None:
         self.is_stopped = True
         threading.Thread(target=self._end_launch, daemon=True).start()
 
     def _end_launch(self) -> None:
-        """Again and again, because the kernel may still be building, and start later."""
+        """Kills the worker until the launch has ended, because the kernel may still be building, and start later."""
         while self._is_launching:
             WORKER.interrupt()
             time.sleep(0.1)
 
     @contextlib.contextmanager
     def stopping_launches(self) -> Iterator[None]:
-        """A kernel on real hardware never looks up from its work, so `stop` ends the worker process that runs it."""
+        """Inside this block, `stop` kills the worker process, since a kernel on real hardware cannot be interrupted."""
         self._is_launching = True
         try:
             self.tick()

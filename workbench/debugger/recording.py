@@ -111,7 +111,7 @@ class _Finished(BaseException):
 
 
 def record(module: Module, arguments: Sequence[Any], block: Any, kernel: int) -> Recording:
-    """The simulation is stopped before it ends, so the arguments stay as they are."""
+    """Records one block of one kernel. The simulation is stopped before it ends, so the arguments do not change."""
     module = rewrite(module, _with_own_origin, expressions=False)
     kernels = [stmt for stmt in module.entry.body if isinstance(stmt, Kernel)]
     if not kernels:
@@ -141,7 +141,8 @@ class _BlockRecorder(Observer):
     def __init__(self, module: Module, kernel: Kernel, block: Any) -> None:
         lines = print_lines(module)
         self.line_of = {id(line.origin): number for number, line in reversed(list(enumerate(lines, 1)))}
-        self.recording, self.block = Recording(lines, kernel, {}, {}), block
+        self.recording = Recording(lines, kernel, {}, {})
+        self.block = block
         self.accesses = 0
         self.lanes: Lanes | None = None
         self._name(module.entry.body, tuple(param for param in module.entry.binds() if isinstance(param, Var)))
@@ -159,7 +160,7 @@ class _BlockRecorder(Observer):
             self.recording.visible[id(stmt)] = inner if isinstance(stmt, Kernel) else outer
 
     def choose(self, kernel: Kernel, grid: tuple[int, ...]) -> list[int] | None:
-        """The kernels before it run in full, since the block may read what they wrote."""
+        """The blocks to run. Earlier kernels run in full, since the recorded block may read what they wrote."""
         if kernel is not self.recording.kernel:
             return None
         try:
@@ -167,10 +168,8 @@ class _BlockRecorder(Observer):
             place = np.unravel_index(self.block, grid, "F") if is_number else self.block
             number = int(np.ravel_multi_index(place, grid, order="F"))
         except (TypeError, ValueError):
-            raise Error(
-                f"A grid of {grid} has no block {self.block!r}.",
-                f"a number from 0 to {math.prod(grid) - 1}, or an index for each axis.",
-            ) from None
+            hint = f"a number from 0 to {math.prod(grid) - 1}, or an index for each axis."
+            raise Error(f"A grid of {grid} has no block {self.block!r}.", hint) from None
         self.recording.grid, self.recording.block = grid, number
         return [number]
 
@@ -195,7 +194,8 @@ class _BlockRecorder(Observer):
         active = np.ones(self.recording.kernel.thread_count, bool)
         threads = range(len(active))
         if stmt is not self.recording.kernel and not lanes.speaks_for_block:
-            threads, active[:] = range(lanes.first_thread, lanes.first_thread + lanes.shape[THREAD_AXIS]), False
+            threads = range(lanes.first_thread, lanes.first_thread + lanes.shape[THREAD_AXIS])
+            active[:] = False
             active[threads] = lanes.mask[0].reshape(len(threads), -1).any(1)
         self.recording.moments.append(Moment(stmt, self.line_of[id(stmt.origin)], active, dict(lanes.values), threads))
 
@@ -212,7 +212,7 @@ class _BlockRecorder(Observer):
         return self.recording.names.get(buffer, buffer.name)
 
     def finish_statement(self) -> None:
-        """What a statement binds can be seen only once it has run."""
+        """Records the variables and buffers that the last statement defined, which exist only once it has run."""
         if self.lanes is None:
             return
         moment = self.recording.moments[-1]

@@ -1,4 +1,7 @@
-"""`wb.reduce`: keeps any smaller program on which the same pass still fails in the same way."""
+"""`wb.reduce`: keeps any smaller program on which the same pass still fails in the same way.
+
+This is test-case reduction by delta debugging, as in C-Reduce and llvm-reduce. `shrinking.py` has the moves.
+"""
 
 from __future__ import annotations
 
@@ -47,9 +50,9 @@ def _shrunk(module: Module, still_fails: Callable[[Module], bool], deadline: flo
     seen = {str(module)}  # two moves may undo each other
 
     def is_progress(candidate: Module) -> bool:
-        if not still_fails(candidate) or (text := str(candidate)) in seen:
+        if not still_fails(candidate) or str(candidate) in seen:
             return False
-        seen.add(text)
+        seen.add(str(candidate))
         return True
 
     before = None
@@ -95,9 +98,8 @@ class _Test:
                 records.append(record)  # noqa: PERF402 (those before an error must survive it)
         except Exception as error:
             crash = self._failure.crash
-            reached = [
-                name for name, each in passes_after(records[-1].name, self._passes) if each.applies(records[-1].ir)
-            ]
+            last = records[-1]
+            reached = [name for name, each in passes_after(last.name, self._passes) if each.applies(last.ir)]
             return reached[:1] == [self._failure.stage] and crash is not None and _gist(error) == _gist(crash)
         failure = None if self._failure.crash else self._failure_in(records)
         return failure is not None and _signature(failure) == _signature(self._failure)
@@ -119,5 +121,5 @@ def _signature(failure: Failure) -> tuple[object, ...]:
 
 
 def _gist(error: Exception) -> tuple[type, str]:
-    """The names and numbers in a message may change as the program shrinks."""
+    """An error's type and message, without the names and numbers that may change as the program shrinks."""
     return type(error), re.sub(r"`[^`]*`|'[^']*'|\d+", "", getattr(error, "message", str(error)))

@@ -27,7 +27,8 @@ def run_reference(reference: Callable[..., Any], outputs: Sequence[CheckedOutput
         returned = reference(*chosen)
         if returned is None and chosen is copies:
             returned = [copies[output.number] for output in outputs]
-        results = [] if returned is None else returned if isinstance(returned, tuple | list) else [returned]
+        returned = [] if returned is None else returned
+        results = returned if isinstance(returned, tuple | list) else [returned]
         if len(results) != len(outputs):
             raise Error(f"The reference gives {len(results)} results, but the program has {len(outputs)}.", _HOW)
         for output, result in zip(outputs, results, strict=True):

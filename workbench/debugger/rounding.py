@@ -63,12 +63,11 @@ def coarsest_float(module: Module) -> float:
 
 
 def is_float(value: object) -> bool:
-    """Is it an array of floats?"""
     return isinstance(value, np.ndarray) and value.dtype.name in EPSILON
 
 
 def magnitude(values: Any) -> Any:
-    """As a float64. That of an infinity or a NaN is 0, since it does not round."""
+    """The absolute values, as float64. That of an infinity or a NaN is 0, since it does not round."""
     sizes = np.abs(values.astype(np.float64))
     is_finite = np.isfinite(sizes)
     return sizes if np.count_nonzero(is_finite) == sizes.size else np.where(is_finite, sizes, 0)
@@ -90,7 +89,7 @@ def largest_comparable(values: Array, never_dwarfs: float = _NO_MASK) -> Array:
 
 
 def gaps(got: Any, expected: Any) -> Array:
-    """Zero where both are NaN, and infinite where only one is. An infinity lies one step past the largest float."""
+    """The distances: 0 where both are NaN, and infinite where one is. Infinity is one step past the largest float."""
     if got.dtype.kind in "biu" and expected.dtype.kind in "biu":
         return np.where(got == expected, 0.0, np.maximum(1, np.abs(got.astype(np.float64) - expected)))
     a, b = _widened(got), _widened(expected)

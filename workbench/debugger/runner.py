@@ -46,7 +46,7 @@ class Runner:
         return self.call(run, arguments)
 
     def call(self, run: Callable[..., Any], arguments: Sequence[Any]) -> Results:
-        """`run` writes its outputs in place, so it gets copies of them."""
+        """Calls `run` with copies of the outputs, and returns the checked elements of what it wrote there."""
         numbers = {output.number for output in self.outputs}
         copies = [self._copy(number, value) if number in numbers else value for number, value in enumerate(arguments)]
         printed = _NUMBER.findall(getattr(run(*copies), "stdout", ""))

@@ -17,14 +17,13 @@ Move = Callable[[Module], Iterator[Module]]
 
 
 def fewer_iterations(module: Module) -> Iterator[Module]:
-    """First, since it makes every later attempt cheaper."""
+    """Shortens a loop or an axis of a grid. This is tried first, since it makes every later attempt cheaper."""
     for stmt in statements(module):
         if isinstance(stmt, Kernel):
             for axis, extent in enumerate(stmt.grid):
                 for smaller in _smaller(extent):
-                    yield exchange(
-                        module, stmt, replace(stmt, grid=(*stmt.grid[:axis], smaller, *stmt.grid[axis + 1 :]))
-                    )
+                    grid = (*stmt.grid[:axis], smaller, *stmt.grid[axis + 1 :])
+                    yield exchange(module, stmt, replace(stmt, grid=grid))
         elif isinstance(stmt, For):
             yield from (exchange(module, stmt, replace(stmt, stop=smaller)) for smaller in _smaller(stmt.stop))
 
@@ -100,9 +99,8 @@ def fewer_parameters(module: Module) -> Iterator[Module]:
     used = set(walk(entry.body))
     for param in entry.params:
         if param not in used:
-            yield exchange(
-                module, entry, replace(entry, params=tuple(each for each in entry.params if each is not param))
-            )
+            others = tuple(each for each in entry.params if each is not param)
+            yield exchange(module, entry, replace(entry, params=others))
 
 
 MOVES: tuple[Move, ...] = (

@@ -103,7 +103,7 @@ class _Enclosure:
         return replace(self, ranges=self.ranges | dict(extents), iterations=self.iterations * math.prod(counts))
 
     def given(self, condition: Expr) -> _Enclosure:
-        """The iterations are counted again only where that is quick, as for a condition on the thread."""
+        """The scope under a condition. Its iterations are counted again only where that is quick, as for a thread's."""
         scope = replace(self, conditions=(*self.conditions, *conjuncts(condition)))
         indices = variables(condition)
         if find(condition, Load) or not 0 < point_count(indices, self.ranges) <= MAX_THREADS:
@@ -163,23 +163,18 @@ class Survey:
     def _inside(self, stmt: AnyStmt, body: Body, scope: _Enclosure) -> _Enclosure:
         match stmt:
             case If(condition) if stmt.body is not stmt.otherwise:
-                return scope.given(
-                    self._definitions.expand(condition if body is stmt.body else Unary("not", condition))
-                )
+                holds = condition if body is stmt.body else Unary("not", condition)
+                return scope.given(self._definitions.expand(holds))
             case While(condition):
                 return scope.given(self._definitions.expand(condition))
             case For(var):
                 start, stop = self._definitions.expand((stmt.start, stmt.stop))
                 iterations = Interval(bounds(start, scope.ranges).low, bounds(stop, scope.ranges).high - 1)
-                can_cut = (
-                    not scope.on_gpu and math.isfinite(iterations.high - iterations.low) and self._keeps_nothing(stmt)
-                )
+                is_finite = math.isfinite(iterations.high - iterations.low)
+                can_cut = not scope.on_gpu and is_finite and self._keeps_nothing(stmt)
+                cuts = scope.cuts | {var: stmt} if can_cut else scope.cuts
                 conditions = (*scope.conditions, var >= start, var < stop)
-                return replace(
-                    scope.within({var: iterations}),
-                    conditions=conditions,
-                    cuts=scope.cuts | ({var: stmt} if can_cut else {}),
-                )
+                return replace(scope.within({var: iterations}), conditions=conditions, cuts=cuts)
             case Parallel(indices, extents):
                 return scope.within(dict(zip(indices, map(upto, extents), strict=True)))
             case Kernel():
@@ -202,7 +197,7 @@ class Survey:
         return replace(threads, iterations=scope.iterations) if kernel.level == "tile" else threads
 
     def _keeps_nothing(self, loop: For) -> bool:
-        """Does the loop leave its results only in buffers whose elements are followed?"""
+        """Whether the loop leaves its results only in buffers whose elements are followed."""
         own = {alloc.buffer for alloc in find(loop.body, Alloc)}
         return written_buffers(loop.body) - own <= self.shapes.keys()
 

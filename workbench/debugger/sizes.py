@@ -31,7 +31,7 @@ _LARGEST_SIZE = 1 << 28
 
 
 class SizeChooser:
-    """For a program, given as some of its snapshots, the first one first."""
+    """Chooses the sizes for a program, which is given as some of its snapshots, with the input first."""
 
     def __init__(self, functions: Sequence[Function]) -> None:
         self._functions = functions
@@ -42,16 +42,16 @@ class SizeChooser:
             for at, tile in enumerate(_tiles(function)[: len(self._tiles)]):
                 self._tiles[at] = max(self._tiles[at], tile)
 
-    def choices(self, style: Style, turn: int = 0) -> Iterator[Sizes]:
+    def choices(self, style: Style, trial: int = 0) -> Iterator[Sizes]:
         """Sizes of this style, and then others, for a program that cannot take those.
 
-        Each `turn` makes another size the smallest.
+        Each `trial` makes another size the smallest.
         """
         seen = []
-        others: list[tuple[Style, int]] = [("ragged", turn), ("ragged", turn + 1), ("equal", 0)]
-        if not self._is_allowed(self._affordable("ragged", turn)):  # otherwise a fault at the edge is a bug
-            others.append(("whole", turn))
-        for each in [(style, turn), *others]:
+        others: list[tuple[Style, int]] = [("ragged", trial), ("ragged", trial + 1), ("equal", 0)]
+        if not self._is_allowed(self._affordable("ragged", trial)):  # otherwise a fault at the edge is a bug
+            others.append(("whole", trial))
+        for each in [(style, trial), *others]:
             values = self._affordable(*each)
             if values not in seen and self._is_allowed(values):
                 seen.append(values)
@@ -64,9 +64,8 @@ class SizeChooser:
         if not (isinstance(error, Fault) and error.kind == "bounds" and error.element):
             return None
         entry = self._functions[0]
-        shape = next(
-            (each.shape for each in entry.params if isinstance(each, Buffer) and each.name == error.buffer), ()
-        )
+        shapes = (each.shape for each in entry.params if isinstance(each, Buffer) and each.name == error.buffer)
+        shape = next(shapes, ())
         known = self._bound(entry, list(sizes.values()))
         pairs = zip(shape, error.element, strict=False)
         short = variables(tuple(extent for extent, index in pairs if index >= tabulate(extent, known)))
@@ -114,19 +113,19 @@ class SizeChooser:
 
     # ---- Values of each style
 
-    def _affordable(self, style: Style, turn: int) -> list[int]:
+    def _affordable(self, style: Style, trial: int) -> list[int]:
         if style == "past":
             return self._past_constants
         for halvings in range(8):
-            values = self._values(style, turn, halvings)
+            values = self._values(style, trial, halvings)
             if not values or not self._is_allowed(values) or self._work(values) <= _MOST_WORK:
                 break
         return values
 
-    def _values(self, style: Style, turn: int, halvings: int) -> list[int]:
+    def _values(self, style: Style, trial: int, halvings: int) -> list[int]:
         values: list[int] = []
         for at, tile in enumerate(self._tiles):
-            rank = (at + turn) % len(self._tiles)
+            rank = (at + trial) % len(self._tiles)
             least = max(_USUAL + 12 * rank, (5 if style == "long" and rank == 0 else 2) * tile) >> halvings
             candidates = {
                 "whole": itertools.count(max(tile, 8) * (2 + rank if halvings < 2 else 1), max(tile, 8)),
@@ -154,10 +153,9 @@ class SizeChooser:
 
 
 def _size_variables(function: Function) -> list[Var]:
-    """A scalar parameter that is part of a shape is a size too."""
-    in_shapes = variables(
-        tuple(extent for each in function.params if isinstance(each, Buffer) for extent in each.shape)
-    )
+    """The run-time sizes, including any scalar parameter that is part of a shape."""
+    extents = tuple(extent for each in function.params if isinstance(each, Buffer) for extent in each.shape)
+    in_shapes = variables(extents)
     return [*function.sizes, *(param for param in function.params if param in in_shapes and isinstance(param, Var))]
 
 

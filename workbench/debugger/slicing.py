@@ -1,7 +1,7 @@
 """Cuts a program down to the blocks and loop iterations that contribute to some elements of its outputs.
 
-Going backwards through the nests, it keeps each iteration that writes a needed element, and whatever the kept
-iterations read becomes needed in turn. Where it cannot tell, it keeps more.
+This is backward program slicing. From the last nest to the first, it keeps each iteration that writes a needed element,
+and whatever the kept iterations read becomes needed in turn. Where it cannot tell, it keeps more.
 """
 
 from __future__ import annotations
@@ -37,7 +37,7 @@ class ProgramSlice:
 
 
 def sliced(module: Module, scalars: Mapping[Var, Any], wanted: Mapping[int, Array]) -> ProgramSlice:
-    """`wanted` has, for the number of each output parameter, row-major positions in it."""
+    """The slice for the `wanted` elements: row-major positions, by the number of each output parameter."""
     survey = Survey(module.entry, scalars)
     written = {site.access.buffer for nest in survey.nests for site in nest.sites if site.access.writes}
     needed = {buffer: np.zeros(math.prod(survey.shapes[buffer]), bool) for buffer in written}
@@ -96,7 +96,7 @@ def _hits(site: AccessSite, needed: Array) -> Box | None:
 
 
 def _add_reads(site: AccessSite, kept: Kept, needed: Array) -> bool:
-    """Is any of it new?"""
+    """Adds what the kept iterations read at this site to `needed`, and returns whether any of it is new."""
     if any(iterations is not None and not len(iterations) for iterations in map(kept.get, map(id, site.cuts.values()))):
         return False
     before = np.count_nonzero(needed)
@@ -132,7 +132,8 @@ def _cut(node: Node, kept: Kept) -> Node | Body:
     """A loop becomes one loop for each run of its kept iterations."""
     if not bodies(node):
         return node
-    iterations, stmt = kept.get(id(node)), map_children(node, lambda child: _cut(child, kept))
+    iterations = kept.get(id(node))
+    stmt = map_children(node, lambda child: _cut(child, kept))
     if iterations is None or not isinstance(stmt, For):
         return stmt
     loops: list[Stmt] = [

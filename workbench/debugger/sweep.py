@@ -90,7 +90,8 @@ class Sweep(Shown, Sequence[Attempt]):
     def _winner(self) -> Attempt:
         if not self.attempts:
             raise Error("The sweep was interrupted before it had tried anything.")
-        if (first := self[0]).outcome != "right":
+        first = self[0]
+        if first.outcome != "right":
             message = f"No configuration is right. With {self.labels[first]}: {first.reason}"
             raise Error(message, "showing the sweep, which has the reason for each.")
         return first
@@ -151,8 +152,9 @@ def shown_value(attempt: Attempt, name: str) -> str:
 
 
 def duration(milliseconds: float) -> str:
-    """With three significant digits."""
+    """A time as text, with three significant digits."""
     scaled, unit = (milliseconds * 1000, "µs") if milliseconds < 1 else (milliseconds, "ms")
     if scaled >= 1000:
         scaled, unit = scaled / 1000, "s"
-    return f"{scaled:.{0 if scaled >= 100 else 1 if scaled >= 10 else 2}f} {unit}"
+    decimals = (scaled < 100) + (scaled < 10)
+    return f"{scaled:.{decimals}f} {unit}"

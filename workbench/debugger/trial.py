@@ -70,7 +70,7 @@ class Trial:
             self._uses.poison(self.arguments[output.number], output, self.expected[output.number], number)
         self.tolerance = Tolerance(first, self.arguments, runner, bool(kind and kind.is_continuous))
         self.largest_gap = 0.0
-        """Of the last results compared."""
+        """The largest difference from the expected results, in the latest comparison."""
 
     def __str__(self) -> str:
         return f"{self.label} ({self.setting})" if self.setting else self.label
@@ -112,8 +112,8 @@ class Trial:
             self.largest_gap = max(self.largest_gap, float(gaps.max(initial=0)))
             is_wrong = self.tolerance.exceeded(key, expected, gaps, rival)
             is_wrong |= (gaps > 0) & self.tolerance.missing(key, expected, got, rival)
-            if len(wrong := np.flatnonzero(is_wrong)):
-                return self._first_of(key, wrong, got, expected)
+            if is_wrong.any():
+                return self._first_of(key, np.flatnonzero(is_wrong), got, expected)
         return None
 
     def _first_of(self, key: str | int, wrong: Array, got: Array, expected: Array) -> Mismatch:
@@ -127,9 +127,11 @@ class Trial:
 
 
 def _same_length(got: Array | None, expected: Array | None) -> tuple[Array, Array]:
-    """Only printed numbers can be missing. They count as NaN."""
-    a, b = (np.zeros(0) if each is None else each for each in (got, expected))
-    if len(a) == len(b):
-        return a, b
-    a, b = (np.pad(each, (0, max(len(a), len(b)) - len(each)), constant_values=np.nan) for each in (a, b))
+    """Pads the shorter one with NaN. Only printed numbers can be missing."""
+    a = np.zeros(0) if got is None else got
+    b = np.zeros(0) if expected is None else expected
+    if len(a) < len(b):
+        a = np.pad(a, (0, len(b) - len(a)), constant_values=np.nan)
+    elif len(b) < len(a):
+        b = np.pad(b, (0, len(a) - len(b)), constant_values=np.nan)
     return a, b

@@ -79,7 +79,7 @@ class InputFault(Exception):
 
 
 class Trials:
-    """For a program whose first and last snapshots these are. `windows` is the user's wish."""
+    """The trials for a program with these first and last snapshots. `windows` are those that the user asked for."""
 
     def __init__(self, first: Module, last: Module, arrays: Sequence[Any], windows: object, observer: Observer) -> None:
         self._first = first
@@ -92,7 +92,9 @@ class Trials:
         self._first_shapes: list[tuple[int, ...]] = []
         self._plain: Recipe | None = None
         """The first made-up data that the input program could take."""
-        self._given = list(arrays) and self._checked(arrays)
+        if arrays:
+            bind_arguments(first.entry, arrays)
+        self._given = inputs.on_host(first.entry, arrays) if arrays else []
         self._last_flow = DataFlow(last.entry, {})
         self.unsuitable: dict[str, Error] = {}
         """What had to be left out or changed, and the input program's fault on it."""
@@ -104,10 +106,6 @@ class Trials:
         """Where the branches of the input program start that no data has taken so far."""
         starts = (side[0] for branch in find(self._first, If) for side in (branch.body, branch.otherwise) if side)
         return [stmt.span for stmt in starts if stmt.span and stmt.origin_id not in self._meter.reached]
-
-    def _checked(self, arrays: Sequence[Any]) -> list[Any]:
-        bind_arguments(self._first.entry, arrays)
-        return inputs.on_host(self._first.entry, arrays)
 
     def __iter__(self) -> Iterator[Trial]:
         if self._given:
@@ -148,7 +146,7 @@ class Trials:
                 yield trial
 
     def _past_constants(self) -> Iterator[Trial]:
-        """A branch such as `if i >= 1024` is dead at the usual sizes."""
+        """A trial at sizes that reach a branch such as `if i >= 1024`, which is dead at the usual ones."""
         if unreached := self._sizes.unreached:
             self.too_slow.append(f"sizes that take an index past {unreached[0]:,}")
         if not self._sizes.must_grow:
@@ -164,7 +162,7 @@ class Trials:
             yield trial
 
     def _like_the_users(self) -> Iterator[Trial]:
-        """The second keeps what may have to fit together: the sizes, the scalars and the indices."""
+        """The user's arrays, and then small integers with the same sizes, scalars and indices, which must fit them."""
         entry = self._first.entry
         scalars = bind_arguments(entry, self._given).scalars
         sizes = {size: int(scalars[size]) for size in self._sizes.names}
@@ -211,7 +209,7 @@ class Trials:
     # ---- Data that suits the program
 
     def of_kind(self, kind: Kind, number: int = 0) -> Trial:
-        """On the boldest data of this kind that the input program can take."""
+        """A trial on the least restricted data of this kind that the input program can take."""
         faults: list[tuple[Recipe, InputFault]] = []
         for sizes in self._sizes_to_try(kind, number, faults):
             for recipe in self._recipes(kind, number, sizes):
@@ -220,7 +218,7 @@ class Trials:
                 except InputFault as fault:
                     faults.append((recipe, fault))
                 else:
-                    self._note_retreat(faults, recipe)
+                    self._note_fallback(faults, recipe)
                     return trial
         raise faults[0][1]
 
@@ -243,7 +241,7 @@ class Trials:
             if can_confine and indices != "free":
                 yield replace(recipe, is_confined=True)
 
-    def _note_retreat(self, faults: Sequence[tuple[Recipe, InputFault]], taken: Recipe) -> None:
+    def _note_fallback(self, faults: Sequence[tuple[Recipe, InputFault]], taken: Recipe) -> None:
         """The fault may be a bug in the input program, so the user hears of it, unless an index was out of range."""
         for recipe, fault in faults:
             if recipe.sizes != taken.sizes:
@@ -297,12 +295,12 @@ class Trials:
         call = bind_arguments(self._first.entry, arguments)
         shapes = list(map(call.shape_of, call.arrays))
         self._first_shapes = self._first_shapes or shapes
-        wish = self._windows if shapes == self._first_shapes or isinstance(self._windows, str) else None
+        request = self._windows if shapes == self._first_shapes or isinstance(self._windows, str) else None
         key = tuple(value.tobytes() for value in call.scalars.values())
         if key not in self._runners:
-            self._runners[key] = Runner(choose_outputs([self._first, self._last], call, wish), self._meter)
+            self._runners[key] = Runner(choose_outputs([self._first, self._last], call, request), self._meter)
         runner = self._runners[key]
-        if number and wish is None and runner.is_partial:
+        if number and request is None and runner.is_partial:
             return runner.for_other_windows([output.elsewhere(number) for output in runner.outputs])
         return runner
 
@@ -313,7 +311,7 @@ class Trials:
         return self._flows[key]
 
     def _thresholds(self, sizes: Sizes) -> set[float]:
-        """A pass may bring in a comparison of its own."""
+        """The constants that data is compared with, in the input program or in comparisons that a pass brought in."""
         return self._flow(sizes).thresholds | self._last_flow.thresholds
 
 

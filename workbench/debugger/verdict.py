@@ -36,10 +36,8 @@ class Writer:
     thread: int | None = None
 
     def __str__(self) -> str:
-        runners = [
-            (word, number) for word, number in (("thread", self.thread), ("block", self.block)) if number is not None
-        ]
-        who = " of ".join(f"{word} {number}" for word, number in runners)
+        runners = {"thread": self.thread, "block": self.block}
+        who = " of ".join(f"{word} {number}" for word, number in runners.items() if number is not None)
         line = f" ({self.stmt.span})" if self.stmt.span else ""
         statement = f"`{_clipped(headline(self.stmt))}`{line}"
         return f"{statement}, in {who}" if who else statement
@@ -109,7 +107,7 @@ class Failure:
         return [*lines, self.remark] if self.remark else lines
 
     def _changed_lines(self) -> list[str]:
-        """All of them if they are few, and else those that the witness names."""
+        """The lines that the pass changed: all if they are few, and otherwise those of the statements at fault."""
         if self.record is None:
             return []
         diff = self.record.diff

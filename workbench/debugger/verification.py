@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
-from workbench.debugger.culprit import guilty_step, writer_of
+from workbench.debugger.culprit import bisect_steps, writer_of
 from workbench.debugger.data_kinds import REALS
 from workbench.debugger.inputs import within_memory
 from workbench.debugger.launchable import why_no_launch, why_nothing_launches
@@ -71,7 +71,7 @@ class Verification:
                 if reference and is_ordinary and (mismatch := trial.against(reference)):
                     self._failed_on = trial
                     return Failure(good[0].name, str(trial), mismatch, rival="the reference", record=good[0])
-                if (number == 0 or self._has_a_bad_one(good, trial)) and (found := self._sweep(good, trial)):
+                if (number == 0 or self._any_suspect_fails(good, trial)) and (found := self._sweep(good, trial)):
                     failure = replace(found, trial=number)
                     self._failed_on = trial
                     good = good[: [record.name for record in good].index(found.stage)]
@@ -85,8 +85,8 @@ class Verification:
             return Failure(good[0].name, "its inputs", fault=fault.error, record=good[0], remark=hint)
         return failure or launch_failure
 
-    def _has_a_bad_one(self, records: Sequence[Record], trial: Trial) -> bool:
-        """A later pass may happen to undo a bug, so the user's own work is looked at where it stands."""
+    def _any_suspect_fails(self, records: Sequence[Record], trial: Trial) -> bool:
+        """Whether the last snapshot fails, or one that the user made: a later pass may happen to undo its bug."""
         suspects = [
             (position, record)
             for position, record in enumerate(records[1:], 1)
@@ -102,9 +102,8 @@ class Verification:
             elif failure := self._check(record, trial, position):
                 return failure
             else:
-                self.checks[record.name] = SnapshotCheck(
-                    "good", _ROUNDED_ALIKE if trial.largest_gap else "The same result."
-                )
+                text = _ROUNDED_ALIKE if trial.largest_gap else "The same result."
+                self.checks[record.name] = SnapshotCheck("good", text)
         return None
 
     def _lacks_barriers(self, record: Record) -> bool:
@@ -156,7 +155,7 @@ class Verification:
         if failure.mismatch:
             failure.writer = writer_of(failure.mismatch, record.ir, trial, self.progress)
         if not failure.remark:
-            failure.step = guilty_step(record, lambda module: bool(self.failure_of(module, trial, record)))
+            failure.step = bisect_steps(record, lambda module: bool(self.failure_of(module, trial, record)))
 
 
 class Coverage:
@@ -221,9 +220,8 @@ def _verdict(
     names = [record.name for record in trace.records]
     checks = dict(work.checks)
     if failure and failure.record:
-        checks |= dict.fromkeys(
-            names[names.index(failure.stage) :], SnapshotCheck("unchecked", "An earlier pass is wrong.")
-        )
+        later = names[names.index(failure.stage) :]
+        checks |= dict.fromkeys(later, SnapshotCheck("unchecked", "An earlier pass is wrong."))
         checks[failure.stage] = SnapshotCheck("bad", failure.headline())
     if no_launch:
         launch = SnapshotCheck("unchecked", f"Not launched: {no_launch}.")

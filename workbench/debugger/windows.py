@@ -45,17 +45,15 @@ class CheckedOutput:
         boxes = [np.ravel_multi_index(np.ix_(*window), self.shape).ravel() for window in self.windows or ()]
         return np.unique(np.concatenate([np.zeros(0, np.intp), *boxes]))
 
-    def elsewhere(self, turn: int) -> CheckedOutput:
-        """With one window of the size of its first. It is at the far corner, or on even turns at a random place."""
+    def elsewhere(self, trial: int) -> CheckedOutput:
+        """With one window of the size of its first. It is at the far corner, or in even trials at a random place."""
         if not self.windows:
             return self
-        random = np.random.default_rng(turn)
-        window = []
-        for extent, side in zip(self.shape, map(len, self.windows[0]), strict=True):
-            last = (extent - 1) // side
-            at = last if turn % 2 else int(random.integers(0, last + 1))
-            window.append(range(extent)[at * side : (at + 1) * side])
-        return _with_windows(self, (tuple(window),))
+        random = np.random.default_rng(trial)
+        sides = list(map(len, self.windows[0]))
+        lasts = [(extent - 1) // side for extent, side in zip(self.shape, sides, strict=True)]
+        place = lasts if trial % 2 else [int(random.integers(0, last + 1)) for last in lasts]
+        return _with_windows(self, (_box_at(place, sides, self.shape),))
 
     def at(self, positions: Array) -> CheckedOutput:
         """With a window on each of these elements."""
@@ -76,20 +74,17 @@ class CheckedOutput:
         return f"{share} ({listed})" if boxes else share
 
 
-def choose_outputs(modules: Sequence[Module], call: Call, wish: object) -> list[CheckedOutput]:
-    """`call` is of the first of `modules`, and the one that does the most work decides."""
+def choose_outputs(modules: Sequence[Module], call: Call, request: object) -> list[CheckedOutput]:
+    """The outputs with their windows, sized for the costliest of `modules`. `call` is a call of the first."""
     params = modules[0].entry.params
-    whole = [
-        CheckedOutput(params.index(each), each.name, call.shape_of(each))
-        for each in call.arrays
-        if each in call.outputs
-    ]
-    if isinstance(wish, str):
-        if wish != "all":
-            raise Error(f"{wish!r} names no windows.", _HOW)
+    outputs = [each for each in call.arrays if each in call.outputs]
+    whole = [CheckedOutput(params.index(each), each.name, call.shape_of(each)) for each in outputs]
+    if isinstance(request, str):
+        if request != "all":
+            raise Error(f"{request!r} names no windows.", _HOW)
         return whole
-    if wish is not None:
-        return _wished(whole, wish)
+    if request is not None:
+        return _requested(whole, request)
     work = max(work_of(module, call) for module in modules)
     if work <= FULL_WORK:
         return whole
@@ -98,12 +93,11 @@ def choose_outputs(modules: Sequence[Module], call: Call, wish: object) -> list[
 
 
 def work_of(module: Module, call: Call) -> float:
-    """`call` may be of another snapshot, which has variables of its own if it was parsed from an edit."""
+    """The element accesses of a run. `call` may be of another snapshot, so parameters are matched by position."""
     params = module.entry.params
     scalars = dict(zip([each for each in params if isinstance(each, Var)], call.scalars.values(), strict=False))
-    for buffer, argument in zip(
-        [each for each in params if isinstance(each, Buffer)], call.arrays.values(), strict=False
-    ):
+    buffers = [each for each in params if isinstance(each, Buffer)]
+    for buffer, argument in zip(buffers, call.arrays.values(), strict=False):
         for extent, length in zip(buffer.shape, argument.given.shape, strict=False):
             if isinstance(extent, Var):
                 scalars[extent] = np.int32(length)
@@ -113,19 +107,21 @@ def work_of(module: Module, call: Call) -> float:
 def _edges_and_interior(output: CheckedOutput, elements: int) -> CheckedOutput:
     """The first, a middle and the last box, and the two other corners of the last two axes."""
     sides = [1] * len(output.shape)
-    while 2 * math.prod(sides) <= elements and (short := [a for a, s in enumerate(sides) if s < output.shape[a]]):
-        sides[min(short[:-3:-1], key=sides.__getitem__)] *= 2
+    while 2 * math.prod(sides) <= elements:
+        can_grow = [axis for axis in reversed(range(len(sides))) if sides[axis] < output.shape[axis]]
+        if not can_grow:
+            break
+        sides[min(can_grow[:2], key=sides.__getitem__)] *= 2  # the shorter of the last two
     last = [(extent - 1) // side for extent, side in zip(output.shape, sides, strict=True)]
     first, middle = [0] * len(last), [at // 2 for at in last]
     places = sorted({tuple(each) for each in (first, middle, last, first[:-1] + last[-1:], last[:-1] + first[-1:])})
-    windows = tuple(
-        tuple(
-            range(extent)[at * side : (at + 1) * side]
-            for extent, side, at in zip(output.shape, sides, place, strict=True)
-        )
-        for place in places
-    )
-    return _with_windows(output, windows)
+    return _with_windows(output, tuple(_box_at(place, sides, output.shape) for place in places))
+
+
+def _box_at(place: Sequence[int], sides: Sequence[int], shape: tuple[int, ...]) -> Window:
+    """The box at `place` in a tiling of `shape` by boxes with these sides."""
+    axes = zip(place, sides, shape, strict=True)
+    return tuple(range(extent)[at * side : (at + 1) * side] for at, side, extent in axes)
 
 
 def _with_windows(output: CheckedOutput, windows: tuple[Window, ...]) -> CheckedOutput:
@@ -133,9 +129,9 @@ def _with_windows(output: CheckedOutput, windows: tuple[Window, ...]) -> Checked
     return output if not output.shape or len(part.positions()) == math.prod(output.shape) else part
 
 
-def _wished(outputs: list[CheckedOutput], wish: Any) -> list[CheckedOutput]:
+def _requested(outputs: list[CheckedOutput], request: Any) -> list[CheckedOutput]:
     names = [output.name for output in outputs]
-    by_name = wish if isinstance(wish, Mapping) else dict.fromkeys(names, wish)
+    by_name = request if isinstance(request, Mapping) else dict.fromkeys(names, request)
     for name in by_name:
         if name not in names:
             raise Error(f"This program has no output {name!r}.", one_of(name, names))

@@ -26,6 +26,7 @@ THREAD = 12
 TIME = 22
 BLOCK = 41
 THREAD_BITS = (1 << TIME) - (1 << THREAD)
+MAX_STATEMENTS = 1 << THREAD
 MAX_TIME = 1 << (BLOCK - TIME)
 MAX_BLOCKS = (1 << (63 - BLOCK)) - 2
 
@@ -50,7 +51,7 @@ def thread_of(epoch: Any) -> Any:
 
 
 class Clocks:
-    """For the blocks that run together. With no `warps`, they have only barriers of the whole block."""
+    """The clocks of the blocks that run together. With no `warps`, there are only barriers of the whole block."""
 
     def __init__(self, blocks: int, warps: int = 0) -> None:
         self.warps = warps

@@ -24,7 +24,7 @@ _LONGEST_CYCLE = 256  # and a loop with fewer iterations pays for no comparison
 
 
 class Watchdog:
-    """For one run of one loop. It needs `memory`, unless other roles may change that while this one stands still."""
+    """Watches one run of one loop. `memory` is None if other roles may change it, so that a repeat proves nothing."""
 
     def __init__(self, loop: While, memory: dict[Buffer, Memory] | None, step_limit: int) -> None:
         self.loop = loop
@@ -35,11 +35,10 @@ class Watchdog:
         self.saved_at = 0
 
     def check(self, iteration: int, lanes: Lanes) -> None:
-        """`lanes` are about to start this iteration."""
+        """Raises if the loop looks endless. `lanes` are about to start this iteration."""
         if iteration >= self.most_iterations:
-            raise _refusal(
-                lanes, f"is still in this `while` loop after {iteration:,} iterations, the simulator's limit"
-            )
+            problem = f"is still in this `while` loop after {iteration:,} iterations, the simulator's limit"
+            raise _refusal(lanes, problem)
         if iteration < _LONGEST_CYCLE or self.memory is None:
             return
         if iteration.bit_count() == 1:

@@ -65,7 +65,8 @@ class Evaluator:
             case Const():
                 return dtypes.to_numpy(expr.dtype).type(expr.value)
             case Load(buffer, indices):
-                memory, at = self.memory[buffer], [self.evaluate(index, lanes) for index in indices]
+                memory = self.memory[buffer]
+                at = [self.evaluate(index, lanes) for index in indices]
                 return self.read(memory, memory.address(at, lanes, "reads"), lanes)
             case Binary("and" | "or" as op, left, right):
                 first = self.evaluate(left, lanes)
@@ -126,6 +127,7 @@ class Evaluator:
     def allocate(self, alloc: Alloc, lanes: Lanes) -> None:
         buffer, monitor = alloc.buffer, self.monitor
         shape = tuple(int(self.evaluate(extent, lanes)) for extent in buffer.shape)
+        # A global buffer has one instance, a local one has one for each lane, and any other one for each block.
         own_axes = {"global": 0, "local": len(lanes.shape)}.get(buffer.scope, BLOCK_AXIS + 1)
         owners = lanes.shape[:own_axes] + (1,) * (len(lanes.shape) - own_axes)
         if monitor and buffer in monitor.tiles:
@@ -135,7 +137,8 @@ class Evaluator:
         else:
             memory = Memory(buffer, shape, math.prod(owners))
             if monitor and buffer.scope == "shared":
-                memory.first_byte, memory.is_placed = alloc.offset or 0, alloc.offset is not None
+                memory.first_byte = alloc.offset or 0
+                memory.is_placed = alloc.offset is not None
                 memory.layout = alloc.layout if isinstance(alloc.layout, Layout) else None
                 monitor.add_tile(memory)
             if monitor and buffer in monitor.watch.common_fragments:

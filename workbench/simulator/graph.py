@@ -34,8 +34,9 @@ MAX_CALLS = 50_000
 
 
 def simulate_graph(module: Module, arguments: Sequence[Any], observer: Observer | None = None) -> Run:
-    """Outputs are written in place, and only if the whole run succeeds."""
-    started, stdout = time.perf_counter(), io.StringIO()
+    """Runs a graph. Outputs are written in place, and only if the whole run succeeds."""
+    started = time.perf_counter()
+    stdout = io.StringIO()
     call = bind_arguments(module.entry, arguments)
     arrays = {buffer: argument.read().copy() for buffer, argument in call.arrays.items()}
     machine = GraphMachine(module, arrays, stdout.write, observer)
@@ -70,8 +71,11 @@ class GraphMachine:
         observer: Observer | None = None,
     ) -> None:
         check_types(module)
-        self.functions, self.arrays, self.write = functions_of(module), arrays, write
-        self.observer, self.calls = observer, 0
+        self.functions = functions_of(module)
+        self.arrays = arrays
+        self.write = write
+        self.observer = observer
+        self.calls = 0
         self.counters: Counter[str] = Counter()
 
     def run(self, function: Function, arguments: Sequence[Any] = (), callers: tuple[str, ...] = ()) -> list[Any]:

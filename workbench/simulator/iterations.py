@@ -18,7 +18,7 @@ from workbench.ir.stmt import Parallel, Stmt
 from workbench.simulator.clocks import MAX_BLOCKS, block_of, epoch_of
 from workbench.simulator.lanes import Lanes
 from workbench.simulator.memory import Memory
-from workbench.simulator.races import Clash, Shadow, race_fault
+from workbench.simulator.races import Clash, Shadow, Side, race_fault
 from workbench.simulator.witness import quoted
 
 
@@ -53,10 +53,9 @@ class _IterationShadow(Shadow):
         return True
 
     def fault(self, clash: Clash) -> Fault:
-        first, second = (
-            f"the iteration {self.names(side.epoch)} {side.verb} it in {quoted(side.stmt)}"
-            for side in (clash.first, clash.second)
-        )
-        story = f"{first}, and {second}. The iterations of T.Parallel run in any order"
+        def told(side: Side) -> str:
+            return f"the iteration {self.names(side.epoch)} {side.verb} it in {quoted(side.stmt)}"
+
+        story = f"{told(clash.first)}, and {told(clash.second)}. The iterations of T.Parallel run in any order"
         hint = "T.atomic_add if they add to it, or a second buffer to write to, or a serial loop."
         return race_fault(self.memory, clash.address, story, hint, (clash.first.stmt, clash.second.stmt))

@@ -21,6 +21,11 @@ from workbench.ir.expr import Buffer, Var
 BLOCK_AXIS, THREAD_AXIS = 0, 1
 
 
+def with_axes(array: Any, count: int) -> Any:
+    """The array with `count` more axes of length 1 at its end."""
+    return array[(..., *(None,) * count)]
+
+
 @dataclass(slots=True)
 class Lanes:
     shape: tuple[int, ...] = ()
@@ -28,30 +33,31 @@ class Lanes:
     bases: dict[Buffer, Any] = field(default_factory=dict)
     """Where each lane's own instance of a buffer starts."""
     active: Array | None = None
-    """The lanes that the enclosing conditions let through. None means all."""
+    """The active mask: the lanes that the enclosing conditions let through. None means all."""
     block: Any = None
     thread: Any = None
     speaks_for_block: bool = False
+    """Whether one lane stands for all the threads of its block, as in a tile operator."""
 
     def widened(self, *lengths: int) -> Lanes:
         """These lanes, with more axes at the end."""
         return self._mapped(self.shape + lengths, operator.itemgetter((..., *(None,) * len(lengths))))
 
     def as_block(self) -> Lanes:
-        """One lane for each block, for statements that speak for all its threads."""
+        """One lane for each block, for statements that its threads run together."""
         if self.active is None or not self.active.ndim:
             return replace(self.of_threads(slice(1)), speaks_for_block=True)
         first = self.compacted().of_threads(slice(1))
         return replace(first, active=np.asarray(self.active.any(THREAD_AXIS, keepdims=True)), speaks_for_block=True)
 
     def of_threads(self, chosen: slice | Array) -> Lanes:
-        """Only some positions along the thread axis."""
+        """These lanes, at only some positions along the thread axis."""
         threads = np.arange(self.shape[THREAD_AXIS])[chosen]
         shape = (self.shape[BLOCK_AXIS], len(threads), *self.shape[2:])
         return self._mapped(shape, lambda array: array[:, chosen] if array.shape[THREAD_AXIS] > 1 else array)
 
     def compacted(self) -> Lanes:
-        """Without the threads that are nowhere active."""
+        """These lanes, without the threads that are nowhere active."""
         if self.active is None:
             return self
         others = tuple(axis for axis in range(len(self.shape)) if axis != THREAD_AXIS)
@@ -113,6 +119,5 @@ class Lanes:
 
         values = {var: each(value) for var, value in self.values.items()}
         bases = {buffer: each(base) for buffer, base in self.bases.items()}
-        return Lanes(
-            shape, values, bases, each(self.active), each(self.block), each(self.thread), self.speaks_for_block
-        )
+        block, thread = each(self.block), each(self.thread)
+        return Lanes(shape, values, bases, each(self.active), block, thread, self.speaks_for_block)

@@ -14,7 +14,7 @@ from workbench.simulator.witness import Party
 
 
 def check_store_in_lockstep(memory: Memory, store: Use) -> None:
-    """Call it once the store is in memory. Threads may store equal values to one element, but may not update it."""
+    """Checks a store that is already in memory. Threads may store equal values to one element, but not update it."""
     lanes = store.lanes
     if store.is_update:
         addresses = np.sort(active_only(lanes, store.address, lanes.block, lanes.thread)[0], axis=None)
@@ -30,5 +30,6 @@ def check_store_in_lockstep(memory: Memory, store: Use) -> None:
     if second is not None:
         verb = "reads and writes" if store.is_update else "writes"
         how = ", so one update is lost" if store.is_update else ", with different values"
-        one, other = (Party.of(lanes, lane, verb, store.stmt) for lane in (first, second))
+        one = Party.of(lanes, first, verb, store.stmt)
+        other = Party.of(lanes, second, verb, store.stmt)
         raise race(memory, address, one, other, how, IN_ONE_STATEMENT)

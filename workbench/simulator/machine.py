@@ -161,7 +161,7 @@ class Machine(Evaluator):
                 break
 
     def while_loop(self, loop: While, lanes: Lanes, cursor: RoleCursor | None) -> Suspensions:
-        """Each test takes the lanes for which it fails out of the active mask, until none is left."""
+        """Runs until the active mask is empty. Each test takes out of it the lanes for which the condition fails."""
         watchdog = Watchdog(loop, None if cursor else self.memory, self.steps.limit)
         for iteration in itertools.count():
             if not (running := lanes.where(self.evaluate(loop.condition, lanes))):
@@ -210,7 +210,7 @@ class Machine(Evaluator):
         may_widen = count > 1 and not in_order and len(lanes.shape) < _MAX_LOOP_AXES
         together = may_widen and self.plan.runs_together(loop, self.kernel)
         if not self.plan.exit_test(loop):
-            self.steps.foresee(count / LANES_PER_STEP if together else count, loop.body, self.kernel)
+            self.steps.check_ahead(count / LANES_PER_STEP if together else count, loop.body, self.kernel)
         if together:
             batch = self.plan.batch(loop.body, math.prod(lanes.shape), self.kernel)
             for first in range(0, count, batch):
@@ -262,7 +262,7 @@ class Machine(Evaluator):
         return blocks
 
     def wait(self, stmt: ThreadBarrier | BarrierWait, lanes: Lanes, cursor: RoleCursor | None) -> Suspensions:
-        """Without roles all threads run together, so those that are not here now will never come."""
+        """Waits at a barrier. Without roles all threads run together, so one that is not here now will never come."""
         assert self.monitor
         if cursor:
             yield from cursor.scheduler.wait(stmt, lanes)
@@ -284,5 +284,5 @@ class Machine(Evaluator):
 
 
 def _digits(number: Any, extents: Sequence[int]) -> list[Any]:
-    """x varies fastest."""
+    """The coordinates of a block or a thread, from its number. x varies fastest."""
     return [number // math.prod(extents[:axis]) % extent for axis, extent in enumerate(extents)]

@@ -17,10 +17,11 @@ from workbench.ir.errors import TooLarge
 from workbench.ir.expr import Buffer
 from workbench.ir.layout import Layout
 from workbench.simulator.lanes import Lanes
-from workbench.simulator.witness import misstep
+from workbench.simulator.witness import lane_fault
 
 MAX_ELEMENTS = 1 << 29
-_START, _SIZE = np.intp(0), operator.attrgetter("size")
+_START = np.intp(0)
+_SIZE = operator.attrgetter("size")
 
 
 class Memory:
@@ -29,11 +30,12 @@ class Memory:
     def __init__(
         self, buffer: Buffer, shape: tuple[int, ...], instances: int = 1, contents: Array | None = None
     ) -> None:
-        self.buffer, self.shape, self.size = buffer, shape, math.prod(shape)
+        self.buffer = buffer
+        self.shape = shape
+        self.size = math.prod(shape)
         if instances * self.size > MAX_ELEMENTS:
-            raise TooLarge(
-                f"`{buffer.name}` has more than {MAX_ELEMENTS} elements, the simulator's limit.", "a smaller size."
-            )
+            message = f"`{buffer.name}` has more than {MAX_ELEMENTS} elements, the simulator's limit."
+            raise TooLarge(message, "a smaller size.")
         self.strides = [np.intp(math.prod(shape[axis:])) for axis in range(1, len(shape))]
         self.data = np.zeros(instances * self.size, dtypes.to_numpy(buffer.dtype)) if contents is None else contents
         self.written = np.zeros(len(self.data), bool) if contents is None else None
@@ -43,7 +45,7 @@ class Memory:
         self.is_placed = False
         self.layout: Layout | None = None
         self.marks: Array | None = None
-        """What is in flight. See `pending.py`."""
+        """For each element, the pending asynchronous operation that uses it. See `pending.py`."""
         self.evicted_by: Buffer | None = None
 
     def extents(self, indices: Sequence[Any]) -> tuple[int, ...]:
@@ -53,10 +55,6 @@ class Memory:
         """Whether a box lies wholly inside, in every lane."""
         room = (extent - length + 1 for extent, length in zip(self.extents(corner), box, strict=True))
         return all(map(_all_below, corner, room))
-
-    def outside(self, indices: Sequence[Any]) -> Any:
-        """The lanes whose indices are out of range, or None if a quick look shows that there are none."""
-        return _outside(indices, self.shape)
 
     def address(self, indices: Sequence[Any], lanes: Lanes, verb: str) -> Any:
         outside = check_inside(verb, self.buffer.name, indices, self.shape, lanes)
@@ -78,12 +76,13 @@ class Memory:
         if (lane := lanes.first((element < 0) | (element >= self.size))) is not None:
             at, name = lanes.value_at(offset, lane), self.buffer.name
             what = f"reaches offset {at} of `{name}`, where it has no element"
-            raise misstep("bounds", lanes, lane, what, "checking the box, or the descriptor.", name, (at,))
+            raise lane_fault("bounds", lanes, lane, what, "checking the box, or the descriptor.", name, (at,))
         return np.clip(element, 0, self.size - 1) + lanes.bases[self.buffer]
 
     def aliases(self, other: Memory, address: Any, lanes: Lanes) -> Iterator[tuple[Any, Lanes]]:
         """The elements of this tile that share bytes with those at `address` of another, and the lanes with one."""
-        mine, theirs, gap = self.data.itemsize, other.data.itemsize, other.first_byte - self.first_byte
+        mine, theirs = self.data.itemsize, other.data.itemsize
+        gap = other.first_byte - self.first_byte
         if not (self.is_placed and other.is_placed and -other.size * theirs < gap < self.size * mine):
             return
         for part in range(0, theirs, mine):
@@ -94,7 +93,8 @@ class Memory:
     def evict(self, address: Any, lanes: Lanes, by: Buffer) -> None:
         if self.written is None:
             self.written = np.ones(len(self.data), bool)
-        self.written[active_only(lanes, address)[0]], self.evicted_by = False, by
+        self.written[active_only(lanes, address)[0]] = False
+        self.evicted_by = by
 
     def check_alignment(self, address: Any, lanes: Lanes, alignment: int) -> None:
         if alignment <= self.data.itemsize and not self.first_byte % alignment:
@@ -104,19 +104,22 @@ class Memory:
             at = lanes.value_at(address, lane)
             what = f"accesses {self.element(at)} at byte {lanes.value_at(byte, lane)}"
             what += f", which must be a multiple of {alignment}"
-            raise misstep("alignment", lanes, lane, what, "", self.buffer.name, self.indices(at))
+            raise lane_fault("alignment", lanes, lane, what, "", self.buffer.name, self.indices(at))
 
     def check_written(self, address: Any, lanes: Lanes) -> None:
-        if self.written is not None:
-            if len(self.written) <= 64 * address.size and np.count_nonzero(self.written) == len(self.written):
-                self.written = None
-            elif (lane := lanes.first(~self.written.take(address))) is not None:
-                at, hint = lanes.value_at(address, lane), "writing it first, for instance with T.clear."
-                what = f"reads {self.element(at)}, which nothing has written"
-                if self.evicted_by:
-                    what += f" since `{self.evicted_by.name}` took its bytes"
-                    hint = "offsets that overlap only for tiles that are never needed at once."
-                raise misstep("uninitialized", lanes, lane, what, hint, self.buffer.name, self.indices(at))
+        if self.written is None:
+            return
+        is_cheap_to_count = len(self.written) <= 64 * address.size
+        if is_cheap_to_count and np.count_nonzero(self.written) == len(self.written):
+            self.written = None
+        elif (lane := lanes.first(~self.written.take(address))) is not None:
+            at = lanes.value_at(address, lane)
+            what = f"reads {self.element(at)}, which nothing has written"
+            hint = "writing it first, for instance with T.clear."
+            if self.evicted_by:
+                what += f" since `{self.evicted_by.name}` took its bytes"
+                hint = "offsets that overlap only for tiles that are never needed at once."
+            raise lane_fault("uninitialized", lanes, lane, what, hint, self.buffer.name, self.indices(at))
 
     def write(self, address: Any, value: Any, lanes: Lanes) -> None:
         if lanes.active is not None or np.shape(value) not in ((), address.shape):
@@ -133,15 +136,16 @@ class Memory:
 
 
 def check_inside(verb: str, name: str, indices: Sequence[Any], shape: tuple[int, ...], lanes: Lanes) -> Any:
-    """It is a fault if an active lane is outside. Gives the idle lanes that are, or None."""
-    outside = _outside(indices, shape)
+    """Raises if an active lane is out of bounds. Returns the inactive lanes that are, or None."""
+    outside = out_of_bounds(indices, shape)
     if outside is not None and (lane := lanes.first(outside)) is not None:
         element = tuple(lanes.value_at(index, lane) for index in indices)
-        raise misstep("bounds", lanes, lane, overrun(verb, name, element, shape), KEEP_INSIDE, name, element)
+        raise lane_fault("bounds", lanes, lane, overrun(verb, name, element, shape), KEEP_INSIDE, name, element)
     return outside
 
 
-def _outside(indices: Sequence[Any], shape: tuple[int, ...]) -> Any:
+def out_of_bounds(indices: Sequence[Any], shape: tuple[int, ...]) -> Any:
+    """The lanes whose indices are out of range, or None if a quick look shows that there are none."""
     flags = None
     for index, extent in zip(indices, shape if len(indices) == len(shape) else (math.prod(shape),), strict=True):
         if not _all_below(index, extent):
@@ -173,7 +177,7 @@ def _in_one_shape(arrays: Sequence[Any]) -> list[Array]:
 
 
 def _all_below(index: Any, extent: int) -> bool:
-    """Read as unsigned, a negative index is huge, so one search checks both ends."""
+    """Whether `0 <= index < extent` everywhere. A negative index is huge as unsigned, so one search checks both."""
     if not index.ndim:
         return 0 <= int(index) < extent
     unsigned = index.view(np.uint32 if index.itemsize == 4 else np.uint64)

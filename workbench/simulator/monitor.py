@@ -24,17 +24,12 @@ from workbench.simulator.memory import Memory, active_only
 from workbench.simulator.pending import PendingOperation, PendingOperations, per_thread
 from workbench.simulator.plan import Watch
 from workbench.simulator.races import Shadow, Use
-from workbench.simulator.witness import misstep, quoted
+from workbench.simulator.witness import lane_fault, quoted
 
 
 class Monitor:
     def __init__(
-        self,
-        kernel: Kernel,
-        blocks: int,
-        across_blocks: dict[Buffer, Shadow],
-        has_roles: bool,
-        watch: Watch,
+        self, kernel: Kernel, blocks: int, across_blocks: dict[Buffer, Shadow], has_roles: bool, watch: Watch
     ) -> None:
         self.explicit = kernel.barriers == "explicit"
         self.shape = blocks, kernel.thread_count
@@ -64,7 +59,7 @@ class Monitor:
             self.shadows[memory.buffer] = Shadow(memory, self.clocks.warps)
 
     def epoch(self, lanes: Lanes) -> Any:
-        """Under implicit barriers the threads of one role cannot race with each other, so they count as one."""
+        """Each lane's epoch. Under implicit barriers the threads of one role cannot race, so they count as one."""
         thread = lanes.thread if self.explicit else self.role.start
         parts = lanes.block, self.clocks.now, thread
         if not all(map(operator.is_, parts, self._epoch_parts)):  # between two barriers it seldom changes
@@ -78,7 +73,7 @@ class Monitor:
             self._check(memory, self._use(stmt, memory, "writes", address, lanes, value))
 
     def access(self, stmt: Stmt, memory: Memory, verb: str, address: Any, lanes: Lanes, value: Any = None) -> None:
-        """Checks and records one. A store of `value` must be in memory already."""
+        """Checks and records an access. A store of `value` must be in memory already."""
         if self._is_private(memory):
             return
         is_store = verb == "writes"
@@ -107,7 +102,7 @@ class Monitor:
 
     def _check(self, memory: Memory, use: Use) -> None:
         queue = use.stmt.queue if isinstance(use.stmt, Asynchronous) else None
-        if queue != "wgmma" or memory.buffer.scope != "local":  # products may queue up on one accumulator
+        if queue != "wgmma" or memory.buffer.scope != "local":  # MMAs may queue up on one accumulator
             self.pending.check(memory, use)
         if shadow := self.shadows.get(memory.buffer):
             shadow.check(use, self.clocks)
@@ -126,7 +121,7 @@ class Monitor:
         self.commits[queue] += self.present(lanes)
 
     def wait(self, queue: str, pending: int, lanes: Lanes, only_reads: bool = False) -> None:
-        """For all that others can know, what the lanes waited for has happened only now."""
+        """Completes all but the last `pending` groups. For other threads, their accesses count as made only now."""
         complete = np.where(self.present(lanes), self.commits[queue] - pending, 0)
 
         def is_done(operation: PendingOperation) -> Any:
@@ -147,8 +142,9 @@ class Monitor:
         self.clocks.pass_barrier(blocks)
         self.last_votes = np.where(blocks, self.votes, self.last_votes)
         self.votes &= ~blocks
-        for buffer in self.tiles.keys() & self.shadows.keys() if blocks.all() else ():
-            self.shadows[buffer].forget()
+        if blocks.all():
+            for buffer in self.tiles.keys() & self.shadows.keys():
+                self.shadows[buffer].forget()
 
     def present(self, lanes: Lanes) -> Array:
         """A table of the threads that are here, with a row for each block."""
@@ -181,16 +177,11 @@ class Monitor:
         for store in self.unfenced.get(memory, ()) if use.verb == "reads" else ():
             stale = np.isin(use.address, active_only(store.lanes, store.address)[0])
             if (lane := use.lanes.first(stale)) is not None:
-                address, in_registers = use.lanes.value_at(use.address, lane), memory.buffer.scope == "local"
-                fault = misstep(
-                    "race",
-                    use.lanes,
-                    lane,
-                    f"starts {quoted(use.stmt)}, which may miss what {quoted(store.stmt)} stored to "
-                    f"{memory.element(address)}, because no fence came between",
-                    "T.wgmma_fence() first." if in_registers else "T.fence_async() after the store, then a barrier.",
-                    memory.buffer.name,
-                    memory.indices(address),
-                )
+                address = use.lanes.value_at(use.address, lane)
+                what = f"starts {quoted(use.stmt)}, which may miss what {quoted(store.stmt)} stored to "
+                what += f"{memory.element(address)}, because no fence came between"
+                in_registers = memory.buffer.scope == "local"
+                hint = "T.wgmma_fence() first." if in_registers else "T.fence_async() after the store, then a barrier."
+                fault = lane_fault("race", use.lanes, lane, what, hint, memory.buffer.name, memory.indices(address))
                 fault.statements = store.stmt, use.stmt
                 raise fault

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 
 from workbench.ir.dtypes import Array
@@ -23,10 +25,8 @@ def perform(machine: Evaluator, operation: Operation, lanes: Lanes) -> None:
     if together > 1:
         converged(lanes, together, f"T.{operation.name}")
     machine.counters[operation.name] += lanes.count // together
-    if isinstance(operation, Atomic):
+    if isinstance(operation, Atomic | WideAtomic):
         _update(machine, operation, lanes)
-    elif isinstance(operation, WideAtomic):
-        _update_run(machine, operation, lanes)
     elif isinstance(operation, Printf):
         _print(machine, operation, lanes)
     elif not (machine.monitor and isinstance(operation, Instruction) and units.execute(machine, operation, lanes)):
@@ -64,39 +64,41 @@ def _apply_reference(machine: Evaluator, operation: Operation, lanes: Lanes, tog
             place.start("writes")
 
 
-def _update(machine: Evaluator, atomic: Atomic, lanes: Lanes) -> None:
-    value, place = machine.evaluate(atomic.value, lanes), Place(machine, atomic, atomic.dst, lanes)
-    address, active = place.address("updates"), lanes.mask
-    addresses, values = (np.broadcast_to(each, lanes.shape)[active] for each in (address, value))
-    place.memory.check_written(address, lanes)
-    previous = atomic.apply(place.memory.data, addresses, values)
-    machine.note(place.memory, "atomically updates", address, place.memory.data.take(address), lanes)
+def _update(machine: Evaluator, atomic: Atomic | WideAtomic, lanes: Lanes) -> None:
+    if isinstance(atomic, WideAtomic):
+        value = Place(machine, atomic, atomic.src, lanes).read()
+    else:
+        value = machine.evaluate(atomic.value, lanes)
+    place = Place(machine, atomic, atomic.dst, lanes)
+    memory = place.memory
+    address = place.address("updates")
+    addresses, values = _in_each_lane(place.lanes, address, value)
+    memory.check_written(address, place.lanes)
+    if isinstance(atomic, WideAtomic):
+        np.add.at(memory.data, addresses, values)
+    else:
+        previous = atomic.apply(memory.data, addresses, values)
+    machine.note(memory, "atomically updates", address, memory.data.take(address), place.lanes, len(atomic.dst.shape))
     if isinstance(atomic, AtomicFetch):
         results = np.zeros(lanes.shape, values.dtype)
-        results[active] = previous
+        results[lanes.mask] = previous
         Place(machine, atomic, atomic.previous, lanes).write(results)
-
-
-def _update_run(machine: Evaluator, atomic: WideAtomic, lanes: Lanes) -> None:
-    value, place = Place(machine, atomic, atomic.src, lanes).read(), Place(machine, atomic, atomic.dst, lanes)
-    address, elements = place.address("updates"), place.lanes
-    addresses, values = (np.broadcast_to(each, elements.shape)[elements.mask] for each in (address, value))
-    place.memory.check_written(address, elements)
-    np.add.at(place.memory.data, addresses, values)
-    machine.note(place.memory, "atomically updates", address, place.memory.data.take(address), elements, 1)
 
 
 def _print(machine: Evaluator, printf: Printf, lanes: Lanes) -> None:
     columns = lanes.block, lanes.thread, machine.evaluate(printf.value, lanes), machine.evaluate(printf.position, lanes)
-    for block, thread, value, position in zip(
-        *(np.broadcast_to(column, lanes.shape)[lanes.mask] for column in columns), strict=True
-    ):
+    for block, thread, value, position in zip(*_in_each_lane(lanes, *columns), strict=True):
         line = printf.line(int(block), None if lanes.speaks_for_block else int(thread), value, int(position))
         machine.printed.append((int(block), line))
 
 
+def _in_each_lane(lanes: Lanes, *arrays: Any) -> list[Array]:
+    """Each array as a flat list, with one entry for every active lane."""
+    return [np.broadcast_to(array, lanes.shape)[lanes.mask] for array in arrays]
+
+
 def _in_each_thread(runs: Array, lanes: Lanes) -> Array:
-    """Spelt out along the thread axis only, so an operand that is the same on many iterations is still handled once."""
+    """Broadcasts along the thread axis only, so a loop-invariant operand is still handled once."""
     shape = [1] * (len(lanes.shape) + 1 - runs.ndim) + [*runs.shape]
     shape[THREAD_AXIS] = lanes.shape[THREAD_AXIS]
     return np.broadcast_to(runs, shape)

@@ -89,7 +89,8 @@ class PendingOperations:
         operation = next(iter(self.by_mark.values()))
         use, lanes = operation.use, operation.use.lanes
         lane = lanes.first(np.True_) or ()
-        starter, address = Party.of(lanes, lane, use.verb, use.stmt), lanes.value_at(use.address, lane)
+        starter = Party.of(lanes, lane, use.verb, use.stmt)
+        address = lanes.value_at(use.address, lane)
         fault = Fault(
             "race",
             f"Block {starter.block} ends while {operation.memory.element(address)} is still in flight: thread "
@@ -98,7 +99,8 @@ class PendingOperations:
             use.stmt.span,
         )
         fault.buffer, fault.element = operation.memory.buffer.name, operation.memory.indices(address)
-        fault.threads, fault.statements = ((starter.block, starter.thread),), (use.stmt,)
+        fault.threads = ((starter.block, starter.thread),)
+        fault.statements = (use.stmt,)
         raise fault
 
 

@@ -12,16 +12,20 @@ from workbench.ir.expr import Region
 from workbench.ir.instructions import Instruction
 from workbench.ir.operation import Operation
 from workbench.simulator.evaluator import Evaluator
-from workbench.simulator.lanes import Lanes
+from workbench.simulator.lanes import Lanes, with_axes
+from workbench.simulator.memory import out_of_bounds
 
 
 class Place:
     """The operand of an instruction must be aligned and in bounds. Any other is clipped to its buffer."""
 
     def __init__(self, machine: Evaluator, operation: Operation | None, region: Region, lanes: Lanes) -> None:
-        self.machine, self.region, self.memory = machine, region, machine.memory[region.buffer]
+        self.machine = machine
+        self.region = region
+        self.memory = machine.memory[region.buffer]
         starts = [machine.evaluate(start, lanes) for start in region.starts]
-        is_instruction, fits = isinstance(operation, Instruction), self.memory.holds(starts, region.extents)
+        is_instruction = isinstance(operation, Instruction)
+        fits = self.memory.holds(starts, region.extents)
         self.lanes = lanes.widened(*region.shape)
         self.inside: Lanes | None = self.lanes
         self.outside: Any = None
@@ -32,19 +36,18 @@ class Place:
                 self.memory.check_alignment(first, lanes, operation.alignment(region))
             if fits:
                 offsets = _offsets(self.memory.extents(starts), region.extents, len(lanes.shape))
-                self._address = first[(..., *(None,) * len(region.shape))] + offsets
+                self._address = with_axes(first, len(region.shape)) + offsets
                 return
         self._indices = self._each_element(starts)
-        if not is_instruction and (outside := self.memory.outside(self._indices)) is not None:
+        if not is_instruction and (outside := out_of_bounds(self._indices, self.memory.shape)) is not None:
             self.outside, self.inside = outside, self.lanes.where(~outside)
 
     def _each_element(self, starts: list[Any]) -> list[Any]:
         axes = len(self.region.shape)
-        offsets, new_axes = iter(self.lanes.last_coordinates(axes)), (..., *(None,) * axes)
-        return [
-            start[new_axes] + next(offsets) if extent > 1 else start[new_axes] if start.ndim else start
-            for start, extent in zip(starts, self.region.extents, strict=True)
-        ]
+        offsets = iter(self.lanes.last_coordinates(axes))
+        firsts = [with_axes(start, axes) if start.ndim else start for start in starts]
+        extents = zip(firsts, self.region.extents, strict=True)
+        return [first + next(offsets) if extent > 1 else first for first, extent in extents]
 
     def address(self, verb: str) -> Any:
         if self._address is None and self.inside:
@@ -52,7 +55,8 @@ class Place:
         return self._address
 
     def read(self) -> Any:
-        zero, axes = np.zeros((), self.memory.data.dtype), len(self.region.shape)
+        zero = np.zeros((), self.memory.data.dtype)
+        axes = len(self.region.shape)
         values = self.machine.read(self.memory, self.address("reads"), self.inside, axes) if self.inside else zero
         if self.outside is None:
             return values
@@ -64,7 +68,7 @@ class Place:
             self.machine.write(self.memory, self.address("writes"), values, self.inside, len(self.region.shape))
 
     def start(self, verb: str) -> None:
-        """Puts it in flight, for the asynchronous operation that is running."""
+        """Marks the operand as in flight, for the asynchronous operation that is running."""
         if self.machine.monitor and self.inside:
             self.machine.monitor.start(self.machine.stmt, self.memory, verb, self.address(verb), self.inside)
 

@@ -63,7 +63,7 @@ class RunPlan:
         return self._exit_tests[id(loop)]
 
     def meaning(self, operation: Operation) -> Body | None:
-        """Built once and kept, because the other answers here are filed under the identity of its loops."""
+        """The statements that define an operation. They are built once, since the other caches are keyed by `id`."""
         if id(operation) not in self._meanings:
             body = self._meanings[id(operation)] = operation.meaning()
             self.ranges = ranges_of(body, self.ranges) if body else self.ranges
@@ -88,9 +88,9 @@ class RunPlan:
 
     def _may_widen(self, loop: For, kernel: Kernel | None) -> bool:
         for stmt in statements(loop.body):
-            if isinstance(stmt, Printf | TileOperation | AllReduce | Parallel | Masked | SetMask) or (
-                isinstance(stmt, Instruction) and stmt.in_order
-            ):
+            if isinstance(stmt, Printf | TileOperation | AllReduce | Parallel | Masked | SetMask):
+                return False
+            if isinstance(stmt, Instruction) and stmt.in_order:
                 return False
             if isinstance(stmt, Alloc) and stmt.buffer.scope != "local":
                 return False
@@ -120,9 +120,7 @@ class RunPlan:
             case For(var) if self.runs_together(stmt, kernel):
                 low, high = bounds(var, self.ranges)
                 return inside * int(min(high - low + 1, LANE_BUDGET))
-            case TileOperation():
-                return 1
-            case Instruction(async_proxy=True):
+            case TileOperation() | Instruction(async_proxy=True):
                 return 1
             case Operation():
                 return max((math.prod(region.extents) for region, _ in stmt.operands()), default=1)
@@ -139,11 +137,9 @@ def roles_of(kernel: Kernel) -> list[range]:
     Warps part at each `RoleSplit`, and at any plain branch in which some of them wait while the others go on.
     """
     instructions = find(kernel, Instruction)
-    waits_apart = any(
-        isinstance(each, BarrierInstruction) or (isinstance(each, SyncThreads) and each.barrier)
-        for each in instructions
-    )
-    if not waits_apart and not find(kernel, RoleSplit):
+    has_named_barrier = any(isinstance(each, SyncThreads) and each.barrier for each in instructions)
+    has_mbarrier = any(isinstance(each, BarrierInstruction) for each in instructions)
+    if not has_named_barrier and not has_mbarrier and not find(kernel, RoleSplit):
         return []
     unit = max([WARP, *(each.together for each in instructions)])
     count = kernel.thread_count
@@ -152,11 +148,9 @@ def roles_of(kernel: Kernel) -> list[range]:
     for branch in find(kernel, If):
         parts_warps = isinstance(branch, RoleSplit) or _may_wait(branch)
         if parts_warps and (taken := active_mask(definitions.expand(branch.condition), kernel)) is not None:
-            starts |= {
-                at
-                for at in range(unit, count, unit)
-                if not np.array_equal(taken[at - unit : at], taken[at : at + unit])
-            }
+            for at in range(unit, count, unit):
+                if not np.array_equal(taken[at - unit : at], taken[at : at + unit]):
+                    starts.add(at)
     return [range(*ends) for ends in itertools.pairwise(sorted(starts))]
 
 
@@ -181,9 +175,8 @@ class Watch:
         users = Counter(use.buffer for use in accesses(kernel.body if operations else ()))
         contested = {buffer for buffer in written_buffers(kernel.body) if users[buffer] > 1}
         updates = {id(conflict.write.stmt) for conflict in between_threads(kernel, ranges)}
-        return Watch(
-            seen if kernel.barriers == "explicit" else set(), contested, updates, _common_fragments(kernel, roles)
-        )
+        fenced = seen if kernel.barriers == "explicit" else set()
+        return Watch(fenced, contested, updates, _common_fragments(kernel, roles))
 
 
 def _common_fragments(kernel: Kernel, roles: list[range]) -> set[Buffer]:

@@ -18,7 +18,7 @@ import numpy as np
 from workbench.ir.errors import Fault, TooLarge
 from workbench.ir.stmt import Stmt
 from workbench.ir.target import WARP
-from workbench.simulator.clocks import BLOCK, THREAD, THREAD_BITS, Clocks, block_of, thread_of
+from workbench.simulator.clocks import BLOCK, MAX_STATEMENTS, THREAD_BITS, Clocks, block_of, thread_of
 from workbench.simulator.lanes import THREAD_AXIS, Lanes
 from workbench.simulator.memory import Memory, active_only
 from workbench.simulator.shadow_memory import ShadowMemory
@@ -50,7 +50,7 @@ def _own_axes(epochs: Any) -> tuple[int, ...]:
 
 
 class _Visits:
-    """The reads of a buffer. They matter only if a write follows before a barrier, so they wait in a list."""
+    """The reads of a buffer. They matter only if a write follows before a barrier, so they are recorded lazily."""
 
     def __init__(self, size: int, warps: int, spans_blocks: bool) -> None:
         self.size, self.warps, self.spans_blocks = size, warps, spans_blocks
@@ -61,7 +61,8 @@ class _Visits:
 
     def forget(self) -> None:
         self.waiting: list[tuple[Any, Any, int, Any]] = []
-        self.unrecorded, self.recent = 0, False
+        self.unrecorded = 0
+        self.recent = False
 
     def add(self, address: Any, epoch: Any, statement: int, lanes: Lanes) -> None:
         self.waiting.append((address, epoch, statement, lanes.active))
@@ -71,7 +72,7 @@ class _Visits:
             self._record()
 
     def epochs(self, use: Use, clocks: Clocks) -> Iterator[Any]:
-        """Those that may race with `use`. Warps with clocks of their own are each remembered apart."""
+        """The recorded epochs that may race with `use`. Warps with clocks of their own are each remembered apart."""
         if not self.recent:
             return
         self._record()
@@ -86,15 +87,14 @@ class _Visits:
                 yield np.where(epochs, lowest.take(address) ^ _MIRROR, 0)
 
     def _record(self) -> None:
-        self.shadows = self.shadows or [
-            ShadowMemory(self.size * max(1, self.warps), self.spans_blocks) for _ in range(2)
-        ]
+        if not self.shadows:
+            self.shadows = [ShadowMemory(self.size * max(1, self.warps), self.spans_blocks) for _ in range(2)]
         highest, lowest = self.shadows
         for address, epoch, statement, active in self.waiting:
             warps = thread_of(epoch) // WARP if self.warps else 0
             self.visitors.update(np.ravel(warps).tolist())
             address = address + warps * self.size if self.warps else address
-            places, epochs = (array.ravel() for array in active_only(Lanes(active=active), address, epoch | statement))
+            places, epochs = map(np.ravel, active_only(Lanes(active=active), address, epoch | statement))
             highest.raise_to(places, epochs)
             lowest.raise_to(places, epochs ^ _MIRROR)
         self.waiting, self.unrecorded = [], 0
@@ -107,6 +107,10 @@ class Side:
     epoch: int
     verb: str
     stmt: Stmt
+
+    @property
+    def party(self) -> Party:
+        return Party(block_of(self.epoch), thread_of(self.epoch), self.verb, self.stmt)
 
 
 @dataclass(frozen=True)
@@ -122,9 +126,8 @@ class Shadow:
     def __init__(self, memory: Memory, warps: int = 0, spans_blocks: bool = False) -> None:
         self.memory = memory
         self.writer = ShadowMemory(len(memory.data), spans_blocks)
-        self.visits = {
-            verb: _Visits(len(memory.data), warps, spans_blocks) for verb in ("reads", "atomically updates", "writes")
-        }
+        verbs = ("reads", "atomically updates", "writes")
+        self.visits = {verb: _Visits(len(memory.data), warps, spans_blocks) for verb in verbs}
         """Under "writes" are those that stored the same value as the element's last writer, at the same time."""
         self.statements: dict[int, tuple[int, Stmt]] = {}
         self.recent_writes = False
@@ -136,7 +139,7 @@ class Shadow:
             visits.forget()
 
     def check(self, use: Use, clocks: Clocks) -> None:
-        """Call it before a store is in memory."""
+        """Raises if the access races with an earlier one. A store must not be in memory yet."""
         if self.recent_writes:
             self._compare(self.writer.take(use.address), "writes", use, clocks)
         for verb, visits in self.visits.items():
@@ -144,7 +147,7 @@ class Shadow:
                 self._compare(earlier, verb, use, clocks)
 
     def record(self, use: Use, clocks: Clocks) -> None:
-        """Call it once a store is in memory. Threads that store one value to one place at once do no harm."""
+        """Notes an access. A store must be in memory already. Threads may store one value to one place at once."""
         statement = self._number(use.stmt)
         if use.verb != "writes":
             self.visits[use.verb].add(use.address, use.epoch, statement, use.lanes)
@@ -154,7 +157,8 @@ class Shadow:
         if np.array_equal(self.writer.put(places, epochs), epochs):
             return
         self.visits["writes"].add(use.address, use.epoch, statement, use.lanes)
-        if use.value is not None and use.lanes.first(lost := differs(self.memory, use)) is not None:
+        lost = np.False_ if use.value is None else differs(self.memory, use)
+        if use.lanes.first(lost) is not None:
             places, epochs, losers = active_only(use.lanes, use.address, use.epoch | statement, lost)
             self.writer.put(places[~losers], epochs[~losers])
             self._compare(np.where(lost, self.writer.take(use.address), 0), "writes", use, clocks)
@@ -164,14 +168,10 @@ class Shadow:
         return earlier is later or (earlier.span is not None and earlier.span == later.span)
 
     def fault(self, clash: Clash) -> Fault:
-        first, second = (
-            Party(block_of(side.epoch), thread_of(side.epoch), side.verb, side.stmt)
-            for side in (clash.first, clash.second)
-        )
+        first, second = clash.first.party, clash.second.party
         if first.block != second.block:
-            hint = (
-                "T.atomic_add if they add to it, a second buffer, giving each block its own elements, or two kernels."
-            )
+            hint = "T.atomic_add if they add to it, a second buffer, giving each block its own elements, "
+            hint += "or two kernels."
             return race(self.memory, clash.address, first, second, "", hint)
         remedy = "T.sync_threads(), or an mbarrier," if self.visits["reads"].warps else "T.sync_threads()"
         hint = IN_ONE_STATEMENT if first.stmt is second.stmt else f"{remedy} between the two."
@@ -179,8 +179,8 @@ class Shadow:
 
     def _number(self, stmt: Stmt) -> int:
         number, _ = self.statements.setdefault(id(stmt), (len(self.statements), stmt))
-        if number >> THREAD:
-            raise TooLarge(f"More than {1 << THREAD} statements use `{self.memory.buffer.name}`.", "a loop.")
+        if number >= MAX_STATEMENTS:
+            raise TooLarge(f"More than {MAX_STATEMENTS} statements use `{self.memory.buffer.name}`.", "a loop.")
         return number
 
     def _compare(self, earlier: Any, did: str, use: Use, clocks: Clocks) -> None:
@@ -196,13 +196,13 @@ class Shadow:
         statements = [stmt for _, stmt in self.statements.values()]
         if did == "writes" and use.value is not None and not use.is_update:
             is_repeatable = np.array([self.may_repeat(stmt, use.stmt) for stmt in statements])
-            unordered = unordered & (differs(self.memory, use) | ~is_repeatable[earlier % (1 << THREAD)])
+            unordered = unordered & (differs(self.memory, use) | ~is_repeatable[earlier % MAX_STATEMENTS])
         if (lane := lanes.first(unordered)) is None:
             self.visits["writes"].add(use.address, earlier, 0, racing)  # this store will take their place in `writer`
             return
         old, new = lanes.value_at(earlier, lane), lanes.value_at(use.epoch, lane)
-        first, second = Side(old, did, statements[old % (1 << THREAD)]), Side(new, use.verb, use.stmt)
-        raise self.fault(Clash(lanes.value_at(use.address, lane), first, second))
+        first = Side(old, did, statements[old % MAX_STATEMENTS])
+        raise self.fault(Clash(lanes.value_at(use.address, lane), first, Side(new, use.verb, use.stmt)))
 
 
 def differs(memory: Memory, store: Use) -> Any:

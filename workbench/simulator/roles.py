@@ -32,7 +32,7 @@ from workbench.simulator.evaluator import Evaluator
 from workbench.simulator.lanes import Lanes
 from workbench.simulator.operations import converged
 from workbench.simulator.units import barrier_at
-from workbench.simulator.witness import missing_threads, misstep, quoted
+from workbench.simulator.witness import lane_fault, missing_threads, quoted
 
 Position = tuple[float, ...]
 """A place in a run: the number of each enclosing statement, side of a branch and iteration. Earlier is less."""
@@ -71,7 +71,7 @@ class RoleCursor:
         return len(self.team) > 1
 
     def inside(self, number: int) -> RoleCursor:
-        """For one statement of a body, or one iteration of a loop."""
+        """The cursor for one statement of a body, or one iteration of a loop."""
         return RoleCursor(self.scheduler, (*self.at, number), self.team)
 
     def on_side(self, branch: If, holds: bool) -> RoleCursor:
@@ -164,26 +164,26 @@ class RoleScheduler:
                     del running[role]
                     self.positions[role] = _END
             if paused and self.steps == before:
-                paused = self._let_the_last_go(paused)
+                paused = self._resume_earliest(paused)
             elif stuck and self.steps == before:
                 raise unwritten or _deadlock(stuck)
         if unwritten:
             raise unwritten
         self.machine.memory = outside
 
-    def _let_the_last_go(self, paused: dict[range, _Pause]) -> dict[range, _Pause]:
-        """Gives the roles that stay paused. Those that go on come after all that their team has done up to there."""
+    def _resume_earliest(self, paused: dict[range, _Pause]) -> dict[range, _Pause]:
+        """Resumes the roles that are furthest behind, ordered after their team's work so far. Returns the others."""
         earliest = min(paused.values(), key=lambda pause: pause.at)
         clocks = self.monitor.clocks
-        party = np.zeros(clocks.seen.shape[:2], bool)
+        warps = np.zeros(clocks.seen.shape[:2], bool)
         for role in earliest.team:
             # A role that is further behind is held at a wait, and what it has done stays unordered.
-            party[:, role.start // WARP : ceildiv(role.stop, WARP)] = self.positions.get(role, ()) >= earliest.at
-        clocks.acquire(party, clocks.release(party))
+            warps[:, role.start // WARP : ceildiv(role.stop, WARP)] = self.positions.get(role, ()) >= earliest.at
+        clocks.acquire(warps, clocks.release(warps))
         return {role: pause for role, pause in paused.items() if pause.at != earliest.at}
 
     def uses_memory(self, stmt: Stmt) -> bool:
-        """A branch that splits a team counts too, because its sides come after all that the team did before."""
+        """Whether a team must be in step here. A branch that splits it counts, as its sides follow all earlier work."""
         if isinstance(stmt, TileOperation | Parallel | RoleSplit):
             return True
         return any(use.buffer in self.written for use in own_accesses(stmt))
@@ -201,18 +201,20 @@ class RoleScheduler:
 
         def never() -> Fault:
             slot = int((waiting & here).any(axis=1).argmax())
-            block, count = int(lanes.block.ravel()[slot]), int(waiting[slot].sum()) * WARP
+            block = int(lanes.block.ravel()[slot])
+            count = int(waiting[slot].sum()) * WARP
             if barrier.barrier:
                 return Fault("barrier", f"In block {block}, {count} threads meet at a barrier for {expected}.")
             return missing_threads(block, np.flatnonzero(~waiting[slot].repeat(WARP)).tolist(), expected, "barrier")
 
-        if (complete := waiting.sum(axis=1) * WARP == expected).any():
-            party, clocks = waiting & complete[:, None], self.monitor.clocks
+        complete = waiting.sum(axis=1) * WARP == expected
+        if complete.any():
+            warps, clocks = waiting & complete[:, None], self.monitor.clocks
             if expected == self.kernel.thread_count:
                 self.monitor.pass_barrier(complete)
             else:
-                clocks.acquire(party, clocks.release(party))
-            waiting &= ~party
+                clocks.acquire(warps, clocks.release(warps))
+            waiting &= ~warps
             self.machine.counters["barriers"] += int(complete.sum())
         while (waiting & here).any():
             yield _Wait(barrier, never)
@@ -226,7 +228,7 @@ class RoleScheduler:
             at, memory = lanes.value_at(address, lane), barriers.memory
             what = f"waits for ever at {barriers.describe(at)}"
             hint = "checking the parity, and that the arrivals and bytes of each phase add up."
-            return misstep("deadlock", lanes, lane, what, hint, memory.buffer.name, memory.indices(at))
+            return lane_fault("deadlock", lanes, lane, what, hint, memory.buffer.name, memory.indices(at))
 
         while barriers.blocked(address, parity, lanes) is not None:
             yield _Wait(wait, never)

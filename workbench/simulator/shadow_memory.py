@@ -1,4 +1,4 @@
-"""An epoch for each element of an array, in memory that stays small however large the array is.
+"""Shadow memory: an epoch for each element of an array, in space that stays small however large the array is.
 
 Only the pages that recent blocks have touched are kept open. Older ones are compressed together, and
 epochs are so regular that they shrink to almost nothing. A page that is touched again is unpacked.
@@ -38,7 +38,7 @@ class ShadowMemory:
         return self.epochs.take(places)
 
     def put(self, address: Array, epochs: Array) -> Any:
-        """Gives the epoch that each address then has, which is another one's where an address comes twice."""
+        """Stores the epochs and reads them back. Where an address comes twice, only one of its epochs survives."""
         places = self._places(address)
         self.epochs[places] = epochs
         return self.epochs.take(places)
@@ -51,19 +51,23 @@ class ShadowMemory:
         if not self.paged:
             return address
         pages = address >> _PAGE_BITS
-        if ((slots := self.slots.take(pages)) < 0).any():
+        slots = self.slots.take(pages)
+        if (slots < 0).any():
             if len(self.open_pages) > self.budget:
                 self._pack()
             pages_needed = np.unique(pages)
             self._open(pages_needed[self.slots[pages_needed] < 0])
             slots = self.slots.take(pages)
-        return slots.astype(np.intp) << _PAGE_BITS | address & _PAGE - 1
+        within_page = address & (_PAGE - 1)
+        return slots.astype(np.intp) * _PAGE + within_page
 
     def _pack(self) -> None:
         steps = np.diff(self.epochs[: len(self.open_pages) * _PAGE], prepend=0)
         self.bundles.append((self.open_pages, zlib.compress(steps.data, 1)))
-        self.slots[self.open_pages], self.bundle_of[self.open_pages] = -1, len(self.bundles)
-        self.epochs, self.open_pages = self.epochs[:0].copy(), self.open_pages[:0]
+        self.slots[self.open_pages] = -1
+        self.bundle_of[self.open_pages] = len(self.bundles)
+        self.epochs = self.epochs[:0].copy()
+        self.open_pages = self.open_pages[:0]
 
     def _open(self, pages: Array) -> None:
         first = len(self.open_pages)

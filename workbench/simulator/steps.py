@@ -38,7 +38,9 @@ def step_limit(steps: int) -> Iterator[None]:
 
 class Steps:
     def __init__(self, plan: RunPlan) -> None:
-        self.plan, self.limit, self.taken = plan, _limit.get(), 0
+        self.plan = plan
+        self.limit = _limit.get()
+        self.taken = 0
         self._least: dict[int, float] = {}
 
     def take(self, lanes: Lanes) -> None:
@@ -46,7 +48,7 @@ class Steps:
         if self.taken > self.limit:
             raise self._refusal(f"This run has taken {self.taken:,} steps")
 
-    def foresee(self, times: float, body: Body, kernel: Kernel | None) -> None:
+    def check_ahead(self, times: float, body: Body, kernel: Kernel | None) -> None:
         """Refuses now if running `body` so many times is sure to pass the limit."""
         if id(body) not in self._least:
             self._least[id(body)] = self._at_least(body, kernel)

@@ -29,16 +29,16 @@ from workbench.ir.instructions.wgmma import DEPTH, GROUP_ROWS, operand_bytes
 from workbench.ir.operation import Operation
 from workbench.ir.target import WARP
 from workbench.simulator.evaluator import Evaluator
-from workbench.simulator.lanes import Lanes
+from workbench.simulator.lanes import Lanes, with_axes
 from workbench.simulator.mbarriers import Mbarriers
 from workbench.simulator.memory import Memory
 from workbench.simulator.places import Place
 from workbench.simulator.races import Use
-from workbench.simulator.witness import misstep
+from workbench.simulator.witness import lane_fault
 
 
 def execute(machine: Evaluator, instruction: Instruction, lanes: Lanes) -> bool:
-    """Whether it was one of these."""
+    """Runs the instruction if it is one of this file's, and returns whether it was."""
     monitor = machine.monitor
     assert monitor
     match instruction:
@@ -57,19 +57,20 @@ def execute(machine: Evaluator, instruction: Instruction, lanes: Lanes) -> bool:
             size = machine.evaluate(instruction.size, lanes) if isinstance(instruction, BarrierExpect) else 0
             barriers.arrive(address, size, lanes)
         case CpAsync(src, dst, present):
-            is_there, values = machine.evaluate(present, lanes), np.zeros(())
+            is_there = machine.evaluate(present, lanes)
+            values = np.zeros(())
             if reading := lanes.where(is_there):
                 source = Place(machine, instruction, src, reading)
                 found = source.read()
                 source.start("reads")
-                values = np.where(is_there[(..., *(None,) * len(src.shape))], found, np.zeros((), found.dtype))
+                values = np.where(with_axes(is_there, len(src.shape)), found, np.zeros((), found.dtype))
             target = Place(machine, instruction, dst, lanes)
             target.write(values)
             target.start("writes")
         case TmaInstruction():
             _move_box(machine, instruction, lanes.compacted())
         case Wgmma():
-            _multiply(machine, instruction, lanes)
+            _run_wgmma(machine, instruction, lanes)
         case _:
             return isinstance(instruction, SetRegisters)
     return True
@@ -105,8 +106,10 @@ def _swizzled(machine: Evaluator, start: Region, lanes: Lanes, offsets: Any, swi
 
 def _move_box(machine: Evaluator, move: TmaInstruction, lanes: Lanes) -> None:
     assert machine.monitor
-    array, tile = Region(move.array, move.corner, move.box), machine.memory[move.tile.buffer]
-    corner, itemsize = [machine.evaluate(index, lanes) for index in move.corner], tile.data.itemsize
+    array = Region(move.array, move.corner, move.box)
+    tile = machine.memory[move.tile.buffer]
+    corner = [machine.evaluate(index, lanes) for index in move.corner]
+    itemsize = tile.data.itemsize
     wrong = corner[-1] * itemsize % GRAIN != 0
     for index in () if move.loads else corner:
         wrong = wrong | (index < 0)
@@ -114,7 +117,7 @@ def _move_box(machine: Evaluator, move: TmaInstruction, lanes: Lanes) -> None:
         at = tuple(lanes.value_at(index, lane) for index in corner)
         what = f"starts a box at {move.array.name}{list(at)}, which TMA cannot do"
         hint = f"a corner at a multiple of {GRAIN} bytes along its row, and for a store one that is not negative."
-        raise misstep("alignment", lanes, lane, what, hint, move.array.name, at)
+        raise lane_fault("alignment", lanes, lane, what, hint, move.array.name, at)
     box = Place(machine, None, array, lanes)
     offsets = np.arange(move.size, step=itemsize).reshape((1,) * len(lanes.shape) + array.shape)
     swizzle = move.tensor_map.swizzle
@@ -128,33 +131,35 @@ def _move_box(machine: Evaluator, move: TmaInstruction, lanes: Lanes) -> None:
         box.start("writes")
 
 
-def _multiply(machine: Evaluator, product: Wgmma, lanes: Lanes) -> None:
-    """Each warp reads its 16 rows of A and all of B."""
+def _run_wgmma(machine: Evaluator, mma: Wgmma, lanes: Lanes) -> None:
+    """Runs one warpgroup's MMA, in which each warp reads its 16 rows of A and all of B."""
     assert machine.monitor
     monitor, warps = machine.monitor, lanes.of_threads(slice(None, None, WARP))
 
     def from_shared(start: Region, descriptor: tuple[int, ...], offsets: Any) -> Any:
         memory, inner = machine.memory[start.buffer], warps.widened(*offsets.shape[-2:])
-        address = _swizzled(machine, start, inner, offsets, descriptor[2], product.alignment(start))
+        address = _swizzled(machine, start, inner, offsets, descriptor[2], mma.alignment(start))
         values = machine.read(memory, address, inner, 2)
-        monitor.start(product, memory, "reads", address, inner)
+        monitor.start(mma, memory, "reads", address, inner)
         return values
 
     def by_warp(values: Any) -> Any:
         spread = np.broadcast_to(values, lanes.shape + values.shape[-1:])
         return spread.reshape(lanes.shape[0], -1, WARP, values.shape[-1])
 
-    if product.a_descriptor:
-        quarters = operand_bytes(product.a_descriptor, product.transpose_a, GROUP_ROWS).reshape(-1, ROWS, DEPTH)
-        a = from_shared(product.a, product.a_descriptor, quarters[warps.thread // WARP % len(quarters)])
+    if mma.a_descriptor:
+        quarters = operand_bytes(mma.a_descriptor, mma.transpose_a, GROUP_ROWS).reshape(-1, ROWS, DEPTH)
+        a = from_shared(mma.a, mma.a_descriptor, quarters[warps.thread // WARP % len(quarters)])
     else:
-        registers = Place(machine, product, product.a, lanes)
+        registers = Place(machine, mma, mma.a, lanes)
         a = by_warp(registers.read())
         registers.start("reads")
-    columns = operand_bytes(product.b_descriptor, product.transpose_b, product.columns)
-    b, total = from_shared(product.b, product.b_descriptor, columns), Place(machine, product, product.c, lanes)
-    adds, old = machine.evaluate(product.adds, lanes), np.zeros(product.c.shape, np.float32)
+    columns = operand_bytes(mma.b_descriptor, mma.transpose_b, mma.columns)
+    b = from_shared(mma.b, mma.b_descriptor, columns)
+    total = Place(machine, mma, mma.c, lanes)
+    adds = machine.evaluate(mma.adds, lanes)
+    old = np.zeros(mma.c.shape, np.float32)
     if adding := lanes.where(adds):
-        old = np.where(adds[..., None], Place(machine, product, product.c, adding).read(), old)
-    total.write(product.reference(a, b, by_warp(old)).reshape(total.lanes.shape))
+        old = np.where(adds[..., None], Place(machine, mma, mma.c, adding).read(), old)
+    total.write(mma.reference(a, b, by_warp(old)).reshape(total.lanes.shape))
     total.start("writes")

@@ -71,7 +71,8 @@ class VectorUnit:
 
     def moving(self, buffer: Buffer, first: tuple[Expr, ...], lanes: Lanes) -> tuple[Expr]:
         """Each lane's element of the operand that starts at `first`."""
-        start, block = row_major(first, buffer.shape) if len(first) != 1 else first[0], block_elements(buffer.dtype)
+        start = first[0] if len(first) == 1 else row_major(first, buffer.shape)
+        block = block_elements(buffer.dtype)
         address: Any = self.machine.evaluate(start, lanes)
         if buffer.scope == "ub" and (lane := lanes.first(address % block != 0)) is not None:
             raise Fault(

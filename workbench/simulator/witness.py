@@ -46,7 +46,7 @@ def blame(error: Error, stmt: Stmt) -> None:
         error.message += f" The statement is `{headline(stmt)}`."
 
 
-def misstep(
+def lane_fault(
     kind: FaultKind, lanes: Lanes, lane: tuple[int, ...], what: str, hint: str, buffer: str, element: tuple[int, ...]
 ) -> Fault:
     """A fault of one thread. The machine adds the statement as the fault passes through it."""

@@ -17,16 +17,12 @@ from workbench.debugger.traced import Traced, failed_pass, failure_text, languag
 from workbench.debugger.trial import Trial
 from workbench.debugger.trials import InputFault
 from workbench.debugger.verdict import Failure, Verdict
-from workbench.debugger.verification import Verification, verify_trace
+from workbench.debugger.verification import Verification
 from workbench.ir.errors import Error, Fault
 from workbench.ir.stmt import Stmt
 
 Report = dict[str, Any]
 """A `tone` (busy, good, bad or plain) and a `text`; perhaps `details`, an action to `offer`, `marks` and `blame`."""
-
-
-def verify(trace: Traced, progress: Progress) -> Report:
-    return verdict_report(verify_trace(trace, progress=progress))
 
 
 def verdict_report(verdict: Verdict) -> Report:

@@ -13,6 +13,7 @@ from workbench.debugger.editing import line_at_fault
 from workbench.debugger.progress import Progress, Stopped
 from workbench.debugger.traced import Traced, failure_text
 from workbench.debugger.verdict import Verdict
+from workbench.debugger.verification import verify_trace
 from workbench.ir.errors import Error
 from workbench.views.static import static_html
 from workbench.views.stepper import Page, in_one_line
@@ -88,7 +89,7 @@ class Stepper(Widget):
                 answer({})
 
     def _verify(self, progress: Progress) -> Report:
-        report = runs.verify(self.trace, progress)
+        report = runs.verdict_report(verify_trace(self.trace, progress=progress))
         progress.tick()  # which raises if an edit has replaced the trace meanwhile
         self.verdict = report
         return report
