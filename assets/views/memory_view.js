@@ -29,7 +29,7 @@ const tick = (x, y, text) => svg("text.wb-tick", { x, y, "text-anchor": "end" },
 // An inner `svg` clips its text to its own box.
 const clipped = (box, ...text) => svg("svg", box, ...text);
 
-function tenantBox({ name, offset, size, first, last }, at, x, y) {
+function tileBox({ name, offset, size, first, last }, at, x, y) {
   const box = {
     x: x(first),
     y: y(offset),
@@ -38,13 +38,13 @@ function tenantBox({ name, offset, size, first, last }, at, x, y) {
   };
   const label = svg("text", { x: 6, y: box.height / 2 }, svg("tspan.wb-strong", {}, name), `  ${grouped(size)}`);
   const patch = svg("rect", { ...box, rx: 3, fill: css(hueOf(at + 16)) });
-  return svg("g.wb-tenant", { "data-at": at }, patch, box.height >= LINE && clipped(box, label));
+  return svg("g.wb-live-range", { "data-at": at }, patch, box.height >= LINE && clipped(box, label));
 }
 
 // Where each buffer starts, as far as there is room for the labels.
-function offsetRuler({ tenants, used }, y) {
+function offsetRuler({ tiles, used }, y) {
   const offsets = [0];
-  for (const offset of [...tenants.map((tenant) => tenant.offset), used].sort((a, b) => a - b)) {
+  for (const offset of [...tiles.map((tile) => tile.offset), used].sort((a, b) => a - b)) {
     if (y(offset) - y(offsets.at(-1)) >= LINE) offsets.push(offset);
   }
   return offsets.map((offset) => tick(LEFT - 6, y(offset), grouped(offset)));
@@ -62,8 +62,8 @@ const limitLine = (y) => [
 ];
 
 function memoryView(picture, onSelect) {
-  const { tenants, moments, used, limit, unshared } = picture;
-  const count = Math.max(moments.length, ...tenants.map(({ last }) => last + 1), 1);
+  const { tiles, moments, used, limit, unshared } = picture;
+  const count = Math.max(moments.length, ...tiles.map(({ last }) => last + 1), 1);
   const showsLimit = limit !== null && limit < 1.5 * used;
   const end = Math.max(1, used, showsLimit ? limit : 0);
   const x = (moment) => LEFT + (moment * (RIGHT - LEFT)) / count;
@@ -71,7 +71,7 @@ function memoryView(picture, onSelect) {
   const readout = h(".wb-readout");
   let selection = {};
 
-  const boxes = tenants.map((tenant, at) => tenantBox(tenant, at, x, y));
+  const boxes = tiles.map((tile, at) => tileBox(tile, at, x, y));
   const cursor = svg("rect.wb-cursor", { y: TOP, height: HEIGHT, width: x(1) - x(0) });
   const drawing = svg(
     "svg",
@@ -79,7 +79,7 @@ function memoryView(picture, onSelect) {
       viewBox: `0 0 ${WIDTH} ${TOP + HEIGHT + RULER}`,
       width: WIDTH,
       role: "img",
-      "aria-label": "Offsets against lifetimes",
+      "aria-label": "Offsets against live ranges",
     },
     svg("rect.wb-field", { x: LEFT, y: TOP, width: RIGHT - LEFT, height: HEIGHT }),
     offsetRuler(picture, y),
@@ -90,18 +90,18 @@ function memoryView(picture, onSelect) {
   );
 
   function show({ buffer, moment }) {
-    const tenant = tenants.find(({ name }) => name === buffer);
+    const tile = tiles.find(({ name }) => name === buffer);
     const isMoment = isIndex(moment, count);
-    const live = tenants
+    const live = tiles
       .filter(({ first, last }) => first <= moment && moment <= last)
       .reduce((sum, { size }) => sum + size, 0);
-    boxes.forEach((box, at) => box.classList.toggle("wb-chosen", tenants[at] === tenant));
+    boxes.forEach((box, at) => box.classList.toggle("wb-chosen", tiles[at] === tile));
     cursor.setAttribute("x", isMoment ? x(moment) : -WIDTH);
     readout.replaceChildren(
       h(
         "div",
-        tenant
-          ? [h("b", tenant.name), `: ${grouped(tenant.size)} bytes from offset ${grouped(tenant.offset)}`]
+        tile
+          ? [h("b", tile.name), `: ${grouped(tile.size)} bytes from offset ${grouped(tile.offset)}`]
           : h("span.wb-muted", "Point at a buffer."),
       ),
       h(".wb-clipped", isMoment ? [`${grouped(live)} bytes live at `, h("code", moments[moment] ?? moment)] : "\u00a0"),
@@ -113,7 +113,7 @@ function memoryView(picture, onSelect) {
     const across = ((event.clientX - box.left) * WIDTH) / box.width;
     const moment = Math.floor((across - LEFT) / (x(1) - x(0)));
     return {
-      buffer: tenants[event.target.closest(".wb-tenant")?.dataset.at]?.name ?? null,
+      buffer: tiles[event.target.closest(".wb-live-range")?.dataset.at]?.name ?? null,
       moment: clamp(moment, 0, count - 1),
     };
   }

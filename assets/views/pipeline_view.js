@@ -32,7 +32,7 @@ function iterationTable({ columns, roles, stages, loop }) {
     h(
       "tr",
       h("th.wb-corner", `iteration of ${loop} →`),
-      prologue > 0 && h("th.wb-prologue", { colspan: prologue }, "before"),
+      prologue > 0 && h("th.wb-prologue", { colspan: prologue }, "prologue"),
       iterations,
     ),
     roles.flatMap(({ name, rows }) => [heading(name), ...rows.map(actionRow)]),

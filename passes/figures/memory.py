@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class PlacedTile:
-    """A buffer that has `size` bytes from `offset`, and is needed from moment `first` to moment `last`."""
+    """A buffer that has `size` bytes from `offset`, and is live from moment `first` to moment `last`."""
 
     name: str
     offset: int
@@ -18,10 +18,10 @@ class PlacedTile:
 
 @dataclass(frozen=True)
 class MemoryPlan:
-    """Where buffers lie and when they live. `moments` has a line of text for each position in time."""
+    """The offsets and live ranges of buffers. `moments` has a line of text for each position in time."""
 
     title: str
-    tenants: tuple[PlacedTile, ...]
+    tiles: tuple[PlacedTile, ...]
     moments: tuple[str, ...]
     limit: int | None = None
     """The bytes that the target offers."""

@@ -11,7 +11,7 @@ class Action:
     """One thing that a role does on every iteration of the loop.
 
     On iteration `k` it concerns the tile of iteration `k + ahead`, which lies in stage `(k + ahead) % stages`.
-    A load that runs ahead also runs before the loop, for the first `ahead` tiles.
+    A load that runs ahead also runs in the prologue, before the loop, for the first `ahead` tiles.
     """
 
     kind: Literal["fetch", "load", "use", "wait", "signal"]
@@ -31,7 +31,7 @@ class Role:
 
 @dataclass(frozen=True)
 class Pipeline:
-    """With several roles, those that load run up to `stages` iterations ahead of those that use."""
+    """A pipelined loop. With several roles, those that load run up to `stages` iterations ahead of those that use."""
 
     loop: str
     stages: int

@@ -14,9 +14,10 @@ from workbench.ir.text.printer import headline
 from workbench.passes.figures.memory import MemoryPlan, PlacedTile
 from workbench.passes.manager import Context, block_pass
 from workbench.passes.notes import remark, step
-from workbench.passes.pipelining.registers import check_trades
+from workbench.passes.pipelining.registers import check_register_counts
 
 _BANKS_ALIGNMENT = 128  # once round the banks, so that each tile starts in bank 0
+_MBARRIER_ALIGNMENT = 8
 _SWIZZLE_ALIGNMENT = 1024  # where every swizzle of the hardware starts its pattern
 
 
@@ -24,15 +25,18 @@ _SWIZZLE_ALIGNMENT = 1024  # where every swizzle of the hardware starts its patt
 def plan_memory(kernel: Kernel, context: Context) -> Kernel:
     """Give each shared tile its place in the block's shared memory, and check that everything fits.
 
-    Tiles that are never needed at the same time take the same bytes. If `c` is first written after the last use of `a`:
+    A tile's *live range* runs from its first use to its last, and tiles whose live ranges do not overlap take the
+    same bytes. If `c` is first written after the last use of `a`:
 
         a = T.alloc_shared(4096, "float16")      ->      a = T.alloc_shared(..., offset=0)
         b = T.alloc_shared(4096, "float16")              b = T.alloc_shared(..., offset=8192)
         c = T.alloc_shared(4096, "float16")              c = T.alloc_shared(..., offset=0)
 
     The less a block needs, the more blocks a multiprocessor can run at once to hide each other's waits.
+
+    Known as static memory planning, by first fit over live ranges. TVM does it in MergeSharedMemoryAllocations.
     """
-    check_trades(kernel)
+    check_register_counts(kernel)
     local = [alloc for alloc in find(kernel, Alloc) if alloc.buffer.scope == "local"]
     _check_fit(local, sum(alloc.buffer.nbytes for alloc in local), MAX_LOCAL_BYTES, "local memory", "thread")
     shared = [alloc for alloc in find(kernel, Alloc) if alloc.buffer.scope == "shared"]
@@ -42,17 +46,15 @@ def plan_memory(kernel: Kernel, context: Context) -> Kernel:
     offsets = _offsets(shared, liveness, kernel)
     figure = _figure(offsets, liveness, context)
     end = max(offset + buffer.nbytes for buffer, offset in offsets.items())
-    summary = _check_fit(
-        shared, end, context.target.shared_bytes, f"shared memory on {context.target.name}", "block", figure
-    )
+    summary = _check_fit(shared, end, context.target.shared_bytes, figure.title, "block", figure)
     for alloc in shared:
         if predecessors := _predecessors(alloc.buffer, offsets, liveness):
             remark(alloc, f"`{alloc.buffer.name}` takes bytes of {predecessors}, which nothing needs by then.")
 
     def place(node: Node) -> Node | None:
-        return (
-            replace(node, offset=offsets[node.buffer]) if isinstance(node, Alloc) and node.buffer in offsets else None
-        )
+        if isinstance(node, Alloc) and node.buffer in offsets:
+            return replace(node, offset=offsets[node.buffer])
+        return None
 
     kernel = rewrite(kernel, place, expressions=False)
     step(shared[0], "Plan shared memory", summary, result=kernel, figure=figure)
@@ -60,17 +62,15 @@ def plan_memory(kernel: Kernel, context: Context) -> Kernel:
 
 
 def _offsets(shared: list[Alloc], liveness: Liveness, kernel: Kernel) -> dict[Buffer, int]:
-    """The lowest place that is free for all a tile's life. Reuse needs new barriers, so is too late once they stand."""
-    may_reuse = kernel.barriers == "implicit"
+    """First fit: each tile gets the lowest offset that is free for all its live range. The hardest tiles go first."""
+    may_reuse = kernel.barriers == "implicit"  # reuse needs new barriers, so is too late once they stand
     offsets = {alloc.buffer: alloc.offset for alloc in shared if alloc.offset is not None and not may_reuse}
     alignments = _alignments(kernel, shared)
-    for buffer in sorted(
-        alignments.keys() - offsets.keys(),
-        key=lambda each: (-alignments[each], -each.nbytes, liveness.allocated[each]),
-    ):
-        rivals = [other for other in offsets if not may_reuse or liveness.of[other].meets(liveness.of[buffer])]
+    unplaced = alignments.keys() - offsets.keys()
+    for buffer in sorted(unplaced, key=lambda each: (-alignments[each], -each.nbytes, liveness.allocated[each])):
+        interfering = [other for other in offsets if not may_reuse or liveness.of[other].meets(liveness.of[buffer])]
         offset = 0
-        for start, size in sorted((offsets[other], other.nbytes) for other in rivals):
+        for start, size in sorted((offsets[other], other.nbytes) for other in interfering):
             if offset + buffer.nbytes > start:
                 offset = max(offset, round_up(start + size, alignments[buffer]))
         offsets[buffer] = offset
@@ -79,30 +79,28 @@ def _offsets(shared: list[Alloc], liveness: Liveness, kernel: Kernel) -> dict[Bu
 
 def _alignments(kernel: Kernel, shared: list[Alloc]) -> dict[Buffer, int]:
     alignments = {alloc.buffer: _BANKS_ALIGNMENT for alloc in shared}
-    instructions = find(kernel, Instruction)
-    operands = (region.buffer for each in instructions if each.async_proxy for region, _ in each.operands())
+    operands = (region.buffer for each in find(kernel, Instruction) if each.async_proxy for region, _ in each.operands())
     alignments |= {buffer: _SWIZZLE_ALIGNMENT for buffer in operands if buffer in alignments}
-    return alignments | {each.barrier.buffer: 8 for each in instructions if isinstance(each, BarrierInstruction)}
+    return alignments | {each.barrier.buffer: _MBARRIER_ALIGNMENT for each in find(kernel, BarrierInstruction)}
 
 
 def _predecessors(buffer: Buffer, offsets: dict[Buffer, int], liveness: Liveness) -> str:
+    """The names of the tiles that had some of this one's bytes before it."""
     earlier = (other for other in offsets if liveness.of[other].last < liveness.of[buffer].first)
     sharing = (other for other in earlier if -buffer.nbytes < offsets[buffer] - offsets[other] < other.nbytes)
     return " and ".join(f"`{other.name}`" for other in sharing)
 
 
 def _figure(offsets: dict[Buffer, int], liveness: Liveness, context: Context) -> MemoryPlan:
-    """Its moments are the statements at which some tile's life starts or ends."""
-    lives = liveness.of
-    moments = sorted({at for life in lives.values() for at in (life.first, life.last)})
-    tenants = tuple(
-        PlacedTile(
-            buffer.name, offset, buffer.nbytes, moments.index(lives[buffer].first), moments.index(lives[buffer].last)
-        )
-        for buffer, offset in offsets.items()
-    )
+    """The plan as a figure, whose moments are the statements at which a live range starts or ends."""
+    moments = sorted({at for live in liveness.of.values() for at in (live.first, live.last)})
+    tiles = []
+    for buffer, offset in offsets.items():
+        live = liveness.of[buffer]
+        first, last = map(moments.index, (live.first, live.last))
+        tiles.append(PlacedTile(buffer.name, offset, buffer.nbytes, first, last))
     texts = tuple(_as_written(liveness.order[at]) for at in moments)
-    return MemoryPlan(f"shared memory on {context.target.name}", tenants, texts, context.target.shared_bytes)
+    return MemoryPlan(f"shared memory on {context.target.name}", tuple(tiles), texts, context.target.shared_bytes)
 
 
 def _as_written(stmt: Stmt) -> str:

@@ -1,4 +1,4 @@
-"""Rotates a loop as its plan says, with as many versions of each buffer as that takes.
+"""Rotates a loop as its plan says, and multi-buffers whatever several iterations then use at once.
 
 A shared tile becomes a circular buffer. Registers have no addresses, so a fragment or a local array gets a copy for
 each stage instead, and every round begins by passing them on:
@@ -14,6 +14,7 @@ from __future__ import annotations
 
 import itertools
 from dataclasses import replace
+from typing import NamedTuple
 
 from workbench.ir.analysis.effects import written_buffers
 from workbench.ir.build import cast
@@ -32,12 +33,17 @@ from workbench.passes.pipelining.prefetch import Prefetch
 from workbench.passes.pipelining.rotate import LoopPart, rotate
 from workbench.passes.tile.operator import Site
 from workbench.passes.tile.ops.copy import TileCopy
-from workbench.passes.tile.ops.copy_async import AsyncCopy
 from workbench.passes.tile.ops.fill import Fill
 
 
+class _PlannedLoad(NamedTuple):
+    entry: PlanEntry
+    copy: Stmt
+    first_use: int  # the stage that first needs its tile
+
+
 class PlanFollower:
-    """The loop's variable counts the last stage's iterations. The others run early, so there is no epilogue."""
+    """Builds the rotated loop. It counts the last stage's iterations, so the others run early and need no epilogue."""
 
     def __init__(self, plan: HandPlan, site: Site) -> None:
         self.plan = plan
@@ -52,30 +58,29 @@ class PlanFollower:
     def body(self) -> Body:
         plan = self.plan
         self.setup += plan.allocs
-        for buffer, count in plan.versions.items():
+        for buffer, count in plan.depths.items():
             if buffer.scope == "shared":
-                self._add_versions(buffer, count)
+                self._add_circular_buffer(buffer, count)
             else:
                 self._add_copies(buffer)
         after = self._add_entries()
         parts = [replace(part, stage=part.stage - plan.last_stage) for part in self.parts]
-        rotation = rotate(replace(plan.loop, kind="serial", stages=0), parts, exact=self.exact)
-        start = rotation.steady.start
-        stop = rotation.steady.stop
+        rotation = rotate(prefetch.as_serial(plan.loop), parts, exact=self.exact)
+        steady = rotation.steady
         for tile in self.tiles:
             if prefetch.is_read_after(tile, plan.loop, plan.kernel):
-                last = in_version(Region.whole(tile), self.tiles, stop - 1)
-                after += (If(start < stop, (TileCopy(last, Region.whole(tile)),)),)
+                last = in_version(Region.whole(tile), self.tiles, steady.stop - 1)
+                after += (If(steady.start < steady.stop, (TileCopy(last, Region.whole(tile)),)),)
         return *self.setup, *rotation.body, *after
 
-    def _add_versions(self, tile: Buffer, count: int) -> None:
+    def _add_circular_buffer(self, tile: Buffer, count: int) -> None:
         alloc = multi_buffer(self.allocs[tile], count)
         self.setup.append(alloc)
         self.tiles[tile] = alloc.buffer
-        remark(self.plan.loop, f"`{tile.name}` gets {count} versions, since so many iterations use it at once.")
+        remark(self.plan.loop, f"`{tile.name}` gets {count} stages, since so many iterations use it at once.")
 
     def _add_copies(self, buffer: Buffer) -> None:
-        """The last stage keeps the buffer itself, which so ends with what the last iteration left in it."""
+        """Gives each stage a copy of registers. The last keeps the buffer itself, for the code after the loop."""
         users = self.plan.users(buffer)
         stages = range(users[0].stage, max(user.stage for user in users) + 1)
         copies = [replace(buffer, name=f"{buffer.name}_{stage}") for stage in stages[:-1]]
@@ -89,55 +94,53 @@ class PlanFollower:
         remark(self.plan.loop, f"`{buffer.name}` is in registers, so each of {len(stages)} stages gets a copy of it.")
 
     def _add_entries(self) -> Body:
-        """Returns what must follow the loop. The `cp.async` of one round form one group."""
-        entries = sorted(self.plan.entries, key=lambda entry: entry.order)
-        first_uses = {entry.number: stage for entry in entries if (stage := self._awaited_in(entry)) is not None}
-        loads = [entry for entry in entries if entry.number in first_uses]
+        """Adds a part for each statement, and returns what must follow the loop. A round's `cp.async` are one group."""
+        loads = [load for entry in self.plan.in_order if (load := self._as_async(entry))]
+        copies = {load.entry.number: (load.copy,) for load in loads}
         if loads:
-            pending = min(first_uses[load.number] - load.stage for load in loads) - 1
-            self.parts.append(LoopPart((WaitGroup("copy", pending),), min(first_uses.values()), is_guarded=False))
-        for entry in entries:
-            body = entry.body
-            if entry.number in first_uses and isinstance(copy := body[0], TileCopy):
-                body = (AsyncCopy(copy.src, copy.dst, origin=copy.origin),)
-            body = in_version(substitute(body, self.registers[entry.stage]), self.tiles, self.exact)
-            self.parts.append(LoopPart(body, entry.stage))
-            if loads and entry is loads[-1]:
-                self.parts.append(LoopPart((CommitGroup("copy"),), min(load.stage for load in loads), is_guarded=False))
+            pending = min(load.first_use - load.entry.stage for load in loads) - 1
+            first_use = min(load.first_use for load in loads)
+            self.parts.append(LoopPart((WaitGroup("copy", pending),), first_use, is_guarded=False))
+        for entry in self.plan.in_order:
+            body = substitute(copies.get(entry.number, entry.body), self.registers[entry.stage])
+            self.parts.append(LoopPart(in_version(body, self.tiles, self.exact), entry.stage))
+            if loads and entry is loads[-1].entry:
+                earliest = min(load.entry.stage for load in loads)
+                self.parts.append(LoopPart((CommitGroup("copy"),), earliest, is_guarded=False))
         return (WaitGroup("copy"),) if loads else ()
 
-    def _awaited_in(self, entry: PlanEntry) -> int | None:
-        """For a load that can use `cp.async`, the stage that first needs its tile."""
+    def _as_async(self, entry: PlanEntry) -> _PlannedLoad | None:
+        """The entry as a `cp.async`, if it is a load that can be one and whose tile only later stages use."""
         copy = entry.body[0]
         if not entry.is_load or not isinstance(copy, TileCopy):
             return None
-        others = [user for user in self.plan.users(copy.dst.buffer) if user is not entry]
-        stage = min((user.stage for user in others), default=entry.stage)
-        if stage <= entry.stage or self.plan.kernel.barriers == "explicit":
+        load = Prefetch(copy, copy, self.allocs[copy.dst.buffer])
+        first_use = min((user.stage for user in self.plan.users(load.tile) if user is not entry), default=0)
+        if first_use <= entry.stage or self.plan.kernel.barriers == "explicit":
             return None
-        obstacle = prefetch.async_obstacle(Prefetch(copy, copy, self.allocs[copy.dst.buffer]), self.site)
+        obstacle = prefetch.async_obstacle(load, self.site)
         if copy.src.buffer in written_buffers(self.plan.kernel.body):
             obstacle = f"this kernel also writes `{copy.src.buffer.name}`"
         if obstacle:
-            remark(copy, f"The threads wait for `{copy.dst.buffer.name}` where they load it, because {obstacle}.")
-        return None if obstacle else stage
+            remark(copy, f"The threads wait for `{load.tile.name}` where they load it, because {obstacle}.")
+            return None
+        return _PlannedLoad(entry, load.as_async(), first_use)
 
     def explanation(self) -> str:
-        entries = sorted(self.plan.entries, key=lambda entry: entry.order)
-        leads = [(entry.number, self.plan.last_stage - entry.stage) for entry in entries]
+        leads = [(entry.number, self.plan.last_stage - entry.stage) for entry in self.plan.in_order]
         phrases = (f"{number} ({counted(lead, 'iteration')} early)" if lead else str(number) for number, lead in leads)
         return f"As planned, each round of loop `{self.plan.loop.var.name}` runs statements {', '.join(phrases)}."
 
     def figure(self) -> Pipeline:
         actions = []
-        for entry in sorted(self.plan.entries, key=lambda entry: entry.order):
+        for entry in self.plan.in_order:
             action = prefetch.use_action(entry.body[-1])
             if entry.is_load:
                 action = Action("load", f"load {written_buffers(entry.body).pop().name}")
             actions.append(replace(action, ahead=self.plan.last_stage - entry.stage))
         loop = self.plan.loop
-        versions = max(self.plan.versions.values(), default=1)
-        return Pipeline(loop.var.name, versions, prefetch.iteration_count(loop), (Role("all warps", tuple(actions)),))
+        stages = max(self.plan.depths.values(), default=1)
+        return Pipeline(loop.var.name, stages, prefetch.iteration_count(loop), (Role("all warps", tuple(actions)),))
 
 
 def _assigned(target: Buffer, source: Buffer | None) -> Body:

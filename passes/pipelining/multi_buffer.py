@@ -1,14 +1,14 @@
-"""Multi-buffering: a buffer gets several versions, so that one iteration can fill it while an earlier one reads it.
+"""Multi-buffering: a buffer gets several *pipeline stages*, so that one can be filled while another is read.
 
-The versions form a circular buffer along a new first axis, and iteration `k` uses version `k % count`:
+The stages form a circular buffer along a new first axis, and iteration `k` uses stage `k % count`:
 
     s = T.alloc_shared(64)              s = T.alloc_shared((3, 64))
     for k in range(n):          ->      for k in range(n):
         T.copy(x[k], s)                     T.copy(x[k], s[k % 3])
         use(s)                              use(s[k % 3])
 
-That alone changes no result. It removes the anti-dependence from `use` to the next two iterations' copies, so `rotate`
-may then start those early. With two versions it is known as double buffering.
+That alone changes no result. It removes the anti-dependence (a read before a write) from `use` to the next two
+iterations' copies, so `rotate` may then start those early. With two stages it is known as double buffering.
 """
 
 from __future__ import annotations
@@ -30,7 +30,7 @@ from workbench.ir.support.integers import round_up
 
 
 def multi_buffer(alloc: Alloc, count: int, aligned: bool = False) -> Alloc:
-    """The buffer with a first axis for its versions. If `aligned`, each starts where TMA can write."""
+    """The buffer with a first axis for its stages. If `aligned`, each starts where TMA can write."""
     tile = alloc.buffer
     layout = alloc.layout if isinstance(alloc.layout, Layout) else None
     if count == 1:
@@ -44,33 +44,33 @@ def multi_buffer(alloc: Alloc, count: int, aligned: bool = False) -> Alloc:
     return Alloc(replace(tile, shape=(Const(count), *tile.shape)), layout, origin=descend(alloc.origin))
 
 
-def in_version(tree: Tree, versions: Mapping[Buffer, Buffer], iteration: Expr) -> Tree:
-    """`tree` with each of these buffers replaced by the version that `iteration` uses, and without its allocation."""
+def in_version(tree: Tree, circular: Mapping[Buffer, Buffer], iteration: Expr) -> Tree:
+    """`tree` with each key of `circular` replaced by the stage that `iteration` uses, and without its allocation."""
 
     def place(buffer: Buffer, indices: tuple[Expr, ...]) -> tuple[Expr, ...]:
-        new = versions[buffer]
+        new = circular[buffer]
         if new.shape == buffer.shape:
             return indices
-        version = cast(iteration % cast(new.shape[0], iteration.dtype), "int32")
+        stage = cast(iteration % cast(new.shape[0], iteration.dtype), "int32")
         if len(indices) < len(buffer.shape):  # through `.flat`
-            return (version * math.prod(buffer.static_shape) + indices[0],)
-        return version, *indices
+            return (stage * math.prod(buffer.static_shape) + indices[0],)
+        return stage, *indices
 
     def move(node: Node) -> Node | Body | None:
-        if not isinstance(node, Alloc | Load | Store | Region) or node.buffer not in versions:
+        if not isinstance(node, Alloc | Load | Store | Region) or node.buffer not in circular:
             return None
         if isinstance(node, Alloc):
             return ()
         if isinstance(node, Region):
             starts = place(node.buffer, node.starts)
-            return Region(versions[node.buffer], starts, (1,) * (len(starts) - len(node.extents)) + node.extents)
-        return replace(node, buffer=versions[node.buffer], indices=place(node.buffer, node.indices))
+            return Region(circular[node.buffer], starts, (1,) * (len(starts) - len(node.extents)) + node.extents)
+        return replace(node, buffer=circular[node.buffer], indices=place(node.buffer, node.indices))
 
     return rewrite(tree, move)
 
 
 def without_unused(kernel: Kernel, tiles: set[Buffer]) -> Kernel:
-    """Drops the allocations of those of `tiles` that nothing uses now that they have versions."""
+    """Drops the allocations of those of `tiles` that circular buffers have replaced everywhere."""
     unused = tiles - {use.buffer for use in accesses(kernel.body)}
     return rewrite(
         kernel, lambda node: () if isinstance(node, Alloc) and node.buffer in unused else None, expressions=False

@@ -1,8 +1,8 @@
 """A pipeline that was planned by hand with `T.Pipelined(order=, stage=)`, and whether it keeps every dependence.
 
 Statement `i` of iteration `k` runs at the *time* `(k + stage[i], order[i])`. Two statements that conflict must keep
-their order, both within an iteration and from one iteration to the next. The second kind of dependence is a false one
-if each iteration fills the buffer anew, and then more versions of the buffer remove it.
+their order, both within an iteration and from one iteration to the next. The second kind, a loop-carried dependence, is
+only an anti or output dependence if each iteration fills the buffer anew. Then multi-buffering removes it.
 """
 
 from __future__ import annotations
@@ -56,7 +56,7 @@ def is_planned(stmt: Stmt) -> bool:
 
 
 class HandPlan:
-    """Making one checks it. `entries` are in source order, and `versions` has each buffer that needs several."""
+    """The checked plan of a loop. The constructor raises an error if the plan would break a dependence."""
 
     def __init__(self, loop: For, kernel: Kernel) -> None:
         self.loop = loop
@@ -66,8 +66,10 @@ class HandPlan:
         # Written out, a name such as `row = k * 4` is right in every stage.
         lets = tuple(stmt for stmt in declarations if isinstance(stmt, Let))
         self.entries = _entries(Definitions(lets, with_loads=True, max_nodes=None).expand(work))
+        self.in_order = sorted(self.entries, key=lambda entry: entry.order)
         self.last_stage = max((entry.stage for entry in self.entries), default=0)
-        self.versions: dict[Buffer, int] = {}
+        self.depths: dict[Buffer, int] = {}
+        """For each buffer that several iterations use at once, how many do."""
         for first, second in itertools.combinations(self.entries, 2):
             self._check_within_an_iteration(first, second)
         for early, late in itertools.permutations(self.entries, 2):
@@ -95,14 +97,14 @@ class HandPlan:
             raise Error(message, "the same stage for both.", self.loop.span)
         shared = (each for each in conflicts(early.body, late.body) if isinstance(each, Buffer))
         for buffer in sorted(shared, key=lambda each: each.name):
-            self._check_can_have_versions(buffer, message)
+            self._check_can_multi_buffer(buffer, message)
             in_use = late.stage - early.stage + (early.order < late.order)
-            self.versions[buffer] = max(in_use, self.versions.get(buffer, 0))
+            self.depths[buffer] = max(in_use, self.depths.get(buffer, 0))
 
-    def _check_can_have_versions(self, buffer: Buffer, message: str) -> None:
+    def _check_can_multi_buffer(self, buffer: Buffer, message: str) -> None:
         hint = "the same stage for both."
         if buffer.scope == "shared" and self.kernel.barriers == "explicit":
-            message += f", but the kernel's barriers are written out, for one version of `{buffer.name}`."
+            message += f", but the kernel's barriers are written out, for a single `{buffer.name}`."
             raise Error(message, hint, self.loop.span)
         if buffer.scope != "global":
             if any(alloc.buffer is buffer for alloc in self.allocs) or self.overwrites(self.entries, buffer):
@@ -114,7 +116,7 @@ class HandPlan:
         raise Error(message, hint, self.loop.span)
 
     def _is_redundant(self, fence: Stmt) -> bool:
-        """While barriers are implicit, a `T.sync_threads` matters only to threads that are outside the loop."""
+        """Whether it is a `T.sync_threads` that `insert_barriers` makes up for: no thread outside the loop needs it."""
         outside = conflicting_accesses(accesses(self.loop.body), concurrent_accesses(self.loop, self.kernel))
         return isinstance(fence, SyncThreads) and self.kernel.barriers == "implicit" and not any(outside)
 
@@ -144,14 +146,15 @@ class HandPlan:
             return None
         table = AccessTable.over(variables(starts), ranges_of(self.kernel))
         reached = np.zeros(use.buffer.static_shape, bool)
-        for corner in set(zip(*(table.column(start).tolist() for start in starts), strict=True)) or {()}:
+        corners = set(zip(*(table.column(start).tolist() for start in starts), strict=True))
+        for corner in corners or {()}:  # a scalar has no axes
             box = zip(corner, use.region.extents, strict=True)
             reached[tuple(slice(max(at, 0), max(at + extent, 0)) for at, extent in box)] = True
         return reached
 
 
 def _entries(work: Body) -> list[PlanEntry]:
-    """What a pass has put before the first slot goes with that slot."""
+    """Groups the statements by the slot that they follow. What a pass has put before the first slot goes with that."""
     slots = [stmt for stmt in work if isinstance(stmt, PipelineSlot)]
     groups: list[list[Stmt]] = [[] for _ in slots]
     number = -1
@@ -165,7 +168,7 @@ def _entries(work: Body) -> list[PlanEntry]:
 
 
 def _fences(body: Body) -> list[Stmt]:
-    """The statements whose place matters beyond their operands."""
+    """The barriers, waits and asynchronous operations, which no statement may cross whatever its operands."""
     return [
         stmt
         for stmt in statements(body)
@@ -186,15 +189,14 @@ def with_plain_pipelines(kernel: Kernel) -> Kernel:
 
 def _as_plain(plan: HandPlan) -> For | None:
     """The loop without its plan, if all loads come first and in one early stage, and all else in the last."""
-    entries = sorted(plan.entries, key=lambda entry: entry.order)
-    loads = list(itertools.takewhile(lambda entry: entry.is_load, entries))
-    rest = entries[len(loads) :]
+    loads = list(itertools.takewhile(lambda entry: entry.is_load, plan.in_order))
+    rest = plan.in_order[len(loads) :]
     stages = {entry.stage for entry in loads}
     if len(stages) != 1 or not rest or plan.last_stage in stages:
         return None
     if any(entry.is_load or entry.stage < plan.last_stage for entry in rest):
         return None
-    body = (*plan.allocs, *(stmt for entry in entries for stmt in entry.body))
+    body = (*plan.allocs, *(stmt for entry in plan.in_order for stmt in entry.body))
     plain = replace(plan.loop, body=body, stages=plan.last_stage - loads[0].stage + 1)
     kernel = exchange(plan.kernel, plan.loop, plain)
     is_held_back = any(prefetch.dependence(load, plain, kernel) for load in prefetch.prefetches(plain, kernel))

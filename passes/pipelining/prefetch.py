@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Container
 from dataclasses import dataclass, replace
 
 from workbench.ir.analysis.concurrent import concurrent_accesses, is_in_flight
@@ -13,7 +14,6 @@ from workbench.ir.arith.simplify import proves, simplify
 from workbench.ir.control_flow import is_loop, known
 from workbench.ir.expr import Buffer, Const
 from workbench.ir.layout import Layout
-from workbench.ir.operation import Operation
 from workbench.ir.rewrite import bodies, exchange, find, statements
 from workbench.ir.stmt import Alloc, Body, For, Kernel, Parallel, Stmt, While
 from workbench.ir.target import Feature
@@ -21,7 +21,7 @@ from workbench.passes.figures.pipeline import Action
 from workbench.passes.notes import at_line
 from workbench.passes.tile.operator import Operator, Site
 from workbench.passes.tile.ops.copy import TileCopy
-from workbench.passes.tile.ops.copy_async import NO_RUN, longest_run
+from workbench.passes.tile.ops.copy_async import NO_RUN, AsyncCopy, longest_run
 
 
 @dataclass(frozen=True)
@@ -30,25 +30,24 @@ class Prefetch:
 
     written: TileCopy
     copy: TileCopy
-    """The same with the loop's own names written out, so that it can stand anywhere."""
+    """The copy as it was `written`, but with the loop's own names expanded, so that it can stand anywhere."""
     alloc: Alloc
-
-    @property
-    def layout(self) -> Layout | None:
-        return self.alloc.layout if isinstance(self.alloc.layout, Layout) else None
 
     @property
     def tile(self) -> Buffer:
         return self.copy.dst.buffer
 
+    def as_async(self) -> AsyncCopy:
+        return AsyncCopy(self.copy.src, self.copy.dst, origin=self.copy.origin)
+
 
 def needs_threads(copy: TileCopy, ranges: Ranges) -> str | None:
     """Why each element must pass through a thread's registers, if it must."""
-    src, dst = copy.src, copy.dst
-    if src.buffer.dtype != dst.buffer.dtype:
-        return f"the copy converts {src.buffer.dtype} to {dst.buffer.dtype}"
-    if copy.fill not in (None, Const(0, dst.buffer.dtype)) and not proves(src.is_inside, ranges):
-        return f"it fills with {copy.fill} past the edge of `{src.buffer.name}`, where the hardware gives only zeros"
+    array = copy.src.buffer
+    if array.dtype != copy.dst.buffer.dtype:
+        return f"the copy converts {array.dtype} to {copy.dst.buffer.dtype}"
+    if copy.fill not in (None, Const(0, array.dtype)) and not proves(copy.src.is_inside, ranges):
+        return f"it fills with {copy.fill} past the edge of `{array.name}`, where the hardware gives only zeros"
     return None
 
 
@@ -58,7 +57,8 @@ def async_obstacle(load: Prefetch, site: Site) -> str | None:
         return f"{site.target.name} has no `cp.async`"
     if reason := needs_threads(load.copy, site.ranges):
         return reason
-    if not longest_run(load.copy.src, load.copy.dst, load.layout, site.ranges):
+    layout = load.alloc.layout if isinstance(load.alloc.layout, Layout) else None
+    if not longest_run(load.copy.src, load.copy.dst, layout, site.ranges):
         return f"`cp.async` cannot load it: {NO_RUN}"
     return None
 
@@ -94,7 +94,8 @@ def dependence(load: Prefetch, loop: For, kernel: Kernel) -> str | None:
             return f"another statement writes `{tile.name}` too{at_line(use.stmt)}"
         if len(use.region.starts) != len(tile.shape):
             return f"`{tile.name}` is indexed through .flat{at_line(use.stmt)}"
-    if reader := _late_reader(kernel.body, tile, loop, False)[0]:
+    reader, _ = _late_reader(kernel.body, tile, loop)
+    if reader:
         return f"`{tile.name}` is read{at_line(reader)} with what another iteration left in it"
     return None
 
@@ -102,37 +103,45 @@ def dependence(load: Prefetch, loop: For, kernel: Kernel) -> str | None:
 def is_read_after(tile: Buffer, loop: For, kernel: Kernel) -> bool:
     """Whether a statement outside `loop` may read what the loop left in `tile`."""
     hollow = replace(loop, body=())
-    return _late_reader(exchange(kernel, loop, hollow).body, tile, hollow, False)[0] is not None
+    reader, _ = _late_reader(exchange(kernel, loop, hollow).body, tile, hollow)
+    return reader is not None
 
 
-def _late_reader(body: Body, tile: Buffer, loop: For, is_stale: bool) -> tuple[Stmt | None, bool]:
-    """A statement that may read what an iteration of `loop` left in `tile`, and whether `body` may end with that."""
+def _late_reader(body: Body, tile: Buffer, loop: For, is_stale: bool = False) -> tuple[Stmt | None, bool]:
+    """Reaching definitions for one tile, which `is_stale` while it may hold what an iteration of `loop` left there.
+
+    Returns a statement that may read it while it is stale, if any, and whether it may be stale after `body`.
+    """
     for stmt in body:
-        for use in own_accesses(stmt):
-            if use.buffer is tile and use.reads and is_stale:
+        for use in own_accesses(stmt, buffers={tile}):
+            if use.reads and is_stale:
                 return stmt, True
-            is_stale &= not (use.buffer is tile and use.writes and use.region.is_whole)
+            if use.writes and use.region.is_whole:
+                is_stale = False
         is_stale |= stmt is loop
-        before = is_stale
         parts = bodies(stmt)
         if isinstance(stmt, While) and parts:  # its condition is read again after the body
             parts.append((replace(stmt, body=()),))
-        for inner in parts * (2 if is_loop(known(stmt)) else 1):
-            reader, after = _late_reader(inner, tile, loop, before)
+        if is_loop(known(stmt)):  # the end of one iteration reaches the start of the next
+            parts *= 2
+        for inner in parts:  # an `else` follows its `if` too, since other threads may take it
+            reader, is_stale_after = _late_reader(inner, tile, loop, is_stale)
             if reader:
                 return reader, True
-            is_stale |= after
-            before = is_stale  # also for an `else`, which other threads may take
+            is_stale |= is_stale_after
     return None, is_stale
 
 
-def uses(stmt: Stmt, tiles: set[Buffer]) -> bool:
+def uses(stmt: Stmt, tiles: Container[Buffer]) -> bool:
     return any(use.buffer in tiles for use in accesses((stmt,)))
 
 
 def use_action(stmt: Stmt) -> Action:
-    work = next((each for each in statements(stmt) if isinstance(each, Operator | Parallel)), None)
-    return Action("use", f"T.{work.name}" if isinstance(work, Operation) else "T.Parallel" if work else "use")
+    """How a figure shows a statement that uses a tile: by the name of its first operator."""
+    for each in statements(stmt):
+        if isinstance(each, Operator | Parallel):
+            return Action("use", "T.Parallel" if isinstance(each, Parallel) else f"T.{each.name}")
+    return Action("use", "use")
 
 
 def iteration_count(loop: For) -> int | None:
@@ -146,6 +155,10 @@ def listed(loads: list[Prefetch]) -> str:
 
 def is_pipelined(stmt: Stmt) -> bool:
     return isinstance(stmt, For) and stmt.kind == "pipelined"
+
+
+def as_serial(loop: For) -> For:
+    return replace(loop, kind="serial", stages=0)
 
 
 def has_pipelines(kernel: Kernel) -> bool:

@@ -20,7 +20,7 @@ The guards make this right for any `n`, even one that is known only at run time 
 `tidy` drops those that always hold.
 
 Rotation only moves statements. The caller must first see that no dependence is broken (`ir/analysis/conflicts.py`), and
-give several versions to each buffer that two iterations now use at once (`multi_buffer.py`).
+make a circular buffer of each buffer that two iterations now use at once (`multi_buffer.py`).
 
 Read more: Lam, "Software Pipelining: An Effective Scheduling Technique for VLIW Machines", PLDI 1988.
 """
@@ -70,10 +70,10 @@ def rotate(
     exact: Var | None = None,
     edges: Sequence[LoopPart] | None = None,
 ) -> Rotation:
-    """`loop`, with `parts` in place of its body.
+    """Rotates `loop`, with `parts` in place of its body.
 
-    With `peel`, the rounds in which a late part has nothing to do go to the prologue, so the steady state need not
-    guard it. `edges` is the same work as `parts`, cut differently for the prologue and the epilogue.
+    With `peel`, the rounds in which a late part has nothing to do are peeled off into the prologue, so the steady state
+    need not guard it. `edges` is the same work as `parts`, cut differently for the prologue and the epilogue.
 
     If `exact` is given, the parts use that name for their iteration's number, and an early part sees the loop's own
     variable clamped to the last iteration. Later passes know ranges and not conditions, so this spares them guarding
@@ -86,13 +86,15 @@ def rotate(
     rounds = _Rounds(loop, carried.added_to(parts), carried.added_to(edges or parts), exact, stages[0], peeled)
     # The pipeline fills one stage at a time.
     filling = itertools.pairwise(stage for stage in stages if stage <= peeled)
-    prologue = tuple(stmt for first, end in filling for stmt in rounds.filling(first, end))
-    epilogue = tuple(stmt for offset in range(stages[-1]) for stmt in rounds.draining(offset))
+    prologue = tuple(stmt for first, end in filling for stmt in rounds.prologue(first, end))
+    epilogue = tuple(stmt for offset in range(stages[-1]) for stmt in rounds.epilogue(offset))
     return Rotation((*limits, *carried.allocs), prologue, rounds.steady(), epilogue)
 
 
 @dataclass(frozen=True)
 class _Rounds:
+    """Writes out the rounds of a rotated loop. `earliest` is the lowest stage, and `peeled` the last peeled one."""
+
     loop: For
     parts: Sequence[LoopPart]
     edges: Sequence[LoopPart]
@@ -100,7 +102,7 @@ class _Rounds:
     earliest: int
     peeled: int
 
-    def filling(self, first: int, end: int) -> Body:
+    def prologue(self, first: int, end: int) -> Body:
         """Rounds `first` up to `end`, in which the same stages are active. They count the earliest one's iterations."""
         start = self.loop.start + (first - self.earliest)
         var = replace(self.loop.var)
@@ -109,7 +111,9 @@ class _Rounds:
         for part in _merged(part for part in self.edges if part.stage <= first):
             iteration = counter - (part.stage - self.earliest)
             body += self._on_iteration(part, iteration, iteration < self.loop.stop)
-        return copied((For(var, start, start + (end - first), tuple(body)),) if counter is var else tuple(body))
+        if counter is var:
+            body = [For(var, start, start + (end - first), tuple(body))]
+        return copied(tuple(body))
 
     def steady(self) -> For:
         loop = self.loop
@@ -125,8 +129,8 @@ class _Rounds:
                 body += self._on_iteration(part, iteration, guard)
         return replace(loop, start=loop.start + self.peeled, body=tuple(body))
 
-    def draining(self, offset: int) -> Body:
-        """Round `stop + offset`. In a very short loop, the prologue has run it already."""
+    def epilogue(self, offset: int) -> Body:
+        """Round `stop + offset`. Its guards also skip what, in a very short loop, the prologue has run already."""
         stop = self.loop.stop
         body: list[Stmt] = []
         for part in _merged(part for part in self.edges if part.stage > offset):
@@ -135,7 +139,7 @@ class _Rounds:
         return copied(tuple(body))
 
     def _on_iteration(self, part: LoopPart, iteration: Expr, guard: Expr, clamps: bool = False) -> Body:
-        """The part under its guard. Its definitions stay outside, where the other parts of the round can see them."""
+        """The part for one iteration, under its guard. Definitions stay outside, where the round's other parts see them."""
         var = self.loop.var
         values = {var: iteration, self.exact or var: iteration}
         guard = guard if part.is_guarded else TRUE
@@ -153,23 +157,24 @@ class _Rounds:
 
 
 def _merged(parts: Iterable[LoopPart]) -> Iterator[LoopPart]:
-    """Neighbours in one stage share a guard."""
+    """Joins neighbouring parts of one stage, so that they share a guard."""
     for (stage, is_guarded), group in itertools.groupby(parts, lambda part: (part.stage, part.is_guarded)):
         yield LoopPart(tuple(stmt for part in group for stmt in part.body), stage, is_guarded)
 
 
 def _with_fixed_limits(loop: For) -> tuple[Body, For]:
-    """A loop reads its limits once. The guards repeat them, so those that read memory get a name."""
+    """Names the limits that read memory. A loop reads them only once, but the guards repeat them."""
     lets = []
     for name in ("start", "stop"):
-        if find(limit := getattr(loop, name), Load):
+        limit = getattr(loop, name)
+        if find(limit, Load):
             lets.append(Let(Var(name, limit.dtype), limit))
             loop = replace(loop, **{name: lets[-1].var})  # type: ignore[arg-type]
     return tuple(lets), loop
 
 
 class _CarriedValues:
-    """A name lives for one round. If a later stage uses it, local variables pass it on at the end of each round."""
+    """Names that a later stage uses, and so are loop-carried. Local variables pass them on at the end of each round."""
 
     def __init__(self, parts: Sequence[LoopPart]) -> None:
         self.allocs: list[Stmt] = []
@@ -188,13 +193,15 @@ class _CarriedValues:
             carrier = Buffer(f"last_{var.name}", (), var.dtype, "local")
             self.allocs.append(Alloc(carrier))
             self.moves.insert(position, LoopPart((Store(carrier, (), value),), stage))  # the oldest value moves first
-            value = self.values[stage + 1][var] = Load(carrier, ())
+            value = Load(carrier, ())
+            self.values[stage + 1][var] = value
 
     def added_to(self, parts: Sequence[LoopPart]) -> list[LoopPart]:
-        return [*(replace(part, body=substitute(part.body, self.values[part.stage])) for part in parts), *self.moves]
+        return [replace(part, body=substitute(part.body, self.values[part.stage])) for part in parts] + self.moves
 
 
 def _defined_if(guard: Expr, stmt: Stmt) -> Stmt:
+    """If-conversion: a definition stands outside its guard, but evaluates its value only where that holds."""
     if isinstance(stmt, Let) and guard != TRUE:
         return replace(stmt, value=Select(guard, stmt.value, cast(0, stmt.var.dtype)))
     return stmt

@@ -29,13 +29,13 @@ def pipeline_picture(pipeline: Pipeline) -> PictureData:
             {"name": role.name, "rows": [_row(action, columns, pipeline) for action in role.actions]} for role in roles
         ],
         "stages": [
-            [_tenant(stage, iteration, actions, pipeline) for iteration in columns] for stage in range(pipeline.stages)
+            [_content(stage, iteration, actions, pipeline) for iteration in columns] for stage in range(pipeline.stages)
         ],
     }
 
 
 def _at_full_lead(role: Role, pipeline: Pipeline) -> Role:
-    """A role that only loads is paced by barriers alone. It is drawn as far ahead as the free stages let it get."""
+    """Moves a role that only loads as far ahead as the free stages let it get, since only barriers pace it."""
     if len(pipeline.roles) == 1 or any(action.kind == "use" or action.ahead for action in role.actions):
         return role
     return replace(role, actions=tuple(replace(action, ahead=pipeline.stages - 1) for action in role.actions))
@@ -46,11 +46,8 @@ def _columns(iterations: int | None, lead: int) -> list[int | None]:
     if iterations is not None and lead + iterations <= _MOST_COLUMNS:
         return [*range(-lead, iterations)]
     start = max(3, _MOST_COLUMNS - 2 * lead - 2)
-    return [
-        *range(-lead, start),
-        None,
-        *([] if iterations is None else range(max(start, iterations - lead - 1), iterations)),
-    ]
+    end = [] if iterations is None else range(max(start, iterations - lead - 1), iterations)
+    return [*range(-lead, start), None, *end]
 
 
 def _exists(tile: int, pipeline: Pipeline) -> bool:
@@ -63,15 +60,13 @@ def _row(action: Action, columns: list[int | None], pipeline: Pipeline) -> dict[
     return {"kind": action.kind, "text": action.text, "tiles": cells}
 
 
-def _tenant(stage: int, iteration: int | None, actions: list[Action], pipeline: Pipeline) -> dict[str, Any] | None:
+def _content(stage: int, iteration: int | None, actions: list[Action], pipeline: Pipeline) -> dict[str, Any] | None:
     """The oldest tile that a stage has on an iteration. It is there from its load until its use."""
-    filled = max((action.ahead for action in actions if action.kind == "load"), default=0)
     if iteration is None:
         return None
-    for tile in range(iteration, iteration + filled + 1):
+    newest = iteration + max((action.ahead for action in actions if action.kind == "load"), default=0)
+    states = {newest: "load", iteration: "use"}  # if they are one tile, it shows as used
+    for tile in range(iteration, newest + 1):
         if _exists(tile, pipeline) and tile % pipeline.stages == stage:
-            return {
-                "tile": tile,
-                "state": "use" if tile == iteration else "load" if tile == iteration + filled else "hold",
-            }
+            return {"tile": tile, "state": states.get(tile, "hold")}
     return None

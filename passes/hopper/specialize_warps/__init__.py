@@ -17,7 +17,7 @@ from workbench.passes.notes import remark, step
 from workbench.passes.pipelining import prefetch
 from workbench.passes.pipelining.multi_buffer import without_unused
 from workbench.passes.pipelining.plans import with_plain_pipelines
-from workbench.passes.pipelining.registers import trade_registers
+from workbench.passes.pipelining.registers import reallocate_registers
 from workbench.passes.tile.operator import Site
 
 
@@ -41,7 +41,7 @@ def specialize_warps(kernel: Kernel, context: Context) -> Kernel:
     if not rings:
         return given
     (thread,) = kernel.threads
-    give, take = trade_registers(kernel)
+    give, take = reallocate_registers(kernel)
     counters = tuple(stmt for ring in rings.values() for stmt in ring.counter_setup())
     producer = (*give, If(thread.equals(consumers), (*counters, *producer_program(kernel.body, rings))))
     # With names of its own, what only one thread counts there is not taken to differ among the consumers.
