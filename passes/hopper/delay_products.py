@@ -1,6 +1,5 @@
 from __future__ import annotations
 
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from workbench.ir.analysis.conflicts import conflicts
@@ -38,8 +37,9 @@ def delay_products(kernel: Kernel, context: Context) -> Kernel:
                                       o += p @ V[n - 1]
 
     Only the statements that depend on the late GEMM's registers come after its wait. The first iteration is peeled
-    into a prologue, and the last GEMM becomes an epilogue. FlashAttention-3 (Shah et al., 2024) calls this
-    intra-warpgroup pipelining.
+    into a prologue, and the last GEMM becomes an epilogue.
+
+    Known as intra-warpgroup pipelining, from FlashAttention-3 (Shah et al., 2024): a case of software pipelining.
     """
     ranges = ranges_of(kernel, context.sizes)
     late_barriers: set[Buffer] = set()
@@ -113,7 +113,8 @@ class _TwoGemms:
         beside: list[Stmt] = []
         after: list[Stmt] = []
         for stmt in self.middle:
-            (after if conflicts((*in_flight, *after), (stmt,)) else beside).append(stmt)
+            side = after if conflicts((*in_flight, *after), (stmt,)) else beside
+            side.append(stmt)
         return tuple(beside), tuple(after)
 
 
@@ -135,11 +136,12 @@ def _multiplying_late(loop: For, iteration: _TwoGemms, ranges: Ranges) -> Body:
         LoopPart((*iteration.head, *first.start(), *first.finish(), *iteration.middle), 0),
         LoopPart((*second.start(), *second.finish()), 1),
     ]
-    return _peeled(loop, overlapped, alone, ranges)
+    return _peeled(loop, overlapped, ranges, edges=alone)
 
 
 def _loading_late(loop: For, late_barriers: set[Buffer], ranges: Ranges) -> Body | None:
-    """The producer's loop, in the order in which stages are now released, lest a late tile hold up an early one."""
+    """The producer's loop, in the order in which stages are now released, so that no late tile holds up another."""
+    # The late waits must be the last ones in the body, and there must be others.
     waits = {at: stmt.barrier.buffer for at, stmt in enumerate(loop.body) if isinstance(stmt, BarrierWait)}
     late = [at for at, barrier in waits.items() if barrier in late_barriers]
     if not 0 < len(late) < len(waits) or late != list(waits)[-len(late) :]:
@@ -148,10 +150,10 @@ def _loading_late(loop: For, late_barriers: set[Buffer], ranges: Ranges) -> Body
         return None
     remark(loop, "The producer loads the second GEMM's tiles one iteration late too.")
     parts = [LoopPart(loop.body[: late[0]], 0), LoopPart(loop.body[late[0] :], 1)]
-    return _peeled(loop, parts, parts, ranges)
+    return _peeled(loop, parts, ranges)
 
 
-def _peeled(loop: For, parts: Sequence[LoopPart], edges: Sequence[LoopPart], ranges: Ranges) -> Body:
+def _peeled(loop: For, parts: list[LoopPart], ranges: Ranges, edges: list[LoopPart] | None = None) -> Body:
     rotation = rotate(loop, parts, peel=True, edges=edges)
     body = replace(rotation, prologue=(Pragma("first_iteration", rotation.prologue),)).body
     return tidy(body, ranges_of(body, ranges))

@@ -30,7 +30,9 @@ def elect_arrivals(kernel: Kernel, context: Context) -> Kernel:
 
     Each arrival is an update in shared memory, which `wgmma` needs for its operands.
     One thread can speak for its warp if only `wgmma` reads the tiles, since a warp
-    waits for its products as one.
+    waits for its GEMMs as one.
+
+    Known as electing a leader, here to release a pipeline stage. It is the idea of warp-aggregated atomics.
     """
     roles = final_split(kernel)
     assert roles
@@ -58,8 +60,10 @@ def _obstacle(kernel: Kernel, roles: RoleSplit, empties: set[Buffer]) -> str | N
     counts = {init.arrivals for init in find(kernel, BarrierInit) if init.barrier.buffer in empties}
     if counts != {Const(int((~is_producer).sum()))}:
         return "the mbarriers do not count one arrival for each of them"
-    loads, divergence = find(roles.body, TmaLoad), divergence_within_roles(kernel)
-    guarded = {load.tile.buffer for load in loads} | ({load.array for load in loads} & written_buffers(kernel.body))
+    loads = find(roles.body, TmaLoad)
+    guarded = {load.tile.buffer for load in loads}  # what the mbarriers protect
+    guarded |= {load.array for load in loads} & written_buffers(kernel.body)
+    divergence = divergence_within_roles(kernel)
     for use in accesses(roles.otherwise):
         if use.buffer in guarded and not isinstance(use.stmt, Wgmma):
             return f"the threads use `{use.buffer.name}` themselves{at_line(use.stmt)}"

@@ -52,7 +52,7 @@ def split_at_gemm(body: Body) -> tuple[Body, FedGemm, Body]:
 
 
 def shared_work(body: Body, kernel: Kernel) -> str | None:
-    """Why a GEMM cannot be in flight during `body`, unless that uses only registers and arrays that never change."""
+    """Why no GEMM may be in flight during `body`. None if it uses only registers and arrays that never change."""
     stmt = next((stmt for stmt in body if not _is_private(stmt, kernel)), None)
     return f"a statement{at_line(stmt)} works with other threads" if stmt else None
 

@@ -18,7 +18,8 @@ from workbench.passes.tile.thread_ranges import collectives
 
 def _clears(kernel: Kernel) -> list[tuple[Fill, Stmt]]:
     """Each statement that zeroes an accumulator, with the next one that uses it."""
-    totals, pairs = {gemm.C.buffer for gemm in find(kernel, Gemm)}, []
+    totals = {gemm.C.buffer for gemm in find(kernel, Gemm)}
+    pairs = []
     for body in (body for stmt in statements(kernel) for body in bodies(stmt)):
         for at, fill in enumerate(body):
             if isinstance(fill, Fill) and fill.dst.buffer in totals and fill.dst.is_whole:
@@ -42,21 +43,22 @@ def fold_clears(kernel: Kernel, context: Context) -> Kernel:
 
     That spares each thread a write to every one of its registers, during which the
     tensor cores would stand idle.
+
+    Known as accumulator initialization folding. Triton's pass is OptimizeAccumulatorInit.
     """
     whole = Site.of(kernel, context)
-    on_wgmma = {
-        id(gemm)
-        for gemm, site in collectives(kernel.body, whole)
-        if isinstance(gemm, Gemm) and gemm.backend(site) is gemm_wgmma
-    }
+    sites = collectives(kernel.body, whole)
+    on_wgmma = {id(gemm) for gemm, site in sites if isinstance(gemm, Gemm) and gemm.backend(site) is gemm_wgmma}
     for fill, user in _clears(kernel):
-        total, gemm, is_first = fill.dst.buffer, user, None
+        total = fill.dst.buffer
+        gemm, is_first = user, None
         if isinstance(user, For) and not find(user.start, Load) and proves(user.start < user.stop, whole.ranges):
             inside = _users(user.body, total)
             if len(inside) == 1:
                 gemm, is_first = inside[0], user.var.equals(user.start)
         if isinstance(gemm, Gemm) and id(gemm) in on_wgmma and gemm.C.buffer is total:
-            kernel = exchange(exchange(kernel, gemm, replace(gemm, clear_accum=is_first or True)), fill, ())
+            kernel = exchange(kernel, gemm, replace(gemm, clear_accum=is_first or True))
+            kernel = exchange(kernel, fill, ())
             remark(gemm, f"The first `wgmma` overwrites `{total.name}`, so nothing needs to clear it.")
         else:
             remark(fill, f"`{total.name}` is still cleared, since its next use{at_line(user)} need not be a `wgmma`.")

@@ -19,5 +19,7 @@ def lower_async_gemms(kernel: Kernel, context: Context) -> Kernel:
 
     The fence lets the tensor cores see what the threads have put in their registers. The CUDA compiler knows
     nothing of a GEMM in flight, so the pins keep it from moving a use of those registers in between.
+
+    Known as lowering a pseudo-instruction, or macro expansion.
     """
     return rewrite(kernel, lambda node: spelled_out(node) if isinstance(node, AsyncGemm) else None, expressions=False)

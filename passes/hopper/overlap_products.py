@@ -26,6 +26,8 @@ def overlap_products(kernel: Kernel, context: Context) -> Kernel:
                                                 held = k % 3
 
     An epilogue waits for the last GEMM, and releases the last stage.
+
+    Known as software pipelining of asynchronous MMAs, as in the warp-specialized mainloops of CUTLASS.
     """
 
     def overlap(loop: Node) -> Body | None:

@@ -22,7 +22,9 @@ from workbench.passes.pipelining.prefetch import has_pipelines, is_load, is_pipe
 from workbench.passes.tile.ops.copy import TileCopy
 
 _CACHE_LINE = 128
-_PIECE_ROWS, _PIECE_BYTES, _THREADS = 16, 512, 256
+_PIECE_ROWS = 16
+_PIECE_BYTES = 512
+_THREADS = 256
 _MAX_GROWTH = 1.5
 _MIN_READS = 4  # of each element, since the copy itself reads and writes it once
 _MIN_BYTES = 1 << 19  # read by each multiprocessor, since another launch takes microseconds
@@ -39,7 +41,7 @@ def _where_it_pays(each: Pass) -> Pass:
 
 
 def _is_of_interest(kernel: Kernel, target: Target, options: Options) -> bool:
-    """Whether an array is padded, or is left although that keeps a kernel of some size from TMA."""
+    """Whether the pass will pad an array, or should say why it does not: a kernel of some size then misses TMA."""
     reads = _awkward_reads(kernel, options)
     if reads and target.has(Feature.WGMMA) and not is_small(kernel, target, options):
         return True
@@ -60,25 +62,25 @@ def pad_operands(kernel: Kernel, context: Context) -> Body | Kernel:
             T.copy(A[y, x], a)              T.copy(A_padded[y, x], a)
 
     The new columns hold zeros, which is what a T.copy reads past the edge anyway.
+
+    Known as padding the leading dimension, a kind of array packing.
     """
-    reads = _awkward_reads(kernel, context.options)
     ranges = ranges_of(kernel)
     padded = {}
-    for array, size in reads.items():
-        if size >= (least := _least_read(array, context.options)):
-            padded[array] = _padded(array)
-        else:
+    for array, size in _awkward_reads(kernel, context.options).items():
+        if size < (least := _least_read(array, context.options)):
             why = f"{size:,} bytes are loaded from it, and a copy pays from {least:,}"
             remark(kernel, f"`{array.name}` keeps its rows of {_pitch(array):,} bytes, because {why}.")
-    if not padded:
-        return kernel
-    for array, copy in padded.items():
+            continue
+        copy = padded[array] = _padded(array)
         remark(
             kernel,
             f"A row of `{array.name}` is {_pitch(array):,} bytes, which is no multiple of "
-            f"{context.options.row_alignment}, and each element is loaded about {reads[array] // array.nbytes} times. "
+            f"{context.options.row_alignment}, and each element is loaded about {size // array.nbytes} times. "
             f"So it is first copied to rows of {_pitch(copy):,} bytes, which takes {copy.nbytes:,} bytes of memory.",
         )
+    if not padded:
+        return kernel
 
     def redirect(node: Node) -> Node | None:
         if isinstance(node, TileCopy) and node.src.buffer in padded and _would_gain(node, ranges):
@@ -93,7 +95,9 @@ def _awkward_reads(kernel: Kernel, options: Options) -> dict[Buffer, int]:
     """The arrays that could be padded, each with the bytes that pipelined loops load from it."""
     if not has_pipelines(kernel) or math.isinf(block_count(kernel)):
         return {}
-    ranges, written, reads = ranges_of(kernel), written_buffers(kernel.body), Counter[Buffer]()
+    ranges = ranges_of(kernel)
+    written = written_buffers(kernel.body)
+    reads = Counter[Buffer]()
     for use in accesses(kernel.body):
         array = use.buffer
         if array.scope != "global" or array in written or not _is_awkward(array, options):
@@ -110,7 +114,7 @@ def _least_read(array: Buffer, options: Options) -> int:
 
 
 def _is_awkward(array: Buffer, options: Options) -> bool:
-    """Short rows are left alone, since padding them would waste much memory."""
+    """Whether its rows are misaligned, and long enough that padding them wastes little memory."""
     if not array.is_static or len(array.shape) < 2 or _pitch(array) % options.row_alignment == 0:
         return False
     return array.nbytes < _padded(array).nbytes <= _MAX_GROWTH * array.nbytes and _bands(array) <= MAX_GRID[1]
@@ -120,7 +124,8 @@ def _would_gain(copy: Stmt, ranges: Ranges) -> bool:
     """Whether it is a load that only the array's pitch keeps from TMA, and to which zeros are the same as the edge."""
     if not isinstance(copy, TileCopy) or not is_load(copy):
         return False
-    array, per_grain = copy.src.buffer, GRAIN // _itemsize(copy.src.buffer)
+    array = copy.src.buffer
+    per_grain = GRAIN // _itemsize(array)
     if copy.dst.buffer.dtype != array.dtype or copy.fill not in (None, Const(0, array.dtype)):
         return False
     return copy.src.extents[-1] % per_grain == 0 and proves((copy.src.starts[-1] % per_grain).equals(0), ranges)
@@ -131,12 +136,13 @@ def _itemsize(array: Buffer) -> int:
 
 
 def _pitch(array: Buffer) -> int:
+    """The bytes from one row to the next."""
     return array.static_shape[-1] * _itemsize(array)
 
 
 def _padded(array: Buffer) -> Buffer:
-    """To whole cache lines, so that no row of a tile straddles two."""
-    columns = (round_up(_pitch(array), _CACHE_LINE)) // _itemsize(array)
+    """The array with rows of whole cache lines, so that no row of a tile straddles two."""
+    columns = round_up(_pitch(array), _CACHE_LINE) // _itemsize(array)
     return Buffer(f"{array.name}_padded", (*array.shape[:-1], Const(columns)), array.dtype)
 
 
@@ -149,7 +155,8 @@ def _bands(array: Buffer) -> int:
 def _copying_kernel(array: Buffer, padded: Buffer) -> Kernel:
     """Each block copies a piece of one matrix. Any further axes are numbered along the rows of the grid."""
     *matrices, _, columns = padded.static_shape
-    width, bx, by = _PIECE_BYTES // _itemsize(array), Var("bx"), Var("by")
+    width = _PIECE_BYTES // _itemsize(array)
+    bx, by = Var("bx"), Var("by")
     *matrix, band = unravel(by, (*matrices, _bands(array) // math.prod(matrices)))
     piece = Region(array, (*matrix, band * _PIECE_ROWS, bx * width), (*[1] * len(matrices), _PIECE_ROWS, width))
     grid = Const(ceildiv(columns, width)), Const(_bands(array))

@@ -27,6 +27,8 @@ def prefetch_maps(kernel: Kernel, context: Context) -> Kernel:
 
     A map lies in global memory, and TMA reads it before it moves the first box. Left
     to itself it waits for each in turn, and for the result's at the very end.
+
+    Known as prefetching TMA descriptors, as the kernels of CUTLASS do when they start.
     """
     users = {move.tensor_map: move for move in find(kernel, TmaInstruction)}
     requests = tuple(

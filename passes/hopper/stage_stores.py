@@ -1,5 +1,6 @@
 from __future__ import annotations
 
+import itertools
 from dataclasses import dataclass, replace
 
 from workbench.ir.arith.simplify import simplify
@@ -45,11 +46,16 @@ def stage_stores(kernel: Kernel, context: Context) -> Kernel:
                                          T.bulk_store(stage[piece % 2], C[y, x + piece * 64])
 
     The pipeline's stages leave little room, so a large tile goes in pieces.
+
+    Known as a shared-memory epilogue, with epilogue subtiling. A GEMM's epilogue is what follows its main loop.
     """
     *setup, roles = kernel.body
     assert isinstance(roles, RoleSplit)
-    consumers = branch_sites(roles, Site.of(kernel, context))[1]
-    spare, stages = spare_bytes(kernel, context), list[Alloc]()
+    _, consumers = branch_sites(roles, Site.of(kernel, context))
+    if not consumers:
+        return kernel
+    spare = spare_bytes(kernel, context)
+    stages: list[Alloc] = []
 
     def stage(copy: Stmt, site: Site) -> Body | None:
         if not isinstance(copy, TileCopy) or not _is_result(copy) or site is not consumers:
@@ -62,8 +68,8 @@ def stage_stores(kernel: Kernel, context: Context) -> Kernel:
         stages.append(adopt(plan.stage, copy.origin))
         return plan.statements(site.thread.equals(0))
 
-    work = rewrite_at(roles.otherwise, consumers, stage) if consumers else ()
-    if not consumers or not stages:
+    work = rewrite_at(roles.otherwise, consumers, stage)
+    if not stages:
         return kernel
     finish = adopt(If(consumers.thread.equals(0), (WaitGroup("store"),)), stages[-1].origin)
     return replace(kernel, body=(*stages, *setup, replace(roles, otherwise=(*work, finish))))
@@ -78,7 +84,8 @@ class _Staging:
 
     @staticmethod
     def of(copy: TileCopy, slots: int, width: int) -> _Staging:
-        shape, dtype = (slots, copy.src.shape[0], width), copy.dst.buffer.dtype
+        shape = slots, copy.src.shape[0], width
+        dtype = copy.dst.buffer.dtype
         tile = Buffer(f"{copy.src.buffer.name}_stage", tuple(map(Const, shape)), dtype, "shared")
         return _Staging(copy, Alloc(tile, swizzled(shape, dtype)))
 
@@ -87,23 +94,24 @@ class _Staging:
         return self.copy.src.shape[1] // self.stage.buffer.static_shape[2]
 
     def copies(self, piece: Expr) -> tuple[TileCopy, TileCopy]:
-        """Into the stage, and out of it."""
+        """The copies of one piece: from registers into the staging tile, and from there to the array."""
         slots, rows, width = self.stage.buffer.static_shape
         slot = Region(self.stage.buffer, (simplify(piece % slots), ZERO, ZERO), (1, rows, width))
-        held, array = (
-            Region(side.buffer, simplify(side.element((ZERO, piece * width))), (*side.extents[:-1], width))
-            for side in (self.copy.src, self.copy.dst)
-        )
-        return TileCopy(held, slot), TileCopy(slot, array, self.copy.disable_tma)
+
+        def piece_of(whole: Region) -> Region:
+            return Region(whole.buffer, simplify(whole.element((ZERO, piece * width))), (*whole.extents[:-1], width))
+
+        return TileCopy(piece_of(self.copy.src), slot), TileCopy(slot, piece_of(self.copy.dst), self.copy.disable_tma)
 
     def statements(self, is_leader: Expr) -> Body:
-        """The full wait at the top keeps two tiles' stores in order. It is free, as the last ones ended long ago."""
-        piece, slots = Var("piece"), self.stage.buffer.static_shape[0]
+        piece = Var("piece")
         fill, drain = self.copies(piece if self.pieces > 1 else ZERO)
         steps: Body = fill, If(is_leader, (BulkStore(drain.src, drain.dst), CommitGroup("store")))
         if self.pieces > 1:
+            slots = self.stage.buffer.static_shape[0]
             free_slot = If(is_leader, (WaitGroup("store", slots - 1, only_reads=True),))
             steps = (loop(piece, self.pieces, (free_slot, *steps), "unroll"),)
+        # This wait keeps two tiles' stores in order. It is free, as the last ones ended long ago.
         return If(is_leader, (WaitGroup("store"),)), *steps
 
     def __str__(self) -> str:
@@ -115,14 +123,14 @@ class _Staging:
 
 
 def _plan(copy: TileCopy, kernel: Kernel, site: Site, spare: int) -> _Staging | str:
-    """The whole tile if it fits, and else the widest pieces of which two do. Or why there is no way."""
+    """Stages the whole tile if it fits, and else the widest pieces that do. A string says why there is no way."""
     if copy.dst.buffer.dtype not in SIXTEEN_BITS or len(copy.src.buffer.shape) != 2 or not copy.src.is_whole:
         return "`stmatrix` takes a whole matrix, to be stored in 16 bits"
     if len(copy.src.shape) != 2 or copy.dst.extents[-1] == 1:
         return f"its rows do not lie along those of `{copy.dst.buffer.name}`"
     columns = copy.src.shape[1]
     widths = [width for width in _PIECE_WIDTHS if width < columns and columns % width == 0]
-    for slots, width in [(1, columns), *((slots, width) for slots in (2, 1) for width in widths)]:
+    for slots, width in [(1, columns), *itertools.product((2, 1), widths)]:
         plan = _Staging.of(copy, slots, width)
         if plan.stage.buffer.nbytes > spare:
             continue

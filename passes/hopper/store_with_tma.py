@@ -35,6 +35,8 @@ def store_with_tma(kernel: Kernel, context: Context) -> Kernel:
                                             T.commit_group("store");  T.wait_group("store")
 
     TMA undoes the swizzle and skips what lies past the edge of the array, so there are no guards and no addresses.
+
+    Known as a TMA store epilogue. It is instruction selection, for a whole copy.
     """
 
     def choose(copy: Stmt, site: Site) -> Stmt | None:
@@ -43,7 +45,9 @@ def store_with_tma(kernel: Kernel, context: Context) -> Kernel:
         tile = (copy.dst if is_load(copy) else copy.src).buffer
         layout = site.layouts.get(tile)
         obstacle = tma_obstacle(copy, layout if isinstance(layout, Layout) else None, site)
-        if obstacle := obstacle or (_NOBODY_LOADS_AHEAD if is_load(copy) else store_obstacle(copy, kernel, site)):
+        if not obstacle:
+            obstacle = _NOBODY_LOADS_AHEAD if is_load(copy) else store_obstacle(copy, kernel, site)
+        if obstacle:
             remark(copy, f"The threads copy `{tile.name}` themselves and not with TMA, because {obstacle}.")
             return None
         remark(copy, f"One thread asks TMA to store `{tile.name}`.")

@@ -29,6 +29,7 @@ def tma_obstacle(copy: TileCopy, layout: Layout | None, site: Site) -> str | Non
     """Why TMA cannot do a copy between global and shared memory, if it cannot."""
     if site.options.disable_tma_lower or copy.disable_tma:
         return f"`{'disable_tma' if copy.disable_tma else 'disable_tma_lower'}` is set"
-    array, tile = (copy.src, copy.dst) if copy.src.buffer.scope == "global" else (copy.dst, copy.src)
-    boxes = needs_threads(copy, site.ranges) or cut_into_boxes(array, tile, layout, site.ranges, array is copy.src)
+    is_load = copy.src.buffer.scope == "global"
+    array, tile = (copy.src, copy.dst) if is_load else (copy.dst, copy.src)
+    boxes = needs_threads(copy, site.ranges) or cut_into_boxes(array, tile, layout, site.ranges, is_load)
     return boxes if isinstance(boxes, str) else None

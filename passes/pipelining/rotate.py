@@ -139,7 +139,7 @@ class _Rounds:
         return copied(tuple(body))
 
     def _on_iteration(self, part: LoopPart, iteration: Expr, guard: Expr, clamps: bool = False) -> Body:
-        """The part for one iteration, under its guard. Definitions stay outside, where the round's other parts see them."""
+        """The part for one iteration, under its guard. Definitions stay outside it, for the round's other parts."""
         var = self.loop.var
         values = {var: iteration, self.exact or var: iteration}
         guard = guard if part.is_guarded else TRUE

@@ -1,7 +1,8 @@
-"""The versions of a pipelined loop's tiles, and the mbarriers by which a producer and its consumers share them.
+"""The stages of a pipelined loop's tiles, and the mbarriers by which a producer and its consumers share them.
 
-Turn n uses version n % stages for the (n // stages)-th time, and that count's parity names the phase to wait for.
-The producer waits for the phase before, which on a fresh barrier has always ended.
+The *position* counts the loop's iterations, and goes on from one run of the loop to the next. Position n uses stage
+n % stages for the (n // stages)-th time. An mbarrier completes one *phase* for each use, and a wait names the phase by
+its parity. The producer waits for the phase before, which on a fresh barrier has always ended.
 """
 
 from __future__ import annotations
@@ -37,36 +38,36 @@ class _Channel:
     last_use: int
 
 
-def _turn_formula(pipelined: For, around: Body, ranges: Ranges) -> Expr | None:
-    """Turns go on counting from one run of the loop to the next. Without a formula, a variable counts them."""
-    iteration, iterations = cast(pipelined.var - pipelined.start, "int32"), prefetch.iteration_count(pipelined)
+def _position_formula(pipelined: For, around: Body, ranges: Ranges) -> Expr | None:
+    """The position in terms of loop indices, or None if a variable has to count it."""
+    if find(pipelined.start, Load):
+        return None
+    iteration = cast(pipelined.var - pipelined.start, "int32")
+    count = prefetch.iteration_count(pipelined)
     match around:
-        case _ if find(pipelined.start, Load):
-            return None
-        case (For(outer, Const(0)),) if (
-            iterations and outer.dtype == "int32" and ranges[outer].high * iterations < 2**30
-        ):
-            return simplify(outer * iterations + iteration)
+        case (For(outer, Const(0)),) if count and outer.dtype == "int32" and ranges[outer].high * count < 2**30:
+            return simplify(outer * count + iteration)
     return None if any(map(is_loop, exhaustive(around))) else simplify(iteration)
 
 
-class Ring:
+class CircularBuffer:
     def __init__(self, pipelined: For, loads: list[Prefetch], around: Body, ranges: Ranges) -> None:
         """`around` has the loops and branches that the pipelined loop stands in."""
-        self.loop, self.loads = pipelined, loads
-        self.versions = [multi_buffer(load.alloc, pipelined.stages, aligned=True) for load in loads]
-        self.tiles = {load.tile: alloc.buffer for load, alloc in zip(loads, self.versions, strict=True)}
-        formula = _turn_formula(pipelined, around, ranges)
+        self.loop = pipelined
+        self.loads = loads
+        self.allocs = {load.tile: multi_buffer(load.alloc, pipelined.stages, aligned=True) for load in loads}
+        self.tiles = {tile: alloc.buffer for tile, alloc in self.allocs.items()}
+        formula = _position_formula(pipelined, around, ranges)
         self.counter = None if formula else Buffer("turns", (), "int32", "local")
-        self.turn = formula or Var("turn")
-        self.by_statement = {id(load.written): load for load in loads}
+        self.position = formula or Var("turn")
+        self.moved = {id(load.written) for load in loads}
         groups = [(span, list(group)) for span, group in itertools.groupby(loads, self._span)]
+        is_alone = len(groups) == 1 and not any(map(prefetch.is_pipelined, statements(pipelined.body)))
         self.channels = []
         for span, group in groups:
-            is_alone = len(groups) == 1 and not any(map(prefetch.is_pipelined, statements(pipelined.body)))
-            prefix, shape = "" if is_alone else f"{group[0].tile.name}_", (Const(pipelined.stages),)
-            full, empty = (Buffer(prefix + name, shape, BARRIER_DTYPE, "shared") for name in ("full", "empty"))
-            self.channels.append(_Channel(group, full, empty, *span))
+            prefix = "" if is_alone else f"{group[0].tile.name}_"
+            full = Buffer(f"{prefix}full", (Const(pipelined.stages),), BARRIER_DTYPE, "shared")
+            self.channels.append(_Channel(group, full, replace(full, name=f"{prefix}empty"), *span))
 
     def _span(self, load: Prefetch) -> tuple[int, int]:
         """The places in the loop's body of the first and the last statement that use a tile."""
@@ -75,7 +76,7 @@ class Ring:
 
     def allocations(self) -> Body:
         barriers = (Alloc(buffer) for channel in self.channels for buffer in (channel.full, channel.empty))
-        return adopt((*self.versions, *barriers), self.loop.origin)
+        return adopt((*self.allocs.values(), *barriers), self.loop.origin)
 
     def counter_setup(self) -> Body:
         return (Alloc(self.counter), Store(self.counter, (), ZERO)) if self.counter else ()
@@ -87,39 +88,38 @@ class Ring:
         return adopt(loop(stage, self.loop.stages, inits, "unroll"), self.loop.origin)
 
     def producer(self, inner: Body) -> For:
-        """`inner` is what it does for the pipelined loops inside this one."""
+        """The producer's loop. `inner` is what it does for the pipelined loops inside this one."""
         body: list[Stmt] = []
         for channel in self.channels:
-            full, size = self._barrier(channel.full), sum(load.tile.nbytes for load in channel.loads)
+            full = self._barrier(channel.full)
+            size = sum(load.tile.nbytes for load in channel.loads)
             body += [BarrierWait(self._barrier(channel.empty), self._parity(1)), BarrierExpect(full, Const(size))]
             body += [BulkLoad(each.copy.src, each.copy.dst, full, origin=each.copy.origin) for each in channel.loads]
         iteration = self._iteration([*body, *inner])
-        return replace(self.loop, body=iteration, kind="serial", stages=0, origin=descend(self.loop.origin))
+        return replace(prefetch.as_serial(self.loop), body=iteration, origin=descend(self.loop.origin))
 
     def consumer(self, work: Body) -> For:
-        """`work` has a statement for each of the loop's. It stays a pipelined loop if TMA cannot do all its loads."""
+        """The consumers' loop, with `work` for its statements. It stays pipelined if TMA cannot do all its loads."""
         body: list[Stmt] = []
         for at, stmt in enumerate(work):
             body += [BarrierWait(self._barrier(c.full), self._parity(0)) for c in self.channels if c.first_use == at]
-            body += [] if id(stmt) in self.by_statement else [stmt]
+            body += [] if id(stmt) in self.moved else [stmt]
             body += [BarrierArrive(self._barrier(c.empty)) for c in self.channels if c.last_use == at]
-        rest = self.loop if any(map(prefetch.is_load, body)) else replace(self.loop, kind="serial", stages=0)
+        rest = self.loop if any(map(prefetch.is_load, body)) else prefetch.as_serial(self.loop)
         return replace(rest, body=self._iteration(body))
 
     def _barrier(self, barriers: Buffer) -> Region:
-        return Region(barriers, (simplify(self.turn % self.loop.stages),), (1,))
+        return Region(barriers, (simplify(self.position % self.loop.stages),), (1,))
 
     def _parity(self, behind: int) -> Expr:
-        return simplify((self.turn // self.loop.stages + behind) % 2)
+        return simplify((self.position // self.loop.stages + behind) % 2)
 
     def _iteration(self, body: list[Stmt]) -> Body:
-        if self.counter and isinstance(self.turn, Var):
-            body = [
-                Let(self.turn, Load(self.counter, ()) % (2 * self.loop.stages)),
-                Store(self.counter, (), self.turn + 1),
-                *body,
-            ]
-        return adopt(in_version(tuple(body), self.tiles, self.turn), self.loop.origin)
+        if self.counter and isinstance(self.position, Var):
+            # Stage and parity repeat after two laps, so the counter can wrap round there.
+            read = Let(self.position, Load(self.counter, ()) % (2 * self.loop.stages))
+            body = [read, Store(self.counter, (), self.position + 1), *body]
+        return adopt(in_version(tuple(body), self.tiles, self.position), self.loop.origin)
 
     def figure(self) -> Pipeline:
         loading, using = [], []
@@ -128,7 +128,7 @@ class Ring:
             loading += [Action("wait", f"wait {channel.empty.name}"), Action("load", f"TMA {names}")]
         for at, stmt in enumerate(self.loop.body):
             using += [Action("wait", f"wait {c.full.name}") for c in self.channels if c.first_use == at]
-            if id(stmt) not in self.by_statement and prefetch.uses(stmt, set(self.tiles)):
+            if id(stmt) not in self.moved and prefetch.uses(stmt, self.tiles):
                 using.append(prefetch.use_action(stmt))
             using += [Action("signal", f"arrive {c.empty.name}") for c in self.channels if c.last_use == at]
         roles = Role("producer", tuple(loading)), Role("consumers", tuple(using))

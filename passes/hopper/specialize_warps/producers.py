@@ -15,7 +15,7 @@ from workbench.ir.origin import descend
 from workbench.ir.rewrite import bodies, find, variables
 from workbench.ir.stmt import Body, For, If, Kernel, Let, Stmt
 from workbench.ir.target import MAX_THREADS, WARP
-from workbench.passes.hopper.specialize_warps.circular_buffer import Ring
+from workbench.passes.hopper.specialize_warps.circular_buffer import CircularBuffer
 from workbench.passes.hopper.tma_copies import tma_obstacle
 from workbench.passes.notes import at_line, remark
 from workbench.passes.pipelining import prefetch
@@ -24,8 +24,8 @@ from workbench.passes.pipelining.plans import is_planned
 from workbench.passes.pipelining.prefetch import Prefetch
 from workbench.passes.tile.operator import Site
 
-Rings = dict[int, Ring]
-"""By the `id` of their loops."""
+CircularBuffers = dict[int, CircularBuffer]
+"""The circular buffer of each pipelined loop, by the loop's `id`."""
 
 
 @dataclass(frozen=True)
@@ -42,7 +42,7 @@ def producer_loads(kernel: Kernel, site: Site) -> list[ProducerLoad]:
     return list(_Planner(kernel, site).loads(kernel.body, ()))
 
 
-def plan_rings(kernel: Kernel, site: Site) -> Rings:
+def plan_circular_buffers(kernel: Kernel, site: Site) -> CircularBuffers:
     planner = _Planner(kernel, site)
     loads = list(planner.loads(kernel.body, ()))
     for loop, why in planner.refused_loops:
@@ -54,23 +54,24 @@ def plan_rings(kernel: Kernel, site: Site) -> Rings:
         else:
             accepted.setdefault(id(each.loop), []).append(each)
     return {
-        key: Ring(group[0].loop, [each.load for each in group], group[0].around, site.ranges)
+        key: CircularBuffer(group[0].loop, [each.load for each in group], group[0].around, site.ranges)
         for key, group in accepted.items()
     }
 
 
-def producer_program(body: Body, rings: Rings) -> Body:
-    """The loads, and just the loops, branches and names that lead to them."""
+def producer_program(body: Body, buffers: CircularBuffers) -> Body:
+    """The backward slice of the loads: they, and just the loops, branches and names that they depend on."""
     kept: list[Stmt] = []
     for stmt in reversed(body):
-        if ring := rings.get(id(stmt)):
-            kept.insert(0, ring.producer(producer_program(ring.loop.body, rings)))
+        if buffer := buffers.get(id(stmt)):
+            kept.insert(0, buffer.producer(producer_program(buffer.loop.body, buffers)))
         elif isinstance(stmt, Let) and stmt.var in variables(tuple(kept)):
             kept.insert(0, replace(stmt, origin=descend(stmt.origin)))
-        elif any(id(loop) in rings for loop in find(stmt, For)):
-            sides: dict[str, Any] = {"kind": "serial", "stages": 0} if prefetch.is_pipelined(stmt) else {}
-            for name in ("body", "otherwise") if isinstance(stmt, If) else ("body",):
-                sides[name] = producer_program(getattr(stmt, name), rings)
+        elif any(id(loop) in buffers for loop in find(stmt, For)):
+            names = ("body", "otherwise") if isinstance(stmt, If) else ("body",)
+            sides: dict[str, Any] = {name: producer_program(getattr(stmt, name), buffers) for name in names}
+            if prefetch.is_pipelined(stmt):
+                sides |= {"kind": "serial", "stages": 0}
             kept.insert(0, replace(stmt, origin=descend(stmt.origin), **sides))
     return tuple(kept)
 
@@ -79,12 +80,14 @@ class _Planner:
     """A producer runs the kernel's loops and branches by itself, so they may use nothing that consumers compute."""
 
     def __init__(self, kernel: Kernel, site: Site) -> None:
-        self.kernel, self.site = kernel, site
+        self.kernel = kernel
+        self.site = site
         self.written = written_buffers(kernel.body)
         self.private: set[Var] = set(kernel.threads)
         self.refused_loops: list[tuple[Stmt, str]] = []
 
     def is_private(self, *nodes: Node) -> bool:
+        """Whether they use a value that only the consumers have."""
         computed = any(load.buffer in self.written or load.buffer.scope != "global" for load in find(nodes, Load))
         return computed or not self.private.isdisjoint(variables(nodes))
 
@@ -106,10 +109,12 @@ class _Planner:
                 yield from self.loads(inner, (*around, stmt))
 
     def obstacle(self, load: Prefetch, loop: For, around: Body) -> str | None:
-        source, threads = load.copy.src, self.kernel.thread_count
-        versions = multi_buffer(load.alloc, loop.stages, aligned=True)
-        copy = in_version(load.copy, {load.tile: versions.buffer}, loop.var)
-        if rule := tma_obstacle(copy, versions.layout if isinstance(versions.layout, Layout) else None, self.site):
+        """Why no producer can take over this load, if none can."""
+        source = load.copy.src
+        threads = self.kernel.thread_count
+        staged = multi_buffer(load.alloc, loop.stages, aligned=True)
+        copy = in_version(load.copy, {load.tile: staged.buffer}, loop.var)
+        if rule := tma_obstacle(copy, staged.layout if isinstance(staged.layout, Layout) else None, self.site):
             return rule
         if source.buffer in self.written:
             return f"this kernel also writes `{source.buffer.name}`, and a producer would not wait for that"

@@ -1,7 +1,7 @@
 """Orders the threads' own accesses to shared memory with those of TMA and `wgmma`.
 
-Those units reach shared memory by a path of their own, which a barrier alone does not wait for.
-So a thread that has used one of their tiles needs a fence before it tells anybody:
+Those units reach shared memory by a path of their own, the *async proxy*, which a barrier alone does not wait for.
+So a thread that has used one of their tiles needs a proxy fence before it signals to anybody:
 
     a[tx] = x[tx]               a[tx] = x[tx]
     T.sync_threads()      ->    T.fence_async()
@@ -21,7 +21,6 @@ from workbench.ir.instructions import (
     BarrierInit,
     CpAsync,
     FenceAsync,
-    Instruction,
     ThreadBarrier,
     TmaLoad,
     WaitGroup,
@@ -44,45 +43,47 @@ from workbench.ir.stmt import (
     Store,
     While,
 )
+from workbench.passes.memory.insert_barriers.hazards import uses_async_proxy
 from workbench.passes.notes import at_line, remark
 
 
-def _is_unit(stmt: Stmt) -> bool:
-    return isinstance(stmt, Instruction) and stmt.async_proxy
+def _signals(stmt: Stmt) -> bool:
+    return uses_async_proxy(stmt) or isinstance(stmt, ThreadBarrier | BarrierArrive)
 
 
 def with_fences(kernel: Kernel) -> Kernel:
-    if not any(map(_is_unit, statements(kernel))):
+    if not any(map(uses_async_proxy, statements(kernel))):
         return kernel
     return replace(kernel, body=_Fencer(kernel).fence(kernel.body, None)[0])
 
 
 class _Fencer:
     def __init__(self, kernel: Kernel) -> None:
-        units = filter(_is_unit, statements(kernel))
+        units = filter(uses_async_proxy, statements(kernel))
         self.tiles = {use.buffer for unit in units for use in own_accesses(unit) if use.buffer.scope == "shared"}
         self.refilled = {load.tile.buffer for load in find(kernel, TmaLoad)}
         self.copied = any(copy.dst.buffer in self.tiles for copy in find(kernel, CpAsync))
 
     def is_cause(self, stmt: Stmt) -> bool:
+        """Whether a fence must follow it: it writes a tile of the async proxy, or reads one that TMA refills."""
         if isinstance(stmt, WaitGroup):
             return stmt.queue == "copy" and self.copied
-        if _is_unit(stmt) or isinstance(stmt, CpAsync):
+        if uses_async_proxy(stmt) or isinstance(stmt, CpAsync):
             return False
         touched = (use.buffer in (self.tiles if use.writes else self.refilled) for use in own_accesses(stmt))
         return isinstance(stmt, BarrierInit) or any(touched)
 
     def fence(self, body: Body, cause: Stmt | None) -> tuple[Body, Stmt | None]:
-        """`cause` is a statement that no fence has followed yet, before `body` and after it."""
+        """`body` with fences. It takes and returns the `cause`, if any: a statement that still needs a fence."""
         result: list[Stmt] = []
         for stmt in body:
-            tells = any(_is_unit(each) or isinstance(each, ThreadBarrier | BarrierArrive) for each in statements(stmt))
-            if cause and tells:
+            signals = any(map(_signals, statements(stmt)))
+            if cause and signals:
                 result.append(FenceAsync(origin=descend(cause.origin)))
                 remark(result[-1], f"A fence, so that TMA and `wgmma` come after what the threads did{at_line(cause)}.")
             own = next(filter(self.is_cause, statements(stmt)), None)
-            cause = own or (None if tells or isinstance(stmt, FenceAsync) else cause)
-            if own and tells:
+            cause = own or (None if signals or isinstance(stmt, FenceAsync) else cause)
+            if own and signals:
                 stmt, cause = self.fence_inside(known(stmt))
             result.append(stmt)
         return tuple(result), cause
@@ -91,7 +92,8 @@ class _Fencer:
         cause: Stmt | None = stmt if self.is_cause(stmt) else None
         match stmt:
             case If(_, then, otherwise):
-                (then, first), (otherwise, second) = self.fence(then, cause), self.fence(otherwise, cause)
+                then, first = self.fence(then, cause)
+                otherwise, second = self.fence(otherwise, cause)
                 return replace(stmt, body=then, otherwise=otherwise), first or second
             case For() | While() | Parallel() | Pragma() | AsyncGemm() | Kernel() | Schedule():
                 body, cause = self.fence(stmt.body, cause)

@@ -31,7 +31,7 @@ class TouchedElements:
 
     @staticmethod
     def of(use: Access, overlaps: Overlaps, varying: Set[Var]) -> TouchedElements | None:
-        """The base is what does not depend on `varying`. None if the rest cannot be tabulated."""
+        """Splits each index into a base that does not depend on `varying`, and a rest. None if that has no table."""
         starts = [Linear.of(start) for start in overlaps.definitions.expand(use.region.starts)]
         parts = [start.partition(lambda atom: variables(atom).isdisjoint(varying)) for start in starts]
         offsets = {Var("offset"): upto(extent) for extent in use.region.extents}
@@ -59,7 +59,7 @@ class FootprintIndex:
             self.users[element].setdefault(thread, []).append(number)
 
     def meeting(self, footprint: TouchedElements) -> Iterator[int]:
-        """Those in which another thread touches one of its elements, each once."""
+        """The accesses in which another thread touches an element of `footprint`, each once."""
         seen: set[int] = set()
         for element, thread in footprint.touches:
             for other, numbers in self.users.get(element, {}).items():

@@ -14,12 +14,13 @@ from workbench.ir.arith.bounds import ranges_of
 from workbench.ir.expr import Buffer, Expr, Var
 from workbench.ir.instructions import Instruction
 from workbench.ir.rewrite import find, substitute
-from workbench.ir.stmt import Alloc, For, Kernel
+from workbench.ir.stmt import Alloc, For, Kernel, Stmt
 from workbench.passes.manager import Context
 from workbench.passes.memory.insert_barriers.footprints import FootprintIndex, TouchedElements
 from workbench.passes.notes import at_line
 
 _SHORT_HISTORY = 12
+_Kind = tuple[Buffer, bool, bool, tuple[Expr, ...] | None]  # an access's buffer, writes, is atomic, footprint's base
 
 
 @dataclass(frozen=True)
@@ -29,15 +30,17 @@ class Hazard:
     collision: Collision
 
     def __str__(self) -> str:
-        first, second, collision = self.first, self.second, self.collision
-        did, does = "written" if first.writes else "read", "writes" if second.writes else "reads"
-        if collision.certain:
-            who, other = f"thread {collision.second} {does}", f"thread {collision.first} has {did}"
-        else:
-            who, other = f"a thread {does}", f"another may have {did}"
-        what = "an element" if first.buffer is second.buffer else "bytes"
-        other += "" if first.buffer is second.buffer else f" as `{first.buffer.name}`"
-        return f"{who} {what} of `{second.buffer.name}`{at_line(second.stmt)} that {other}{at_line(first.stmt)}"
+        first, second = self.first, self.second
+        did = "written" if first.writes else "read"
+        does = "writes" if second.writes else "reads"
+        who = f"thread {self.collision.second}" if self.collision.certain else "a thread"
+        other = f"thread {self.collision.first} has" if self.collision.certain else "another may have"
+        what = "an element"
+        if first.buffer is not second.buffer:
+            what = "bytes"
+            did += f" as `{first.buffer.name}`"
+        now = f"{who} {does} {what} of `{second.buffer.name}`{at_line(second.stmt)}"
+        return f"{now} that {other} {did}{at_line(first.stmt)}"
 
 
 class Hazards:
@@ -48,18 +51,14 @@ class Hazards:
         self.divergence = divergence_within_roles(kernel)
         self.collisions: dict[tuple[object, ...], Collision | None] = {}
         self.footprints: dict[tuple[object, ...], TouchedElements | None] = {}
-        self.places = {
-            alloc.buffer: (alloc.offset, alloc.offset + alloc.buffer.nbytes)
-            for alloc in find(kernel, Alloc)
-            if alloc.offset is not None
-        }
+        self.offsets = {alloc.buffer: alloc.offset for alloc in find(kernel, Alloc) if alloc.offset is not None}
 
     def among(self, uses: Iterable[Access]) -> list[Access]:
-        """Those that can be part of a hazard."""
+        """The accesses that can be part of a hazard: those of memory that threads share and the kernel writes."""
         return [use for use in uses if use.buffer in self.watched]
 
     def between(self, earlier: list[Access], later: list[Access], loops: tuple[For, ...]) -> Hazard | None:
-        """`loops` are those around the place between the two lists."""
+        """A hazard between an earlier and a later access, if any. `loops` stand around the place between the lists."""
         return History(self, loops, earlier).hazard_for(later)
 
     def one_iteration_back(self, use: Access, loop: For) -> Access:
@@ -70,63 +69,65 @@ class Hazards:
     def collision(self, first: Access, second: Access, loops: tuple[For, ...]) -> Collision | None:
         if not self.may_conflict(first, second):
             return None
-        if first.buffer is not second.buffer or _is_by_a_unit(first) or _is_by_a_unit(second):
+        if first.buffer is not second.buffer or uses_async_proxy(first.stmt) or uses_async_proxy(second.stmt):
             return POSSIBLE
         same_iteration = self._same_iteration(first, loops)
         key = first.region, first.conditions, second.region, second.conditions, same_iteration
         if key not in self.collisions:
             found = self.overlaps.between(first, second, same_iteration)
-            if (
-                found
-                and not found.certain
-                and same_iteration
-                and self._are_apart_on_any_iteration(first, second, same_iteration)
-            ):
+            is_in_doubt = found and not found.certain and same_iteration
+            if is_in_doubt and self._are_apart_on_any_iteration(first, second, same_iteration):
                 found = None
             self.collisions[key] = found
         return self.collisions[key]
 
     def may_conflict(self, first: Access, second: Access) -> bool:
-        """Judging only by their buffers, and by what they do."""
+        """Whether they may depend on each other, judged without looking at their indices."""
         if first.buffer is not second.buffer:
             return second.writes and self._share_bytes(first.buffer, second.buffer)
         return (first.writes or second.writes) and not (is_atomic(first) and is_atomic(second))
 
     def footprint(self, use: Access, loops: tuple[For, ...]) -> TouchedElements | None:
-        if _is_by_a_unit(use):
+        if uses_async_proxy(use.stmt):
             return None
-        if (key := (use.region, self._same_iteration(use, loops))) not in self.footprints:
-            self.footprints[key] = TouchedElements.of(use, self.overlaps, self.overlaps.varying.difference(key[1]))
+        same_iteration = self._same_iteration(use, loops)
+        key = use.region, same_iteration
+        if key not in self.footprints:
+            varying = self.overlaps.varying.difference(same_iteration)
+            self.footprints[key] = TouchedElements.of(use, self.overlaps, varying)
         return self.footprints[key]
 
     def _same_iteration(self, use: Access, loops: tuple[For, ...]) -> tuple[Var, ...]:
+        """The indices of those of `loops` in whose present iteration every thread made this access."""
         shared = (loop.var for loop, same in zip(loops, use.loops, strict=False) if loop.var is same.var)
         return tuple(var for var in shared if not self.divergence.varies(var))
 
     def _are_apart_on_any_iteration(self, first: Access, second: Access, loops: tuple[Var, ...]) -> bool:
-        """Each loop's index becomes an unknown, which cancels out even from an index that cannot be tabulated."""
+        """Tries again with an unknown for each loop's index, which cancels out even where it cannot be tabulated."""
         unknown = {var: Var(var.name, var.dtype) for var in loops}
         one, other = substitute(self.expand((first.region, second.region)), unknown)
         anywhere = replace(first, region=one, conditions=()), replace(second, region=other, conditions=())
         return not self.overlaps.between(*anywhere)
 
     def _share_bytes(self, one: Buffer, other: Buffer) -> bool:
-        (start, end), (other_start, other_end) = (self.places.get(buffer, (0, 0)) for buffer in (one, other))
-        return start < other_end and other_start < end
+        if one not in self.offsets or other not in self.offsets:
+            return False
+        return -one.nbytes < self.offsets[one] - self.offsets[other] < other.nbytes
 
 
-def _is_by_a_unit(use: Access) -> bool:
-    return isinstance(use.stmt, Instruction) and use.stmt.async_proxy
+def uses_async_proxy(stmt: Stmt) -> bool:
+    """Whether it reaches shared memory by a path of its own, the *async proxy*, as TMA and `wgmma` do."""
+    return isinstance(stmt, Instruction) and stmt.async_proxy
 
 
 class History:
     """The accesses since the last barrier, at a place inside `loops`. A long history is indexed by footprint."""
 
     def __init__(self, hazards: Hazards, loops: tuple[For, ...], uses: Iterable[Access] = ()) -> None:
-        self.hazards, self.loops, self.uses = hazards, loops, list(uses)
-        self._indices: dict[tuple[Buffer, bool, bool, tuple[Expr, ...] | None], FootprintIndex] = defaultdict(
-            FootprintIndex
-        )
+        self.hazards = hazards
+        self.loops = loops
+        self.uses = list(uses)
+        self._indices: dict[_Kind, FootprintIndex] = defaultdict(FootprintIndex)
         self._indexed = 0
 
     def hazard_for(self, later: Iterable[Access]) -> Hazard | None:
@@ -137,10 +138,11 @@ class History:
         return None
 
     def _suspects(self, use: Access) -> Iterator[Access]:
+        """The earlier accesses that may collide with this one. It first indexes those that are new."""
         for number, earlier in enumerate(self.uses[self._indexed :], self._indexed):
-            its = self.hazards.footprint(earlier, self.loops)
-            base = its.base if its else None
-            self._indices[earlier.buffer, earlier.writes, is_atomic(earlier), base].add(number, its)
+            footprint = self.hazards.footprint(earlier, self.loops)
+            base = footprint.base if footprint else None
+            self._indices[earlier.buffer, earlier.writes, is_atomic(earlier), base].add(number, footprint)
         self._indexed = len(self.uses)
         own = self.hazards.footprint(use, self.loops)
         for (buffer, _, _, base), index in self._indices.items():

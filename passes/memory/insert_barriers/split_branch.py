@@ -1,4 +1,4 @@
-"""Opens up a branch that only some threads take, so that a barrier for all of them can stand in its middle.
+"""Opens up a divergent branch, which only some threads take, so that a barrier for all can stand in its middle.
 
 if t < 40:                      if t < 40: s[t] = t
     s[t] = t            ->      (room for a barrier)
@@ -36,9 +36,7 @@ def _split(branch: If, divergence: Divergence) -> Body | None:
         sides = (condition, branch.body), (Unary("not", condition), branch.otherwise)
         return tuple(_guard(holds, stmt) for holds, side in sides for stmt in side)
     match branch.body:
-        case (For(var, start, stop, body) as loop,) if not (
-            divergence.varies(var) or find((start, stop), Load) or exit_test(loop)
-        ):
+        case (For(body=body) as loop,) if _is_uniform(loop, divergence):
             return (replace(loop, body=(If(condition, body),)),)
         case (For() as loop,):
             *before, counting = as_while(loop, divergence)
@@ -47,19 +45,22 @@ def _split(branch: If, divergence: Divergence) -> Body | None:
             return in_lockstep(inner_loop, divergence, condition)
         case (Pragma(_, body) as pragma,):
             return (replace(pragma, body=(If(condition, body),)),)
+        case (If(inner, then, ()),):
+            return (If(Binary("and", condition, inner), then),)
         case (If(inner, then, otherwise),):
             both = Binary("and", condition, inner)
-            named = (Let(Var("taken", "bool"), both),) if otherwise and find(inner, Load) else ()
+            named = (Let(Var("taken", "bool"), both),) if find(inner, Load) else ()
             taken = named[0].var if named else both
-            return (
-                *named,
-                If(taken, then),
-                *([If(Binary("and", condition, Unary("not", taken)), otherwise)] if otherwise else []),
-            )
+            return *named, If(taken, then), If(Binary("and", condition, Unary("not", taken)), otherwise)
         case (Store() | Atomic() as store,) if loads := find(store, Load):
             lets, rest = with_named_reads(store, {load.buffer for load in loads})
             return *(_guard(condition, let) for let in lets), If(condition, (rest,))
     return None
+
+
+def _is_uniform(loop: For, divergence: Divergence) -> bool:
+    """Whether every thread can safely run the same iterations of it, so that a branch around it can move inside."""
+    return not (divergence.varies(loop.var) or find((loop.start, loop.stop), Load) or exit_test(loop))
 
 
 def as_while(loop: For, divergence: Divergence) -> Body:
@@ -108,7 +109,7 @@ def in_lockstep(loop: While, divergence: Divergence, enters: Expr = TRUE) -> Bod
 
 
 def _guard(condition: Expr, stmt: Stmt) -> Stmt:
-    """Names must outlive the smaller branches, so they move out. A value is still worked out only where it was."""
+    """`stmt` under a branch of its own. A name must stay visible, so if-conversion guards its value instead."""
     if isinstance(stmt, Let) and (find(stmt.value, Load) or may_divide_by_zero(stmt.value)):
         return replace(stmt, value=Select(condition, stmt.value, Const(0, stmt.var.dtype)))
     return stmt if isinstance(stmt, Let | Alloc) else If(condition, (stmt,))
@@ -119,9 +120,7 @@ def rejoined(body: Body) -> Body:
     joined: list[Stmt] = []
     for stmt in body:
         match joined[-1:], stmt:
-            case [If(condition, first, ()) as branch], If(same, second, ()) if same is condition and not find(
-                same, Load
-            ):
+            case [If(test, first, ()) as branch], If(same, second, ()) if same is test and not find(test, Load):
                 joined[-1] = replace(branch, body=first + second)
             case _:
                 joined.append(stmt)
