@@ -83,20 +83,20 @@ def _runs_alone(kernel: Kernel, target: Target) -> bool:
 
 
 def block_count(kernel: Kernel) -> float:
-    """Infinite if it is known only at run time."""
+    """How many blocks it has, or infinity if that is known only at run time."""
     return math.prod(bounds(extent, {}).high for extent in kernel.grid)
 
 
 def shared_bytes(kernel: Kernel) -> int:
-    """If no two tiles share bytes, and each that a pipelined loop loads has a version for every stage."""
-    versions = {
+    """The shared memory that it needs, with all its pipeline stages, if no two tiles share bytes."""
+    stages = {
         copy.dst.buffer: max(1, loop.stages)
         for loop in filter(is_pipelined, find(kernel, For))
         for copy in loop.body
         if isinstance(copy, TileCopy) and is_load(copy)
     }
     tiles = (alloc for alloc in find(kernel, Alloc) if alloc.buffer.scope == "shared")
-    return sum(_padded_bytes(alloc) * versions.get(alloc.buffer, 1) for alloc in tiles)
+    return sum(_padded_bytes(alloc) * stages.get(alloc.buffer, 1) for alloc in tiles)
 
 
 def _padded_bytes(alloc: Alloc) -> int:

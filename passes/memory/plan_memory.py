@@ -79,10 +79,9 @@ def _offsets(shared: list[Alloc], liveness: Liveness, kernel: Kernel) -> dict[Bu
 
 def _alignments(kernel: Kernel, shared: list[Alloc]) -> dict[Buffer, int]:
     alignments = {alloc.buffer: _BANKS_ALIGNMENT for alloc in shared}
-    operands = (
-        region.buffer for each in find(kernel, Instruction) if each.async_proxy for region, _ in each.operands()
-    )
-    alignments |= {buffer: _SWIZZLE_ALIGNMENT for buffer in operands if buffer in alignments}
+    for each in find(kernel, Instruction):
+        if each.async_proxy:
+            alignments |= {tile.buffer: _SWIZZLE_ALIGNMENT for tile, _ in each.operands() if tile.buffer in alignments}
     return alignments | {each.barrier.buffer: _MBARRIER_ALIGNMENT for each in find(kernel, BarrierInstruction)}
 
 

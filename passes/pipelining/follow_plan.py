@@ -27,7 +27,7 @@ from workbench.ir.support.phrases import counted
 from workbench.passes.figures.pipeline import Action, Pipeline, Role
 from workbench.passes.notes import remark
 from workbench.passes.pipelining import prefetch
-from workbench.passes.pipelining.multi_buffer import in_version, multi_buffer
+from workbench.passes.pipelining.multi_buffer import in_stage, multi_buffer
 from workbench.passes.pipelining.plans import HandPlan, PlanEntry
 from workbench.passes.pipelining.prefetch import Prefetch
 from workbench.passes.pipelining.rotate import LoopPart, rotate
@@ -69,7 +69,7 @@ class PlanFollower:
         steady = rotation.steady
         for tile in self.tiles:
             if prefetch.is_read_after(tile, plan.loop, plan.kernel):
-                last = in_version(Region.whole(tile), self.tiles, steady.stop - 1)
+                last = in_stage(Region.whole(tile), self.tiles, steady.stop - 1)
                 after += (If(steady.start < steady.stop, (TileCopy(last, Region.whole(tile)),)),)
         return *self.setup, *rotation.body, *after
 
@@ -103,7 +103,7 @@ class PlanFollower:
             self.parts.append(LoopPart((WaitGroup("copy", pending),), first_use, is_guarded=False))
         for entry in self.plan.in_order:
             body = substitute(copies.get(entry.number, entry.body), self.registers[entry.stage])
-            self.parts.append(LoopPart(in_version(body, self.tiles, self.exact), entry.stage))
+            self.parts.append(LoopPart(in_stage(body, self.tiles, self.exact), entry.stage))
             if loads and entry is loads[-1].entry:
                 earliest = min(load.entry.stage for load in loads)
                 self.parts.append(LoopPart((CommitGroup("copy"),), earliest, is_guarded=False))

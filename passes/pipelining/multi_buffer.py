@@ -44,7 +44,7 @@ def multi_buffer(alloc: Alloc, count: int, aligned: bool = False) -> Alloc:
     return Alloc(replace(tile, shape=(Const(count), *tile.shape)), layout, origin=descend(alloc.origin))
 
 
-def in_version(tree: Tree, circular: Mapping[Buffer, Buffer], iteration: Expr) -> Tree:
+def in_stage(tree: Tree, circular: Mapping[Buffer, Buffer], iteration: Expr) -> Tree:
     """`tree` with each key of `circular` replaced by the stage that `iteration` uses, and without its allocation."""
 
     def place(buffer: Buffer, indices: tuple[Expr, ...]) -> tuple[Expr, ...]:

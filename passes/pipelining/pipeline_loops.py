@@ -16,7 +16,7 @@ from workbench.passes.manager import Context, block_pass
 from workbench.passes.notes import remark, step
 from workbench.passes.pipelining import prefetch
 from workbench.passes.pipelining.follow_plan import PlanFollower
-from workbench.passes.pipelining.multi_buffer import in_version, multi_buffer, without_unused
+from workbench.passes.pipelining.multi_buffer import in_stage, multi_buffer, without_unused
 from workbench.passes.pipelining.plans import HandPlan, is_planned
 from workbench.passes.pipelining.prefetch import Prefetch, as_serial, listed
 from workbench.passes.pipelining.registers import MAX_REGISTERS, REGISTER_FILE, fragment_registers
@@ -147,7 +147,7 @@ class _EarlyLoads:
         moved = {id(load.written) for load in self.asynchronous + self.held}
         parts += [*fetches, LoopPart(tuple(stmt for stmt in self.loop.body if id(stmt) not in moved), 0)]
         exact = replace(self.loop.var)
-        parts = [replace(part, body=in_version(part.body, self.tiles, exact)) for part in parts]
+        parts = [replace(part, body=in_stage(part.body, self.tiles, exact)) for part in parts]
         rotation = rotate(as_serial(self.loop), parts, exact=exact)
         after = (WaitGroup("copy"),) if self.asynchronous else ()
         return *self.allocs.values(), *registers, *rotation.body, *after

@@ -15,7 +15,7 @@ from workbench.ir.stmt import Alloc, For, If, Pragma, Schedule, Stmt, guarded
 from workbench.ir.text.printer import headline
 from workbench.passes.manager import Context, block_pass
 from workbench.passes.notes import step
-from workbench.passes.pipelining.multi_buffer import in_version, multi_buffer
+from workbench.passes.pipelining.multi_buffer import in_stage, multi_buffer
 from workbench.passes.pipelining.rotate import LoopPart, rotate
 from workbench.passes.schedule.stages import fresh_names, pending, relocated
 
@@ -107,7 +107,7 @@ def _double_buffered(schedule: Schedule, directive: OnTensor, context: Context) 
     buffer = directive.producer
     loop, alloc, fill = _filled_in(schedule, buffer)
     twice = multi_buffer(alloc, 2)
-    halved = [(stmt, in_version((stmt,), {buffer: twice.buffer}, loop.var)) for stmt in loop.body]
+    halved = [(stmt, in_stage((stmt,), {buffer: twice.buffer}, loop.var)) for stmt in loop.body]
     rotation = rotate(loop, [LoopPart(body, -1 if stmt is fill else 0) for stmt, body in halved])
     # Directives name loops, so the prologue's copy of each loop needs a name, and directives, of its own.
     renamed = fresh_names(rotation.prologue, "_first")

@@ -166,7 +166,7 @@ def test_a_lane_is_found_with_and_without_the_swizzle(page):
 
 def test_memory_and_pipelines_answer_the_pointer(page):
     view = page.locator(".is-memory")
-    view.locator(".wb-tenant").first.click()
+    view.locator(".wb-live-range").first.click()
     expect(view.locator(".wb-readout b")).to_have_text("<b>")
     expect(view).to_contain_text("50% of the limit of 1,024")
     story = "tile 4 goes through stage 1: loaded on iteration 2, used on iteration 4"

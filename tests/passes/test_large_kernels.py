@@ -179,7 +179,7 @@ def test_a_grid_of_three_axes_is_walked_plane_by_plane():
 @pytest.mark.parametrize("multiprocessors", [4, 5])
 def test_tiles_of_different_lengths_are_dealt_back_and_forth(multiprocessors):
     trace = compiled(counting((7, 2), iterations="7 - bx"), multiprocessors)
-    assert "dealt out backwards" in remarks(trace, "persist_blocks")
+    assert "goes backwards" in remarks(trace, "persist_blocks")
     assert (visits(trace, (7, 2)) == 7 - np.arange(7)).all()
 
 

@@ -41,25 +41,25 @@ def remarks(trace):
     return " ".join(str(remark) for snapshot in trace for remark in snapshot.remarks)
 
 
-def versions(trace):
+def depths(trace):
     tiles = (alloc.buffer for alloc in find(trace["infer_layouts"].ir, Alloc))
     return {tile.name: tile.nbytes // 256 for tile in tiles if tile.name in ("a", "b")}
 
 
 @pytest.mark.parametrize("target", ["sm_80", "sm_90"])
 @pytest.mark.parametrize(
-    ("plan", "expected_versions", "said"),
+    ("plan", "expected_depths", "said"),
     [
-        ("order=[0, 1, 2, 3], stage=[0, 0, 2, 2]", (3, 3), "`a` gets 3 versions|loads `a` and `b` with TMA"),
+        ("order=[0, 1, 2, 3], stage=[0, 0, 2, 2]", (3, 3), "`a` gets 3 stages|loads `a` and `b` with TMA"),
         ("order=[0, 2, 1, 3], stage=[0, 1, 1, 1]", (2, 1), "runs statements 0 (1 iteration early), 2, 1, 3."),
         ("order=[1, 0, 2, 3], stage=[0, 0, 0, 0], num_stages=3", (1, 1), "runs statements 1, 0, 2, 3."),
         ("order=[2, 3, 0, 1], stage=[0, 1, 3, 3]", (3, 2), "2, 3, 0 (3 iterations early), 1 (2 iterations early)."),
         ("order=[0, 1, 3, 2], stage=[0, 0, 1, 2]", (2, 3), "3, 2 (1 iteration early)."),
     ],
 )
-def test_a_plan_is_followed(plan, expected_versions, said, target, emulated_gpu, monkeypatch):
+def test_a_plan_is_followed(plan, expected_depths, said, target, emulated_gpu, monkeypatch):
     trace = compiled(plan, target)
-    assert versions(trace) == dict(zip("ab", expected_versions, strict=True))
+    assert depths(trace) == dict(zip("ab", expected_depths, strict=True))
     assert any(each in remarks(trace) for each in said.split("|"))
     check_every_snapshot(trace, [X], EXPECTED)
     if target == "sm_90":
@@ -155,7 +155,7 @@ def test_nothing_crosses_a_wait_or_a_written_out_barrier():
         compiled(plan, body=body % 'T.wait_group("copy")')
 
 
-def test_a_tile_that_is_only_partly_refilled_gets_no_versions():
+def test_a_tile_that_is_only_partly_refilled_is_not_multi_buffered():
     body = """
     a = T.alloc_shared(64, "int32")
     T.clear(a)

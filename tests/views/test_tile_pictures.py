@@ -80,7 +80,7 @@ def test_each_target_shows_its_pipeline_and_its_memory(target, roles, stages):
     trace = wb.compile(matmul(), target=target)
     pipeline, memory = (wb.show(trace, tab).data for tab in ("Pipeline", "Memory"))
     assert (len(pipeline["roles"]), len(pipeline["stages"]), pipeline["iterations"]) == (roles, stages, 256 // 32)
-    assert [each["size"] for each in memory["tenants"] if each["name"] == "a"] == [stages * 128 * 32 * 2]
+    assert [each["size"] for each in memory["tiles"] if each["name"] == "a"] == [stages * 128 * 32 * 2]
     assert memory["limit"] == {"sm_75": 64, "sm_80": 163, "sm_90": 227}[target] * 1024
 
 

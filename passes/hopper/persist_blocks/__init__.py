@@ -9,7 +9,7 @@ from workbench.ir.rewrite import adopt, find, statements
 from workbench.ir.stmt import Alloc, Kernel
 from workbench.ir.support.phrases import counted
 from workbench.passes.hopper.large_kernels import block_count, for_large_kernels, spare_bytes
-from workbench.passes.hopper.persist_blocks.tile_scheduler import Dealing
+from workbench.passes.hopper.persist_blocks.tile_scheduler import TileScheduler
 from workbench.passes.hopper.specialize_warps.producers import producer_loads
 from workbench.passes.manager import Context
 from workbench.passes.notes import at_line, remark
@@ -38,28 +38,31 @@ def persist_blocks(kernel: Kernel, context: Context) -> Kernel:
 
     The tiles of one wave form a compact patch, so that they share operands in the L2
     cache. No block waits for another, so the result is right on a GPU of any size.
+
+    Known as a persistent kernel, with a static tile scheduler, as in CUTLASS.
     """
     multiprocessors = context.options.multiprocessors
     if (tiles := block_count(kernel)) <= multiprocessors:
         return _declined(kernel, f"all {int(tiles)} run at once on the {multiprocessors} multiprocessors")
     if obstacle := _needs_own_blocks(kernel):
         return _declined(kernel, obstacle)
-    dealing, block = Dealing(kernel, multiprocessors), Var("block")
-    if dealing.problem:
-        return _declined(kernel, dealing.problem)
+    scheduler = TileScheduler(kernel, multiprocessors)
+    if scheduler.obstacle:
+        return _declined(kernel, scheduler.obstacle)
     spare = spare_bytes(_with_conversions(kernel, context), context)
     if spare < 0:
-        return _declined(
-            kernel, f"its shared tiles fit only by sharing bytes, so early loads would lack {-spare:,} bytes"
-        )
-    loop = dealing.loop(block)
-    # What is loaded once for each tile goes to the producer too. With two versions, the next tile's arrives early.
-    if once := sum(copy.dst.buffer.nbytes for copy in kernel.body if isinstance(copy, TileCopy) and is_load(copy)):
+        obstacle = f"its shared tiles fit only by sharing bytes, so early loads would lack {-spare:,} bytes"
+        return _declined(kernel, obstacle)
+    block = Var("block")
+    loop = scheduler.loop(block)
+    # What is loaded once for each tile goes to the producer too. With two stages, the next tile's arrives early.
+    once = sum(copy.dst.buffer.nbytes for copy in kernel.body if isinstance(copy, TileCopy) and is_load(copy))
+    if once:
         loop = replace(loop, kind="pipelined", stages=2 if once <= spare else 1)
-    persistent = replace(kernel, blocks=(block,), grid=(Const(dealing.blocks),), body=adopt((loop,), kernel.origin))
+    persistent = replace(kernel, blocks=(block,), grid=(Const(scheduler.blocks),), body=adopt((loop,), kernel.origin))
     if copy := _load_without_producer(persistent, context):
         return _declined(kernel, f"no producer could start the T.copy{at_line(copy)} during the tile before")
-    _explain(kernel, dealing)
+    _explain(kernel, scheduler)
     return persistent
 
 
@@ -96,14 +99,11 @@ def _load_without_producer(kernel: Kernel, context: Context) -> TileCopy | None:
     return next((copy for copy in find(kernel, TileCopy) if is_load(copy) and id(copy) not in produced), None)
 
 
-def _explain(kernel: Kernel, dealing: Dealing) -> None:
+def _explain(kernel: Kernel, scheduler: TileScheduler) -> None:
     order = "in the order of the grid"
-    if dealing.panel:
-        order = f"down panels of {counted(dealing.panel, 'row')}, so that a wave reads the fewest different bytes"
-    remark(
-        kernel, f"The {dealing.count} tiles go to {counted(dealing.blocks, 'block')} in {dealing.waves} waves, {order}."
-    )
-    if not dealing.is_even:
-        remark(
-            kernel, "Tiles differ in length, so every other wave is dealt out backwards, which evens the blocks out."
-        )
+    if scheduler.panel:
+        order = f"down panels of {counted(scheduler.panel, 'row')}, so that a wave reads the fewest different bytes"
+    blocks = counted(scheduler.blocks, "block")
+    remark(kernel, f"The {scheduler.count} tiles go to {blocks} in {scheduler.waves} waves, {order}.")
+    if not scheduler.is_even:
+        remark(kernel, "Tiles differ in length, so every other wave goes backwards, which evens the blocks out.")

@@ -1,6 +1,6 @@
-"""Which tile a persistent block takes in each wave.
+"""The tile scheduler: which tile a persistent block takes in each *wave*, or round of one tile for every block.
 
-Tiles are dealt out like cards. If they differ in length, every other wave goes backwards,
+Tiles go to the blocks round-robin. If they differ in length, every other wave goes backwards,
 so that the block which had the longest tile gets the shortest next:
 
     block      0  1  2  3        lengths
@@ -28,24 +28,27 @@ from workbench.passes.pipelining.prefetch import is_load
 from workbench.passes.tile.ops.block_order import in_panels
 
 
-class Dealing:
-    """`problem` says why it is better left to the GPU, if it is."""
+class TileScheduler:
+    """A fixed assignment of tiles to blocks. If the GPU's own scheduler would do better, `obstacle` says why."""
 
     def __init__(self, kernel: Kernel, multiprocessors: int) -> None:
-        self.kernel, self.multiprocessors = kernel, multiprocessors
+        self.kernel = kernel
+        self.multiprocessors = multiprocessors
         self.grid = tuple(constant(extent, "The grid") for extent in kernel.grid)
-        self.count, self.tile = math.prod(self.grid), Var("tile")
+        self.count = math.prod(self.grid)
+        self.tile = Var("tile")
         self.definitions = Definitions(kernel.body)
         self.loads = [use for use in accesses(kernel.body) if is_load(use.stmt) and use.reads]
         self.panel = self._panel_height()
         self.places = self._places()
-        self.problem: str | None = None
+        self.obstacle: str | None = None
         self.work = sum(map(self._elements_loaded, self.loads), np.zeros(self.count))
-        fewest = ceildiv(self.count, ceildiv(self.count, multiprocessors))  # that need no more waves
+        # Fewer blocks may finish in as many waves, and are preferred unless the busiest of them gets more work.
+        fewest = ceildiv(self.count, ceildiv(self.count, multiprocessors))
         self.blocks = min(fewest, multiprocessors, key=self._longest_share)
         # The GPU hands each tile to whoever is free, and so ends at most one tile after the average.
         if self._longest_share(self.blocks) > self.work.sum() / multiprocessors + self.work.max():
-            self.problem = "they differ so in length that some blocks would finish much later than others"
+            self.obstacle = "they differ so in length that some blocks would finish much later than others"
 
     @property
     def waves(self) -> int:
@@ -57,28 +60,31 @@ class Dealing:
 
     def loop(self, block: Var) -> For:
         """Runs the kernel's body for each tile of one block."""
-        wave, mirrored = Var("wave"), Const(self.blocks - 1) - block
-        seat = block if self.is_even else Select((wave % 2).equals(0), block, mirrored)
-        last_seat = block if self.is_even or self.waves % 2 else mirrored
+        wave = Var("wave")
+        mirrored = Const(self.blocks - 1) - block
+        offset = block if self.is_even else Select((wave % 2).equals(0), block, mirrored)
+        last_offset = block if self.is_even or self.waves % 2 else mirrored
         ranges = {block: upto(self.blocks), wave: upto(self.waves), self.tile: upto(self.waves * self.blocks)}
         places = (Let(var, simplify(place, ranges)) for var, place in self.places.items())
-        stop = simplify(chunk_count(Const(self.count) - last_seat, self.blocks), ranges)
-        return For(wave, ZERO, stop, (Let(self.tile, wave * self.blocks + seat), *places, *self.kernel.body))
+        stop = simplify(chunk_count(Const(self.count) - last_offset, self.blocks), ranges)
+        return For(wave, ZERO, stop, (Let(self.tile, wave * self.blocks + offset), *places, *self.kernel.body))
 
     def _panel_height(self) -> int | None:
-        """A patch of h x w tiles reads h rows' operands and w columns', which is least when the two amounts are equal.
+        """How many rows of the grid a panel has, as a power of two, or None if panels would not help.
 
+        A patch of h x w tiles reads h rows' operands and w columns', which is least when the two amounts are equal.
         There are panels only if some operand is the same along a row of the grid, and another down a column.
         """
         axes = self.kernel.blocks[:2]
         sizes = dict.fromkeys(axes, 0)
         for load in self.loads:
-            if len(moving := variables(self.definitions.expand(load.region)).intersection(axes)) == 1:
+            moving = variables(self.definitions.expand(load.region)).intersection(axes)
+            if len(moving) == 1:
                 sizes[moving.pop()] += math.prod(load.region.extents)
         if len(axes) < 2 or not all(sizes.values()):
             return None
         best = math.sqrt(self.multiprocessors * sizes[axes[0]] / sizes[axes[1]])
-        return min(self.grid[1], 1 << max(0, round(math.log2(best))))
+        return min(self.grid[1], 2 ** max(0, round(math.log2(best))))
 
     def _places(self) -> dict[Var, Expr]:
         """Each of the old block indices, as a formula in the tile's number. `min` shows later passes its range."""
@@ -91,7 +97,7 @@ class Dealing:
         return dict(zip(self.kernel.blocks, places, strict=True))
 
     def _elements_loaded(self, load: Access) -> Array:
-        """For each tile, which stands for the time that it takes. A factor that all tiles share may be left out."""
+        """How much each tile loads here, as a measure of its time. A factor that all tiles share may be left out."""
         numbers = {self.tile: np.arange(self.count, dtype=np.int32)}
         where = {var: tabulate(place, numbers) for var, place in self.places.items()}
         total = np.array(float(math.prod(load.region.extents)))
@@ -100,9 +106,11 @@ class Dealing:
             if depends_only_on(factor, where.keys()):
                 total = total * np.maximum(tabulate(factor, where), 0)
             elif variables(factor) & {*where, *self.definitions.opaque}:
-                self.problem = "how long each takes is not known yet, and only the GPU can then deal them out evenly"
+                self.obstacle = "how long each takes is not known yet, and only the GPU can then balance the load"
         return total
 
     def _longest_share(self, blocks: int) -> float:
+        """The work of the busiest of so many blocks, if every other wave goes backwards."""
         waves = np.pad(self.work, (0, -self.count % blocks)).reshape(-1, blocks)
-        return float((waves[::2].sum(axis=0) + waves[1::2].sum(axis=0)[::-1]).max())
+        shares = waves[::2].sum(axis=0) + waves[1::2, ::-1].sum(axis=0)
+        return float(shares.max())

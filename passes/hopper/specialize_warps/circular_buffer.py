@@ -22,7 +22,7 @@ from workbench.ir.rewrite import adopt, find, statements
 from workbench.ir.stmt import Alloc, Body, For, Let, Stmt, Store, loop
 from workbench.passes.figures.pipeline import Action, Pipeline, Role
 from workbench.passes.pipelining import prefetch
-from workbench.passes.pipelining.multi_buffer import in_version, multi_buffer
+from workbench.passes.pipelining.multi_buffer import in_stage, multi_buffer
 from workbench.passes.pipelining.prefetch import Prefetch
 from workbench.passes.tile.ops.copy_tma import BulkLoad
 
@@ -119,7 +119,7 @@ class CircularBuffer:
             # Stage and parity repeat after two laps, so the counter can wrap round there.
             read = Let(self.position, Load(self.counter, ()) % (2 * self.loop.stages))
             body = [read, Store(self.counter, (), self.position + 1), *body]
-        return adopt(in_version(tuple(body), self.tiles, self.position), self.loop.origin)
+        return adopt(in_stage(tuple(body), self.tiles, self.position), self.loop.origin)
 
     def figure(self) -> Pipeline:
         loading, using = [], []

@@ -19,7 +19,7 @@ from workbench.passes.hopper.specialize_warps.circular_buffer import CircularBuf
 from workbench.passes.hopper.tma_copies import tma_obstacle
 from workbench.passes.notes import at_line, remark
 from workbench.passes.pipelining import prefetch
-from workbench.passes.pipelining.multi_buffer import in_version, multi_buffer
+from workbench.passes.pipelining.multi_buffer import in_stage, multi_buffer
 from workbench.passes.pipelining.plans import is_planned
 from workbench.passes.pipelining.prefetch import Prefetch
 from workbench.passes.tile.operator import Site
@@ -113,7 +113,7 @@ class _Planner:
         source = load.copy.src
         threads = self.kernel.thread_count
         staged = multi_buffer(load.alloc, loop.stages, aligned=True)
-        copy = in_version(load.copy, {load.tile: staged.buffer}, loop.var)
+        copy = in_stage(load.copy, {load.tile: staged.buffer}, loop.var)
         if rule := tma_obstacle(copy, staged.layout if isinstance(staged.layout, Layout) else None, self.site):
             return rule
         if source.buffer in self.written:
