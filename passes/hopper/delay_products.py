@@ -22,7 +22,7 @@ def _has_several_gemms(loop: For) -> bool:
     return len(gemms_in(loop)) > 1
 
 
-@for_large_kernels("thread", lambda kernel, options: any(map(_has_several_gemms, find(kernel, For))))
+@for_large_kernels("thread", lambda kernel: any(map(_has_several_gemms, find(kernel, For))))
 def delay_products(kernel: Kernel, context: Context) -> Kernel:
     """Run a loop's second GEMM one iteration late, so that the tensor cores work while the threads do.
 
@@ -47,7 +47,9 @@ def delay_products(kernel: Kernel, context: Context) -> Kernel:
     def delay(loop: Node) -> Body | None:
         if not isinstance(loop, For) or not _has_several_gemms(loop):
             return None
-        iteration = _TwoGemms.of(loop)
+        head, first, rest = split_at_gemm(loop.body)
+        middle, second, tail = split_at_gemm(rest)
+        iteration = _TwoGemms(head, first, middle, second, tail)
         if obstacle := iteration.obstacle(loop, kernel, ranges):
             remark(loop, f"Loop `{loop.var.name}` waits for each GEMM before it goes on, because {obstacle}.")
             return None
@@ -57,7 +59,6 @@ def delay_products(kernel: Kernel, context: Context) -> Kernel:
             f"The second GEMM of loop `{loop.var.name}` runs one iteration late. {len(beside)} statements run beside "
             f"it, and {len(after)} wait for it{at_line(after[0]) if after else ''}.",
         )
-        second = iteration.second
         if len(second.waits) == len(second.releases):  # otherwise the first GEMM needs one of its tiles
             late_barriers.update(release.barrier.buffer for release in second.releases)
         return _multiplying_late(loop, iteration, ranges)
@@ -83,11 +84,6 @@ class _TwoGemms:
     middle: Body
     second: FedGemm
     tail: Body
-
-    @staticmethod
-    def of(loop: For) -> _TwoGemms:
-        head, first, rest = split_at_gemm(loop.body)
-        return _TwoGemms(head, first, *split_at_gemm(rest))
 
     def obstacle(self, loop: For, kernel: Kernel, ranges: Ranges) -> str | None:
         """Why the second GEMM cannot run one iteration late, if it cannot."""

@@ -20,7 +20,7 @@ def _has_a_producer(kernel: Kernel) -> bool:
     return roles is not None and only_loads(roles.body)
 
 
-@for_large_kernels("thread", lambda kernel, options: _has_a_producer(kernel))
+@for_large_kernels("thread", _has_a_producer)
 def elect_arrivals(kernel: Kernel, context: Context) -> Kernel:
     """Let one thread of each warp give a tile back to the producer, in place of all 32.
 

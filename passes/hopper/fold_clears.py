@@ -33,7 +33,7 @@ def _users(body: Body, total: Buffer) -> list[Stmt]:
     return [stmt for stmt in body if total in names(stmt)]
 
 
-@for_large_kernels("tile", lambda kernel, options: bool(_clears(kernel)))
+@for_large_kernels("tile", lambda kernel: bool(_clears(kernel)))
 def fold_clears(kernel: Kernel, context: Context) -> Kernel:
     """Let the first `wgmma` overwrite its accumulator, in place of adding to zeros.
 

@@ -20,7 +20,6 @@ from workbench.passes.manager import Context, Pass, block_pass, level_of
 from workbench.passes.notes import remark
 from workbench.passes.pipelining.prefetch import is_load, is_pipelined
 from workbench.passes.tile.operator import Operator, Site
-from workbench.passes.tile.ops.copy import TileCopy
 from workbench.passes.tile.thread_ranges import collectives
 
 _SMALL_THINGS = 1024  # bytes kept for mbarriers and alignment
@@ -28,11 +27,11 @@ _SMALL_THINGS = 1024  # bytes kept for mbarriers and alignment
 Transform = Callable[[Kernel, Context], object]
 
 
-def for_large_kernels(level: str, when: Callable[[Kernel, Options], bool]) -> Callable[[Transform], Pass]:
+def for_large_kernels(level: str, when: Callable[[Kernel], bool]) -> Callable[[Transform], Pass]:
     """Like `block_pass`, for what pays only in a large kernel on sm_90. Any other kernel is told why it is left."""
 
     def is_wanted(kernel: Kernel, target: Target, options: Options) -> bool:
-        return level_of(kernel) == level and not is_small(kernel, target, options) and when(kernel, options)
+        return level_of(kernel) == level and not is_small(kernel, target, options) and when(kernel)
 
     def applies(module: Module) -> bool:
         kernels = (each for each in module.entry.body if isinstance(each, Kernel))
@@ -89,12 +88,8 @@ def block_count(kernel: Kernel) -> float:
 
 def shared_bytes(kernel: Kernel) -> int:
     """The shared memory that it needs, with all its pipeline stages, if no two tiles share bytes."""
-    stages = {
-        copy.dst.buffer: max(1, loop.stages)
-        for loop in filter(is_pipelined, find(kernel, For))
-        for copy in loop.body
-        if isinstance(copy, TileCopy) and is_load(copy)
-    }
+    loops = filter(is_pipelined, find(kernel, For))
+    stages = {copy.dst.buffer: max(1, loop.stages) for loop in loops for copy in filter(is_load, loop.body)}
     tiles = (alloc for alloc in find(kernel, Alloc) if alloc.buffer.scope == "shared")
     return sum(_padded_bytes(alloc) * stages.get(alloc.buffer, 1) for alloc in tiles)
 

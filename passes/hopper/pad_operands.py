@@ -122,7 +122,7 @@ def _is_awkward(array: Buffer, options: Options) -> bool:
 
 def _would_gain(copy: Stmt, ranges: Ranges) -> bool:
     """Whether it is a load that only the array's pitch keeps from TMA, and to which zeros are the same as the edge."""
-    if not isinstance(copy, TileCopy) or not is_load(copy):
+    if not is_load(copy):
         return False
     array = copy.src.buffer
     per_grain = GRAIN // _itemsize(array)

@@ -6,17 +6,12 @@ from workbench.ir.instructions import PrefetchMap, TmaInstruction
 from workbench.ir.origin import descend
 from workbench.ir.rewrite import adopt, find
 from workbench.ir.stmt import If, Kernel
-from workbench.ir.target import Options
 from workbench.passes.hopper.large_kernels import for_large_kernels
 from workbench.passes.manager import Context
 from workbench.passes.notes import remark
 
 
-def _waits_for_maps(kernel: Kernel, options: Options) -> bool:
-    return bool(find(kernel, TmaInstruction)) and not find(kernel, PrefetchMap)
-
-
-@for_large_kernels("thread", _waits_for_maps)
+@for_large_kernels("thread", lambda kernel: bool(find(kernel, TmaInstruction)) and not find(kernel, PrefetchMap))
 def prefetch_maps(kernel: Kernel, context: Context) -> Kernel:
     """Ask for every tensor map as the block starts, so that they all arrive together.
 

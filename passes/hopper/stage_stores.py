@@ -1,7 +1,8 @@
 from __future__ import annotations
 
 import itertools
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from typing import TypeGuard
 
 from workbench.ir.arith.simplify import simplify
 from workbench.ir.expr import ZERO, Buffer, Const, Expr, Region, Var
@@ -24,7 +25,7 @@ from workbench.passes.tile.thread_ranges import branch_sites, rewrite_at
 _PIECE_WIDTHS = (128, 64, 32)
 
 
-def _is_result(stmt: Stmt) -> bool:
+def _is_result(stmt: Stmt) -> TypeGuard[TileCopy]:
     return isinstance(stmt, TileCopy) and (stmt.src.buffer.scope, stmt.dst.buffer.scope) == ("fragment", "global")
 
 
@@ -33,7 +34,7 @@ def _consumers_store(kernel: Kernel) -> bool:
     return roles is not None and any(map(_is_result, find(roles.otherwise, TileCopy)))
 
 
-@for_large_kernels("tile", lambda kernel, options: _consumers_store(kernel))
+@for_large_kernels("tile", _consumers_store)
 def stage_stores(kernel: Kernel, context: Context) -> Kernel:
     """Send a finished accumulator through shared memory, so that TMA writes it out.
 
@@ -58,14 +59,14 @@ def stage_stores(kernel: Kernel, context: Context) -> Kernel:
     stages: list[Alloc] = []
 
     def stage(copy: Stmt, site: Site) -> Body | None:
-        if not isinstance(copy, TileCopy) or not _is_result(copy) or site is not consumers:
+        if not _is_result(copy) or site is not consumers:
             return None
         plan = _plan(copy, kernel, site, spare - sum(alloc.buffer.nbytes for alloc in stages))
         if isinstance(plan, str):
             remark(copy, f"The threads store `{copy.src.buffer.name}` straight from their registers, because {plan}.")
             return None
         remark(copy, str(plan))
-        stages.append(adopt(plan.stage, copy.origin))
+        stages.append(adopt(Alloc(plan.tile, plan.layout), copy.origin))
         return plan.statements(site.thread.equals(0))
 
     work = rewrite_at(roles.otherwise, consumers, stage)
@@ -75,31 +76,26 @@ def stage_stores(kernel: Kernel, context: Context) -> Kernel:
     return replace(kernel, body=(*stages, *setup, replace(roles, otherwise=(*work, finish))))
 
 
-@dataclass(frozen=True)
 class _Staging:
-    """A copy that goes in pieces of whole columns, through a `stage` of shape (slots, rows, width)."""
+    """A copy that goes in pieces of whole columns, through a staging tile with room for `slots` pieces."""
 
-    copy: TileCopy
-    stage: Alloc
-
-    @staticmethod
-    def of(copy: TileCopy, slots: int, width: int) -> _Staging:
-        shape = slots, copy.src.shape[0], width
-        dtype = copy.dst.buffer.dtype
-        tile = Buffer(f"{copy.src.buffer.name}_stage", tuple(map(Const, shape)), dtype, "shared")
-        return _Staging(copy, Alloc(tile, swizzled(shape, dtype)))
-
-    @property
-    def pieces(self) -> int:
-        return self.copy.src.shape[1] // self.stage.buffer.static_shape[2]
+    def __init__(self, copy: TileCopy, slots: int, width: int) -> None:
+        self.copy = copy
+        self.slots = slots
+        self.rows = copy.src.shape[0]
+        self.width = width
+        self.pieces = copy.src.shape[1] // width
+        shape = slots, self.rows, width
+        self.tile = Buffer(f"{copy.src.buffer.name}_stage", tuple(map(Const, shape)), copy.dst.buffer.dtype, "shared")
+        self.layout = swizzled(shape, self.tile.dtype)
 
     def copies(self, piece: Expr) -> tuple[TileCopy, TileCopy]:
         """The copies of one piece: from registers into the staging tile, and from there to the array."""
-        slots, rows, width = self.stage.buffer.static_shape
-        slot = Region(self.stage.buffer, (simplify(piece % slots), ZERO, ZERO), (1, rows, width))
+        slot = Region(self.tile, (simplify(piece % self.slots), ZERO, ZERO), (1, self.rows, self.width))
 
         def piece_of(whole: Region) -> Region:
-            return Region(whole.buffer, simplify(whole.element((ZERO, piece * width))), (*whole.extents[:-1], width))
+            corner = simplify(whole.element((ZERO, piece * self.width)))
+            return Region(whole.buffer, corner, (*whole.extents[:-1], self.width))
 
         return TileCopy(piece_of(self.copy.src), slot), TileCopy(slot, piece_of(self.copy.dst), self.copy.disable_tma)
 
@@ -108,18 +104,17 @@ class _Staging:
         fill, drain = self.copies(piece if self.pieces > 1 else ZERO)
         steps: Body = fill, If(is_leader, (BulkStore(drain.src, drain.dst), CommitGroup("store")))
         if self.pieces > 1:
-            slots = self.stage.buffer.static_shape[0]
-            free_slot = If(is_leader, (WaitGroup("store", slots - 1, only_reads=True),))
+            free_slot = If(is_leader, (WaitGroup("store", self.slots - 1, only_reads=True),))
             steps = (loop(piece, self.pieces, (free_slot, *steps), "unroll"),)
         # This wait keeps two tiles' stores in order. It is free, as the last ones ended long ago.
         return If(is_leader, (WaitGroup("store"),)), *steps
 
     def __str__(self) -> str:
-        slots, rows, width = self.stage.buffer.static_shape
         sentence = f"`{self.copy.src.buffer.name}` goes out by `stmatrix` and TMA"
         if self.pieces == 1:
             return f"{sentence}, all at once."
-        return f"{sentence}, in {self.pieces} pieces of {rows} × {width}. Shared memory has room for {slots} of them."
+        pieces = f"{self.pieces} pieces of {self.rows} × {self.width}"
+        return f"{sentence}, in {pieces}. Shared memory has room for {self.slots} of them."
 
 
 def _plan(copy: TileCopy, kernel: Kernel, site: Site, spare: int) -> _Staging | str:
@@ -131,12 +126,11 @@ def _plan(copy: TileCopy, kernel: Kernel, site: Site, spare: int) -> _Staging | 
     columns = copy.src.shape[1]
     widths = [width for width in _PIECE_WIDTHS if width < columns and columns % width == 0]
     for slots, width in [(1, columns), *itertools.product((2, 1), widths)]:
-        plan = _Staging.of(copy, slots, width)
-        if plan.stage.buffer.nbytes > spare:
+        plan = _Staging(copy, slots, width)
+        if plan.tile.nbytes > spare:
             continue
         fill, drain = plan.copies(ZERO)
         if not copy_matrix.fits(fill.src, site):
             return "its registers do not hold that many columns as 8 × 8 matrices"
-        layout = swizzled(plan.stage.buffer.static_shape, plan.stage.buffer.dtype)
-        return tma_obstacle(drain, layout, site) or store_obstacle(copy, kernel, site) or plan
+        return tma_obstacle(drain, plan.layout, site) or store_obstacle(copy, kernel, site) or plan
     return f"only {max(0, spare):,} bytes of shared memory are free"

@@ -6,7 +6,6 @@ from workbench.ir.analysis.effects import accesses
 from workbench.ir.arith.simplify import proves
 from workbench.ir.expr import all_of
 from workbench.ir.instructions import CommitGroup, WaitGroup
-from workbench.ir.layout import Layout
 from workbench.ir.rewrite import find
 from workbench.ir.stmt import If, Kernel, Stmt
 from workbench.passes.hopper.tma_copies import on_hopper, tma_obstacle
@@ -43,8 +42,7 @@ def store_with_tma(kernel: Kernel, context: Context) -> Kernel:
         if not isinstance(copy, TileCopy) or not (is_load(copy) or _is_store(copy)):
             return None
         tile = (copy.dst if is_load(copy) else copy.src).buffer
-        layout = site.layouts.get(tile)
-        obstacle = tma_obstacle(copy, layout if isinstance(layout, Layout) else None, site)
+        obstacle = tma_obstacle(copy, site.shared_layout(tile), site)
         if not obstacle:
             obstacle = _NOBODY_LOADS_AHEAD if is_load(copy) else store_obstacle(copy, kernel, site)
         if obstacle:

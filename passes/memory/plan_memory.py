@@ -7,7 +7,7 @@ from workbench.ir.errors import Error
 from workbench.ir.expr import Buffer, Node
 from workbench.ir.instructions import BarrierInstruction, Instruction, SetRegisters
 from workbench.ir.rewrite import find, rewrite
-from workbench.ir.stmt import Alloc, Kernel, Stmt
+from workbench.ir.stmt import Alloc, Kernel
 from workbench.ir.support.integers import round_up
 from workbench.ir.target import MAX_LOCAL_BYTES
 from workbench.ir.text.printer import headline
@@ -100,12 +100,9 @@ def _figure(offsets: dict[Buffer, int], liveness: Liveness, context: Context) ->
         live = liveness.of[buffer]
         first, last = map(moments.index, (live.first, live.last))
         tiles.append(PlacedTile(buffer.name, offset, buffer.nbytes, first, last))
-    texts = tuple(_as_written(liveness.order[at]) for at in moments)
+    stmts = (liveness.order[at] for at in moments)
+    texts = tuple((stmt.span and stmt.span.text) or headline(stmt) for stmt in stmts)
     return MemoryPlan(f"shared memory on {context.target.name}", tuple(tiles), texts, context.target.shared_bytes)
-
-
-def _as_written(stmt: Stmt) -> str:
-    return (stmt.span and stmt.span.text) or headline(stmt)
 
 
 def _check_fit(allocs: list[Alloc], needed: int, limit: int, memory: str, owner: str, figure: object = None) -> str:

@@ -14,7 +14,6 @@ from __future__ import annotations
 
 import itertools
 from dataclasses import replace
-from typing import NamedTuple
 
 from workbench.ir.analysis.effects import written_buffers
 from workbench.ir.build import cast
@@ -29,17 +28,10 @@ from workbench.passes.notes import remark
 from workbench.passes.pipelining import prefetch
 from workbench.passes.pipelining.multi_buffer import in_stage, multi_buffer
 from workbench.passes.pipelining.plans import HandPlan, PlanEntry
-from workbench.passes.pipelining.prefetch import Prefetch
 from workbench.passes.pipelining.rotate import LoopPart, rotate
 from workbench.passes.tile.operator import Site
 from workbench.passes.tile.ops.copy import TileCopy
 from workbench.passes.tile.ops.fill import Fill
-
-
-class _PlannedLoad(NamedTuple):
-    entry: PlanEntry
-    copy: Stmt
-    first_use: int  # the stage that first needs its tile
 
 
 class PlanFollower:
@@ -49,7 +41,7 @@ class PlanFollower:
         self.plan = plan
         self.site = site
         self.allocs = {alloc.buffer: alloc for alloc in find(plan.kernel, Alloc)}
-        self.setup: list[Stmt] = []
+        self.setup: list[Stmt] = [*plan.allocs]
         self.parts: list[LoopPart] = []
         self.exact = replace(plan.loop.var)
         self.tiles: dict[Buffer, Buffer] = {}
@@ -57,10 +49,12 @@ class PlanFollower:
 
     def body(self) -> Body:
         plan = self.plan
-        self.setup += plan.allocs
         for buffer, count in plan.depths.items():
             if buffer.scope == "shared":
-                self._add_circular_buffer(buffer, count)
+                alloc = multi_buffer(self.allocs[buffer], count)
+                self.setup.append(alloc)
+                self.tiles[buffer] = alloc.buffer
+                remark(plan.loop, f"`{buffer.name}` gets {count} stages, since so many iterations use it at once.")
             else:
                 self._add_copies(buffer)
         after = self._add_entries()
@@ -72,12 +66,6 @@ class PlanFollower:
                 last = in_stage(Region.whole(tile), self.tiles, steady.stop - 1)
                 after += (If(steady.start < steady.stop, (TileCopy(last, Region.whole(tile)),)),)
         return *self.setup, *rotation.body, *after
-
-    def _add_circular_buffer(self, tile: Buffer, count: int) -> None:
-        alloc = multi_buffer(self.allocs[tile], count)
-        self.setup.append(alloc)
-        self.tiles[tile] = alloc.buffer
-        remark(self.plan.loop, f"`{tile.name}` gets {count} stages, since so many iterations use it at once.")
 
     def _add_copies(self, buffer: Buffer) -> None:
         """Gives each stage a copy of registers. The last keeps the buffer itself, for the code after the loop."""
@@ -95,36 +83,34 @@ class PlanFollower:
 
     def _add_entries(self) -> Body:
         """Adds a part for each statement, and returns what must follow the loop. A round's `cp.async` are one group."""
-        loads = [load for entry in self.plan.in_order if (load := self._as_async(entry))]
-        copies = {load.entry.number: (load.copy,) for load in loads}
+        waits = {entry.number: stage for entry in self.plan.in_order if (stage := self._awaited_in(entry))}
+        loads = [entry for entry in self.plan.in_order if entry.number in waits]
         if loads:
-            pending = min(load.first_use - load.entry.stage for load in loads) - 1
-            first_use = min(load.first_use for load in loads)
-            self.parts.append(LoopPart((WaitGroup("copy", pending),), first_use, is_guarded=False))
+            pending = min(waits[load.number] - load.stage for load in loads) - 1
+            self.parts.append(LoopPart((WaitGroup("copy", pending),), min(waits.values()), is_guarded=False))
         for entry in self.plan.in_order:
-            body = substitute(copies.get(entry.number, entry.body), self.registers[entry.stage])
-            self.parts.append(LoopPart(in_stage(body, self.tiles, self.exact), entry.stage))
-            if loads and entry is loads[-1].entry:
-                earliest = min(load.entry.stage for load in loads)
-                self.parts.append(LoopPart((CommitGroup("copy"),), earliest, is_guarded=False))
+            body = tuple(map(prefetch.as_async, find(entry.body, TileCopy))) if entry.number in waits else entry.body
+            body = in_stage(substitute(body, self.registers[entry.stage]), self.tiles, self.exact)
+            self.parts.append(LoopPart(body, entry.stage))
+            if loads and entry is loads[-1]:
+                self.parts.append(LoopPart((CommitGroup("copy"),), min(load.stage for load in loads), is_guarded=False))
         return (WaitGroup("copy"),) if loads else ()
 
-    def _as_async(self, entry: PlanEntry) -> _PlannedLoad | None:
-        """The entry as a `cp.async`, if it is a load that can be one and whose tile only later stages use."""
-        copy = entry.body[0]
-        if not entry.is_load or not isinstance(copy, TileCopy):
+    def _awaited_in(self, entry: PlanEntry) -> int | None:
+        """For a load that can use `cp.async`, the later stage that first needs its tile."""
+        if not entry.is_load or self.plan.kernel.barriers == "explicit":
             return None
-        load = Prefetch(copy, copy, self.allocs[copy.dst.buffer])
-        first_use = min((user.stage for user in self.plan.users(load.tile) if user is not entry), default=0)
-        if first_use <= entry.stage or self.plan.kernel.barriers == "explicit":
+        (copy,) = find(entry.body, TileCopy)
+        tile = copy.dst.buffer
+        first_use = min((user.stage for user in self.plan.users(tile) if user is not entry), default=0)
+        if first_use <= entry.stage:
             return None
-        obstacle = prefetch.async_obstacle(load, self.site)
+        obstacle = prefetch.async_obstacle(copy, self.allocs[tile], self.site)
         if copy.src.buffer in written_buffers(self.plan.kernel.body):
             obstacle = f"this kernel also writes `{copy.src.buffer.name}`"
         if obstacle:
-            remark(copy, f"The threads wait for `{load.tile.name}` where they load it, because {obstacle}.")
-            return None
-        return _PlannedLoad(entry, load.as_async(), first_use)
+            remark(copy, f"The threads wait for `{tile.name}` where they load it, because {obstacle}.")
+        return None if obstacle else first_use
 
     def explanation(self) -> str:
         leads = [(entry.number, self.plan.last_stage - entry.stage) for entry in self.plan.in_order]

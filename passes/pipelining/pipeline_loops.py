@@ -89,7 +89,7 @@ def _routes(loop: For, kernel: Kernel, site: Site) -> tuple[list[Prefetch], list
     for load in prefetch.prefetches(loop, kernel):
         name = load.tile.name
         obstacle = f"num_stages is {loop.stages}" if loop.stages < 2 else prefetch.dependence(load, loop, kernel)
-        reason = prefetch.async_obstacle(load, site)
+        reason = prefetch.async_obstacle(load.copy, load.alloc, site)
         if reason and _registers_left([*held, load], kernel, site) < _WORKING_REGISTERS:
             obstacle = obstacle or f"{reason}, and the threads have too few registers to hold it"
         if obstacle:
@@ -141,7 +141,7 @@ class _EarlyLoads:
             fetches.append(LoopPart((replace(load.copy, dst=fragment),), -1))
         if self.asynchronous:
             parts.append(LoopPart((WaitGroup("copy", self.ahead - 1),), 0))
-            parts.append(LoopPart(tuple(load.as_async() for load in self.asynchronous), -self.ahead))
+            parts.append(LoopPart(tuple(prefetch.as_async(load.copy) for load in self.asynchronous), -self.ahead))
             # A round with nothing left to load commits an empty group, so that the wait can count groups.
             parts.append(LoopPart((CommitGroup("copy"),), -self.ahead, is_guarded=False))
         moved = {id(load.written) for load in self.asynchronous + self.held}

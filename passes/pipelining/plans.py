@@ -52,7 +52,7 @@ class PlanEntry:
 
 
 def is_planned(stmt: Stmt) -> bool:
-    return isinstance(stmt, For) and stmt.kind == "pipelined" and PipelineSlot in map(type, stmt.body)
+    return prefetch.is_pipelined(stmt) and PipelineSlot in map(type, stmt.body)
 
 
 class HandPlan:
@@ -91,29 +91,23 @@ class HandPlan:
             raise Error(f"{message}, but nothing may cross a barrier or a wait.", hint, self.loop.span)
 
     def _check_overtaking(self, early: PlanEntry, late: PlanEntry) -> None:
-        message = f"This plan runs {early} of the next iteration before {late} of this one"
+        def refusal(reason: str, or_else: str = "") -> Error:
+            message = f"This plan runs {early} of the next iteration before {late} of this one, but {reason}."
+            return Error(message, f"the same stage for both{or_else}.", self.loop.span)
+
         if not all(map(self._is_redundant, _fences(early.body + late.body))):
-            message += ", but nothing may cross a barrier or a wait."
-            raise Error(message, "the same stage for both.", self.loop.span)
+            raise refusal("nothing may cross a barrier or a wait")
         shared = (each for each in conflicts(early.body, late.body) if isinstance(each, Buffer))
         for buffer in sorted(shared, key=lambda each: each.name):
-            self._check_can_multi_buffer(buffer, message)
+            carried = f"`{buffer.name}` passes from iteration to iteration and one of them writes it"
+            if buffer.scope == "global":
+                raise refusal(carried)
+            if buffer.scope == "shared" and self.kernel.barriers == "explicit":
+                raise refusal(f"the kernel's barriers are written out, for a single `{buffer.name}`")
+            if not any(alloc.buffer is buffer for alloc in self.allocs) and not self.overwrites(self.entries, buffer):
+                raise refusal(carried, f", or allocating `{buffer.name}` in the loop if each iteration starts afresh")
             in_use = late.stage - early.stage + (early.order < late.order)
             self.depths[buffer] = max(in_use, self.depths.get(buffer, 0))
-
-    def _check_can_multi_buffer(self, buffer: Buffer, message: str) -> None:
-        hint = "the same stage for both."
-        if buffer.scope == "shared" and self.kernel.barriers == "explicit":
-            message += f", but the kernel's barriers are written out, for a single `{buffer.name}`."
-            raise Error(message, hint, self.loop.span)
-        if buffer.scope != "global":
-            if any(alloc.buffer is buffer for alloc in self.allocs) or self.overwrites(self.entries, buffer):
-                return
-            hint = (
-                f"the same stage for both, or allocating `{buffer.name}` in the loop if each iteration starts afresh."
-            )
-        message += f", but `{buffer.name}` passes from iteration to iteration and one of them writes it."
-        raise Error(message, hint, self.loop.span)
 
     def _is_redundant(self, fence: Stmt) -> bool:
         """Whether it is a `T.sync_threads` that `insert_barriers` makes up for: no thread outside the loop needs it."""
@@ -169,11 +163,8 @@ def _entries(work: Body) -> list[PlanEntry]:
 
 def _fences(body: Body) -> list[Stmt]:
     """The barriers, waits and asynchronous operations, which no statement may cross whatever its operands."""
-    return [
-        stmt
-        for stmt in statements(body)
-        if isinstance(stmt, Asynchronous) or (isinstance(stmt, Instruction) and stmt.in_order)
-    ]
+    in_order = [each for each in find(body, Instruction) if each.in_order]
+    return [*in_order, *(stmt for stmt in statements(body) if isinstance(stmt, Asynchronous))]
 
 
 def with_plain_pipelines(kernel: Kernel) -> Kernel:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Container
 from dataclasses import dataclass, replace
+from typing import TypeGuard
 
 from workbench.ir.analysis.concurrent import concurrent_accesses, is_in_flight
 from workbench.ir.analysis.conflicts import conflicting_accesses
@@ -37,9 +38,6 @@ class Prefetch:
     def tile(self) -> Buffer:
         return self.copy.dst.buffer
 
-    def as_async(self) -> AsyncCopy:
-        return AsyncCopy(self.copy.src, self.copy.dst, origin=self.copy.origin)
-
 
 def needs_threads(copy: TileCopy, ranges: Ranges) -> str | None:
     """Why each element must pass through a thread's registers, if it must."""
@@ -51,27 +49,29 @@ def needs_threads(copy: TileCopy, ranges: Ranges) -> str | None:
     return None
 
 
-def async_obstacle(load: Prefetch, site: Site) -> str | None:
-    """Why `cp.async` cannot make the copy, if it cannot."""
+def async_obstacle(copy: TileCopy, alloc: Alloc, site: Site) -> str | None:
+    """Why `cp.async` cannot make a copy to the tile of `alloc`, if it cannot."""
     if not site.target.has(Feature.CP_ASYNC):
         return f"{site.target.name} has no `cp.async`"
-    if reason := needs_threads(load.copy, site.ranges):
+    if reason := needs_threads(copy, site.ranges):
         return reason
-    layout = load.alloc.layout if isinstance(load.alloc.layout, Layout) else None
-    if not longest_run(load.copy.src, load.copy.dst, layout, site.ranges):
+    if not longest_run(copy.src, copy.dst, alloc.layout if isinstance(alloc.layout, Layout) else None, site.ranges):
         return f"`cp.async` cannot load it: {NO_RUN}"
     return None
 
 
-def is_load(stmt: Stmt) -> bool:
+def as_async(copy: TileCopy) -> AsyncCopy:
+    return AsyncCopy(copy.src, copy.dst, origin=copy.origin)
+
+
+def is_load(stmt: Stmt) -> TypeGuard[TileCopy]:
     return isinstance(stmt, TileCopy) and (stmt.src.buffer.scope, stmt.dst.buffer.scope) == ("global", "shared")
 
 
 def prefetches(loop: For, kernel: Kernel) -> list[Prefetch]:
     allocs = {alloc.buffer: alloc for alloc in find(kernel, Alloc)}
     definitions = Definitions(loop.body, with_loads=True, max_nodes=None)  # `dependence` looks for the stores
-    copies = [stmt for stmt in loop.body if isinstance(stmt, TileCopy) and is_load(stmt)]
-    return [Prefetch(copy, definitions.expand(copy), allocs[copy.dst.buffer]) for copy in copies]
+    return [Prefetch(copy, definitions.expand(copy), allocs[copy.dst.buffer]) for copy in filter(is_load, loop.body)]
 
 
 def dependence(load: Prefetch, loop: For, kernel: Kernel) -> str | None:
@@ -153,7 +153,7 @@ def listed(loads: list[Prefetch]) -> str:
     return " and ".join(f"`{load.tile.name}`" for load in loads)
 
 
-def is_pipelined(stmt: Stmt) -> bool:
+def is_pipelined(stmt: Stmt) -> TypeGuard[For]:
     return isinstance(stmt, For) and stmt.kind == "pipelined"
 
 

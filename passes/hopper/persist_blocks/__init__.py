@@ -24,7 +24,7 @@ from workbench.passes.tile.ops.gemm import Gemm
 _MAX_TILES = 1 << 20
 
 
-@for_large_kernels("tile", lambda kernel, options: has_pipelines(kernel))
+@for_large_kernels("tile", has_pipelines)
 def persist_blocks(kernel: Kernel, context: Context) -> Kernel:
     """Start one block for each multiprocessor, and let it work through many tiles.
 
@@ -56,7 +56,7 @@ def persist_blocks(kernel: Kernel, context: Context) -> Kernel:
     block = Var("block")
     loop = scheduler.loop(block)
     # What is loaded once for each tile goes to the producer too. With two stages, the next tile's arrives early.
-    once = sum(copy.dst.buffer.nbytes for copy in kernel.body if isinstance(copy, TileCopy) and is_load(copy))
+    once = sum(copy.dst.buffer.nbytes for copy in filter(is_load, kernel.body))
     if once:
         loop = replace(loop, kind="pipelined", stages=2 if once <= spare else 1)
     persistent = replace(kernel, blocks=(block,), grid=(Const(scheduler.blocks),), body=adopt((loop,), kernel.origin))

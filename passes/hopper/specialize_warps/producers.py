@@ -99,7 +99,7 @@ class _Planner:
                 why = "its plan asks for more than that all loads come first, and run ahead by one distance"
                 self.refused_loops.append((stmt, why))
                 continue
-            if isinstance(stmt, For) and stmt.kind == "pipelined" and stmt.stages > 0:
+            if prefetch.is_pipelined(stmt) and stmt.stages > 0:
                 if exit_test(stmt):
                     self.refused_loops.append((stmt, "only the consumers would learn that it ends early"))
                 for load in prefetch.prefetches(stmt, self.kernel):

@@ -20,14 +20,14 @@ from workbench.passes.loops.named_reads import with_named_reads
 from workbench.passes.notes import remark
 
 
-def split(branch: If, divergence: Divergence) -> Body | None:
-    """The same statements under smaller branches, or None if it is as small as can be."""
+def split(branch: If, divergence: Divergence) -> Body:
+    """The same statements under smaller branches, or nothing if it is as small as can be."""
     parts = _split(branch, divergence)
-    divergence.varying.update(let.var for let in parts or () if isinstance(let, Let))
-    return adopt(parts, branch.origin) if parts else None
+    divergence.varying.update(let.var for let in parts if isinstance(let, Let))
+    return adopt(parts, branch.origin)
 
 
-def _split(branch: If, divergence: Divergence) -> Body | None:
+def _split(branch: If, divergence: Divergence) -> Body:
     condition = branch.condition
     if find(condition, Load):  # the branch may change what its condition reads
         outcome = Let(Var("taken", "bool"), condition)
@@ -55,7 +55,7 @@ def _split(branch: If, divergence: Divergence) -> Body | None:
         case (Store() | Atomic() as store,) if loads := find(store, Load):
             lets, rest = with_named_reads(store, {load.buffer for load in loads})
             return *(_guard(condition, let) for let in lets), If(condition, (rest,))
-    return None
+    return ()
 
 
 def _is_uniform(loop: For, divergence: Divergence) -> bool:
