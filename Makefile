@@ -15,7 +15,9 @@ lab: .venv/.lab-$(CUDA)
 	$(BIN)/jupyter lab --ip=127.0.0.1 $(if $(filter 0,$(shell id -u)),--allow-root) \
 		--LabApp.default_url=/lab/tree/notebooks/tour.ipynb $(LAB_FLAGS)
 
-QUICK := tests/golden tests/ir tests/simulator tests/test_trace.py tests/fuzz/test_slice.py
+# Every pass on a small program, the IR, the simulator, each language, and a few random programs end to end.
+QUICK := tests/golden tests/ir tests/simulator tests/vector tests/views tests/graphs tests/test_trace.py \
+	tests/languages/test_schedules.py tests/languages/test_tile_language.py tests/passes/test_tree.py tests/fuzz/test_slice.py
 
 quick: .venv/.dev-$(CUDA)
 	$(BIN)/ruff check

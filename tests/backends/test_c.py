@@ -37,7 +37,8 @@ def test_what_c_leaves_undefined_is_as_in_numpy(dtype):
     values = np.array([limits.min, limits.max, limits.max - 1, 0, 1, 3, 7, 33, 70, -min(1, -limits.min)], dtype)
     a, b = (each.ravel().copy() for each in np.meshgrid(values, values))
     with np.errstate(all="ignore"):
-        expected = {"{a} // {b}": a // b, "{a} % {b}": a % b, "{a} << {b}": a << b, "{a} >> {b}": a >> b}
+        expected = {"{a} // {b} if {b} != 0 else 0": a // b, "{a} % {b} if {b} != 0 else 0": a % b}
+        expected |= {"{a} << {b}": a << b, "{a} >> {b}": a >> b}
         expected |= {"{a} * {b} // 2": a * b // 2, "T.abs({a})": abs(a), "T.max({a}, {a} + {b})": np.maximum(a, a + b)}
     y = np.stack(list(expected.values()))
     lines = [f"    y[{row}, t] = {text.format(a='a[t]', b='b[t]')}" for row, text in enumerate(expected)]

@@ -23,6 +23,10 @@ def test_each_pass_stands_under_the_heading_of_its_folder():
     assert listed == set(PASSES)
 
 
+def test_each_pass_gives_its_name_in_the_literature():
+    assert [name for name, each in PASSES.items() if "\n\nKnown as " not in each.doc] == []
+
+
 def test_tests_import_neither_each_other_nor_the_benchmarks():
     forbidden = re.compile(r"^ *(from|import) (benchmarks|tests[\w.]*(\.| import )test_)", re.MULTILINE)
     assert [path for path in (ROOT / "tests").rglob("*.py") if forbidden.search(path.read_text(encoding="utf-8"))] == []
