@@ -15,16 +15,14 @@ from dataclasses import replace
 from typing import Any, Self, TypeVar
 
 from workbench.ir import build
-from workbench.ir.analysis.definitions import Definitions
 from workbench.ir.arith.wrapping import with_wrapping_marked
 from workbench.ir.errors import Error
 from workbench.ir.expr import Buffer, Expr, Var
-from workbench.ir.instructions import BarrierWait
 from workbench.ir.module import Function
 from workbench.ir.operation import Operation
 from workbench.ir.origin import Origin, Source, Span
-from workbench.ir.rewrite import find, names, rewrite
-from workbench.ir.stmt import Alloc, Body, If, Let, RoleSplit, Stmt
+from workbench.ir.rewrite import rewrite
+from workbench.ir.stmt import Alloc, Body, If, RoleSplit, Stmt
 from workbench.ir.text import vocabulary
 from workbench.ir.text.assignments import always_assigned, assign_name, declare, dtype_for_both, held, outliving, store
 from workbench.ir.text.block_words import ThreadBinding, role
@@ -35,6 +33,7 @@ from workbench.ir.text.edges import guard_edges
 from workbench.ir.text.evaluator import SyntaxEvaluator
 from workbench.ir.text.jumps import Exit, Exits, Jumped, jump_to
 from workbench.ir.text.mistakes import unsupported
+from workbench.ir.text.roles import with_roles
 from workbench.ir.text.runtime_values import is_runtime
 from workbench.ir.text.scope import NameScope
 from workbench.ir.vector import as_program
@@ -95,7 +94,6 @@ class Reader:
         self.variables = variables
         """The assignments that begin a run-time variable, with its dtype."""
         self.emitted: list[Stmt] = []
-        self.lets: list[Let] = []
         self.count = 0
         self.copies = 1
         """How often the unrolled loops around the current statement repeat it."""
@@ -129,8 +127,6 @@ class Reader:
         self.span = outer
 
     def emit(self, stmt: Stmt) -> None:
-        if isinstance(stmt, Let):
-            self.lets.append(stmt)
         self.emitted.append(replace(stmt, origin=Origin(self.span)))
 
     def emitted_since(self, first: int) -> Body:
@@ -171,6 +167,7 @@ class Reader:
             return None
 
         function = rewrite(function, pin, expressions=False) if self.pins else function
+        function = with_roles(function)
         if self.printed:  # a snapshot has its edge guards already
             return function
         return guard_edges(with_wrapping_marked(function))
@@ -275,13 +272,7 @@ class Reader:
     def branch(self, node: ast.If, condition: Expr, is_role: bool = False) -> None:
         with outliving(self, node, always_assigned([node])):
             sides = self.block(node.body), self.block(node.orelse)
-            if is_role or all(find(side, BarrierWait) for side in sides):
-                # A plain `if` splits roles too, if it tests the thread's index and both its sides wait at mbarriers.
-                spelled_out = Definitions(tuple(self.lets)).expand(condition)
-                if is_role or names(spelled_out) <= set(self.threads.values()):
-                    self.emit(RoleSplit(spelled_out, *sides))
-                    return
-            self.emit(If(condition, *sides))
+            self.emit((RoleSplit if is_role else If)(condition, *sides))
 
     def assign(self, target: ast.expr, value: Any) -> None:
         match target:

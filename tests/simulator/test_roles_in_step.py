@@ -140,3 +140,45 @@ else:
     T.mbarrier_wait(ready[1], 0)
     y[t] = s[t - 128]"""
     check_every_snapshot(compiled(body), [X], np.roll(X, 128))
+
+
+RELAY = """
+s, ready = T.alloc_shared(64, "int32"), T.alloc_shared(2, "uint64")
+if t == 0:
+    T.mbarrier_init(ready[0], 64)
+    T.mbarrier_init(ready[1], 64)
+y[t] = 0
+T.sync_threads()
+if t >= 128:
+    return
+if t >= 64:
+    k = 0
+    while k < 3:
+        T.mbarrier_wait(ready[1], (k + 1) % 2)
+        s[t - 64] = x[t - 64]
+        T.mbarrier_arrive(ready[0])
+        k += 1
+    return
+for j in range(3):
+    T.mbarrier_wait(ready[0], j % 2)
+    y[t] += s[63 - t]
+    T.mbarrier_arrive(ready[1])"""
+
+
+def test_roles_may_end_in_a_return_and_stand_behind_one():
+    expected = np.zeros_like(X)
+    expected[:64] = 3 * X[63::-1]
+    check_every_snapshot(compiled(RELAY), [X], expected)
+
+
+def test_a_block_may_wait_for_the_one_before_it():
+    body = """
+if t == 0:
+    while T.atomic_add(y[0], 0) != bx:
+        pass
+    so_far = T.atomic_add(y[1], 0)
+    T.atomic_add(y[1], so_far * 9 + bx + 1)
+    T.atomic_add(y[0], 1)"""
+    y = np.zeros(2, np.int32)
+    wb.compile(kernel({"y": "2, 'int32'"}, body, "3, threads=32"), target="sm_80").run(y)
+    assert y.tolist() == [3, 123]

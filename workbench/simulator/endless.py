@@ -9,11 +9,12 @@ from __future__ import annotations
 
 import numpy as np
 
-from workbench.ir.analysis.effects import written_buffers
+from workbench.ir.analysis.effects import accesses, written_buffers
 from workbench.ir.errors import EndlessLoop
 from workbench.ir.expr import Buffer
-from workbench.ir.rewrite import children, names, statements
-from workbench.ir.stmt import Stmt, While
+from workbench.ir.instructions import AtomicFetch
+from workbench.ir.rewrite import children, find, names, statements
+from workbench.ir.stmt import Kernel, Stmt, While
 from workbench.simulator.lanes import BLOCK_AXIS, Lanes
 from workbench.simulator.memory import Memory
 from workbench.simulator.steps import MAX_STEPS
@@ -50,6 +51,15 @@ class Watchdog:
 
     def _state(self, lanes: Lanes) -> tuple[object, ...]:
         return lanes.count, *(memory.data.tobytes() for memory in self.watched)
+
+
+def has_spin_loop(kernel: Kernel) -> bool:
+    """Whether a loop only polls memory with an atomic. Blocks then run in turn, so that earlier ones finish."""
+    for loop in find(kernel, While):
+        writes = [use for use in accesses(loop.body) if use.writes and use.buffer.scope != "local"]
+        if writes and all(isinstance(use.stmt, AtomicFetch) for use in writes):
+            return True
+    return False
 
 
 def _deciding_buffers(loop: While) -> set[Buffer]:

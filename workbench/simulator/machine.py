@@ -35,7 +35,7 @@ from workbench.ir.stmt import (
 )
 from workbench.ir.vector import UnitInstruction
 from workbench.simulator.clocks import MAX_BLOCKS
-from workbench.simulator.endless import Watchdog
+from workbench.simulator.endless import Watchdog, has_spin_loop
 from workbench.simulator.evaluator import Evaluator
 from workbench.simulator.iterations import ParallelIterations
 from workbench.simulator.lanes import THREAD_AXIS, Lanes
@@ -231,7 +231,7 @@ class Machine(Evaluator):
         outputs = [buffer for buffer in written_buffers(kernel.body) if buffer.scope == "global" and may_race]
         across_blocks = {buffer: Shadow(self.memory[buffer], spans_blocks=True) for buffer in outputs}
         self.kernel = kernel
-        batch = self.plan.batch(kernel.body, kernel.thread_count, kernel)
+        batch = 1 if has_spin_loop(kernel) else self.plan.batch(kernel.body, kernel.thread_count, kernel)
         watch = Watch.of(kernel, roles, self.plan.ranges)
         for first in range(0, len(blocks), batch):
             numbers = np.array(blocks[first : first + batch], np.int32)

@@ -282,7 +282,8 @@ class _Placer:
         try:
             return self.place_in_sides(branch, start, inside, inside)
         except _Divergent:
-            if at.branch or not (parts := split(branch, self.hazards.divergence)):
+            # Roles wait for each other, so a barrier between their two sides would never be reached.
+            if at.branch or find(branch, RoleSplit) or not (parts := split(branch, self.hazards.divergence)):
                 raise
             body, pending = self.place(parts, start.cleared(), at)
             return rejoined(body), pending
@@ -293,8 +294,8 @@ class _Placer:
             return False
         if isinstance(branch, RoleSplit):
             return True
-        if open_ended_loops((branch,)):  # these may need a vote, which only the whole block can take
-            return False
+        if open_ended_loops((branch,)) and not find(branch, RoleSplit):
+            return False  # such loops may need a vote, which only the whole block can take
         then = self.uses(branch.body, at.under(branch.condition))
         otherwise = self.uses(branch.otherwise, at.under(Unary("not", branch.condition)))
         return len(self.free_numbers) >= 2 and not self.hazards.between(then, otherwise, at.loops)
