@@ -10,7 +10,7 @@ from typing import Any
 from workbench.ir import layout, promotion
 from workbench.ir.build import as_condition, as_index, as_shape, cast
 from workbench.ir.errors import Error, one_of
-from workbench.ir.expr import ZERO, Const, Expr, constant
+from workbench.ir.expr import ONE, ZERO, Const, Expr, constant
 from workbench.ir.operation import Operation
 from workbench.ir.ops.intrinsics import IntrinsicPart
 from workbench.ir.ops.pipeline_plan import PipelinePlan
@@ -103,7 +103,7 @@ class role:
 class LoopHeader:
     start: Expr
     stop: Expr
-    step: int
+    step: int | Expr
     kind: str
     stages: int = 0
     plan: Operation | None = None
@@ -113,10 +113,11 @@ class LoopHeader:
     def of(kind: str, start: object, stop: object = None, step: object = None, stages: int = 0) -> LoopHeader:
         first = ZERO if stop is None else as_index(start)
         end = as_index(start if stop is None else stop)
-        stride = 1 if step is None else constant(as_index(step), "The step of a loop")
+        given = ONE if step is None else as_index(step)
+        dtype = promotion.common(first.dtype, end.dtype)
+        stride = int(given.value) if isinstance(given, Const) else cast(given, dtype)
         if stride == 0:
             raise Error("The step of a loop cannot be 0.")
-        dtype = promotion.common(first.dtype, end.dtype)
         return LoopHeader(_widened(first, dtype), _widened(end, dtype), stride, kind, stages)
 
     def __reversed__(self) -> LoopHeader:

@@ -11,7 +11,6 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from workbench.ir import build
-from workbench.ir.arith.simplify import chunk_count
 from workbench.ir.errors import Error
 from workbench.ir.expr import TRUE, Const, Expr, Var
 from workbench.ir.layout import Fragment
@@ -24,6 +23,7 @@ from workbench.ir.text.jumps import Exit, Exits, Jumped
 from workbench.ir.text.python_calls import from_python
 from workbench.ir.text.runtime_values import is_runtime
 from workbench.ir.text.scope import Binding
+from workbench.ir.text.strides import StridedRange
 
 if TYPE_CHECKING:
     from workbench.ir.text.statements import Reader
@@ -235,10 +235,11 @@ def _loop(reader: Reader, target: ast.expr, header: Any, body: Callable[[], Body
             (var,) = declare(reader, target, [stop.dtype])
             if step != 1:
                 start = held(reader, start)
+                step = held(reader, step)
                 reader.scope.bind(var.name, start + var * step)
-                distance = stop - start if step > 0 else start - stop
+                reader.strides[var] = stride = StridedRange(start, stop, step)
                 start = Const(0, stop.dtype)
-                stop = chunk_count(distance, abs(step))
+                stop = stride.exact_count
             opening = (replace(plan, origin=Origin(reader.span)),) if plan else ()
             return For(var, start, stop, opening + body(), kind, stages, axis_extent=header.axis_extent, origin=origin)
     raise Error("This is not something that a kernel can loop over.", "range, T.Parallel or T.Pipelined.")

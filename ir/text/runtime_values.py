@@ -77,7 +77,8 @@ def map_expressions(value: Any, change: Callable[[Expr], Expr]) -> Any:
             case Region():
                 return replace(leaf, starts=tuple(map(change, leaf.starts)))
             case LoopHeader():
-                return replace(leaf, start=change(leaf.start), stop=change(leaf.stop))
+                step = leaf.step if isinstance(leaf.step, int) else change(leaf.step)
+                return replace(leaf, start=change(leaf.start), stop=change(leaf.stop), step=step)
             case grid():
                 return grid(*map(change, leaf.extents))
         return leaf
@@ -131,6 +132,8 @@ def _joined(op: str, conditions: list[Any]) -> Any:
 
 def _in_range(item: Any, loop: LoopHeader) -> Expr:
     index = build.as_index(item)
+    if not isinstance(loop.step, int):
+        raise Error("`in` needs a range whose step is known at compile time.", "comparisons and `%`.")
     after_start, before_stop = (">=", "<") if loop.step > 0 else ("<=", ">")
     conditions = [build.binary(after_start, index, loop.start), build.binary(before_stop, index, loop.stop)]
     if abs(loop.step) > 1:

@@ -46,7 +46,7 @@ class NameScope:
         if name in self.ended:
             if name in self.on_use:
                 self.on_use[name]()
-            hint = f"setting `{name}` before it, too."
+            hint = f"setting `{name}` before it, too. A loop's index must be copied to another name."
             raise Error(f"`{name}` was set inside a loop or branch that has ended.", hint)
         if name in self.local_names:
             raise Error(

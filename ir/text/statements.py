@@ -36,6 +36,7 @@ from workbench.ir.text.mistakes import unsupported
 from workbench.ir.text.roles import with_roles
 from workbench.ir.text.runtime_values import is_runtime
 from workbench.ir.text.scope import NameScope
+from workbench.ir.text.strides import StridedRange, with_narrow_counts
 from workbench.ir.vector import as_program
 
 Result = TypeVar("Result")
@@ -93,6 +94,7 @@ class Reader:
         self.thread_count = 0
         self.variables = variables
         """The assignments that begin a run-time variable, with its dtype."""
+        self.strides: dict[Var, StridedRange] = {}
         self.emitted: list[Stmt] = []
         self.count = 0
         self.copies = 1
@@ -167,7 +169,7 @@ class Reader:
             return None
 
         function = rewrite(function, pin, expressions=False) if self.pins else function
-        function = with_roles(function)
+        function = with_roles(with_narrow_counts(function, self.strides), joins_neighbours=not self.printed)
         if self.printed:  # a snapshot has its edge guards already
             return function
         return guard_edges(with_wrapping_marked(function))

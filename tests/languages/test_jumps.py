@@ -502,3 +502,23 @@ def test_the_stepper_records_each_test_of_the_condition():
         if "while" in trace[0].text.splitlines()[run.line - 1]:
             tests.append(list(run.threads))
     assert tests == [[0, 1, 2, 3], [1, 2, 3], [2, 3], [3]]
+
+
+@pytest.mark.parametrize("target", ["sm_80", "c"])
+@pytest.mark.parametrize("step", ["1 << 28", "-(1 << 28)", "steps[i]"])
+def test_a_range_with_a_step_counts_as_pythons_does_at_any_distance(step, target):
+    start, stop = np.int32([-1, 2**31 - 1, -(2**30), 5]), np.int32([2**31 - 1, -5, 2**30 + 9, 5])
+    steps = np.int32([1 << 29, -(1 << 29), -3, 1])
+    body = f"for i in T.Parallel(4):\n    y[i] = 0\n    for j in range(start[i], stop[i], {step}):\n        y[i] += j"
+    arrays = dict.fromkeys(("start", "stop", "steps"), "4, 'int32'") | {"y": "4, 'int64'"}
+    trace = wb.compile(kernel(arrays, body), target=target)
+    expected = np.int64([sum(range(start[i], stop[i], eval(step, {"steps": steps, "i": i}))) for i in range(4)])
+    check_every_snapshot(trace, [start, stop, steps], expected)
+
+
+def test_c_gives_an_atomic_add_its_old_value():
+    body = "for i in T.Parallel(8):\n    if x[i] > 0:\n        y[T.atomic_add(count[0], 1)] = x[i]"
+    trace = wb.compile(kernel({"x": "8, 'int32'", "count": "1, 'int32'", "y": "8, 'int32'"}, body), target="c")
+    count, y = np.zeros(1, "int32"), np.zeros(8, "int32")
+    trace.launch(np.int32([3, -1, 0, 7, 2, -5, 0, 9]), count, y)
+    assert count[0] == 4 and sorted(y[:4]) == [2, 3, 7, 9]

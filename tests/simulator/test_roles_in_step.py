@@ -182,3 +182,42 @@ if t == 0:
     y = np.zeros(2, np.int32)
     wb.compile(kernel({"y": "2, 'int32'"}, body, "3, threads=32"), target="sm_80").run(y)
     assert y.tolist() == [3, 123]
+
+
+HANDOVER = """
+s, ready = T.alloc_shared(128, "int32"), T.alloc_shared(2, "uint64")
+if t < 2:
+    T.mbarrier_init(ready[t], {arrivals})
+T.sync_threads()
+"""
+WAYS_TO_HAND_OVER = {
+    "the waiter first": """
+if t < 128:
+    T.mbarrier_wait(ready[0], 0)
+    y[t], y[t + 128] = s[127 - t], s[t]
+else:
+    s[t - 128] = x[t]
+    T.mbarrier_arrive(ready[0])""",
+    "two branches in a row": """
+if T.role(t < 128):
+    T.mbarrier_wait(ready[0], 0)
+    y[t], y[t + 128] = s[127 - t], s[t]
+if T.role(t >= 128):
+    s[t - 128] = x[t]
+    T.mbarrier_arrive(ready[0])""",
+    "one thread arrives for four warps": """
+if t >= 128:
+    T.mbarrier_wait(ready[1], 1)
+    s[t - 128] = x[t]
+    if t == 128:
+        T.mbarrier_arrive(ready[0])
+else:
+    T.mbarrier_wait(ready[0], 0)
+    y[t], y[t + 128] = s[127 - t], s[t]""",
+}
+
+
+@pytest.mark.parametrize("way", WAYS_TO_HAND_OVER)
+def test_the_added_barriers_neither_block_a_handover_nor_let_it_come_early(way):
+    opening = HANDOVER.format(arrivals=1 if way.startswith("one") else 128)
+    check_every_snapshot(compiled(opening + WAYS_TO_HAND_OVER[way]), [X], np.concatenate([X[:127:-1], X[128:]]))

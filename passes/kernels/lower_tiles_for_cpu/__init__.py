@@ -56,7 +56,14 @@ def lower_tiles_for_cpu(kernel: Kernel, context: Context) -> Kernel:
                 return body
             case SyncThreads():
                 return ()
-            case Atomic(dst, value) if not isinstance(node, AtomicFetch):
+            case AtomicFetch(dst, value, previous):
+                atomics.append(node)
+                old = Load(previous.buffer, previous.starts)
+                return (
+                    Store(previous.buffer, previous.starts, Load(dst.buffer, dst.starts)),
+                    Store(dst.buffer, dst.starts, Binary("+", old, value)),
+                )
+            case Atomic(dst, value):
                 atomics.append(node)
                 op = node.SYMBOLS[node.op] if isinstance(node, Contribute) else "+"
                 return Store(dst.buffer, dst.starts, Binary(op, Load(dst.buffer, dst.starts), value))

@@ -6,15 +6,18 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 
+import numpy as np
+
 from workbench.ir.analysis.effects import Access, written_buffers
 from workbench.ir.analysis.overlap import POSSIBLE, Collision, Overlaps
 from workbench.ir.analysis.races import is_atomic
-from workbench.ir.analysis.warps import divergence_within_roles
+from workbench.ir.analysis.warps import divergence_within_roles, threads_under
 from workbench.ir.arith.bounds import ranges_of
 from workbench.ir.expr import Buffer, Expr, Var
-from workbench.ir.instructions import Instruction
+from workbench.ir.instructions import BarrierArrive, BarrierExpect, BarrierInstruction, Instruction
 from workbench.ir.rewrite import find, substitute
 from workbench.ir.stmt import Alloc, For, Kernel, Stmt
+from workbench.ir.target import WARP
 from workbench.passes.manager import Context
 from workbench.passes.memory.insert_barriers.footprints import FootprintIndex, TouchedElements
 from workbench.passes.notes import at_line
@@ -31,6 +34,9 @@ class Hazard:
 
     def __str__(self) -> str:
         first, second = self.first, self.second
+        if _is_arrival(second) and first.buffer is not second.buffer:
+            arrival = f"the arrival{at_line(second.stmt)}"
+            return f"{arrival} speaks for warps that may still be using `{first.buffer.name}`{at_line(first.stmt)}"
         did = "written" if first.writes else "read"
         does = "writes" if second.writes else "reads"
         who = f"thread {self.collision.second}" if self.collision.certain else "a thread"
@@ -45,6 +51,7 @@ class Hazard:
 
 class Hazards:
     def __init__(self, kernel: Kernel, context: Context) -> None:
+        self.kernel = kernel
         self.watched = {buffer for buffer in written_buffers(kernel.body) if buffer.scope != "local"}
         self.overlaps = Overlaps(kernel.body, kernel.thread_index, ranges_of(kernel, context.sizes))
         self.expand = self.overlaps.definitions.expand
@@ -69,6 +76,8 @@ class Hazards:
     def collision(self, first: Access, second: Access, loops: tuple[For, ...]) -> Collision | None:
         if not self.may_conflict(first, second):
             return None
+        if _is_arrival(second) and first.buffer is not second.buffer:
+            return POSSIBLE if self._speaks_for_other_warps(second, first) else None
         if first.buffer is not second.buffer or uses_async_proxy(first.stmt) or uses_async_proxy(second.stmt):
             return POSSIBLE
         same_iteration = self._same_iteration(first, loops)
@@ -84,7 +93,7 @@ class Hazards:
     def may_conflict(self, first: Access, second: Access) -> bool:
         """Whether they may depend on each other, judged without looking at their indices."""
         if first.buffer is not second.buffer:
-            return second.writes and self._share_bytes(first.buffer, second.buffer)
+            return _is_arrival(second) or (second.writes and self._share_bytes(first.buffer, second.buffer))
         return (first.writes or second.writes) and not (is_atomic(first) and is_atomic(second))
 
     def footprint(self, use: Access, loops: tuple[For, ...]) -> TouchedElements | None:
@@ -96,6 +105,17 @@ class Hazards:
             varying = self.overlaps.varying.difference(same_iteration)
             self.footprints[key] = TouchedElements.of(use, self.overlaps, varying)
         return self.footprints[key]
+
+    def _speaks_for_other_warps(self, arrival: Access, earlier: Access) -> bool:
+        """An arrival at an mbarrier tells others that the work before it is done, which holds only for its own warp."""
+        if isinstance(earlier.stmt, BarrierInstruction):
+            return False
+
+        def warps(use: Access) -> set[int]:
+            threads = threads_under(self.expand(use.conditions), self.kernel)
+            return set(np.flatnonzero(threads) // WARP)
+
+        return not warps(earlier) <= warps(arrival)
 
     def _same_iteration(self, use: Access, loops: tuple[For, ...]) -> tuple[Var, ...]:
         """The indices of those of `loops` in whose present iteration every thread made this access."""
@@ -113,6 +133,10 @@ class Hazards:
         if one not in self.offsets or other not in self.offsets:
             return False
         return -one.nbytes < self.offsets[one] - self.offsets[other] < other.nbytes
+
+
+def _is_arrival(use: Access) -> bool:
+    return isinstance(use.stmt, BarrierArrive | BarrierExpect)
 
 
 def uses_async_proxy(stmt: Stmt) -> bool:
