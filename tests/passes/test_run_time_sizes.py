@@ -139,3 +139,16 @@ def test_a_call_with_too_many_threads_warns_and_is_still_right():
     np.testing.assert_array_equal(result, expected)
     with pytest.raises(wb.Error, match="1025 threads"):
         trace.specialized(values, expected)
+
+
+def test_a_cached_read_that_a_calls_sizes_simplify_away():
+    rows, columns = te.var("rows"), te.var("columns")
+    x = te.placeholder((rows, columns), "int32", name="x")
+    y = te.compute((rows, columns), lambda i, j: x[i, j] % 1, name="y")
+    s = te.create_schedule(y.op)
+    cached = s.cache_read(x, "local", [y])
+    outer, _ = s[y].split(s[y].fuse(*y.op.axis), 4)
+    s[cached].compute_at(s[y], outer)
+    result = np.ones((3, 5), "int32")
+    wb.compile(s, [x, y], target="c").run(np.arange(15, dtype="int32").reshape(3, 5), result)
+    assert not result.any()

@@ -9,7 +9,7 @@ from workbench.ir.arith.bounds import ranges_of
 from workbench.ir.arith.simplify import simplify
 from workbench.ir.errors import Error, located
 from workbench.ir.expr import TRUE, Buffer, Load, Node, Var, all_of, conjuncts
-from workbench.ir.ops.directives import LoopTransform, Reorder
+from workbench.ir.ops.directives import Directive, LoopTransform, Reorder
 from workbench.ir.ops.stage_directives import CacheRead, CacheWrite, NewStage, Rfactor
 from workbench.ir.origin import descend
 from workbench.ir.rewrite import adopt, exchange, find, statements, variables
@@ -78,7 +78,12 @@ def _read_cached(schedule: Schedule, directive: CacheRead) -> tuple[Schedule, st
         return exchange(schedule, root, _with_row_copied(root, readers, copy, source)), why
     for reader in readers[::-1]:
         schedule = exchange(schedule, reader, _reading(reader, source, cache))
-    first = next(at for at, stmt in enumerate(schedule.body) if any(accesses((stmt,), buffers=[cache])))
+    # Once a call's sizes are known, the simplifier may have left the copy no reader. It then comes after all stages.
+    first = next(
+        at
+        for at, stmt in enumerate(schedule.body)
+        if isinstance(stmt, Directive) or any(accesses((stmt,), buffers=[cache]))
+    )
     return replace(schedule, body=(*schedule.body[:first], copy.stmt(), *schedule.body[first:])), why
 
 
