@@ -1,8 +1,8 @@
 """Finds the warp roles that were written by hand. This is the one place that recognises them.
 
 Threads that keep in step cannot wait for an arrival that is written further down. So a branch on the thread's index
-splits roles if its first side waits at an mbarrier, and its second side uses one too. Two such branches in a row, for
-different threads, mean the same as one with an `else`.
+splits roles if its first side waits at an mbarrier, and its second side uses one too. Two such branches for different
+threads mean the same as one with an `else`, unless the first conflicts with what stands between them.
 
 This comes after jumps are lowered, since `if tx >= 128: ...; return` gets its second side only then.
 """
@@ -11,11 +11,12 @@ from __future__ import annotations
 
 from dataclasses import replace
 
+from workbench.ir.analysis.conflicts import conflicts
 from workbench.ir.analysis.definitions import Definitions
 from workbench.ir.analysis.warps import active_mask
 from workbench.ir.dtypes import Array
 from workbench.ir.expr import Node
-from workbench.ir.instructions import BarrierInstruction, BarrierWait
+from workbench.ir.instructions import BarrierArrive, BarrierInstruction, BarrierWait, SyncThreads
 from workbench.ir.module import Function
 from workbench.ir.rewrite import find, rewrite
 from workbench.ir.stmt import Body, For, If, Kernel, Pragma, RoleSplit, Stmt, While
@@ -42,19 +43,37 @@ def _in_kernel(kernel: Kernel, joins_neighbours: bool) -> Kernel:
         assert isinstance(second, If)
         return all(are_for_different_threads(first, later) for later in second.otherwise)
 
+    def with_partner(branch: If, later: Body) -> Body:
+        """`branch` and what follows it. The next branch for other threads becomes its `else`, if it can move up."""
+        for at, other in enumerate(later):
+            if find(other, BarrierInstruction):
+                between = later[:at]
+                if not are_for_different_threads(branch, other) or conflicts((branch,), between):
+                    break
+                return *between, replace(branch, otherwise=(other,)), *later[at + 1 :]
+            if find(other, SyncThreads):
+                break
+        return branch, *later
+
+    def as_role(stmt: Stmt) -> Stmt:
+        if not isinstance(stmt, If) or threads_of(stmt) is None:
+            return stmt
+        waits_for_other_side = any(find(stmt.body, BarrierWait)) and any(find(stmt.otherwise, BarrierInstruction))
+        feeds_other_roles = any(find(stmt.body, BarrierArrive)) and any(find(stmt.otherwise, RoleSplit))
+        if not (waits_for_other_side or feeds_other_roles or isinstance(stmt, RoleSplit)):
+            return stmt
+        return RoleSplit(definitions.expand(stmt.condition), stmt.body, stmt.otherwise, origin=stmt.origin)
+
     def recognised(body: Body) -> Body:
-        done: list[Stmt] = []
+        if not find(body, BarrierInstruction):
+            return body
+        later: Body = ()
         for stmt in reversed(body):
-            if isinstance(stmt, If) and find(stmt.body, BarrierWait) and threads_of(stmt) is not None:
-                has_partner = done and not stmt.otherwise and are_for_different_threads(stmt, done[-1])
-                if joins_neighbours and has_partner and find(done[-1], BarrierInstruction):
-                    stmt = replace(stmt, otherwise=(done.pop(),))
-                if find(stmt.otherwise, BarrierInstruction):
-                    stmt = RoleSplit(stmt.condition, stmt.body, stmt.otherwise, origin=stmt.origin)
-            if isinstance(stmt, RoleSplit):
-                stmt = replace(stmt, condition=definitions.expand(stmt.condition))
-            done.append(stmt)
-        return tuple(reversed(done))
+            if joins_neighbours and isinstance(stmt, If) and not stmt.otherwise and find(stmt.body, BarrierWait):
+                later = tuple(map(as_role, with_partner(stmt, later)))
+            else:
+                later = (as_role(stmt), *later)
+        return later
 
     def visit(node: Node) -> Node | None:
         if isinstance(node, If):

@@ -205,6 +205,23 @@ if T.role(t < 128):
 if T.role(t >= 128):
     s[t - 128] = x[t]
     T.mbarrier_arrive(ready[0])""",
+    "a line between the branches": """
+if t < 128:
+    T.mbarrier_wait(ready[0], 0)
+    y[t], y[t + 128] = s[127 - t], s[t]
+lane = t - 128
+if t >= 128:
+    s[lane] = x[t]
+    T.mbarrier_arrive(ready[0])""",
+    "one thread fills the tile": """
+if t == 255:
+    T.mbarrier_wait(ready[1], 1)
+    for i in range(128):
+        s[i] = x[128 + i]
+    T.mbarrier_arrive(ready[0])
+elif t < 128:
+    T.mbarrier_wait(ready[0], 0)
+    y[t], y[t + 128] = s[127 - t], s[t]""",
     "one thread arrives for four warps": """
 if t >= 128:
     T.mbarrier_wait(ready[1], 1)

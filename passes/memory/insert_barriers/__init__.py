@@ -263,8 +263,8 @@ class _Placer:
 
     def place_in_sides(self, branch: If, start: _Pending, at: _Position, at_else: _Position) -> tuple[Body, _Pending]:
         then, pending = self.place(branch.body, start, at.under(branch.condition))
-        # Threads that take different sides are as unordered as any others.
-        before_else = start + pending if at.branch else start
+        # Threads that take different sides are as unordered as any others. Roles order themselves, with mbarriers.
+        before_else = start + pending if at.branch and not isinstance(branch, RoleSplit) else start
         otherwise, more = self.place(branch.otherwise, before_else, at_else.under(Unary("not", branch.condition)))
         return (replace(branch, body=then, otherwise=otherwise),), _Pending(start.made) + pending + more
 
