@@ -8,7 +8,7 @@ export function sharpCanvas(width, height, label) {
   const pen = canvas.getContext("2d");
 
   function resize(...size) {
-    const ratio = Math.ceil(window.devicePixelRatio);
+    const ratio = Math.max(2, Math.ceil(window.devicePixelRatio)); // a downloaded picture is enlarged on a slide
     [width, height] = size;
     canvas.width = width * ratio;
     canvas.height = height * ratio;

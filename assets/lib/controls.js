@@ -1,31 +1,57 @@
 // The small controls and captions that pictures share.
-import { button, h } from "./dom.js";
+import { button, h, keyHandler } from "./dom.js";
 
-// `onMove` is called while it is dragged, and `onDone` when it is let go.
-export function slider({ name, label, low, high, value }, onMove, onDone = () => {}) {
-  const input = h("input", { type: "range", min: low, max: high, value, "aria-label": name });
-  const output = h("output");
-  const set = (to) => {
+// A slider with a number box. `onMove` is called while it is dragged, and `onDone` when it is let go.
+// A `wide` one takes the rest of its row. `setRange(low, high)` moves its ends.
+export function slider({ name, label, low, high, value, wide = false }, onMove, onDone = () => {}) {
+  const input = h("input", { type: "range", "aria-label": name });
+  const box = h("input", { type: "number", "aria-label": `Value of ${name}` });
+
+  // The range input keeps the value between its ends.
+  function set(to) {
     input.value = to;
-    output.textContent = input.value;
-  };
+    box.value = input.value;
+  }
+
+  function setRange(min, max) {
+    for (const each of [input, box]) Object.assign(each, { min, max });
+    box.style.setProperty("--wb-digits", Math.max(2, `${min}`.length, `${max}`.length));
+    set(input.value);
+  }
+
+  function jumpTo(to) {
+    set(to);
+    onMove();
+    onDone();
+  }
+
+  // JupyterLab cancels what a browser does for these keys, so it is done here. Shift takes ten steps.
+  const by = (steps) => (event) => jumpTo(+input.value + steps * (event.shiftKey ? 10 : 1));
+  const upAndDown = { ArrowUp: by(1), ArrowDown: by(-1), PageUp: by(10), PageDown: by(-10) };
+  const ends = { Home: () => jumpTo(input.min), End: () => jumpTo(input.max) };
+  const takeTyped = () => jumpTo(box.value === "" ? input.value : Math.round(box.value));
+  input.onkeydown = keyHandler({ ...upAndDown, ...ends, ArrowRight: by(1), ArrowLeft: by(-1) });
+  box.onkeydown = keyHandler({ ...upAndDown, Enter: takeTyped });
+  box.onchange = takeTyped;
   input.oninput = () => {
     set(input.value);
     onMove();
   };
   input.onchange = onDone;
+  setRange(low, high);
   set(value);
   const element = h(
-    "label.wb-slider",
+    wide ? ".wb-slider.wb-wide" : ".wb-slider",
     label ? [h("code", label), h("span.wb-muted", name)] : h("code", name),
     input,
-    output,
+    box,
   );
   return {
     name,
     element,
     input,
     set,
+    setRange,
     get value() {
       return +input.value;
     },
@@ -52,7 +78,7 @@ export function parameterSliders(specs, onMove, onDone) {
 
 export function zoomButtons(onZoom) {
   return h(
-    ".wb-segments.wb-zoom",
+    ".wb-segments.wb-zoom.wb-live-only",
     button("−", "Zoom out", () => onZoom(-1)),
     button("+", "Zoom in", () => onZoom(1)),
   );

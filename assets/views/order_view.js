@@ -118,9 +118,7 @@ function orderView(picture, onSelect) {
     if (flipped) {
       verdicts.forEach((verdict, at) => verdict.replaceChildren(verdictOn(flipped, clocks[at], space.title)));
     }
-    loops.forEach(({ input }, loop) => {
-      [input.min, input.max] = clocks[AFTER].ranges[loop];
-    });
+    loops.forEach(({ setRange }, loop) => setRange(...clocks[AFTER].ranges[loop]));
   }
 
   function go(to) {

@@ -1,12 +1,33 @@
-// Draws any picture from views/pictures.py into `parent`.
+// Draws any picture from views/pictures.py into `parent`, under the question that it answers.
+import { button, h, prose } from "../lib/dom.js";
+import { download, pngOf, svgOf } from "../lib/still.js";
 import { VIEWS } from "./registry.js";
 import "./*_view.js";
+
+function framed(picture, element) {
+  const name = (picture.title ?? picture.kind).replace(/[^\p{L}\p{N}]+/gu, "_").replace(/^_|_$/g, "") || "picture";
+  const saver = (format, fileOf) =>
+    button(`↓ ${format}`, `Download as ${format}`, async () => {
+      download(await fileOf(figure), `${name}.${format.toLowerCase()}`);
+    });
+  const figure = h(
+    ".wb-figure",
+    h(
+      ".wb-figure-head",
+      h(".wb-question", { role: "heading", "aria-level": 4 }, prose(picture.question ?? "")),
+      h(".wb-segments.wb-downloads.wb-live-only", saver("SVG", svgOf), saver("PNG", pngOf)),
+    ),
+    element,
+    picture.terms && h(".wb-glossary", picture.terms.map((sentences) => h("p", prose(sentences)))),
+  );
+  return figure;
+}
 
 export function mountPicture(parent, picture, selection, onSelect, host = { mark() {}, live: false }) {
   const view = VIEWS[picture.kind](picture, onSelect, host);
   view.select ??= () => {};
   view.paint ??= () => {};
-  parent.append(view.element);
+  parent.append(framed(picture, view.element));
   view.select(selection);
   // Colours come from the style sheet, which applies only once the element is on the page.
   const observer = new ResizeObserver(() => {

@@ -10,6 +10,8 @@ export const VIEWS = {};
 //   showStep(number)    follows the stepper, which gives -1 for the whole pass
 //   dispose()           stops its timers
 //
+// `picture.question` is shown above it as its title, and `picture.terms`, paragraphs that explain its *terms*, below it.
+// A download leaves out what has the class `wb-live-only`.
 // `host.mark(origins)` marks lines in the stepper, and `host.ask(request)` asks Python, if `host.live`.
 export function registerView(kind, draw) {
   VIEWS[kind] = draw;
