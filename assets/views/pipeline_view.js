@@ -1,30 +1,40 @@
-// A software pipeline: a column for each iteration, a row for each thing that a role does, and a colour for each stage.
+// A software pipeline: a column for each iteration, a row for each thing that a role does, and a colour for each tile.
 import { css, hueOf } from "../lib/colours.js";
 import { h } from "../lib/dom.js";
 import { counted, isIndex } from "../lib/numbers.js";
+import { glossary } from "./parts/glossary.js";
 import { registerView } from "./registry.js";
 
-const DONE = { fetch: "fetched", load: "loaded", use: "used" };
-const SIGNS = { fetch: "↘", load: "↓", use: "▶", wait: "‖", signal: "⚑", hold: "·" };
-const MEANINGS = { hold: "loaded, not yet used" };
+const DONE = { fetch: "fetched", store: "stored", load: "loaded", use: "used" };
+const SIGNS = { fetch: "↘", store: "→", load: "↓", use: "▶", wait: "‖", signal: "⚑", hold: "·" };
+const MEANINGS = {
+  fetch: "fetch, from global memory into registers",
+  store: "store, from registers into shared memory",
+  load: "load, from global into shared memory",
+  use: "compute with the tile",
+  wait: "wait",
+  signal: "say that its stage is free",
+  hold: "on its way, or kept for later",
+};
 
-function iterationTable({ columns, roles, stages, loop }) {
-  function cell(kind, tile) {
-    if (tile === null) return h("td");
-    const colour = css(hueOf((tile % stages.length) + 8));
-    const slot = h(
-      `button.wb-slot.wb-${kind}`,
-      { "data-tile": tile, style: `--wb-stage: ${colour}` },
+function iterationTable({ columns, roles, buffers, loop }) {
+  // Tiles that are in shared memory together get different colours.
+  const colours = Math.max(2, ...buffers.map(({ stages }) => stages.length));
+  const slot = (kind, tile) =>
+    h(
+      `button.wb-slot.wb-slot-${kind}`,
+      { "data-tile": tile, style: `--wb-stage: ${css(hueOf((tile % colours) + 8))}` },
       `${SIGNS[kind]} ${tile}`,
     );
-    return h("td", slot);
-  }
-
-  const heading = (text) => h("tr", h("th.wb-role", { colspan: columns.length + 1 }, text));
-  const actionRow = ({ kind, text, tiles }) =>
-    h("tr", h("td", h("code", text)), ...tiles.map((tile) => cell(kind, tile)));
-  const stageRow = (held, stage) =>
-    h("tr", h("td", `stage ${stage}`), ...held.map((each) => cell(each?.state, each?.tile ?? null)));
+  const heading = (...text) => h("tr", h("th.wb-role", { colspan: columns.length + 1 }, text));
+  const actionRow = ({ kind, text, line, tiles }) =>
+    h(
+      "tr",
+      h("td", h("code", text), h("span.wb-muted", ` ${line}`)),
+      tiles.map((tile) => h("td", tile !== null && slot(kind, tile))),
+    );
+  const stageRow = (cells, stage) =>
+    h("tr", h("td", `stage ${stage}`), cells.map((held) => h("td", held.map(({ state, tile }) => slot(state, tile)))));
   const prologue = columns.filter((iteration) => iteration < 0).length;
   const iterations = columns.slice(prologue).map((iteration) => h("th", `${iteration ?? "…"}`));
   return h(
@@ -35,26 +45,23 @@ function iterationTable({ columns, roles, stages, loop }) {
       prologue > 0 && h("th.wb-prologue", { colspan: prologue }, "prologue"),
       iterations,
     ),
-    roles.flatMap(({ name, rows }) => [heading(name), ...rows.map(actionRow)]),
-    heading("what shared memory holds"),
-    stages.map(stageRow),
+    roles.flatMap(({ name, rows }) => [heading(`What is done by ${name}, from top to bottom`), ...rows.map(actionRow)]),
+    buffers.flatMap(({ names, stages }) => [
+      heading("What shared memory holds of ", h("code", names.join(", "))),
+      ...stages.map(stageRow),
+    ]),
   );
 }
 
-function legendOf({ roles, stages }) {
+function legendOf({ roles, buffers }) {
   const actions = roles.flatMap(({ rows }) => rows.map(({ kind }) => kind));
-  const states = stages
-    .flat()
-    .filter(Boolean)
-    .map(({ state }) => state);
-  const entries = [...new Set([...actions, ...states])].map((kind) =>
-    h("span", `${SIGNS[kind]} ${MEANINGS[kind] ?? kind}`)
-  );
-  return h(".wb-legend.wb-push", entries);
+  const states = buffers.flatMap(({ stages }) => stages.flat(2)).map(({ state }) => state);
+  const entry = (kind) => h("span", h(`b.wb-slot.wb-slot-${kind}`, SIGNS[kind]), MEANINGS[kind]);
+  return h(".wb-legend", [...new Set([...actions, ...states])].map(entry));
 }
 
 function pipelineView(picture, onSelect) {
-  const { columns, roles, stages } = picture;
+  const { columns, roles, buffers } = picture;
   const table = iterationTable(picture);
   const readout = h(".wb-readout");
   let chosen = null;
@@ -70,10 +77,14 @@ function pipelineView(picture, onSelect) {
       .map(({ kind, tiles }) => ({ kind, at: tiles.indexOf(tile) }))
       .sort((a, b) => a.at - b.at);
     const story = [...new Set(events.map(({ kind, at }) => `${DONE[kind]} ${when(at)}`))].join(", ");
+    const places = buffers.flatMap(({ names, stages }) => {
+      const stage = stages.findIndex((cells) => cells.flat().some((held) => held.tile === tile));
+      return stage < 0 ? [] : `stage ${stage} of ${names.join(", ")}`;
+    });
     readout.replaceChildren(
-      ...(tile === null
-        ? [h("span.wb-muted", "Each number is a tile, in its stage's colour. Point at one to follow it.")]
-        : [h("b", `tile ${tile}`), ` goes through stage ${tile % stages.length}: ${story}`]),
+      ...(events.length
+        ? [h("b", `Tile ${tile}`), places.length ? ` goes through ${places.join(" and ")}` : "", `: ${story}.`]
+        : [h("span.wb-muted", "Each number is a tile. Point at one to follow it, and click to keep it.")]),
     );
   }
 
@@ -91,14 +102,15 @@ function pipelineView(picture, onSelect) {
   const element = h(
     ".wb-picture.wb-pipeline",
     h(
-      ".wb-toolbar",
-      h("span", h("b", picture.title), `: ${iterations}, ${counted(stages.length, "stage")}`),
-      legendOf(picture),
+      "div",
+      "Loop ",
+      h("code", picture.loop),
+      ` has ${iterations}. Time runs down each column, and then to the right.`,
     ),
     h(".wb-drawing", table),
+    legendOf(picture),
     readout,
-    roles.length > 1 &&
-      h(".wb-legend", "Only barriers pace the roles. The loads are drawn as far ahead as the stages allow."),
+    glossary(picture.terms),
   );
   return {
     element,

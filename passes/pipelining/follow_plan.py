@@ -46,6 +46,8 @@ class PlanFollower:
         self.exact = replace(plan.loop.var)
         self.tiles: dict[Buffer, Buffer] = {}
         self.registers: dict[int, dict[Buffer, Buffer]] = {stage: {} for stage in range(plan.last_stage + 1)}
+        self.waits: dict[int, int] = {}
+        """For each load that uses `cp.async`, by its number, the stage that first needs its tile."""
 
     def body(self) -> Body:
         plan = self.plan
@@ -83,10 +85,10 @@ class PlanFollower:
 
     def _add_entries(self) -> Body:
         """Adds a part for each statement, and returns what must follow the loop. A round's `cp.async` are one group."""
-        waits = {entry.number: stage for entry in self.plan.in_order if (stage := self._awaited_in(entry))}
+        waits = self.waits = {entry.number: stage for entry in self.plan.in_order if (stage := self._awaited_in(entry))}
         loads = [entry for entry in self.plan.in_order if entry.number in waits]
         if loads:
-            pending = min(waits[load.number] - load.stage for load in loads) - 1
+            pending = self._pending_groups()
             self.parts.append(LoopPart((WaitGroup("copy", pending),), min(waits.values()), is_guarded=False))
         for entry in self.plan.in_order:
             body = tuple(map(prefetch.as_async, find(entry.body, TileCopy))) if entry.number in waits else entry.body
@@ -95,6 +97,10 @@ class PlanFollower:
             if loads and entry is loads[-1]:
                 self.parts.append(LoopPart((CommitGroup("copy"),), min(load.stage for load in loads), is_guarded=False))
         return (WaitGroup("copy"),) if loads else ()
+
+    def _pending_groups(self) -> int:
+        """How many groups of copies may still be in flight when a round begins."""
+        return min(self.waits[load.number] - load.stage for load in self.plan.entries if load.number in self.waits) - 1
 
     def _awaited_in(self, entry: PlanEntry) -> int | None:
         """For a load that can use `cp.async`, the later stage that first needs its tile."""
@@ -118,15 +124,24 @@ class PlanFollower:
         return f"As planned, each round of loop `{self.plan.loop.var.name}` runs statements {', '.join(phrases)}."
 
     def figure(self) -> Pipeline:
+        plan = self.plan
+        loaded = [tile for entry in plan.in_order if entry.is_load for tile in written_buffers(entry.body)]
+        depths = {tile: plan.depths.get(tile, 1) for tile in (*loaded, *self.tiles)}
         actions = []
-        for entry in self.plan.in_order:
-            action = prefetch.use_action(entry.body[-1])
+        if self.waits:
+            ahead = plan.last_stage - min(self.waits.values())
+            actions.append(Action("wait", f"wait_group {self._pending_groups()}", ahead))
+        for entry in plan.in_order:
+            action = prefetch.use_action(entry.body[-1], depths)
             if entry.is_load:
-                action = Action("load", f"load {written_buffers(entry.body).pop().name}")
-            actions.append(replace(action, ahead=self.plan.last_stage - entry.stage))
-        loop = self.plan.loop
-        stages = max(self.plan.depths.values(), default=1)
-        return Pipeline(loop.var.name, stages, prefetch.iteration_count(loop), (Role("all warps", tuple(actions)),))
+                verb = "cp.async" if entry.number in self.waits else "load"
+                action = replace(action, kind="load", text=f"{verb} {action.buffers[0]}")
+            names = tuple(tile.name for tile in depths if any(prefetch.uses(stmt, {tile}) for stmt in entry.body))
+            actions.append(replace(action, ahead=plan.last_stage - entry.stage, buffers=names))
+        loop = plan.loop
+        stages = {tile.name: depth for tile, depth in depths.items()}
+        role = Role("all warps", tuple(actions))
+        return Pipeline(loop.var.name, stages, prefetch.iteration_count(loop), (role,), prefetch.known_start(loop))
 
 
 def _assigned(target: Buffer, source: Buffer | None) -> Body:

@@ -170,21 +170,16 @@ class _EarlyLoads:
 
     def figure(self) -> Pipeline:
         loop = self.loop
-        barrier = Action("wait", "sync_threads")
+        held = prefetch.tile_names(self.held)
+        copied = prefetch.tile_names(self.asynchronous)
         possible = [  # each action, with whether this loop has it
-            (barrier, self.held and self.held_stages == 1),
-            (Action("load", f"store {_names(self.held)}"), self.held),
-            (Action("wait", f"wait_group {self.ahead - 1}"), self.asynchronous),
-            (barrier, True),
-            (Action("load", f"cp.async {_names(self.asynchronous)}", self.ahead), self.asynchronous),
-            (Action("fetch", f"load {_names(self.held)} to registers", 1), self.held),
+            (Action("store", f"store {', '.join(held)}", 0, held), held),
+            (Action("wait", f"wait_group {self.ahead - 1}"), copied),
+            (Action("load", f"cp.async {', '.join(copied)}", self.ahead, copied), copied),
+            (Action("fetch", f"fetch {', '.join(held)}", 1, held), held),
         ]
         actions = [action for action, happens in possible if happens]
         users = [stmt for stmt in loop.body if not prefetch.is_load(stmt) and prefetch.uses(stmt, self.tiles)]
-        role = Role("all warps", (*actions, *map(prefetch.use_action, users)))
-        stages = loop.stages if self.asynchronous else self.held_stages
-        return Pipeline(loop.var.name, stages, prefetch.iteration_count(loop), (role,))
-
-
-def _names(loads: list[Prefetch]) -> str:
-    return ", ".join(load.tile.name for load in loads)
+        role = Role("all warps", (*actions, *(prefetch.use_action(stmt, self.tiles) for stmt in users)))
+        stages = dict.fromkeys(copied, loop.stages) | dict.fromkeys(held, self.held_stages)
+        return Pipeline(loop.var.name, stages, prefetch.iteration_count(loop), (role,), prefetch.known_start(loop))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Container
+from collections.abc import Container, Iterable
 from dataclasses import dataclass, replace
 from typing import TypeGuard
 
@@ -136,12 +136,21 @@ def uses(stmt: Stmt, tiles: Container[Buffer]) -> bool:
     return any(use.buffer in tiles for use in accesses((stmt,)))
 
 
-def use_action(stmt: Stmt) -> Action:
-    """How a figure shows a statement that uses a tile: by the name of its first operator."""
-    for each in statements(stmt):
-        if isinstance(each, Operator | Parallel):
-            return Action("use", "T.Parallel" if isinstance(each, Parallel) else f"T.{each.name}")
-    return Action("use", "use")
+def use_action(stmt: Stmt, tiles: Iterable[Buffer]) -> Action:
+    """How a figure shows a statement that may use some of `tiles`: by the name of its first operator."""
+    text = "compute"
+    if first := next((each for each in statements(stmt) if isinstance(each, Operator | Parallel)), None):
+        text = "T.Parallel" if isinstance(first, Parallel) else f"T.{first.name}"
+    return Action("use", text, 0, tuple(tile.name for tile in tiles if uses(stmt, {tile})), stmt.span)
+
+
+def tile_names(loads: Iterable[Prefetch]) -> tuple[str, ...]:
+    return tuple(load.tile.name for load in loads)
+
+
+def known_start(loop: For) -> int | None:
+    start = simplify(loop.start)
+    return int(start.value) if isinstance(start, Const) else None
 
 
 def iteration_count(loop: For) -> int | None:

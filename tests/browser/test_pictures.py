@@ -53,7 +53,8 @@ VIEWS = {
     "inference": 'kernel, "Inference", step=1',
     "access": 'kernel, "Access"',
     "memory": 'MemoryPlan("plan", (PlacedTile("<b>", 0, 512, 0, 1), PlacedTile("c", 0, 256, 2, 2)), (*"xyz",), 1024)',
-    "pipeline": 'Pipeline("k", 3, 8, (Role("all", (Action("load", "copy", 2), Action("use", "gemm"))),)), tile=4',
+    "pipeline": 'Pipeline("k", {"a": 3}, 8, (Role("all", (Action("load", "copy", 2, ("a",)), '
+    'Action("use", "gemm", 0, ("a",)))),)), tile=4',
 }
 
 
@@ -169,7 +170,7 @@ def test_memory_and_pipelines_answer_the_pointer(page):
     view.locator(".wb-live-range").first.click()
     expect(view.locator(".wb-readout b")).to_have_text("<b>")
     expect(view).to_contain_text("50% of the limit of 1,024")
-    story = "tile 4 goes through stage 1: loaded on iteration 2, used on iteration 4"
+    story = "Tile 4 goes through stage 1 of a: loaded on iteration 2, used on iteration 4."
     expect(page.locator(".is-pipeline .wb-readout")).to_have_text(story)
 
 

@@ -62,8 +62,11 @@ def test_the_inference_graph_follows_the_steps(trace):
 
 @pytest.mark.parametrize(("stages", "iterations"), [(2, 1), (3, 2), (3, 8), (4, 9)])
 def test_every_tile_is_loaded_once_before_its_use_and_holds_its_stage_meanwhile(stages, iterations):
-    roles = Role("producer", (Action("load", "TMA"),)), Role("consumers", (Action("use", "T.gemm"),))
-    picture = picture_of(Pipeline("k", stages, iterations, roles))
+    roles = (
+        Role("producer", (Action("load", "TMA", 0, ("a",)),)),
+        Role("consumers", (Action("use", "T.gemm", 0, ("a",)),)),
+    )
+    picture = picture_of(Pipeline("k", {"a": stages}, iterations, roles))
     loads, uses = (role["rows"][0]["tiles"] for role in picture["roles"])
     assert (
         [tile for tile in loads if tile is not None]
@@ -71,15 +74,16 @@ def test_every_tile_is_loaded_once_before_its_use_and_holds_its_stage_meanwhile(
         == [*range(iterations)]
     )
     for tile in range(iterations):
-        held = picture["stages"][tile % stages][loads.index(tile) : uses.index(tile) + 1]
-        assert [each["tile"] for each in held] == [tile] * stages
+        held = picture["buffers"][0]["stages"][tile % stages][loads.index(tile) : uses.index(tile) + 1]
+        assert [each["tile"] for (each,) in held] == [tile] * stages
 
 
 @pytest.mark.parametrize(("target", "roles", "stages"), [("sm_75", 1, 2), ("sm_80", 1, 3), ("sm_90", 2, 3)])
 def test_each_target_shows_its_pipeline_and_its_memory(target, roles, stages):
     trace = wb.compile(matmul(), target=target)
     pipeline, memory = (wb.show(trace, tab).data for tab in ("Pipeline", "Memory"))
-    assert (len(pipeline["roles"]), len(pipeline["stages"]), pipeline["iterations"]) == (roles, stages, 256 // 32)
+    (buffers,) = pipeline["buffers"]
+    assert (len(pipeline["roles"]), len(buffers["stages"]), pipeline["iterations"]) == (roles, stages, 256 // 32)
     assert [each["size"] for each in memory["tiles"] if each["name"] == "a"] == [stages * 128 * 32 * 2]
     assert memory["limit"] == {"sm_75": 64, "sm_80": 163, "sm_90": 227}[target] * 1024
 

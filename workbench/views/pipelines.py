@@ -9,6 +9,21 @@ from workbench.passes.figures.pipeline import Action, Pipeline, Role
 from workbench.views.registry import PictureData, draws
 
 _MOST_COLUMNS = 12
+_TERMS = {
+    "tile": "Tile n is the data that iteration n of the loop, as you wrote it, works on. Iterations count from 0.",
+    "stage": "A buffer in shared memory has room for several tiles, so that one can arrive while another is used. "
+    "Each of those places is a stage, and the tiles take them in turn.",
+    "prologue": "The work before the loop, which gets the first tiles on their way.",
+}
+_INSTRUCTIONS = {
+    "cp.async": "Starts a copy from global to shared memory. The thread goes on without waiting for it.",
+    "wait_group": "Waits until at most that many of the latest groups of copies are unfinished. Each iteration "
+    "starts one group. The barriers between threads are not drawn, since `insert_barriers` adds them later.",
+    "fetch": "Without `cp.async`, a tile travels in two hops. It is fetched into registers, and in the next "
+    "iteration it is stored into shared memory.",
+    "TMA": "The Tensor Memory Accelerator copies a whole tile by itself. The producer waits until a stage is empty, "
+    "and the consumers wait until it is full. Nothing else paces them, so the producer is drawn at its earliest.",
+}
 
 
 @draws(Pipeline)
@@ -17,10 +32,15 @@ def pipeline_picture(pipeline: Pipeline) -> PictureData:
     actions = [action for role in roles for action in role.actions]
     lead = max((action.ahead for action in actions), default=0)
     columns = _columns(pipeline.iterations, lead)
+    used = {action.text.split()[0] for action in actions}
+    terms = _TERMS | {word: meaning for word, meaning in _INSTRUCTIONS.items() if word in used}
+    if pipeline.start is None:
+        terms["stage"] += " The loop's start is known only at run time, so tile 0 is drawn in stage 0."
     return {
         "kind": "pipeline",
         "tab": "Pipeline",
         "title": f"loop {pipeline.loop}",
+        "question": f"When is each tile of loop {pipeline.loop} loaded, and when is it used?",
         "text": "\n".join(f"{role.name}: {'; '.join(each.text for each in role.actions)}" for role in roles),
         "loop": pipeline.loop,
         "iterations": pipeline.iterations,
@@ -28,9 +48,8 @@ def pipeline_picture(pipeline: Pipeline) -> PictureData:
         "roles": [
             {"name": role.name, "rows": [_row(action, columns, pipeline) for action in role.actions]} for role in roles
         ],
-        "stages": [
-            [_content(stage, iteration, actions, pipeline) for iteration in columns] for stage in range(pipeline.stages)
-        ],
+        "buffers": _buffers(actions, columns, pipeline),
+        "terms": list(terms.items()),
     }
 
 
@@ -38,7 +57,8 @@ def _at_full_lead(role: Role, pipeline: Pipeline) -> Role:
     """Moves a role that only loads as far ahead as the free stages let it get, since only barriers pace it."""
     if len(pipeline.roles) == 1 or any(action.kind == "use" or action.ahead for action in role.actions):
         return role
-    return replace(role, actions=tuple(replace(action, ahead=pipeline.stages - 1) for action in role.actions))
+    lead = min(pipeline.stages.values()) - 1
+    return replace(role, actions=tuple(replace(action, ahead=lead) for action in role.actions))
 
 
 def _columns(iterations: int | None, lead: int) -> list[int | None]:
@@ -57,16 +77,32 @@ def _exists(tile: int, pipeline: Pipeline) -> bool:
 def _row(action: Action, columns: list[int | None], pipeline: Pipeline) -> dict[str, Any]:
     tiles = [None if iteration is None else iteration + action.ahead for iteration in columns]
     cells = [tile if tile is not None and _exists(tile, pipeline) else None for tile in tiles]
-    return {"kind": action.kind, "text": action.text, "tiles": cells}
+    line = f"line {action.span.line}" if action.span else ""
+    return {"kind": action.kind, "text": action.text, "line": line, "buffers": action.buffers, "tiles": cells}
 
 
-def _content(stage: int, iteration: int | None, actions: list[Action], pipeline: Pipeline) -> dict[str, Any] | None:
-    """The oldest tile that a stage has on an iteration. It is there from its load until its use."""
-    if iteration is None:
-        return None
-    newest = iteration + max((action.ahead for action in actions if action.kind == "load"), default=0)
-    states = {newest: "load", iteration: "use"}  # if they are one tile, it shows as used
-    for tile in range(iteration, newest + 1):
-        if _exists(tile, pipeline) and tile % pipeline.stages == stage:
-            return {"tile": tile, "state": states.get(tile, "hold")}
-    return None
+def _buffers(actions: list[Action], columns: list[int | None], pipeline: Pipeline) -> list[dict[str, Any]]:
+    """What each stage of each buffer holds in each column. Buffers that would look the same share their rows."""
+    groups: list[dict[str, Any]] = []
+    for name, count in pipeline.stages.items():
+        users = [action for action in actions if name in action.buffers and action.kind != "fetch"]
+        held = [[] if iteration is None else _held(iteration, users, pipeline) for iteration in columns]
+        stages = [
+            [[each for each in tiles if ((pipeline.start or 0) + each["tile"]) % count == stage] for tiles in held]
+            for stage in range(count)
+        ]
+        if twin := next((group for group in groups if group["stages"] == stages), None):
+            twin["names"].append(name)
+        else:
+            groups.append({"names": [name], "stages": stages})
+    return groups
+
+
+def _held(iteration: int, users: list[Action], pipeline: Pipeline) -> list[dict[str, Any]]:
+    """The tiles in a buffer during an iteration, each with the last thing that the iteration does to it.
+
+    A tile is there from its first action to its last. One stage has two if it is used and then filled again.
+    """
+    states = {iteration + action.ahead: action.kind for action in users}
+    tiles = range(min(states), max(states) + 1)
+    return [{"tile": tile, "state": states.get(tile, "hold")} for tile in tiles if _exists(tile, pipeline)]

@@ -124,12 +124,14 @@ class CircularBuffer:
     def figure(self) -> Pipeline:
         loading, using = [], []
         for channel in self.channels:
-            names = ", ".join(load.tile.name for load in channel.loads)
-            loading += [Action("wait", f"wait {channel.empty.name}"), Action("load", f"TMA {names}")]
+            names = prefetch.tile_names(channel.loads)
+            loading.append(Action("wait", f"wait {channel.empty.name}"))
+            loading.append(Action("load", f"TMA {', '.join(names)}", 0, names))
         for at, stmt in enumerate(self.loop.body):
             using += [Action("wait", f"wait {c.full.name}") for c in self.channels if c.first_use == at]
             if id(stmt) not in self.moved and prefetch.uses(stmt, self.tiles):
-                using.append(prefetch.use_action(stmt))
+                using.append(prefetch.use_action(stmt, self.tiles))
             using += [Action("signal", f"arrive {c.empty.name}") for c in self.channels if c.last_use == at]
         roles = Role("producer", tuple(loading)), Role("consumers", tuple(using))
-        return Pipeline(self.loop.var.name, self.loop.stages, prefetch.iteration_count(self.loop), roles)
+        stages = dict.fromkeys(prefetch.tile_names(self.loads), self.loop.stages)
+        return Pipeline(self.loop.var.name, stages, prefetch.iteration_count(self.loop), roles)
