@@ -130,6 +130,11 @@ class Record:
         return self.previous.lines if self.previous and self.previous.ir is self.ir else print_lines(self.ir)
 
     @functools.cached_property
+    def history(self) -> tuple[Module, ...]:
+        """This module and those before it, latest first."""
+        return self.ir, *(self.previous.history if self.previous else ())
+
+    @functools.cached_property
     def diff(self) -> Diff:
         return Diff((self.previous or self).lines, self.lines)
 
@@ -147,7 +152,7 @@ def run_passes_after(record: Record, passes: Sequence[Pass]) -> Iterator[Record]
     for name, each in passes_after(record.name, passes):
         if not each.applies(record.ir):
             continue
-        with notes.recording() as said:
+        with notes.recording(record.history) as said:
             result = each(record.ir)
         if result is not record.ir:
             result = _checked(result, name, sound)

@@ -41,14 +41,16 @@ class Notes:
     steps: list[Step] = field(default_factory=list)
     as_module: Callable[[Any], Module] = lambda module: module
     """Puts what a pass is working on, such as one kernel, back into its module."""
+    earlier: tuple[Module, ...] = ()
+    """The snapshots so far, latest first. They are for figures only: a pass never decides anything by them."""
 
 
 _current: ContextVar[Notes | None] = ContextVar("notes", default=None)
 
 
 @contextlib.contextmanager
-def recording() -> Iterator[Notes]:
-    notes = Notes()
+def recording(earlier: tuple[Module, ...] = ()) -> Iterator[Notes]:
+    notes = Notes(earlier=earlier)
     token = _current.set(notes)
     try:
         yield notes

@@ -1,139 +1,112 @@
 // A memory plan: time runs across and offsets run down, so buffers that share bytes sit side by side.
 import { css, hueOf } from "../lib/colours.js";
-import { h, svg } from "../lib/dom.js";
-import { clamp, grouped, isIndex, percent } from "../lib/numbers.js";
+import { h } from "../lib/dom.js";
+import { grouped, isIndex, percent, range } from "../lib/numbers.js";
 import { registerView } from "./registry.js";
 
-const WIDTH = 760;
 const HEIGHT = 220;
-const LEFT = 60;
-const RIGHT = WIDTH - 40;
-const TOP = 8;
-const RULER = 22;
-const LINE = 11;
+const HINT = "Point at a buffer or a phase, and click to keep it.";
 
-function gauge({ used, limit }) {
+function gauge({ title, used, limit, unshared }) {
   const verdict = used > limit ? `${grouped(used - limit)} over` : `${Math.round((100 * used) / limit)}% of`;
+  const fill = h(`i.wb-${used > limit ? "focus" : "context"}`, { style: `width: ${percent(Math.min(1, used / limit))}` });
+  const saving = unshared > used ? ` Without reuse it would take ${grouped(unshared)}.` : "";
+  const sentence = `A block takes ${grouped(used)} bytes of ${title}, ${verdict} the limit of ${grouped(limit)}.`;
+  return h(".wb-toolbar", h(".wb-gauge", fill), sentence + saving);
+}
+
+function tileBox({ name, holds, size, stages, isBarrier }, at) {
+  const stripes = stages > 1 && h(".wb-stages", range(stages).map((stage) => h("span", `stage ${stage}`)));
   return h(
-    ".wb-toolbar",
-    h(
-      ".wb-gauge",
-      h(`i.wb-${used > limit ? "focus" : "context"}`, { style: `width: ${percent(Math.min(1, used / limit))}` }),
-    ),
-    `${verdict} the limit of ${grouped(limit)}`,
+    isBarrier ? ".wb-live-range.wb-barriers" : ".wb-live-range",
+    { "data-tile": at, style: `--wb-tile: ${css(hueOf(at + 24))}` },
+    h(".wb-live-label", h("b", name), ` ${holds}, ${grouped(size)} bytes`),
+    stripes,
   );
 }
 
-const tick = (x, y, text) => svg("text.wb-tick", { x, y, "text-anchor": "end" }, text);
-
-// An inner `svg` clips its text to its own box.
-const clipped = (box, ...text) => svg("svg", box, ...text);
-
-function tileBox({ name, offset, size, first, last }, at, x, y) {
-  const box = {
-    x: x(first),
-    y: y(offset),
-    width: x(last + 1) - x(first),
-    height: Math.max(2, y(offset + size) - y(offset)),
+// The grid has a column for each phase, and a row between any two offsets at which something starts or ends.
+function chart({ tiles, phases, used, limit }, boxes, columns) {
+  const ends = tiles.flatMap(({ offset, size }) => [offset, offset + size]);
+  const edges = [...new Set([0, ...ends, Math.min(limit, used)])].sort((a, b) => a - b);
+  const heights = edges.slice(1).map((edge, at) => `minmax(${((edge - edges[at]) * HEIGHT) / used}px, auto)`);
+  const row = (offset) => edges.indexOf(offset) + 2;
+  const placed = (element, area) => {
+    element.style.gridArea = area;
+    return element;
   };
-  const label = svg("text", { x: 6, y: box.height / 2 }, svg("tspan.wb-strong", {}, name), `  ${grouped(size)}`);
-  const patch = svg("rect", { ...box, rx: 3, fill: css(hueOf(at + 16)) });
-  return svg("g.wb-live-range", { "data-at": at }, patch, box.height >= LINE && clipped(box, label));
+  const starts = new Set([...tiles.map(({ offset }) => offset), used]);
+  const heading = ({ name, role }, at) => h(".wb-phase", { "data-phase": at }, h("b", `${at + 1}`), h("div", name), role);
+  return h(
+    ".wb-memory-chart",
+    { style: `grid-template: auto ${heights.join(" ")} auto / auto repeat(${phases.length}, minmax(46px, 1fr))` },
+    placed(h(".wb-offset", "phase →", h("div", "byte ↓")), "1 / 1"),
+    columns.map((column, at) => placed(column, `1 / ${at + 2} / -2`)),
+    phases.map((phase, at) => placed(heading(phase, at), `1 / ${at + 2}`)),
+    [...starts].map((offset) => placed(h(".wb-offset", grouped(offset)), `${row(offset)} / 1`)),
+    tiles.map(({ offset, size, first, last }, at) =>
+      placed(boxes[at], `${row(offset)} / ${first + 2} / ${row(offset + size)} / ${last + 3}`)
+    ),
+    used > limit && placed(h(".wb-past-limit", h("b", "past the limit")), `${row(limit)} / 2 / -2 / -1`),
+  );
 }
 
-// Where each buffer starts, as far as there is room for the labels.
-function offsetRuler({ tiles, used }, y) {
-  const offsets = [0];
-  for (const offset of [...tiles.map((tile) => tile.offset), used].sort((a, b) => a - b)) {
-    if (y(offset) - y(offsets.at(-1)) >= LINE) offsets.push(offset);
-  }
-  return offsets.map((offset) => tick(LEFT - 6, y(offset), grouped(offset)));
-}
-
-function timeRuler(moments, x) {
-  const box = { y: TOP + HEIGHT + 4, width: x(1) - x(0) - 4, height: RULER - 4 };
-  const label = (text, at) => clipped({ ...box, x: x(at) }, svg("text.wb-tick", { x: 0, y: 9 }, `│${text}`));
-  return [tick(LEFT - 6, box.y + 9, "time →"), ...(box.width >= 56 ? moments.map(label) : [])];
-}
-
-const limitLine = (y) => [
-  svg("path.wb-limit", { d: `M${LEFT} ${y}H${RIGHT}` }),
-  svg("text.wb-limit", { x: RIGHT + 4, y }, "limit"),
-];
+const phaseRow = ({ name, role, code, does }, at) =>
+  h(
+    "tr",
+    { "data-phase": at },
+    h("td", h("b", `${at + 1}`)),
+    h("td.wb-muted", [name, role].filter(Boolean).join(", ")),
+    h("td.wb-phase-code", code.map((line) => h("div", line))),
+    h("td", does.join(" and ") || h("span.wb-muted", "touches no tile")),
+  );
 
 function memoryView(picture, onSelect) {
-  const { tiles, moments, used, limit, unshared } = picture;
-  const count = Math.max(moments.length, ...tiles.map(({ last }) => last + 1), 1);
-  const showsLimit = limit !== null && limit < 1.5 * used;
-  const end = Math.max(1, used, showsLimit ? limit : 0);
-  const x = (moment) => LEFT + (moment * (RIGHT - LEFT)) / count;
-  const y = (offset) => TOP + (offset * HEIGHT) / end;
+  const { tiles, phases } = picture;
   const readout = h(".wb-readout");
+  const boxes = tiles.map(tileBox);
+  const columns = phases.map((_, at) => h(".wb-phase-column", { "data-phase": at }));
+  const rows = phases.map(phaseRow);
+  const body = h("div", h(".wb-drawing", chart(picture, boxes, columns)), h("table.wb-phases", rows));
   let selection = {};
-
-  const boxes = tiles.map((tile, at) => tileBox(tile, at, x, y));
-  const cursor = svg("rect.wb-cursor", { y: TOP, height: HEIGHT, width: x(1) - x(0) });
-  const drawing = svg(
-    "svg",
-    {
-      viewBox: `0 0 ${WIDTH} ${TOP + HEIGHT + RULER}`,
-      width: WIDTH,
-      role: "img",
-      "aria-label": "Offsets against live ranges",
-    },
-    svg("rect.wb-field", { x: LEFT, y: TOP, width: RIGHT - LEFT, height: HEIGHT }),
-    offsetRuler(picture, y),
-    boxes,
-    cursor,
-    showsLimit && limitLine(y(limit)),
-    timeRuler(moments, x),
-  );
 
   function show({ buffer, moment }) {
     const tile = tiles.find(({ name }) => name === buffer);
-    const isMoment = isIndex(moment, count);
     const live = tiles
       .filter(({ first, last }) => first <= moment && moment <= last)
       .reduce((sum, { size }) => sum + size, 0);
     boxes.forEach((box, at) => box.classList.toggle("wb-chosen", tiles[at] === tile));
-    cursor.setAttribute("x", isMoment ? x(moment) : -WIDTH);
-    readout.replaceChildren(
-      h(
-        "div",
-        tile
-          ? [h("b", tile.name), `: ${grouped(tile.size)} bytes from offset ${grouped(tile.offset)}`]
-          : h("span.wb-muted", "Point at a buffer."),
-      ),
-      h(".wb-clipped", isMoment ? [`${grouped(live)} bytes live at `, h("code", moments[moment] ?? moment)] : "\u00a0"),
-    );
+    for (const parts of [columns, rows]) parts.forEach((part, at) => part.classList.toggle("wb-chosen", at === moment));
+    const said = [];
+    if (tile) {
+      const bytes = `${grouped(tile.offset)} to ${grouped(tile.offset + tile.size - 1)}`;
+      said.push(h("b", tile.name), ` has bytes ${bytes}, from phase ${tile.first + 1} to phase ${tile.last + 1}. `);
+    }
+    if (isIndex(moment, phases.length)) said.push(`In phase ${moment + 1}, ${grouped(live)} bytes are live.`);
+    readout.replaceChildren(...(said.length ? said : [h("span.wb-muted", HINT)]));
   }
 
-  function under(event) {
-    const box = drawing.getBoundingClientRect();
-    const across = ((event.clientX - box.left) * WIDTH) / box.width;
-    const moment = Math.floor((across - LEFT) / (x(1) - x(0)));
+  function under({ target, clientX }) {
+    const row = target.closest("tr");
+    const holdsPointer = (column) => {
+      const { left, right } = column.getBoundingClientRect();
+      return left <= clientX && clientX < right;
+    };
+    const moment = row ? rows.indexOf(row) : columns.findIndex(holdsPointer);
     return {
-      buffer: tiles[event.target.closest(".wb-live-range")?.dataset.at]?.name ?? null,
-      moment: clamp(moment, 0, count - 1),
+      buffer: tiles[target.closest(".wb-live-range")?.dataset.tile]?.name ?? null,
+      moment: moment < 0 ? null : moment,
     };
   }
 
-  drawing.onmousemove = (event) => show(under(event));
-  drawing.onmouseleave = () => show(selection);
-  drawing.onclick = (event) => {
+  body.onmousemove = (event) => show(under(event));
+  body.onmouseleave = () => show(selection);
+  body.onclick = (event) => {
     selection = under(event);
     onSelect(selection);
   };
-  const saving = unshared > used ? `, where ${grouped(unshared)} would be needed without reuse` : "";
-  const element = h(
-    ".wb-picture.wb-memory",
-    h("div", h("b", picture.title), `: ${grouped(used)} bytes${saving}`),
-    limit !== null && gauge(picture),
-    h(".wb-drawing", drawing),
-    readout,
-  );
   return {
-    element,
+    element: h(".wb-picture.wb-memory", gauge(picture), body, readout),
     select(chosen) {
       selection = chosen;
       show(chosen);

@@ -2,7 +2,6 @@
 import { css, hueOf } from "../lib/colours.js";
 import { h } from "../lib/dom.js";
 import { counted, isIndex } from "../lib/numbers.js";
-import { glossary } from "./parts/glossary.js";
 import { registerView } from "./registry.js";
 
 const DONE = { fetch: "fetched", store: "stored", load: "loaded", use: "used" };
@@ -110,7 +109,6 @@ function pipelineView(picture, onSelect) {
     h(".wb-drawing", table),
     legendOf(picture),
     readout,
-    glossary(picture.terms),
   );
   return {
     element,

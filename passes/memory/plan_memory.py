@@ -10,10 +10,9 @@ from workbench.ir.rewrite import find, rewrite
 from workbench.ir.stmt import Alloc, Kernel
 from workbench.ir.support.integers import round_up
 from workbench.ir.target import MAX_LOCAL_BYTES
-from workbench.ir.text.printer import headline
 from workbench.passes.figures.memory import MemoryPlan, PlacedTile
 from workbench.passes.manager import Context, block_pass
-from workbench.passes.notes import remark, step
+from workbench.passes.notes import current, remark, step
 from workbench.passes.pipelining.registers import check_register_counts
 
 _BANKS_ALIGNMENT = 128  # once round the banks, so that each tile starts in bank 0
@@ -44,9 +43,11 @@ def plan_memory(kernel: Kernel, context: Context) -> Kernel:
         return kernel
     liveness = Liveness(kernel)
     offsets = _offsets(shared, liveness, kernel)
-    figure = _figure(offsets, liveness, context)
+    tiles = tuple(PlacedTile(alloc, offsets[alloc.buffer], liveness.of[alloc.buffer]) for alloc in shared)
+    target = context.target
+    figure = MemoryPlan(f"shared memory on {target.name}", kernel, tiles, target.shared_bytes, current().earlier)
     end = max(offset + buffer.nbytes for buffer, offset in offsets.items())
-    summary = _check_fit(shared, end, context.target.shared_bytes, figure.title, "block", figure)
+    summary = _check_fit(shared, end, target.shared_bytes, figure.title, "block", figure)
     for alloc in shared:
         if predecessors := _predecessors(alloc.buffer, offsets, liveness):
             remark(alloc, f"`{alloc.buffer.name}` takes bytes of {predecessors}, which nothing needs by then.")
@@ -90,19 +91,6 @@ def _predecessors(buffer: Buffer, offsets: dict[Buffer, int], liveness: Liveness
     earlier = (other for other in offsets if liveness.of[other].last < liveness.of[buffer].first)
     sharing = (other for other in earlier if -buffer.nbytes < offsets[buffer] - offsets[other] < other.nbytes)
     return " and ".join(f"`{other.name}`" for other in sharing)
-
-
-def _figure(offsets: dict[Buffer, int], liveness: Liveness, context: Context) -> MemoryPlan:
-    """The plan as a figure, whose moments are the statements at which a live range starts or ends."""
-    moments = sorted({at for live in liveness.of.values() for at in (live.first, live.last)})
-    tiles = []
-    for buffer, offset in offsets.items():
-        live = liveness.of[buffer]
-        first, last = map(moments.index, (live.first, live.last))
-        tiles.append(PlacedTile(buffer.name, offset, buffer.nbytes, first, last))
-    stmts = (liveness.order[at] for at in moments)
-    texts = tuple((stmt.span and stmt.span.text) or headline(stmt) for stmt in stmts)
-    return MemoryPlan(f"shared memory on {context.target.name}", tuple(tiles), texts, context.target.shared_bytes)
 
 
 def _check_fit(allocs: list[Alloc], needed: int, limit: int, memory: str, owner: str, figure: object = None) -> str:

@@ -13,7 +13,6 @@ from workbench import te, tile as T
 from workbench.assets.samples.blur import blur
 from workbench.assets.samples.matmul import matmul
 from workbench.passes.figures.layouts import LayoutConflict
-from workbench.passes.figures.memory import MemoryPlan, PlacedTile
 from workbench.passes.figures.pipeline import Action, Pipeline, Role
 
 def watched(name, *subject, **selection):
@@ -52,7 +51,7 @@ VIEWS = {
     "zoomed": "T.Layout((8, 32), lambda i, j: i * 33 + j)",
     "inference": 'kernel, "Inference", step=1',
     "access": 'kernel, "Access"',
-    "memory": 'MemoryPlan("plan", (PlacedTile("<b>", 0, 512, 0, 1), PlacedTile("c", 0, 256, 2, 2)), (*"xyz",), 1024)',
+    "memory": 'wb.compile(matmul(), target="sm_80")["plan_memory"].steps[0]',
     "pipeline": 'Pipeline("k", {"a": 3}, 8, (Role("all", (Action("load", "copy", 2, ("a",)), '
     'Action("use", "gemm", 0, ("a",)))),)), tile=4',
 }
@@ -168,8 +167,9 @@ def test_a_lane_is_found_with_and_without_the_swizzle(page):
 def test_memory_and_pipelines_answer_the_pointer(page):
     view = page.locator(".is-memory")
     view.locator(".wb-live-range").first.click()
-    expect(view.locator(".wb-readout b")).to_have_text("<b>")
-    expect(view).to_contain_text("50% of the limit of 1,024")
+    expect(view.locator(".wb-readout b")).to_have_text("a")
+    expect(view).to_contain_text("29% of the limit of 166,912")
+    expect(view.locator(".wb-live-range").first).to_contain_text("3 stages of 128 × 32 float16")
     story = "Tile 4 goes through stage 1 of a: loaded on iteration 2, used on iteration 4."
     expect(page.locator(".is-pipeline .wb-readout")).to_have_text(story)
 

@@ -2,26 +2,121 @@
 
 from __future__ import annotations
 
-from dataclasses import asdict
+from collections.abc import Iterator, Sequence
+from typing import Any
 
-from workbench.passes.figures.memory import MemoryPlan
+from workbench.ir.expr import Buffer
+from workbench.ir.instructions import BarrierInstruction
+from workbench.ir.module import Module
+from workbench.ir.rewrite import find
+from workbench.ir.stmt import Alloc
+from workbench.ir.support.phrases import counted
+from workbench.passes.figures.memory import MemoryPlan, PlacedTile
+from workbench.views.phases import KernelPhase, KernelPhases
 from workbench.views.registry import PictureData, draws
+
+_TERMS = (
+    "The threads of one block share a small, fast *shared memory*. The less a block takes, the more "
+    "blocks can run at once.",
+    "A box spans a buffer's *live range*: the phases from its first use to its last. Buffers whose live ranges do not "
+    "meet may take the same bytes, and then lie side by side. Small buffers are drawn taller than they are.",
+)
+_STAGES = "A *stage* holds one iteration's tile. With several, the next tiles can arrive while this one is used."
+_BARRIERS = "An *mbarrier* is a counter of 8 bytes, on which threads wait until a stage is full, or is empty again."
+_ROLES = "The *producer* and the *consumers* are different warps, so their phases run at the same time."
 
 
 @draws(MemoryPlan)
 def memory_picture(plan: MemoryPlan) -> PictureData:
+    barriers = {each.barrier.buffer for each in find(plan.kernel, BarrierInstruction)}
+    data = {tile.alloc.buffer for tile in plan.tiles} - barriers
+    time = KernelPhases(plan.kernel, [tile.live for tile in plan.tiles], data)
+    tiles = [_tile(tile, time, plan.earlier, tile.alloc.buffer in barriers) for tile in plan.tiles]
     lines = [
-        f"{each.name}: {each.size:,} bytes at {each.offset:,}, from moment {each.first} to {each.last}"
-        for each in plan.tiles
+        f"{each['name']}: {each['holds']}, {each['size']:,} bytes at {each['offset']:,}, "
+        f"from phase {each['first'] + 1} to {each['last'] + 1}"
+        for each in tiles
+    ]
+    needed = [
+        (_STAGES, any(each["stages"] > 1 for each in tiles)),
+        (_BARRIERS, barriers),
+        (_ROLES, any(phase.role for phase in time.phases)),
     ]
     return {
         "kind": "memory",
         "tab": "Memory",
         "title": plan.title,
+        "question": "Where does each buffer lie in shared memory, and when is it needed?",
+        "terms": [*_TERMS, *(sentence for sentence, is_needed in needed if is_needed)],
         "text": "\n".join(lines),
-        "tiles": [asdict(each) for each in plan.tiles],
-        "moments": plan.moments,
+        "tiles": tiles,
+        "phases": [_phase(phase, time.phases[at + 1 :]) for at, phase in enumerate(time.phases)],
         "limit": plan.limit,
-        "used": max((each.offset + each.size for each in plan.tiles), default=0),
-        "unshared": sum(each.size for each in plan.tiles),
+        "used": max(each["offset"] + each["size"] for each in tiles),
+        "unshared": sum(each["size"] for each in tiles),
     }
+
+
+def _tile(tile: PlacedTile, time: KernelPhases, earlier: Sequence[Module], is_barrier: bool) -> dict[str, Any]:
+    buffer = tile.alloc.buffer
+    stages, shape = _stages_and_shape(tile.alloc, earlier)
+    holds = f"{' × '.join(map(str, shape)) or 'one'} {buffer.dtype}"
+    if is_barrier:
+        holds = counted(buffer.static_shape[0], "mbarrier")
+    elif stages > 1:
+        holds = f"{stages} stages of {holds}"
+    return {
+        "name": buffer.name,
+        "holds": holds,
+        "stages": stages,
+        "isBarrier": is_barrier,
+        "offset": tile.offset,
+        "size": buffer.nbytes,
+        "first": time.index(tile.live.first),
+        "last": time.index(tile.live.last),
+    }
+
+
+def _stages_and_shape(alloc: Alloc, earlier: Sequence[Module]) -> tuple[int, tuple[int, ...]]:
+    """The shape that a buffer had before its layout flattened it, less the axis that multi-buffering put first."""
+    forms = list(_earlier_forms(alloc, earlier))
+    shape = next((each for each in forms if each.layout), alloc).buffer.static_shape
+    if shape and any(each.buffer.static_shape == shape[1:] for each in forms):
+        return shape[0], shape[1:]
+    return 1, shape
+
+
+def _earlier_forms(alloc: Alloc, earlier: Sequence[Module]) -> Iterator[Alloc]:
+    """The allocations in shared memory that this one descends from, latest first."""
+    lineage = set()
+    origin = alloc.origin
+    while origin:
+        lineage.add(origin)
+        origin = origin.parents[0] if origin.parents else None
+    for module in earlier:
+        for each in find(module, Alloc):
+            buffer = each.buffer
+            if each.origin in lineage and buffer.name == alloc.buffer.name and buffer.scope == "shared":
+                if buffer.is_static:
+                    yield each
+
+
+def _phase(phase: KernelPhase, later: Sequence[KernelPhase]) -> dict[str, Any]:
+    numbers = sorted({span.line for span in phase.spans})
+    name = "" if not numbers else f"line {numbers[0]}"
+    if len(numbers) > 1:
+        name = f"lines {numbers[0]}–{numbers[-1]}"
+    same_line = (each for each in later if each.spans == phase.spans and each.role == phase.role)
+    if phase.written and not phase.read and any(phase.written <= each.read for each in same_line):
+        name = f"before {name}"
+    verbs = (("writes", phase.written), ("reads", phase.read))
+    return {
+        "name": name,
+        "role": phase.role,
+        "code": [span.text for span in sorted(phase.spans, key=lambda span: span.line)],
+        "does": [f"{verb} {_names(buffers)}" for verb, buffers in verbs if buffers],
+    }
+
+
+def _names(buffers: frozenset[Buffer]) -> str:
+    return ", ".join(sorted(buffer.name for buffer in buffers))

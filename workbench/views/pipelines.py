@@ -9,20 +9,20 @@ from workbench.passes.figures.pipeline import Action, Pipeline, Role
 from workbench.views.registry import PictureData, draws
 
 _MOST_COLUMNS = 12
-_TERMS = {
-    "tile": "Tile n is the data that iteration n of the loop, as you wrote it, works on. Iterations count from 0.",
-    "stage": "A buffer in shared memory has room for several tiles, so that one can arrive while another is used. "
-    "Each of those places is a stage, and the tiles take them in turn.",
-    "prologue": "The work before the loop, which gets the first tiles on their way.",
-}
+_TERMS = (
+    "A *tile* is the data of one iteration of the loop as you wrote it, and has that iteration's number, from 0.",
+    "A buffer in shared memory has room for several tiles, so that one can arrive while another is used. "
+    "Each of those places is a *stage*, and the tiles take them in turn.",
+    "The *prologue* is the work before the loop, which gets the first tiles on their way.",
+)
 _INSTRUCTIONS = {
-    "cp.async": "Starts a copy from global to shared memory. The thread goes on without waiting for it.",
-    "wait_group": "Waits until at most that many of the latest groups of copies are unfinished. Each iteration "
-    "starts one group. The barriers between threads are not drawn, since `insert_barriers` adds them later.",
-    "fetch": "Without `cp.async`, a tile travels in two hops. It is fetched into registers, and in the next "
-    "iteration it is stored into shared memory.",
-    "TMA": "The Tensor Memory Accelerator copies a whole tile by itself. The producer waits until a stage is empty, "
-    "and the consumers wait until it is full. Nothing else paces them, so the producer is drawn at its earliest.",
+    "cp.async": "`cp.async` starts a copy from global to shared memory, and the thread goes on without waiting.",
+    "wait_group": "Each iteration's copies are one *group*, and `wait_group n` waits for all but the latest n groups. "
+    "The barriers between threads are not drawn, since `insert_barriers` adds them later.",
+    "fetch": "Without `cp.async`, a tile travels in two hops. A *fetch* brings it into registers, and in the next "
+    "iteration a *store* puts it into shared memory.",
+    "TMA": "`TMA` is a unit that copies a whole tile by itself. The *producer* starts it once a stage is empty, and "
+    "the *consumers* wait until that is full. Nothing else paces them, so the producer is drawn well ahead.",
 }
 
 
@@ -33,14 +33,14 @@ def pipeline_picture(pipeline: Pipeline) -> PictureData:
     lead = max((action.ahead for action in actions), default=0)
     columns = _columns(pipeline.iterations, lead)
     used = {action.text.split()[0] for action in actions}
-    terms = _TERMS | {word: meaning for word, meaning in _INSTRUCTIONS.items() if word in used}
+    terms = [*_TERMS, *(meaning for word, meaning in _INSTRUCTIONS.items() if word in used)]
     if pipeline.start is None:
-        terms["stage"] += " The loop's start is known only at run time, so tile 0 is drawn in stage 0."
+        terms.append("The loop's start is known only at run time, so tile 0 is drawn in stage 0.")
     return {
         "kind": "pipeline",
         "tab": "Pipeline",
         "title": f"loop {pipeline.loop}",
-        "question": f"When is each tile of loop {pipeline.loop} loaded, and when is it used?",
+        "question": f"When is each tile of loop `{pipeline.loop}` loaded, and when is it used?",
         "text": "\n".join(f"{role.name}: {'; '.join(each.text for each in role.actions)}" for role in roles),
         "loop": pipeline.loop,
         "iterations": pipeline.iterations,
@@ -49,7 +49,7 @@ def pipeline_picture(pipeline: Pipeline) -> PictureData:
             {"name": role.name, "rows": [_row(action, columns, pipeline) for action in role.actions]} for role in roles
         ],
         "buffers": _buffers(actions, columns, pipeline),
-        "terms": list(terms.items()),
+        "terms": terms,
     }
 
 

@@ -1,0 +1,93 @@
+"""Cuts a kernel into phases, the time axis of the memory view: a phase is what one of the user's lines became."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+
+from workbench.ir.analysis.effects import accesses
+from workbench.ir.analysis.liveness import LiveRange
+from workbench.ir.expr import Buffer
+from workbench.ir.origin import Span
+from workbench.ir.rewrite import bodies, statements
+from workbench.ir.stmt import Alloc, Body, Kernel, Let, RoleSplit, Stmt
+
+
+@dataclass(frozen=True)
+class KernelPhase:
+    """The statements from `start` up to `stop`, counted as live ranges count them."""
+
+    start: int
+    stop: int
+    role: str
+    spans: tuple[Span, ...]
+    written: frozenset[Buffer]
+    read: frozenset[Buffer]
+
+    @property
+    def is_idle(self) -> bool:
+        return not (self.written or self.read)
+
+    def followed_by(self, other: KernelPhase) -> KernelPhase:
+        spans = tuple(dict.fromkeys(self.spans + other.spans))
+        return KernelPhase(
+            self.start, other.stop, other.role, spans, self.written | other.written, self.read | other.read
+        )
+
+
+class KernelPhases:
+    """Two buffers of which one is dead before the other is live never meet in a phase, since they may share bytes."""
+
+    def __init__(self, kernel: Kernel, ranges: Sequence[LiveRange], tiles: set[Buffer]) -> None:
+        self.kernel = kernel
+        self.ranges = ranges
+        self.tiles = tiles
+        self.phases: list[KernelPhase] = []
+        for piece in self._pieces(kernel.body, 0, ""):
+            if self.phases and self._may_join(self.phases[-1], piece):
+                self.phases[-1] = self.phases[-1].followed_by(piece)
+            else:
+                self.phases.append(piece)
+
+    def index(self, position: int) -> int:
+        return next(at for at, phase in enumerate(self.phases) if position < phase.stop)
+
+    def _pieces(self, body: Body, start: int, role: str) -> Iterator[KernelPhase]:
+        for stmt in body:
+            stop = start + len(list(statements(stmt)))
+            silent = KernelPhase(start, start + 1, role, (), frozenset(), frozenset())
+            if isinstance(stmt, Alloc | Let):
+                yield silent
+            elif bodies(stmt) and (self._only_wraps(stmt) or self._hands_over(start, stop)):
+                yield silent
+                at = start + 1
+                roles = ("producer", "consumers") if isinstance(stmt, RoleSplit) else (role, role)
+                for inner, inner_role in zip(bodies(stmt), roles, strict=False):
+                    yield from self._pieces(inner, at, inner_role)
+                    at += len(list(statements(inner)))
+            else:
+                uses = list(accesses((stmt,), buffers=self.tiles))
+                written = frozenset(use.buffer for use in uses if use.writes)
+                read = frozenset(use.buffer for use in uses if use.reads)
+                yield replace(silent, stop=stop, spans=(stmt.span,) if stmt.span else (), written=written, read=read)
+            start = stop
+
+    def _only_wraps(self, stmt: Stmt) -> bool:
+        """Whether it parts the roles, or a pass has put it round the user's statements."""
+        return isinstance(stmt, RoleSplit) or stmt.span == self.kernel.span
+
+    def _hands_over(self, start: int, stop: int) -> bool:
+        """Whether, among these statements, one live range ends before another starts."""
+        ends = [live.last for live in self.ranges if live.last >= start]
+        return bool(ends) and any(min(ends) < live.first < stop for live in self.ranges)
+
+    def _may_join(self, phase: KernelPhase, piece: KernelPhase) -> bool:
+        if self._hands_over(phase.start, piece.stop):
+            return False
+        if any(each.is_idle and not each.spans for each in (phase, piece)):
+            return phase.role == piece.role or not phase.spans
+        if phase.role != piece.role:
+            return False
+        if phase.spans[-1:] == piece.spans:  # a prologue has its loop's line, but only writes
+            return phase.is_idle or piece.is_idle or bool(phase.read) == bool(piece.read)
+        return phase.is_idle and piece.is_idle
