@@ -9,7 +9,9 @@ const HINT = "Point at a buffer or a phase, and click to keep it.";
 
 function gauge({ title, used, limit, unshared }) {
   const verdict = used > limit ? `${grouped(used - limit)} over` : `${Math.round((100 * used) / limit)}% of`;
-  const fill = h(`i.wb-${used > limit ? "focus" : "context"}`, { style: `width: ${percent(Math.min(1, used / limit))}` });
+  const fill = h(`i.wb-${used > limit ? "focus" : "context"}`, {
+    style: `width: ${percent(Math.min(1, used / limit))}`,
+  });
   const saving = unshared > used ? ` Without reuse it would take ${grouped(unshared)}.` : "";
   const sentence = `A block takes ${grouped(used)} bytes of ${title}, ${verdict} the limit of ${grouped(limit)}.`;
   return h(".wb-toolbar", h(".wb-gauge", fill), sentence + saving);
@@ -36,7 +38,8 @@ function chart({ tiles, phases, used, limit }, boxes, columns) {
     return element;
   };
   const starts = new Set([...tiles.map(({ offset }) => offset), used]);
-  const heading = ({ name, role }, at) => h(".wb-phase", { "data-phase": at }, h("b", `${at + 1}`), h("div", name), role);
+  const heading = ({ name, role }, at) =>
+    h(".wb-phase", { "data-phase": at }, h("b", `${at + 1}`), h("div", name), role);
   return h(
     ".wb-memory-chart",
     { style: `grid-template: auto ${heights.join(" ")} auto / auto repeat(${phases.length}, minmax(46px, 1fr))` },
@@ -58,7 +61,7 @@ const phaseRow = ({ name, role, code, does }, at) =>
     h("td", h("b", `${at + 1}`)),
     h("td.wb-muted", [name, role].filter(Boolean).join(", ")),
     h("td.wb-phase-code", code.map((line) => h("div", line))),
-    h("td", does.join(" and ") || h("span.wb-muted", "touches no tile")),
+    h("td", does.join("; ") || h("span.wb-muted", "touches no tile")),
   );
 
 function memoryView(picture, onSelect) {

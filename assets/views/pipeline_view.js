@@ -44,7 +44,7 @@ function iterationTable({ columns, roles, buffers, loop }) {
       prologue > 0 && h("th.wb-prologue", { colspan: prologue }, "prologue"),
       iterations,
     ),
-    roles.flatMap(({ name, rows }) => [heading(`What is done by ${name}, from top to bottom`), ...rows.map(actionRow)]),
+    roles.flatMap(({ name, rows }) => [heading(`Steps: ${name}`), ...rows.map(actionRow)]),
     buffers.flatMap(({ names, stages }) => [
       heading("What shared memory holds of ", h("code", names.join(", "))),
       ...stages.map(stageRow),
@@ -72,7 +72,7 @@ function pipelineView(picture, onSelect) {
     const when = (at) => (columns[at] < 0 ? "before the loop" : `on iteration ${columns[at]}`);
     const events = roles
       .flatMap(({ rows }) => rows)
-      .filter(({ kind, tiles }) => kind in DONE && tiles.includes(tile))
+      .filter(({ kind, tiles }) => kind in DONE && tile !== null && tiles.includes(tile))
       .map(({ kind, tiles }) => ({ kind, at: tiles.indexOf(tile) }))
       .sort((a, b) => a.at - b.at);
     const story = [...new Set(events.map(({ kind, at }) => `${DONE[kind]} ${when(at)}`))].join(", ");

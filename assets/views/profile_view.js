@@ -68,7 +68,7 @@ function rooflinePanel({ peak, bandwidth, peakLabel, bandwidthLabel, points, tex
 
 function kernelSection(kernel, host) {
   const figure = ({ value, label, note, waste }) =>
-    h(".wb-figure", heat(waste), h("b", value), ` ${label}`, h(".wb-muted", note));
+    h(".wb-total", heat(waste), h("b", value), ` ${label}`, h(".wb-muted", note));
   const line = ({ code, source, origin, summary, detail, waste }) =>
     h(
       "button.wb-cost",
@@ -80,7 +80,7 @@ function kernelSection(kernel, host) {
   return h(
     ".wb-profile-kernel",
     h(".wb-toolbar", h("b", "Computing ", h("code", kernel.name)), h("span.wb-muted", kernel.basis)),
-    h(".wb-figures", kernel.figures.map(figure)),
+    h(".wb-totals", kernel.figures.map(figure)),
     h(".wb-frame", kernel.lines.map(line), kernel.omitted > 0 && h(".wb-fold", `and ${kernel.omitted} cheaper lines`)),
     h(
       ".wb-profile-panels",

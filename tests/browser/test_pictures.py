@@ -51,7 +51,7 @@ VIEWS = {
     "zoomed": "T.Layout((8, 32), lambda i, j: i * 33 + j)",
     "inference": 'kernel, "Inference", step=1',
     "access": 'kernel, "Access"',
-    "memory": 'wb.compile(matmul(), target="sm_80")["plan_memory"].steps[0]',
+    "memory": 'kernel["plan_memory"].steps[0]',
     "pipeline": 'Pipeline("k", {"a": 3}, 8, (Role("all", (Action("load", "copy", 2, ("a",)), '
     'Action("use", "gemm", 0, ("a",)))),)), tile=4',
 }

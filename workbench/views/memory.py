@@ -107,8 +107,8 @@ def _phase(phase: KernelPhase, later: Sequence[KernelPhase]) -> dict[str, Any]:
     if len(numbers) > 1:
         name = f"lines {numbers[0]}–{numbers[-1]}"
     same_line = (each for each in later if each.spans == phase.spans and each.role == phase.role)
-    if phase.written and not phase.read and any(phase.written <= each.read for each in same_line):
-        name = f"before {name}"
+    if phase.written and not phase.read and any(phase.written <= each.read & each.written for each in same_line):
+        name = f"prologue of {name}"
     verbs = (("writes", phase.written), ("reads", phase.read))
     return {
         "name": name,

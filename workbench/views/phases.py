@@ -42,6 +42,8 @@ class KernelPhases:
         self.kernel = kernel
         self.ranges = ranges
         self.tiles = tiles
+        self.busy_lines = {use.stmt.span for use in accesses(kernel.body, buffers=tiles)} | {kernel.span}
+        self.busy_lines |= {loop.span for use in accesses(kernel.body, buffers=tiles) for loop in use.loops}
         self.phases: list[KernelPhase] = []
         for piece in self._pieces(kernel.body, 0, ""):
             if self.phases and self._may_join(self.phases[-1], piece):
@@ -69,7 +71,9 @@ class KernelPhases:
                 uses = list(accesses((stmt,), buffers=self.tiles))
                 written = frozenset(use.buffer for use in uses if use.writes)
                 read = frozenset(use.buffer for use in uses if use.reads)
-                yield replace(silent, stop=stop, spans=(stmt.span,) if stmt.span else (), written=written, read=read)
+                # A fence or a wait has the line of the statement that it serves, and needs no phase of its own.
+                spans = (stmt.span,) if stmt.span and (uses or stmt.span not in self.busy_lines) else ()
+                yield replace(silent, stop=stop, spans=spans, written=written, read=read)
             start = stop
 
     def _only_wraps(self, stmt: Stmt) -> bool:

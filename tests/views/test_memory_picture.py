@@ -1,0 +1,79 @@
+"""The Memory picture: the user's shapes and stages, and phases that agree with a run."""
+
+import itertools
+
+import numpy as np
+import pytest
+
+import workbench as wb
+from tests.support import kernel
+from workbench.assets.samples.matmul import matmul
+from workbench.debugger.inputs import made_up_arguments
+from workbench.simulator import Observer, simulate
+from workbench.views.pictures import picture_of
+
+RELAY = """
+first = T.alloc_shared((2, 64), "int32")
+second = T.alloc_shared(64, "int32")
+third = T.alloc_shared((8, 8), "int32")
+for k in T.Pipelined(4, num_stages=2):
+    T.copy(x[k * 2, 0], first)
+    y[k, t] = first[0, 63 - t]
+for k in range(2):
+    second[t] = x[k, t]
+    y[4, t] = second[63 - t]
+third[t // 8, t % 8] = x[0, t]
+y[5, t] = third[t % 8, t // 8]
+"""
+
+
+def planned(module, target):
+    snapshot = wb.compile(module, target=target)["plan_memory"]
+    return snapshot.ir, picture_of(snapshot.steps[0])
+
+
+@pytest.mark.parametrize(("target", "stages"), [("sm_75", 2), ("sm_80", 3), ("sm_90", 3)])
+def test_tiles_have_their_stages_shapes_and_dtypes(target, stages):
+    _, picture = planned(matmul(), target)
+    expected = {"a": f"{stages} stages of 128 × 32 float16", "b": f"{stages} stages of 32 × 128 float16"}
+    if target == "sm_90":
+        expected |= {"full": "3 mbarriers", "empty": "3 mbarriers"}
+    assert expected.items() <= {tile["name"]: tile["holds"] for tile in picture["tiles"]}.items()
+
+
+def test_a_plan_that_does_not_fit_shows_its_stages_too():
+    with pytest.raises(wb.Error) as refusal:
+        wb.compile(matmul(K=1024, tile=(128, 128, 64), stages=6), target="sm_80")
+    assert [tile["stages"] for tile in picture_of(refusal.value.figure)["tiles"]] == [6, 6]
+
+
+class SharedUses(Observer):
+    in_order = True
+
+    def __init__(self):
+        self.uses = []
+
+    def access(self, touch):
+        if touch.memory.buffer.scope == "shared":
+            self.uses.append((f"{'writes' if touch.writes else 'reads'} {touch.memory.buffer.name}", touch.byte))
+
+
+@pytest.mark.parametrize("target", ["sm_75", "sm_80"])
+def test_a_run_goes_through_the_phases_and_stays_inside_the_boxes(target):
+    module, picture = planned(kernel({"x": "(8, 64), 'int32'", "y": "(6, 64), 'int32'"}, RELAY), target)
+    tiles = {tile["name"]: tile for tile in picture["tiles"]}
+    assert [tile["holds"] for tile in tiles.values() if tile["stages"] > 1] == ["2 stages of 2 × 64 int32"]
+    assert picture["used"] < picture["unshared"]
+    for one, other in itertools.combinations(tiles.values(), 2):
+        assert one["last"] < other["first"] or other["last"] < one["first"]
+
+    watcher = SharedUses()
+    simulate(module, made_up_arguments(module.entry), watcher)
+    phases = [phase["does"] for phase in picture["phases"]]
+    assert {use for use, _ in watcher.uses} == set(itertools.chain(*phases))
+    now = 0
+    for use, places in watcher.uses:
+        now = next(at for at in range(now, len(phases)) if use in phases[at])
+        tile = tiles[use.split()[1]]
+        assert tile["first"] <= now <= tile["last"]
+        assert tile["offset"] <= np.min(places) <= np.max(places) < tile["offset"] + tile["size"]
