@@ -1,14 +1,17 @@
 // The small controls and captions that pictures share.
 import { button, h, keyHandler } from "./dom.js";
+import { clamp } from "./numbers.js";
 
 // A slider with a number box. `onMove` is called while it is dragged, and `onDone` when it is let go.
-// A `wide` one takes the rest of its row. `setRange(low, high)` moves its ends.
-export function slider({ name, label, low, high, value, wide = false }, onMove, onDone = () => {}) {
+// A `wide` one takes the rest of its row. `setRange(low, high)` moves its ends, and one that `stretches` moves them itself.
+export function slider(spec, onMove, onDone = () => {}) {
+  const { name, label, low, high, value, wide, stretches } = spec;
   const input = h("input", { type: "range", "aria-label": name });
   const box = h("input", { type: "number", "aria-label": `Value of ${name}` });
 
   // The range input keeps the value between its ends.
   function set(to) {
+    if (stretches && (+to < +input.min || +to > +input.max)) setRange(Math.min(low, to), Math.max(high, to));
     input.value = to;
     box.value = input.value;
   }
@@ -26,7 +29,8 @@ export function slider({ name, label, low, high, value, wide = false }, onMove, 
   }
 
   // JupyterLab cancels what a browser does for these keys, so it is done here. Shift takes ten steps.
-  const by = (steps) => (event) => jumpTo(+input.value + steps * (event.shiftKey ? 10 : 1));
+  const by = (steps) => (event) =>
+    jumpTo(clamp(+input.value + steps * (event.shiftKey ? 10 : 1), +input.min, +input.max));
   const upAndDown = { ArrowUp: by(1), ArrowDown: by(-1), PageUp: by(10), PageDown: by(-10) };
   const ends = { Home: () => jumpTo(input.min), End: () => jumpTo(input.max) };
   const takeTyped = () => jumpTo(box.value === "" ? input.value : Math.round(box.value));
@@ -89,6 +93,10 @@ export function islText({ label, role, text }) {
   const parts = text.split(/(?<=->|:|;)(?= )|(?= and | or )/).map((part) => h("span", part));
   return h(".wb-set", h(`i.wb-${role}`), h("div", h("span", label), h(".wb-formula", parts)));
 }
+
+// The same, folded away until the reader asks for it.
+export const islDetails = (entries) =>
+  h("details.wb-isl", h("summary.wb-live-only", "isl's text"), entries.map(islText));
 
 // The entries of a legend: a dot like those on a grid of points, or a square like a cell.
 export const swatch = (kind, text) => h("span", h(`i.wb-key-${kind}`), text);

@@ -1,10 +1,41 @@
-// The domain view: a grid of points for each space, beside isl's text. Hovering follows the maps between them.
-import { islText, parameterSliders } from "../lib/controls.js";
+// The domain view: a grid of points for each space, and how many it has. Hovering follows the maps between them.
+import { islDetails, key, parameterSliders } from "../lib/controls.js";
 import { h, prose } from "../lib/dom.js";
+import { counted, grouped } from "../lib/numbers.js";
 import { PointGrid } from "./parts/point_grid.js";
 import { registerView } from "./registry.js";
-import { imagesIn, listImages, paintArrows, paintFlipped, revealFlipped, revealImages } from "./parts/relations.js";
-import { contains, firstPoint } from "./parts/scans.js";
+import {
+  arrowKeys,
+  imagesIn,
+  listImages,
+  paintArrows,
+  paintFlipped,
+  revealFlipped,
+  revealImages,
+} from "./parts/relations.js";
+import { contains, countPoints, firstPoint, mayHavePoints } from "./parts/scans.js";
+
+const COUNTING_BUDGET = 50000;
+const WIDEST = 440;
+const MARGINS = 150; // the padding, the ruler and the overview
+
+// Such as "300 points". `size` is Python's count, for a set that is too large to count here.
+function amountOf(scans, values, size, noun) {
+  const { total, exact } = countPoints(scans, values, COUNTING_BUDGET);
+  const about = (number) => `about ${counted(+number.toPrecision(2), noun)}`;
+  if (total === Infinity) return `infinitely many ${noun}s`;
+  if (exact) return Number.isSafeInteger(total) ? counted(total, noun) : about(total);
+  if (size) return size.exact ? counted(size.total, noun) : about(size.total);
+  return total ? `at least ${counted(total, noun)}` : `${noun}s too far apart to count`;
+}
+
+function endlessNote(axes) {
+  const ways = axes.filter(({ endless }) => endless.includes(true)).map(({ name, endless }) => {
+    const lacks = ["lowest", "highest"].filter((_, end) => endless[end]);
+    return `\`${name}\` has no ${lacks.join(" or ")} value`;
+  });
+  return ways.length > 0 && h("div", prose(`It is unbounded: ${ways.join(", and ")}.`));
+}
 
 function domainView(picture, onSelect) {
   const { panels, relations, flipped } = picture;
@@ -19,6 +50,7 @@ function domainView(picture, onSelect) {
   const parameters = parameterSliders(
     picture.sliders,
     () => {
+      measure();
       follow();
       paint();
     },
@@ -27,9 +59,11 @@ function domainView(picture, onSelect) {
   const grids = panels.map(
     (panel, at) =>
       new PointGrid(panel, {
-        width: isAlone ? 440 : 290,
-        height: 260,
-        pitch: relations.some(({ from, to }) => from === at && to === at) ? 26 : 13,
+        width: isAlone ? WIDEST : 290,
+        height: isAlone ? 440 : 320,
+        ...(relations.some(({ from, to }) => from === at && to === at)
+          ? { pitch: 26, leastPitch: 18 }
+          : { pitch: 13, leastPitch: panel.axes.length > 1 ? 9 : 13 }),
         onChange: paint,
         onPick() {
           chosen = at;
@@ -41,13 +75,50 @@ function domainView(picture, onSelect) {
         },
       }),
   );
-  const firstOf = (at) => firstPoint(panels[at].layers[0].scans, parameters.values(), grids[at].rank);
+  const notes = panels.map(() => ({ size: h(".wb-size"), inView: h(".wb-muted"), legend: h(".wb-legend") }));
+  const scansOf = (at) => panels[at].layers[0].scans;
+  let overviews = [];
+  let followed = "";
+
+  // Python's point stands in where the first is too far off to find.
+  function firstOf(at) {
+    const values = parameters.values();
+    const { start } = panels[at];
+    return firstPoint(scansOf(at), values, grids[at].rank) ?? (contains(scansOf(at), [...values, ...start]) && start);
+  }
+
+  // What changes only with the parameters and the room: how far the points reach, and how many there are.
+  function measure() {
+    const values = parameters.values();
+    const isAsOpened = picture.sliders.every(({ value }, at) => value === values[at]);
+    const room = Math.max(200, (element.clientWidth || Infinity) / Math.min(2, panels.length) - MARGINS);
+    overviews = grids.map(() => new Map());
+    grids.forEach((grid, at) => {
+      const hasChanged = grid.fit(values, [firstOf(at), grid.picked].filter(Boolean), Math.min(WIDEST, room));
+      if (hasChanged && flipped) revealFlipped(grid, flipped);
+      const amount = amountOf(scansOf(at), values, isAsOpened && panels[at].size, "point");
+      const pairs = relations.filter(({ from }) => from === at).map(({ pairs, size, to }) => {
+        const target = to === at ? "" : ` that lead to ${panels[to].title || "another space"}`;
+        return h("div", `The map has ${amountOf(pairs, values, isAsOpened && size, "pair")}${target}.`);
+      });
+      notes[at].size.replaceChildren(h("div", h("b", amount), endlessNote(grid.space.axes), pairs));
+    });
+  }
 
   function follow() {
     grids.forEach((grid, at) => {
-      const isInView = imagesIn(grid, panels[at].layers[0].scans, parameters.values()).length;
+      const isInView = imagesIn(grid, scansOf(at), parameters.values()).length;
       if (!isInView && firstOf(at)) grid.reveal(firstOf(at));
     });
+  }
+
+  // A cell of the overview is filled if any of its points is in the set, so that a sparse set is seen too.
+  function isFilled(at, limits) {
+    const cell = `${limits}`;
+    if (!overviews[at].has(cell)) {
+      overviews[at].set(cell, mayHavePoints(scansOf(at), parameters.values(), { limits, budget: 1200 }));
+    }
+    return overviews[at].get(cell);
   }
 
   // The ways to go from a panel: along each map that starts there, and back along each that ends there.
@@ -67,22 +138,27 @@ function domainView(picture, onSelect) {
     const point = grids[active]?.focus;
     const ways = point ? waysFrom(active) : [];
     const known = [...values, ...(point ?? [])];
-    for (const { to, scans } of ways) if (to !== active && pointed >= 0) revealImages(grids[to], scans, known);
+    if (followed !== `${active} ${known}`) {
+      for (const { to, scans } of ways) if (to !== active) revealImages(grids[to], scans, known);
+    }
+    followed = `${active} ${known}`;
     grids.forEach((grid, at) => {
       const [{ scans, role, label }] = panels[at].layers;
       const has = (place) => contains(scans, [...values, ...place]);
-      const points = grid.places().filter(has);
-      grid.begin((place) => (has(place) ? role : null));
+      const points = imagesIn(grid, scans, values);
+      grid.begin((_, limits) => (isFilled(at, limits) ? role : null));
       grid.dots(points, role);
       for (const way of ways) if (way.to === at) grid.dots(imagesIn(grid, way.scans, known), way.role);
-      for (const relation of relations) {
-        if (relation.from === at && relation.to === at) paintArrows(grid, relation, values, points);
-      }
+      const arrows = relations
+        .filter(({ from, to }) => from === at && to === at)
+        .flatMap((relation) => arrowKeys(grid, paintArrows(grid, relation, values, points), "maps to"));
+      caption(at, points.length, arrows);
       if (flipped) paintFlipped(grid, flipped);
       if (at === active) {
         if (grid.inPlane(point)) grid.rings([point], "text");
         const said = ways.map(({ to, scans: images, verb }) => `${verb} ${listImages(images, known, grids[to].rank)}`);
-        const verdict = has(point) ? said.join("; ") || `in ${label}` : "outside";
+        const outside = relations.length ? "in no pair of the map" : "not in the set";
+        const verdict = has(point) ? said.join("; ") || `in ${label}` : outside;
         grid.readout.textContent = `${grid.describe(point)}: ${verdict}`;
       } else {
         grid.readout.textContent = idleReadout(at);
@@ -90,28 +166,47 @@ function domainView(picture, onSelect) {
     });
   }
 
+  function caption(at, shown, arrows) {
+    const grid = grids[at];
+    const [{ role }] = panels[at].layers;
+    const isWindow = !grid.map.canvas.hidden;
+    const ways = waysFrom(at).map((way) => way.role);
+    const panning = isWindow ? " Drag them, or the frame in the small overview, to see others." : "";
+    notes[at].inView.textContent = isWindow || grid.rank > 2 ? `In view: ${grouped(shown)}.${panning}` : "";
+    notes[at].legend.replaceChildren(
+      ...[
+        key(role, relations.length ? "a point that is in some pair" : "a point of the set"),
+        ...arrows,
+        ways.includes("context") && key("focus", "what the chosen point maps to"),
+        ways.includes("focus") && key("context", "what maps to the chosen point"),
+        [0, 1].some((side) => grid.axis(side).endless?.includes(true)) && key("endless", "the points go on for ever"),
+        flipped && key("broken", "the dependence that would break"),
+      ].filter(Boolean),
+    );
+  }
+
   function idleReadout(at) {
-    if (!firstOf(at)) return "nothing here for these values";
-    if (relations.length) return "Point at a dot to follow the map.";
-    return grids[at].rank ? `from ${grids[at].describe(firstOf(at))}` : "one point";
+    if (!mayHavePoints(scansOf(at), parameters.values())) return "There are no points here.";
+    return `Point at a dot ${relations.length ? "to follow the map" : "for its coordinates"}, and click to keep it.`;
   }
 
   function select(selection) {
     parameters.select(selection);
-    follow();
     chosen = selection.panel in grids ? selection.panel : 0;
     touched = "point" in selection || "axes" in selection;
     grids.forEach((grid, at) => grid.select(at === chosen ? selection : {}));
-    const picked = grids[chosen]?.picked;
-    if (picked) {
-      for (const { to, scans } of waysFrom(chosen)) {
-        if (to !== chosen) revealImages(grids[to], scans, [...parameters.values(), ...picked]);
-      }
-    }
+    measure();
+    if (!grids[chosen]?.picked) follow();
     paint();
   }
 
-  if (flipped) revealFlipped(grids[0], flipped);
+  // The room is known only once the picture is on the page.
+  function repaint() {
+    measure();
+    if (!touched) follow();
+    paint();
+  }
+
   const textsOf = (at) => [
     ...panels[at].layers,
     ...relations.filter(({ from }) => from === at).map((relation) => ({ ...relation, role: "arrow-key" })),
@@ -123,10 +218,12 @@ function domainView(picture, onSelect) {
     !panels.length && h(".wb-muted", "It is empty."),
     h(
       ".wb-panels",
-      grids.map((grid, at) => h(".wb-panel", grid.element, h(".wb-sets", textsOf(at).map(islText)))),
+      grids.map((grid, at) =>
+        h(".wb-panel", grid.element, h(".wb-sets", Object.values(notes[at]), islDetails(textsOf(at))))
+      ),
     ),
   );
-  return { element, paint, select };
+  return { element, paint: repaint, select };
 }
 
 registerView("domain", domainView);

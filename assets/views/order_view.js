@@ -1,10 +1,10 @@
 // Execution order: a stage's points filling in as its loops run, before and after a primitive.
-import { islText, key, parameterSliders, slider } from "../lib/controls.js";
+import { islDetails, key, parameterSliders, slider } from "../lib/controls.js";
 import { h, prose } from "../lib/dom.js";
 import { clamp, grouped, product } from "../lib/numbers.js";
 import { PointGrid } from "./parts/point_grid.js";
 import { registerView } from "./registry.js";
-import { paintArrows, paintFlipped, revealFlipped } from "./parts/relations.js";
+import { arrowKeys, paintArrows, paintFlipped, revealFlipped } from "./parts/relations.js";
 import { compare, firstPoint, rangeOf } from "./parts/scans.js";
 
 const AFTER = 1;
@@ -81,26 +81,26 @@ function orderView(picture, onSelect) {
   let clocks = [];
   let iteration = 0;
   let timer = null;
-  const report = () => onSelect({ ...parameters.selection(), trip: iteration });
+  // `trip` is the older name of `iteration`.
+  const report = () => onSelect({ ...parameters.selection(), iteration, trip: iteration });
   const onParameter = () => {
     rewind();
     go(iteration);
   };
   const parameters = parameterSliders(picture.sliders, onParameter, report);
-  const look = { width: 300, height: 200, pitch: dependences ? 18 : 9 };
+  const look = { width: 300, height: 230, pitch: dependences ? 18 : 9 };
   const grids = nests.map(({ label }, at) => {
     const handlers = { onChange: () => paintNest(at), onPick: () => goToPicked(at) };
     return new PointGrid({ ...space, title: label }, { ...look, ...handlers });
   });
-  const scrubber = h("input.wb-scrubber", {
-    type: "range",
-    min: 0,
-    "aria-label": "Iteration",
-    oninput: () => go(+scrubber.value),
-    onchange: report,
-  });
+  const scrubber = slider(
+    { name: "iteration", low: 0, high: 0, value: 0, wide: true },
+    () => go(scrubber.value),
+    report,
+  );
   const verdicts = nests.map(() => flipped && h("div"));
-  const position = h("output");
+  const total = h("span.wb-muted");
+  const arrowLegend = h(".wb-legend");
   const play = h("button.wb-play", { onclick: () => setPlaying(!timer) });
   const loops = nests[AFTER].loops.map((name) =>
     slider(
@@ -114,7 +114,9 @@ function orderView(picture, onSelect) {
 
   function rewind() {
     clocks = nests.map((nest) => clockOf(nest, parameters.values(), space.axes.length));
-    scrubber.max = length() - 1;
+    scrubber.setRange(0, Math.max(0, length() - 1));
+    total.textContent = `of ${grouped(length())}, counted from 0`;
+    for (const grid of grids) if (grid.fit(parameters.values()) && flipped) revealFlipped(grid, flipped);
     if (flipped) {
       verdicts.forEach((verdict, at) => verdict.replaceChildren(verdictOn(flipped, clocks[at], space.title)));
     }
@@ -123,8 +125,7 @@ function orderView(picture, onSelect) {
 
   function go(to) {
     iteration = clamp(to, 0, length() - 1);
-    scrubber.value = iteration;
-    position.textContent = `iteration ${grouped(iteration)} of ${grouped(length())}`;
+    scrubber.set(iteration);
     timeNow(AFTER).forEach((value, loop) => loops[loop].set(value));
     grids.forEach((grid, at) => {
       const point = clocks[at].pointAt(timeNow(at));
@@ -161,8 +162,10 @@ function orderView(picture, onSelect) {
     const inWords = (time) => time.map((value, loop) => `${nest.loops[loop]} = ${value}`).join(", ");
     grid.begin((point) => roleOf(clock.timeOf(point)), current);
     if (nest.outer) paintTiles(grid, cells, nest.outer, now);
-    if (dependences) paintArrows(grid, dependences, parameters.values(), pointsIn([...done, ...waiting]));
-    else paintPath(grid, done, clock);
+    if (dependences) {
+      const pairs = paintArrows(grid, dependences, parameters.values(), pointsIn([...done, ...waiting]));
+      if (at === AFTER) arrowLegend.replaceChildren(...arrowKeys(grid, pairs, dependences.label));
+    } else paintPath(grid, done, clock);
     grid.dots(pointsIn(waiting), "domain");
     grid.dots(pointsIn(done), "context", 0.8);
     if (current && grid.inPlane(current)) grid.dots([current], "focus", 1.4);
@@ -180,7 +183,8 @@ function orderView(picture, onSelect) {
   function select(selection) {
     parameters.select(selection);
     rewind();
-    go(Number.isInteger(selection.trip) ? selection.trip : firstIteration());
+    const wanted = [selection.iteration, selection.trip].filter(Number.isInteger);
+    go(wanted.find((number) => number !== iteration) ?? wanted[0] ?? firstIteration());
   }
 
   // Just as the refused point runs too early, or else partway through the second tile, where orders differ most.
@@ -191,16 +195,15 @@ function orderView(picture, onSelect) {
     return tooEarly ? clock.iterationAt(tooEarly) : Math.floor(Math.min(Math.max(tile, 16) * 1.4, length() * 0.6));
   }
 
-  if (flipped) { for (const grid of grids) revealFlipped(grid, flipped); }
   const { outer, loops: names } = nests[AFTER];
   const panel = ({ text }, at) => {
-    const formula = islText({ label: "from the loops to the point", role: "arrow-key", text });
+    const formula = islDetails([{ label: "from the loops to the point", role: "arrow-key", text }]);
     return h(".wb-panel", grids[at].element, h(".wb-sets", verdicts[at], formula));
   };
   const element = h(
     ".wb-picture.wb-order",
     flipped && h(".wb-warning", prose(flipped.text)),
-    h(".wb-toolbar", play, scrubber, position),
+    h(".wb-toolbar", play, scrubber.element, total),
     h(
       ".wb-sliders",
       loops.map((loop) => loop.element),
@@ -209,12 +212,12 @@ function orderView(picture, onSelect) {
     h(".wb-panels", nests.map(panel)),
     h(
       ".wb-legend",
-      key("context", "done"),
-      key("focus", "now"),
-      key("domain", "still to run"),
+      key("context", "computed"),
+      key("focus", "being computed"),
+      key("domain", "still to compute"),
       outer > 0 && key("outline", `one iteration of ${names.slice(0, outer).join(", ")}`),
-      dependences && key("arrow-key", dependences.label),
-      flipped && key("broken", "the one that would break"),
+      dependences ? arrowLegend : key("path-key", "the order so far"),
+      flipped && key("broken", "the dependence that would break"),
     ),
   );
   setPlaying(false);

@@ -6,6 +6,7 @@ It is named after the commonest such set, an iteration domain: the values that t
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -14,10 +15,24 @@ import islpy as isl
 from workbench.ir.errors import Error
 from workbench.passes.polyhedral.isl_bridge import bounded_effort
 from workbench.te.time_limit import check_time_limit
+from workbench.views.estimates import count
 from workbench.views.registry import PictureData, draws
-from workbench.views.spaces import Parameters, with_parameters_of
+from workbench.views.scans import SET, scans_of
+from workbench.views.spaces import Parameters, extent, with_parameters_of
 
 MOST_SPACES = 12
+_LEAST_DENSITY = 0.04
+
+_SET = (
+    "An *integer set* holds every point with whole-number coordinates that meets its conditions. "
+    "The values that the variables of a loop nest take are such a set."
+)
+_MAP = (
+    "A *map* is a set of pairs, each of which leads from one point to another. "
+    "Unlike a function, it may lead from one point to several, or to none."
+)
+_PARAMETER = "A *parameter* is a number, such as a size, that is fixed but not yet known. Its slider tries a value."
+_PLANE = "Only two axes fit on the page, so this is one *plane* of the points. The sliders above it choose which."
 
 
 @draws(str)
@@ -68,22 +83,56 @@ def domain_picture(
     valid = functools.reduce(isl.Set.union, [each.params() for each in sets] or [isl.Set("{ : }")])
     parameters = Parameters(with_parameters_of(valid, *maps), sizes)
     label = "the set" if role == "focus" else "all points"
+    terms = [(_MAP if maps else _SET, True), (_PARAMETER, parameters.names), (_PLANE, _has_hidden_axes(sets))]
     return {
         "kind": "domain",
         "tab": "Domains",
         "title": title,
-        "sliders": parameters.sliders(),
+        "question": "Where does this map take each point?" if maps else "Which points are in this set?",
+        "terms": [text for text, applies in terms if applies],
+        "sliders": parameters.stretching_sliders(),
         "selection": parameters.values,
-        "panels": [
-            parameters.space(_title(each), each.flatten()) | {"layers": [parameters.layer(label, role, each)]}
-            for each in sets
-        ],
+        "panels": [_panel(each, maps, label, role, parameters) for each in sets],
         "relations": [
             parameters.relation("the map", each)
             | {"from": _position(each.domain(), sets), "to": _position(each.range(), sets)}
+            | {"pairs": scans_of(each.wrap(), parameters.names, known=0), "size": _size(each.wrap(), parameters)}
             for each in maps
         ],
     }
+
+
+def _has_hidden_axes(sets: Sequence[isl.Set]) -> bool:
+    return any(each.dim(SET) > 2 for each in sets)
+
+
+def _panel(points: isl.Set, maps: Sequence[isl.Map], label: str, role: str, parameters: Parameters) -> dict[str, Any]:
+    panel = parameters.fitted_space(_title(points), points.flatten())
+    within = [each for each in maps if _position(each.domain(), [points]) == _position(each.range(), [points]) == 0]
+    return panel | {
+        "layers": [parameters.layer(label, role, points)],
+        "size": _size(points, parameters),
+        "drawn": _moving_axes(within, points.dim(SET), parameters),
+    }
+
+
+def _moving_axes(maps: Sequence[isl.Map], rank: int, parameters: Parameters) -> list[int]:
+    """The two axes to open on: first those along which the maps move a point, and then the innermost."""
+    steps = [parameters.fix(each).deltas() for each in maps] if rank > 2 else []
+    ranked = sorted(range(rank), key=lambda axis: any(extent(each, axis) != (0, 0) for each in steps))
+    return sorted([-2, -1, *ranked][-2:])  # a negative number stands for an axis that the space lacks
+
+
+def _size(points: isl.Set, parameters: Parameters) -> dict[str, Any] | None:
+    """The number of points at the sliders' first values, for a set too large for the page to count."""
+    fixed = parameters.fix(points)
+    if not all(piece.is_empty() or piece.is_bounded() for piece in fixed.get_basic_sets()):
+        return None
+    size = count(fixed)
+    box = math.prod(high - low + 1 for low, high in (extent(fixed, axis) for axis in range(fixed.dim(SET))))
+    if not size.is_exact and size.value < _LEAST_DENSITY * box:
+        return None  # too few of the samples are in a sparse set for an estimate
+    return {"total": size.value, "exact": size.is_exact}
 
 
 def _members(members: Any) -> list[Any]:

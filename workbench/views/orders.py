@@ -15,6 +15,15 @@ from workbench.views.registry import PictureData, draws
 from workbench.views.scans import scans_of
 from workbench.views.spaces import Parameters, axis_names, named, readable, with_parameters_of
 
+_ITERATION = (
+    "An *iteration* is one run of the innermost loop's body, which computes one point. "
+    "Changing the loops changes when each point is computed, but not which points are."
+)
+_DEPENDENCE = (
+    "A *dependence* joins two points of which one uses or overwrites the other's result. "
+    "An order is right only if the start of every arrow runs before its end."
+)
+
 
 @draws(LoopOrder)
 def order_picture(order: LoopOrder) -> PictureData:
@@ -32,14 +41,17 @@ def violation_picture(violation: Violation) -> PictureData:
     if violation.before is not None and violation.after is not None:
         picture = _orders(violation.before, violation.after, arrows, axes, sizes=sizes)
         text = f"{source} must run before {sink}, and in the new order it would not."
+        question = f"Why can the loops of `{name}` not run in this order?"
     else:
         with bounded_effort():
             points = named(arrows.domain().union(arrows.range()), axes).coalesce()
             picture = domain_picture("", [points], [arrows], "domain", sizes)
         picture["panels"][0]["layers"][0]["label"] = "points that have a dependence"
         text = f"{source} must run before {sink}, so the two cannot run at once."
+        question = f"Why can these iterations of `{name}` not run at once?"
+        picture["terms"][0] = _DEPENDENCE
     flipped = {"source": violation.source, "sink": violation.sink, "text": text}
-    return picture | {"title": f"a dependence of {name}", "text": text, "flipped": flipped}
+    return picture | {"title": f"a dependence of {name}", "question": question, "text": text, "flipped": flipped}
 
 
 def _orders(
@@ -59,10 +71,12 @@ def _orders(
             "kind": "order",
             "tab": "Domains",
             "title": f"{name}: loops {', '.join(axis_names(after.domain()))}",
+            "question": f"In what order are the points of `{name}` computed, before and after this change?",
+            "terms": [_ITERATION] if dependences is None else [_ITERATION, _DEPENDENCE],
             "text": f"before: {before}\nafter: {after}",
-            "sliders": parameters.sliders(),
+            "sliders": parameters.stretching_sliders(),
             "selection": parameters.values,
-            "space": parameters.space(name, points, axes) | {"drawn": _changed_axes(axes, before, after)},
+            "space": parameters.fitted_space(name, points, axes) | {"drawn": _changed_axes(axes, before, after)},
             "nests": [_nest("before", before, 0, parameters), _nest("after", after, outer_loops, parameters)],
             "dependences": None if dependences is None else parameters.relation("must run before", dependences),
         }

@@ -28,11 +28,30 @@ LARGEST = 2**40
 
 def scans_of(points: isl.Set, parameters: Sequence[str], known: int | None = None) -> list[Scan]:
     """The set as scans, for a page that knows the parameters and the first `known` coordinates (by default, all)."""
+    first_unknown = len(parameters) + (points.dim(SET) if known is None else known)
+    return [_scan(piece, first_unknown) for piece in _pieces(points, parameters)]
+
+
+def shadows_of(points: isl.Set, parameters: Sequence[str]) -> list[dict[str, Any]]:
+    """For each piece of the set, its scan, and a scan of its shadow on each axis, which tells how far it reaches."""
+    first = len(parameters)
+
+    def shadow(piece: isl.BasicSet, axis: int) -> Scan:
+        later = first + axis + 1
+        return _scan(piece.remove_dims(SET, later, piece.dim(SET) - later).remove_dims(SET, first, axis), first)
+
+    return [
+        {"scan": _scan(piece, first), "shadows": [shadow(piece, axis) for axis in range(points.dim(SET))]}
+        for piece in _pieces(points, parameters)
+    ]
+
+
+def _pieces(points: isl.Set, parameters: Sequence[str]) -> list[isl.BasicSet]:
+    """Disjoint convex pieces, in which the parameters and each `floor` are variables like any other."""
     space = isl.Space.create_from_names(isl.DEFAULT_CONTEXT, set=[], params=list(parameters))
     flat = points.flatten().align_params(space).move_dims(SET, 0, PARAM, 0, len(parameters))
-    first_unknown = flat.dim(SET) if known is None else len(parameters) + known
     pieces = flat.coalesce().compute_divs().make_disjoint().get_basic_sets()
-    return [_scan(piece.lift().flatten(), first_unknown) for piece in pieces if not piece.is_empty()]
+    return [piece.lift().flatten() for piece in pieces if not piece.is_empty()]
 
 
 def relation_scans(relation: isl.Map, parameters: Sequence[str]) -> list[Scan]:

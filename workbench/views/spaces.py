@@ -8,7 +8,7 @@ from typing import Any
 import islpy as isl
 
 from workbench.passes.polyhedral.isl_bridge import isl_identifier
-from workbench.views.scans import PARAM, SET, relation_scans, scans_of
+from workbench.views.scans import PARAM, SET, relation_scans, scans_of, shadows_of
 
 IN, OUT = isl.dim_type.in_, isl.dim_type.out
 _ENDLESS = 64
@@ -51,6 +51,14 @@ class Parameters:
             "axes": [{"name": name, "low": low, "high": high} for name, (low, high) in zip(names, ends, strict=True)],
             "start": typical_point(self.fix(points).intersect(everywhere)),
         }
+
+    def stretching_sliders(self) -> list[dict[str, Any]]:
+        """Sliders that grow to hold any value that is typed or selected. Their panels come from `fitted_space`."""
+        return [slider | {"stretches": True} for slider in self.sliders()]
+
+    def fitted_space(self, title: str, points: isl.Set, axes: Sequence[str] | None = None) -> dict[str, Any]:
+        """A panel that follows the size of `points`, whatever the parameters are."""
+        return self.space(title, points, axes) | {"pieces": shadows_of(points, self.names)}
 
     def layer(self, label: str, role: str, points: isl.Set, axes: Sequence[str] = ()) -> dict[str, Any]:
         """A set to draw. `role` is domain, context or focus, in order of emphasis."""

@@ -5,7 +5,8 @@ import { labelStep } from "../../lib/numbers.js";
 import { PointWindow, TOP } from "./point_window.js";
 
 export class PointGrid extends PointWindow {
-  // Starts afresh, with the rulers and the map. `roleAt(point)` colours the map, and `mark` is a point to show on it.
+  // Starts afresh, with the rulers and the map. `mark` is a point to show on the map, and `roleAt(point, limits)`
+  // colours a cell of it, given the point in its middle and the limits of all its points.
   begin(roleAt, mark) {
     const { pen } = this.view;
     this.colours = themeColours(this.element);
@@ -20,7 +21,20 @@ export class PointGrid extends PointWindow {
         }
       }
     }
+    this.paintEndlessEdges();
     if (!this.map.canvas.hidden) this.paintMap(roleAt, mark);
+  }
+
+  paintEndlessEdges() {
+    const ys = [TOP, TOP + this.shown[0] * this.pitch];
+    const xs = [this.left, this.left + this.shown[1] * this.pitch];
+    this.stroke("context", 1.5, (pen) => {
+      pen.setLineDash([4, 4]);
+      for (const end of [0, 1]) {
+        if (this.axis(0).endless?.[end]) pen.stroke(new Path2D(`M${xs[0]} ${ys[end]}H${xs[1]}`));
+        if (this.axis(1).endless?.[end]) pen.stroke(new Path2D(`M${xs[end]} ${ys[0]}V${ys[1]}`));
+      }
+    });
   }
 
   paintMap(roleAt, mark) {
@@ -32,19 +46,21 @@ export class PointGrid extends PointWindow {
     this.map.clear();
     for (let i = 0; i < cells[0]; i++) {
       for (let j = 0; j < cells[1]; j++) {
-        const place = [i, j].map(
-          (cell, side) => this.axis(side).low + Math.floor(((cell + 0.5) * lengths[side]) / cells[side]),
-        );
-        pen.fillStyle = colours[roleAt(this.pointAt(...place)) ?? "page"];
+        const valueAt = (cell, side) => this.axis(side).low + Math.floor((cell * lengths[side]) / cells[side]);
+        const starts = this.pointAt(valueAt(i, 0), valueAt(j, 1));
+        const stops = this.pointAt(valueAt(i + 1, 0) - 1, valueAt(j + 1, 1) - 1);
+        const middle = this.pointAt(valueAt(i + 0.5, 0), valueAt(j + 0.5, 1));
+        pen.fillStyle = colours[roleAt(middle, starts.map((start, axis) => [start, stops[axis]])) ?? "page"];
         pen.fillRect(j * width, i * height, width + 0.5, height + 0.5);
       }
     }
     pen.strokeStyle = colours.text;
+    const [down, across] = this.shown.map((count, side) => Math.max(4, (count / lengths[side]) * mapSize[side]));
     pen.strokeRect(
-      toPixel(this.first[1], 1),
-      toPixel(this.first[0], 0),
-      (this.shown[1] / lengths[1]) * mapSize[1],
-      (this.shown[0] / lengths[0]) * mapSize[0],
+      Math.min(toPixel(this.first[1], 1), mapSize[1] - across) + 0.5,
+      Math.min(toPixel(this.first[0], 0), mapSize[0] - down) + 0.5,
+      across - 1,
+      down - 1,
     );
     pen.fillStyle = colours.focus;
     if (mark) pen.fillRect(toPixel(mark[this.drawn[1]], 1) - 1, toPixel(mark[this.drawn[0]] ?? 0, 0) - 1, 4, 4);
@@ -101,12 +117,45 @@ export class PointGrid extends PointWindow {
     });
   }
 
-  // An arrow longer than one step bends, so that it does not hide behind shorter ones.
+  // An arrow with an end in another plane is dashed, and one from a point to itself is a loop.
   arrows(pairs, role, width = 1) {
+    const isFlat = (pair) => pair.every((point) => this.inPlane(point));
+    const isLoop = ([source, target]) => `${source}` === `${target}`;
+    const ends = (pair) => pair.map((point) => this.pixel(point));
+    this.curves(pairs.filter((pair) => isFlat(pair) && !isLoop(pair)).map(ends), role, width, []);
+    this.curves(pairs.filter((pair) => !isFlat(pair)).map((pair) => this.slanted(pair)), role, width, [2, 2]);
+    this.loops(pairs.filter((pair) => isFlat(pair) && isLoop(pair)).map(([point]) => point), role, width);
+  }
+
+  // The ends of an arrow that leaves the plane. One that points straight at the reader is drawn at a slant.
+  slanted([source, target]) {
+    const [from, to] = [source, target].map((point) => this.pixel(point));
+    if (`${from}` !== `${to}`) return [from, to];
+    const reach = 0.62 * this.pitch;
+    return this.inPlane(source) ? [from, [to[0] + reach, to[1] - reach]] : [[from[0] - reach, from[1] + reach], to];
+  }
+
+  loops(points, role, width) {
+    const radius = this.pitch / 5;
+    this.stroke(role, width, (pen) => {
+      for (const [x, y] of points.map((point) => this.pixel(point))) {
+        pen.moveTo(x, y - radius);
+        pen.arc(x + radius, y - radius, radius, FULL_TURN / 2, FULL_TURN / 4);
+        for (const side of [-1, 1]) {
+          pen.moveTo(x + radius - 1, y);
+          pen.lineTo(x + radius + 2, y + 2 * side);
+        }
+      }
+    });
+  }
+
+  // An arrow longer than one step bends, so that it does not hide behind shorter ones.
+  curves(ends, role, width, dashes) {
     const gap = Math.min(5, this.pitch / 4);
     const head = Math.min(this.pitch / 4, 4) + width;
     this.stroke(role, width, (pen) => {
-      for (const [[x0, y0], [x1, y1]] of pairs.map((pair) => pair.map((point) => this.pixel(point)))) {
+      pen.setLineDash(dashes);
+      for (const [[x0, y0], [x1, y1]] of ends) {
         const length = Math.hypot(x1 - x0, y1 - y0);
         const bend = length > 1.5 * this.pitch ? Math.min(0.2, this.pitch / length) : 0;
         if (!length) continue;

@@ -6,18 +6,22 @@ import { onArrowKeys, sharpCanvas } from "../../lib/canvas.js";
 import { slider, zoomButtons } from "../../lib/controls.js";
 import { h } from "../../lib/dom.js";
 import { clamp } from "../../lib/numbers.js";
+import { mayHavePoints, rangeOf } from "./scans.js";
 
 const PITCHES = [4, 6, 9, 13, 18, 26, 36];
 const MAP = 64;
+const DRAG = 4;
 const NO_AXIS = { name: "", low: 0, high: 0 };
 export const TOP = 16;
 
 export class PointWindow {
   // The owner paints. `look.onChange()` asks it to, and `look.onPick()` says that the reader chose a point or axes.
+  // Points are `look.pitch` apart, or as little as `look.leastPitch` if the whole space then fits.
   constructor(space, look) {
     const rank = space.axes.length;
     Object.assign(this, {
-      space,
+      space: { ...space },
+      offered: space.axes,
       look,
       rank,
       drawn: space.drawn ?? [rank - 2, rank - 1],
@@ -25,7 +29,6 @@ export class PointWindow {
       hovered: null,
       picked: null,
     });
-    this.left = 12 + 6 * Math.max(2, ...space.axes.flatMap(({ low, high }) => [`${low}`.length, `${high}`.length]));
     this.view = sharpCanvas(1, 1, `Points of ${space.title}`);
     this.map = sharpCanvas(1, 1, "The whole space. Click to look elsewhere.");
     this.sliders = space.axes.map((axis, at) =>
@@ -89,7 +92,38 @@ export class PointWindow {
     if (this.picked) this.reveal(this.picked);
   }
 
+  // Makes each axis as long as the points reach at these parameters, for a space that has `pieces`.
+  // Of an `endless` one it keeps a stretch, which starts at its edge and includes the points that are `kept`.
+  // Gives whether anything has changed.
+  fit(parameters, kept = [], width = this.look.width) {
+    const pieces = this.space.pieces.filter(({ scan }) => mayHavePoints([scan], parameters));
+    const axes = this.offered.map((offered, axis) => {
+      const ranges = pieces.map(({ shadows }) => rangeOf([shadows[axis]], parameters));
+      const ends = ranges.length ? ranges.flat() : [offered.low];
+      const endless = [ends.includes(-Infinity), ends.includes(Infinity)];
+      const edges = ends.filter(Number.isFinite);
+      const known = [...(edges.length ? edges : [offered.low, offered.high]), ...kept.map((point) => point[axis])];
+      const more = edges.length ? offered.high - offered.low : 0;
+      const low = Math.min(...known, endless[0] ? Math.min(...edges) - more : Infinity);
+      const high = Math.max(...known, endless[1] ? Math.max(...edges) + more : -Infinity);
+      return { name: offered.name, low, high, endless };
+    });
+    if (JSON.stringify(axes) === JSON.stringify(this.space.axes) && width === this.look.width) return false;
+    this.space.axes = axes;
+    this.look.width = width;
+    this.sliders.forEach((each, at) => {
+      each.setRange(axes[at].low, axes[at].high);
+      each.set(this.plane[at]);
+      this.plane[at] = each.value;
+    });
+    this.setAxes(this.drawn);
+    if (this.picked) this.reveal(this.picked);
+    return true;
+  }
+
   setAxes(drawn) {
+    this.left = 12 +
+      6 * Math.max(2, ...this.space.axes.flatMap(({ low, high }) => [`${low}`.length, `${high}`.length]));
     this.drawn = drawn;
     this.pickers.forEach((picker, side) => {
       picker.value = drawn[side];
@@ -98,11 +132,14 @@ export class PointWindow {
       element.hidden = drawn.includes(at);
     });
     this.lengths = [0, 1].map((side) => this.axis(side).high - this.axis(side).low + 1);
-    this.first = [0, 1].map((side) => this.axis(side).low);
+    this.first = [0, 1].map((side) => {
+      const { low, high, endless = [] } = this.axis(side);
+      return endless[0] && !endless[1] ? high : low;
+    });
     const fits = (pitch) =>
       this.lengths[0] * pitch <= this.look.height && this.lengths[1] * pitch <= this.look.width + MAP;
     this.setPitch(
-      PITCHES.findLast((pitch) => pitch >= this.look.pitch && pitch <= 26 && fits(pitch)) ??
+      PITCHES.findLast((pitch) => pitch >= (this.look.leastPitch ?? this.look.pitch) && pitch <= 26 && fits(pitch)) ??
         Math.max(this.look.pitch, this.rank > 1 ? 0 : 13),
     );
   }
@@ -163,6 +200,10 @@ export class PointWindow {
     return point.every((value, axis) => this.drawn.includes(axis) || value === this.plane[axis]);
   }
 
+  shows(point) {
+    return this.limits().every(([low, high], axis) => low <= point[axis] && point[axis] <= high);
+  }
+
   // `[x, y]` on the canvas.
   pixel(point) {
     const { drawn, first, pitch } = this;
@@ -212,9 +253,21 @@ export class PointWindow {
       look.onPick();
       look.onChange();
     };
-    view.canvas.onmousemove = (event) => hover(under(event));
+    let grip = null;
+    view.canvas.onpointerdown = (event) => {
+      grip = { at: view.pointer(event), first: [...this.first], hasMoved: false };
+    };
+    view.canvas.onmousemove = (event) => {
+      if (!event.buttons || !grip || map.canvas.hidden) return hover(under(event));
+      const moved = view.pointer(event).map((at, side) => at - grip.at[side]);
+      grip.hasMoved ||= Math.hypot(...moved) > DRAG;
+      moved.forEach((by, side) => this.scrollTo(side, grip.first[side] - by / this.pitch));
+      look.onChange();
+    };
     view.canvas.onmouseleave = () => hover(null);
-    view.canvas.onclick = (event) => pick(`${under(event)}` === `${this.picked}` ? null : under(event));
+    view.canvas.onclick = (event) => {
+      if (!grip?.hasMoved) pick(`${under(event)}` === `${this.picked}` ? null : under(event));
+    };
     onArrowKeys(view.canvas, (...by) => {
       const from = this.picked ?? this.pointAt(...this.first);
       const point = this.pointAt(
