@@ -93,10 +93,12 @@ registerView("calls", (picture, onSelect, host) => {
   }
 
   const used = Object.keys(LETTERS).filter((statement) => calls.some((call) => call.statement === statement));
-  const letters = used.map((statement) => h("span", chip(statement, { tabindex: -1 }), statement));
+  const letters = used.map((statement) =>
+    h("span", chip(statement, { tabindex: -1 }), `${statement} ${MEANINGS[statement]}`)
+  );
   const element = h(
     ".wb-picture.wb-calls",
-    h(".wb-toolbar", h("b", picture.title), h("span.wb-muted", picture.note), h(".wb-legend.wb-push", letters)),
+    h(".wb-toolbar", h(".wb-legend", letters), h("span.wb-muted.wb-push", picture.note)),
     h(".wb-call-strip", chips, { onmouseleave: () => show(at) }),
     readout,
     h(".wb-operands", ...panels.map((panel) => panel.element)),
@@ -104,7 +106,7 @@ registerView("calls", (picture, onSelect, host) => {
       ".wb-legend",
       swatch("read", "read"),
       swatch("write", "written"),
-      h("span", "Each square above is one call. Point at it for its regions."),
+      h("span", "Each square above is one call. Point at it for its regions, and click to keep it."),
     ),
   );
   return { element, select };

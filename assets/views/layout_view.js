@@ -1,8 +1,8 @@
 // The layout map: where each element of a tile is, or the inverse, which element each place holds.
 import { css } from "../lib/colours.js";
-import { zoomButtons } from "../lib/controls.js";
+import { key, zoomButtons } from "../lib/controls.js";
 import { choices, h, press } from "../lib/dom.js";
-import { isBare, isElementOf, LayoutPane } from "./parts/layout_pane.js";
+import { elementBox, isBare, isElementOf, LayoutPane } from "./parts/layout_pane.js";
 import { NOTHING } from "./parts/layout_tables.js";
 import { isIndex, range, ravel, unravel } from "../lib/numbers.js";
 import { registerView } from "./registry.js";
@@ -18,66 +18,95 @@ function legendOf({ name, count, colour }) {
 
 function layoutMap(picture, onSelect, extra) {
   const pane = new LayoutPane(picture, { whole: 232, close: 410 }, { onPick: report });
+  const box = elementBox(picture.shape, (element) => {
+    pane.hold(element === null ? null : pane.spotOfElement(element));
+    report();
+  });
   const { tables } = pane;
   const names = tables.modes.map(({ name }) => name);
   const legend = h(".wb-legend");
+  const advice = h("span.wb-muted.wb-live-only");
   const change = (settings) => {
     pane.arrange(settings);
-    caption();
     pane.paint();
     report();
   };
   const colourBy = choices(names, 0, (at) => change({ mode: tables.modes[at] }));
   const direction = choices(["tile", "inverse"], 0, (at) => change({ isInverse: at === 1 }));
 
+  // What is held, as the keys of a selection. Padding is held only on the screen.
+  function heldKeys() {
+    const { element = NOTHING, owner = null } = pane.held ?? {};
+    if (owner !== null) return { [tables.ownerName]: owner };
+    return element === NOTHING ? {} : { element: unravel(element, picture.shape) };
+  }
+
   function report() {
-    const { element } = pane;
-    const chosen = pane.owner !== null
-      ? { [tables.ownerName]: pane.owner }
-      : element === NOTHING
-      ? {}
-      : { element: unravel(element, picture.shape) };
-    onSelect({ ...chosen, colour: pane.mode.name, inverse: pane.isInverse });
+    caption();
+    onSelect({ ...heldKeys(), colour: pane.mode.name, inverse: pane.isInverse });
   }
 
   function caption() {
+    const { ownerName, cellKey, placeAxes } = tables;
     press(colourBy, tables.modes.indexOf(pane.mode));
     press(direction, +pane.isInverse);
-    const hint = pane.isInverse
-      ? `Each place and its element: ${tables.placeAxes}.`
-      : `${tables.cellKey} Marked: the same ${tables.ownerName}'s elements. Point at a ${tables.ownerName} above.`;
-    legend.replaceChildren(
+    box.show(pane.held?.owner === null ? pane.held.element : null);
+    advice.textContent = pane.held
+      ? "Your choice is kept. Click it again to let go."
+      : `Click an element, or a ${ownerName} in the strip, to keep it.`;
+    const cells = pane.isInverse
+      ? `Each cell is a place, and names its element: ${placeAxes}.`
+      : cellKey || `Each cell is an element, and shows its ${pane.mode.name}.`;
+    const entries = [
+      h("span", `Coloured by ${pane.mode.name}. ${cells}`),
       ...legendOf(pane.mode),
-      h("span", hint),
-      tables.mostCopies > 1 ? h("span", "◥ held more than once") : "",
-    );
+      key("outline", pane.isInverse ? "the chosen places" : `in the same ${ownerName}`),
+      pane.hasEmptyCells && key("empty", pane.isInverse ? "holds no element" : "in no register"),
+      tables.mostCopies > 1 && h("span", "◥ held more than once"),
+      picture.clash && key("flagged", "shares its offset"),
+    ];
+    legend.replaceChildren(...entries.filter(Boolean));
   }
 
-  function select({ element, colour, inverse = pane.isInverse, [tables.ownerName]: owner }) {
+  function spotOf({ element, [tables.ownerName]: owner }) {
+    if (isIndex(owner, tables.owners)) return pane.spotOfOwner(owner);
+    return isElementOf(element, picture.shape) ? pane.spotOfElement(ravel(element, picture.shape)) : null;
+  }
+
+  function select(selection) {
+    const { colour, inverse = pane.isInverse } = selection;
     const settings = { mode: tables.modes[names.indexOf(colour)] ?? pane.mode, isInverse: Boolean(inverse) };
     if (settings.mode !== pane.mode || settings.isInverse !== pane.isInverse) pane.arrange(settings);
+    // The reader's own choice comes back too, and says less than the pane knows, such as which copy was clicked.
+    const isNew = JSON.stringify(spotOf(selection)) !== JSON.stringify(spotOf(heldKeys()));
+    if (isNew) pane.hold(spotOf(selection));
+    else pane.paint();
     caption();
-    if (isIndex(owner, tables.owners)) pane.showOwner(owner);
-    else pane.showElement(isElementOf(element, picture.shape) ? ravel(element, picture.shape) : 0);
   }
 
+  if (picture.clash) {
+    Object.assign(pane, spotOf(picture.clash));
+    pane.reveal(pane);
+  }
   const zoom = zoomButtons((by) => {
     pane.sheet.zoom(by);
-    pane.sheet.reveal(pane.sheet.current);
+    pane.reveal(pane);
     pane.paint();
   });
   const element = h(
     ".wb-picture.wb-layout",
+    picture.clash && h(".wb-warning", picture.clash.text),
     h(
       ".wb-toolbar",
-      h("span", h("b", picture.title), ` ${picture.shape.join(" × ")} ${tables.summary}`),
+      h("span", h("b", picture.shape.join(" × ")), ` ${tables.summary}`),
       extra,
       h(".wb-toolbar.wb-push", direction, colourBy, zoom),
     ),
     pane.sheet.element,
     h(".wb-canvases", pane.strip.canvas),
-    legend,
     pane.readout,
+    h(".wb-toolbar", box.element, advice),
+    legend,
     h(".wb-formula", picture.text),
   );
   return { element, paint: () => pane.paint(), select };

@@ -1,4 +1,5 @@
 // A sweep from views/sweeps.py: the configurations by rank, and beside them the effect of each parameter.
+import { key } from "../lib/controls.js";
 import { h, keyHandler, prose } from "../lib/dom.js";
 import { clamp, percent } from "../lib/numbers.js";
 import { registerView } from "./registry.js";
@@ -119,6 +120,13 @@ function sweepView({ title, summary, names, best, rows, effects, ticks }, onSele
     h("div", h("b", title), h(".wb-muted", prose(summary))),
     winner,
     rows.length > 0 && h(".wb-sweep-panels", ranking, panel),
+    best && h(
+      ".wb-legend",
+      key("focus", "the fastest"),
+      key("context", "the others"),
+      h("span", "The thin line on a bar spans the middle half of its runs."),
+      panel && h("span", "Each dot is a configuration, and a solid one is the best with that value."),
+    ),
     readout,
   );
   return {

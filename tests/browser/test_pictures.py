@@ -1,6 +1,7 @@
 """Each picture as a widget of its own, in real JupyterLab in Chromium."""
 
 import re
+from xml.etree import ElementTree
 
 import pytest
 from playwright.sync_api import expect
@@ -41,6 +42,7 @@ except wb.Error as error:
 VIEWS = {
     "map": '"{ S[i, j] -> S[i + 1, j - 1] : 0 <= i < 6 and 0 < j < 6 }", point=[2, 3]',
     "solid": '"{ [i, j, k] : 0 <= k <= j <= i < 8 }", point=[5, 3, 1]',
+    "sized": '"[n] -> { [i] : 0 <= i < n }", n=100',
     "order": 'schedule["transform_loops"].steps[0], iteration=300',
     "violation": "violation",
     "huge": 'schedule["compute_at"].steps[0]',
@@ -49,6 +51,7 @@ VIEWS = {
     "partial": "dataclasses.replace(rows, registers=4), element=[1, 6]",
     "padded": "T.Layout((8, 32), lambda i, j: i * 33 + j), element=[3, 2]",
     "zoomed": "T.Layout((8, 32), lambda i, j: i * 33 + j)",
+    "clash": "T.Layout((64, 32), lambda i, j: i * 31 + j)",
     "inference": 'kernel, "Inference", step=1',
     "access": 'kernel, "Access"',
     "memory": 'kernel["plan_memory"].steps[0]',
@@ -134,6 +137,57 @@ def test_a_layout_goes_from_element_to_holders_and_from_thread_to_elements(page)
     view.get_by_label("Each thread").click(position={"x": 20 * 6.5, "y": 7})
     expect(view.locator(".wb-readout")).to_contain_text("thread 6 holds 8 elements: (3, 0), (3, 1)")
     expect(view.locator(".widget-label")).to_contain_text("'thread': 6")
+
+
+def test_a_clash_is_marked_and_an_element_that_is_typed_or_clicked_holds(page):
+    view = page.locator(".is-clash")
+    readout, label = view.locator(".wb-readout"), view.locator(".widget-label")
+    expect(view.locator(".wb-warning")).to_contain_text("(0, 31) and (1, 0) are both at offset 31")
+    expect(view.locator(".wb-warning")).to_contain_text(f"{2 * 63} elements")
+    box = view.get_by_label("Element", exact=True)
+    box.fill("64, 0")
+    box.press("Enter")
+    expect(view.get_by_role("status")).to_have_text("Type an element from 0, 0 to 63, 31.")
+    box.fill("40, 0")
+    box.press("Enter")
+    expect(readout).to_contain_text("offset 1240, where it clashes with (39, 31)")
+    expect(label).to_contain_text("'element': [40, 0]")
+    whole, close = view.get_by_label("The whole tile"), view.get_by_label("A magnified part")
+    whole.click(position={"x": 232 * 5.5 / 32, "y": 232 * 20.5 / 64})
+    magnified = close.evaluate("canvas => canvas.toDataURL()")
+    whole.hover(position={"x": 230, "y": 230})
+    expect(readout).to_contain_text("(63, 31)")
+    readout.hover()
+    expect(readout).to_contain_text("(20, 5)")
+    expect(label).to_contain_text("'element': [20, 5]")
+    assert close.evaluate("canvas => canvas.toDataURL()") == magnified
+
+
+def test_a_slider_takes_the_arrow_keys_and_a_typed_number(page):
+    view = page.locator(".is-sized")
+    expect(view.locator(".wb-size")).to_have_text("100 points")
+    view.get_by_role("slider").press("ArrowLeft")
+    expect(view.locator(".widget-label")).to_have_text("{'n': 99}")
+    box = view.get_by_role("spinbutton")
+    box.fill("25")
+    box.press("ArrowLeft")
+    page.keyboard.type("0")
+    box.press("Enter")
+    expect(view.locator(".wb-size")).to_have_text("205 points")
+    box.press("ArrowUp")
+    expect(view.locator(".widget-label")).to_have_text("{'n': 206}")
+
+
+def test_a_picture_downloads_with_its_question_and_without_its_buttons(page):
+    files = {}
+    for kind in "SVG", "PNG":
+        with page.expect_download() as started:
+            page.locator(".is-map").get_by_label(f"Download as {kind}").click()
+        files[kind] = started.value.path()
+    texts = [each.text for each in ElementTree.parse(files["SVG"]).iterfind(".//{*}text")]
+    assert "Where does this map take each point?" in texts
+    assert not any("PNG" in text for text in texts)
+    assert files["PNG"].read_bytes().startswith(b"\x89PNG")
 
 
 def test_an_element_that_nobody_holds_says_so(page):

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import math
 
+import numpy as np
+
 from workbench.ir import dtypes
 from workbench.ir.arith.simplify import simplify
 from workbench.ir.expr import TRUE, ZERO, Var, all_of, inside, row_major, unravel
@@ -15,24 +17,52 @@ from workbench.views.registry import PictureData, draws
 
 ROW, COLUMN = Var("row"), Var("column")
 
+_FRAGMENT = (
+    "A *fragment* is a tile that is spread over the *registers* of a block's threads, which are each thread's own "
+    "variables. Its layout says which element each register of each thread holds."
+)
+_WARP = "Threads run in groups of 32, called *warps*. A thread's *lane* is its place in its warp, from 0 to 31."
+_OFFSET = "A *layout* gives each element an *offset*: how many elements from the start of the tile's memory it lies."
+_BANK = (
+    "Shared memory is dealt out to 32 *banks* in turn, four bytes at a time. "
+    "Threads of a warp that read different words of one bank must take turns."
+)
+_CONFLICT = (
+    "A thread can use only its own registers. "
+    "So two operators can share a fragment only if they agree on which threads hold each element."
+)
+
 
 @draws(Layout, Fragment)
 def bare_layout_picture(layout: Layout | Fragment) -> PictureData:
     """A layout without a buffer. Its dtype is unknown, so the reader chooses the size of an element."""
-    return layout_picture(LayoutFigure("layout", layout)) | {"dtype": None}
+    return layout_picture(LayoutFigure("layout", layout)) | {"dtype": None, "question": _question(layout, "the tile")}
+
+
+def _question(layout: Layout | Fragment, tile: str) -> str:
+    if isinstance(layout, Fragment):
+        return f"Which thread holds each element of {tile}, and in which register?"
+    return f"Where in shared memory does each element of {tile} lie?"
 
 
 @draws(LayoutFigure)
 def layout_picture(picture: LayoutFigure) -> PictureData:
     """The page tabulates each formula over two variables, so the leading axes of a tile become one row number."""
     layout = picture.layout
-    common = {"kind": "layout", "tab": "Layouts", "title": picture.title, "shape": layout.shape}
+    common = {
+        "kind": "layout",
+        "tab": "Layouts",
+        "title": picture.title,
+        "question": _question(layout, f"`{picture.title}`"),
+        "shape": layout.shape,
+    }
     if isinstance(layout, Fragment):
         check_table_size(max(math.prod(layout.shape), layout.threads * layout.registers))
         valid = simplify(all_of([layout.valid, *inside(layout.holds, layout.shape)]), layout.ranges)
         condition = "" if layout.valid == TRUE else f" if {layout.valid}"
         return common | {
             "memory": "registers",
+            "terms": [_FRAGMENT, _WARP],
             "threads": layout.threads,
             "registers": layout.registers,
             "element": formula(row_major(layout.holds, layout.shape), (THREAD, REGISTER)),
@@ -45,12 +75,29 @@ def layout_picture(picture: LayoutFigure) -> PictureData:
     indices = (*unravel(ROW, layout.shape[:-1]), COLUMN) if layout.shape else (ZERO,)
     return common | {
         "memory": "shared",
+        "terms": [_OFFSET, _BANK],
+        "clash": _clash(layout),
         "dtype": picture.dtype,
         "bytes": dtypes.size_of(picture.dtype),
         "size": layout.size,
         "offset": formula(layout.offset_of(indices), (ROW, COLUMN)),
         "text": f"element {ExpressionPrinter().sequence(AXES[: len(layout.shape)])} is at {layout.offset}",
     }
+
+
+def _clash(layout: Layout) -> dict[str, object] | None:
+    """The first element that shares its offset with another, and a warning, if there is such an element."""
+    table = layout.table
+    clashing = np.argwhere(np.bincount(table.ravel())[table] > 1)
+    if not len(clashing):
+        return None
+    offset = table[tuple(clashing[0])]
+    first, second = (", ".join(map(str, each)) for each in np.argwhere(table == offset)[:2])
+    text = (
+        f"This layout is not valid: ({first}) and ({second}) are both at offset {offset}, so writing one would "
+        f"destroy the other. In all, {len(clashing):,} elements share an offset."
+    )
+    return {"element": clashing[0].tolist(), "text": text}
 
 
 @draws(LayoutConflict)
@@ -61,6 +108,8 @@ def conflict_picture(conflict: LayoutConflict) -> PictureData:
         "tab": "Layouts",
         "title": f"two layouts of {conflict.buffer}",
         "text": "\n".join(f"{side['title']}: {side['text']}" for side in sides),
+        "question": f"On which element do the two layouts of `{conflict.buffer}` disagree?",
+        "terms": [_FRAGMENT, _CONFLICT],
         "sides": sides,
         "element": conflict.element,
         "selection": {"element": list(conflict.element)},

@@ -22,6 +22,19 @@ from workbench.views.registry import PictureData, draws
 
 MOST_CALLS = 96
 
+_INTRINSIC = (
+    "A *tensor intrinsic* does the work of a small loop nest in one call, and `tensorize` puts it in its place."
+)
+_REGION = "A *region* is the box of a tensor that one call reads or writes. Its *extents* are its length on each axis."
+_BINDING = (
+    "Each *field* of a buffer, such as a stride, is declared as a number or a variable. A number must equal what is "
+    "found in the loop nest, and a variable is *bound* to it: it takes that value."
+)
+_TREE = (
+    "Each formula is drawn as a *tree*, with an operation above its operands. The intrinsic may replace the loop nest "
+    "only if the two trees agree."
+)
+
 
 @draws(Match)
 def regions_picture(match: Match) -> PictureData:
@@ -30,7 +43,9 @@ def regions_picture(match: Match) -> PictureData:
         buffer, region = each.buffer, each.region
         declared = f"{_size(buffer.shape)} {buffer.dtype}, {buffer.scope}"
         rows.append(("", [f"`{buffer.name}`", declared, _size(region.extents), f"`{region.text(each.tensor)}`"]))
-    return facts_picture("Regions", f"{match.name}: regions", ["buffer", "declared as", "extents", "region"], rows)
+    table = facts_picture("Regions", f"{match.name}: regions", ["buffer", "declared as", "extents", "region"], rows)
+    question = f"Which part of each tensor does one call of `{match.name}` work on?"
+    return table | {"question": question, "terms": [_INTRINSIC, _REGION]}
 
 
 def _size(extents: tuple[Expr, ...]) -> str:
@@ -47,7 +62,8 @@ def bindings_picture(findings: Findings) -> PictureData:
         for each in findings.rows
         if each not in plain
     ]
-    return facts_picture("Bindings", findings.title, ["field", "declared", "", "found"], rows)
+    table = facts_picture("Bindings", findings.title, ["field", "declared", "", "found"], rows)
+    return table | {"question": "Do the tensors fit what the intrinsic declares?", "terms": [_INTRINSIC, _BINDING]}
 
 
 @draws(Trees)
@@ -61,7 +77,11 @@ def trees_picture(trees: Trees) -> PictureData:
         _add_tree(side, key, formula, trees.difference)
         graph.subgraph(side)
     verdict = "the formulas agree" if trees.difference is None else "the first difference is marked ✗"
-    return rendered(graph, f"{trees.name}: {verdict}") | {"tab": "Formulas"}
+    return rendered(graph, f"{trees.name}: {verdict}") | {
+        "tab": "Formulas",
+        "question": f"Does `{trees.name}` compute the same as the loop nest?",
+        "terms": [_INTRINSIC, _TREE],
+    }
 
 
 def _add_tree(graph: graphviz.Digraph, key: str, formula: Formula, difference: Path | None) -> None:
@@ -92,6 +112,8 @@ def calls_picture(calls: CallTimeline) -> PictureData:
         "kind": "calls",
         "tab": "Calls",
         "title": f"{calls.match.name}: what runs when",
+        "question": f"In what order is `{calls.match.name}` called, and on which parts of the tensors?",
+        "terms": [_INTRINSIC, _REGION],
         "note": ", ".join(notes),
         "tensors": tensors,
         "calls": shown,

@@ -12,6 +12,12 @@ from workbench.views.registry import PictureData, draws
 
 _RATIOS = (1, 1.02, 1.05, 1.1, 1.2, 1.5, 2, 3, 5, 10, 20, 50, 100, 1000)
 _LEAST_SPAN, _TICK_GAP = 1.1, 0.16
+_TERMS = [
+    "A *configuration* is one value for each parameter, and a *sweep* tries many of them. "
+    "Each time is the *median* of several runs: half of them were faster.",
+    "Only right results are timed. A *wrong* configuration gave other results, a *failed* one stopped with an error "
+    "when it was tried, and a *refused* one did not compile.",
+]
 
 
 @draws(Sweep)
@@ -23,6 +29,8 @@ def sweep_picture(sweep: Sweep) -> PictureData:
         "kind": "sweep",
         "tab": "Tuning",
         "title": sweep.title,
+        "question": "Which configuration is fastest?",
+        "terms": _TERMS,
         "summary": sweep.summary,
         "text": "\n".join([sweep.summary, *repr(sweep).splitlines()[1:]]),
         "names": names,

@@ -7,12 +7,15 @@ import { clamp, labelStep, range } from "../../lib/numbers.js";
 const LEFT = 28;
 const TOP = 16;
 const LINE = 11;
+const MOST_RINGS = 200;
+const WARNING = [150, 45, 0];
 const ZOOMS = [0.25, 0.5, 1, 1.5];
 
-// Its `content` has `rows`, `columns`, the `[width, height]` of a `cell`, and three functions of a cell's number:
-// `colourAt`, `labelAt` and `copiesAt`.
+// Its `content` has `rows`, `columns`, the `[width, height]` of a `cell`, and four functions of a cell's number:
+// `colourAt`, `labelAt`, `copiesAt`, and `isFlagged`, for those to ring in warning.
+// `onPoint(cell, isFar)` also tells whether the pointer is on the whole table, and not in the window.
 export class Sheet {
-  constructor(room, { onPoint, onPick }) {
+  constructor(room, { onPoint, onPick, onStep, onLeave }) {
     Object.assign(this, { room, zoomLevel: 2, top: 0, left: 0, pixels: h("canvas") });
     this.whole = sharpCanvas(1, 1, "The whole tile");
     this.close = sharpCanvas(1, 1, "A magnified part");
@@ -20,25 +23,26 @@ export class Sheet {
     const at = (row, column) =>
       clamp(Math.floor(row), 0, this.content.rows - 1) * this.content.columns +
       clamp(Math.floor(column), 0, this.content.columns - 1);
-    this.whole.canvas.onmousemove = (event) => {
+    const inWhole = (event) => {
       const [y, x] = this.whole.pointer(event);
-      onPoint(this.reveal(at((y / this.height) * this.content.rows, (x / this.width) * this.content.columns), true));
+      return at((y / this.height) * this.content.rows, (x / this.width) * this.content.columns);
     };
-    this.close.canvas.onmousemove = (event) => {
+    const inWindow = (event) => {
       const [y, x] = this.close.pointer(event);
-      onPoint(
-        at(
-          this.top + clamp((y - TOP) / this.cell[1], 0, this.rows - 1),
-          this.left + clamp((x - LEFT) / this.cell[0], 0, this.columns - 1),
-        ),
+      return at(
+        this.top + clamp((y - TOP) / this.cell[1], 0, this.rows - 1),
+        this.left + clamp((x - LEFT) / this.cell[0], 0, this.columns - 1),
       );
     };
-    this.whole.canvas.onclick = this.close.canvas.onclick = onPick;
-    onArrowKeys(this.close.canvas, (down, across) => {
-      const [row, column] = this.placeOf(this.current);
-      onPoint(this.reveal(at(row + down, column + across)));
-      onPick();
-    });
+    for (const [{ canvas }, under] of [[this.whole, inWhole], [this.close, inWindow]]) {
+      canvas.onmousemove = (event) => onPoint(under(event), under === inWhole);
+      canvas.onclick = (event) => onPick(under(event));
+      canvas.onmouseleave = onLeave;
+      onArrowKeys(canvas, (down, across) => {
+        const [row, column] = this.placeOf(Math.max(0, this.held ?? this.current));
+        onStep(at(row + down, column + across));
+      });
+    }
   }
 
   placeOf(cell) {
@@ -50,8 +54,11 @@ export class Sheet {
     const { rows, columns } = content;
     const image = new ImageData(columns, rows);
     const { data } = image;
+    this.flagged = [];
     for (let cell = 0, at = 0; cell < rows * columns; cell++, at += 4) {
-      const colour = content.colourAt(cell);
+      const isFlagged = content.isFlagged(cell);
+      const colour = isFlagged ? WARNING : content.colourAt(cell);
+      if (isFlagged && this.flagged.length < MOST_RINGS) this.flagged.push(cell);
       if (colour) {
         data[at] = colour[0];
         data[at + 1] = colour[1];
@@ -82,31 +89,30 @@ export class Sheet {
     return cell;
   }
 
-  // `current` is the cell pointed at, `marked` its company, and `flagged` one to ring in warning.
-  paint(current, marked, flagged) {
-    this.current = current;
-    if (!this.whole.canvas.hidden) this.paintWhole(marked, flagged);
+  // `current` is the cell pointed at, `marked` its company, and `held` the one that was clicked, if any.
+  paint(current, marked, held) {
+    Object.assign(this, { current, held });
+    if (!this.whole.canvas.hidden) this.paintWhole(marked);
     const { pen } = this.close;
     const [width, height] = this.cell;
     const colours = themeColours(this.element);
     const company = new Set(marked);
     this.close.clear();
     this.paintRulers(colours);
+    const rings = [];
     for (let i = 0; i < this.rows; i++) {
       for (let j = 0; j < this.columns; j++) {
         const cell = (this.top + i) * this.content.columns + this.left + j;
         const x = LEFT + j * width;
         const y = TOP + i * height;
         this.paintCell(cell, x, y, colours);
-        Object.assign(pen, { strokeStyle: INK, lineWidth: cell === current ? 2.5 : 1 });
-        if (cell === current || company.has(cell)) pen.strokeRect(x + 1, y + 1, width - 3, height - 3);
+        const isChosen = cell === current || cell === held;
+        Object.assign(pen, { strokeStyle: INK, lineWidth: isChosen ? 2.5 : 1 });
+        if (isChosen || company.has(cell)) pen.strokeRect(x + 1, y + 1, width - 3, height - 3);
+        if (this.content.isFlagged(cell)) rings.push([x - 1, y - 1, width + 1, height + 1]);
       }
     }
-    if (flagged === undefined) return;
-    const [row, column] = this.placeOf(flagged);
-    const i = row - this.top;
-    const j = column - this.left;
-    if (i >= 0 && j >= 0) ring(pen, LEFT + j * width - 1, TOP + i * height - 1, width + 1, height + 1);
+    ring(pen, rings);
   }
 
   paintRulers(colours) {
@@ -138,7 +144,7 @@ export class Sheet {
     }
   }
 
-  paintWhole(marked, flagged) {
+  paintWhole(marked) {
     const { pen } = this.whole;
     const width = this.width / this.content.columns;
     const height = this.height / this.content.rows;
@@ -158,9 +164,8 @@ export class Sheet {
     }
     pen.lineWidth = 1.5;
     pen.strokeRect(this.left * width, this.top * height, this.columns * width, this.rows * height);
-    if (flagged === undefined) return;
-    const [row, column] = this.placeOf(flagged);
-    ring(pen, (column + 0.5) * width - 6, (row + 0.5) * height - 6, 12, 12);
+    const places = this.flagged.map((cell) => this.placeOf(cell));
+    ring(pen, places.map(([row, column]) => [(column + 0.5) * width - 6, (row + 0.5) * height - 6, 12, 12]));
   }
 }
 
@@ -172,17 +177,10 @@ function windowStart(at, old, shown, all) {
   return Math.max(start, at - shown + 1);
 }
 
-// It keeps to the edge of its cell, so that it hides no label.
-function ring(pen, x, y, width, height) {
-  for (
-    const [strokeStyle, lineWidth] of [
-      ["#ffffff", 5],
-      ["#b4230a", 2.5],
-    ]
-  ) {
-    Object.assign(pen, { strokeStyle, lineWidth });
-    pen.beginPath();
-    pen.roundRect(x, y, width, height, 6);
-    pen.stroke();
-  }
+// A ring keeps to the edge of its box, so that it hides no label.
+function ring(pen, boxes) {
+  pen.beginPath();
+  for (const box of boxes) pen.roundRect(...box, 6);
+  Object.assign(pen, { strokeStyle: "#ffffff", lineWidth: 4.5 }).stroke();
+  Object.assign(pen, { strokeStyle: css(WARNING), lineWidth: 2.5 }).stroke();
 }

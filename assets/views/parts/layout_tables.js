@@ -41,7 +41,7 @@ function inRegisters(picture, count) {
     placeColumns: registers,
     placeAxes: "thread ↓  register →",
     ownerName: "thread",
-    cellKey: "t is the thread, and r its register.",
+    cellKey: "In a cell, t is the thread and r is its register.",
     owners: threads,
     ownerOf: threadAt,
     summary: `on ${threads} threads, ${counted(registers, "register")} each${replication}`,
@@ -64,6 +64,8 @@ function inRegisters(picture, count) {
       { name: "register", value: (place) => place % registers, colour: shadeOf, count: Math.min(32, registers) },
     ],
     copiesOf: (element) => copies[element],
+    isShared: () => false,
+    elementsAt: (place) => (elementAt[place] >= 0 ? [elementAt[place]] : []),
     placesOf: (element) => (copies[element] > 1 ? positionsOf(elementAt, element) : [placeOf[element]]),
     ownedBy: (thread) => range(registers).map((register) => thread * registers + register),
     label: (place) => [`t${threadAt(place)}`, `r${place % registers}`],
@@ -86,7 +88,9 @@ function inSharedMemory(picture, count, columns) {
   const elementAt = new Int32Array(Math.ceil(size / placeColumns) * placeColumns).fill(NOTHING);
   const bank = (place) => ((place * bytes) >> 2) % 32;
   let isRowMajor = true;
-  for (let element = 0; element < count; element++) {
+  const nextAtItsPlace = new Int32Array(count); // elements that clash form a chain
+  for (let element = count - 1; element >= 0; element--) {
+    nextAtItsPlace[element] = elementAt[placeOf[element]];
     elementAt[placeOf[element]] = element;
     isRowMajor &&= placeOf[element] === element;
   }
@@ -115,6 +119,12 @@ function inSharedMemory(picture, count, columns) {
       },
     ],
     copiesOf: () => 1,
+    isShared: (place) => nextAtItsPlace[elementAt[place]] >= 0,
+    elementsAt(place) {
+      const found = [];
+      for (let element = elementAt[place]; element >= 0; element = nextAtItsPlace[element]) found.push(element);
+      return found;
+    },
     placesOf: (element) => [placeOf[element]],
     ownedBy(owner) {
       const places = [];

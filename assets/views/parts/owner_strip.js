@@ -3,23 +3,21 @@ import { sharpCanvas } from "../../lib/canvas.js";
 import { css, INK, themeColours } from "../../lib/colours.js";
 import { clamp } from "../../lib/numbers.js";
 
-export function ownerStrip(count, name, width, { onPoint, onPick }) {
+export function ownerStrip(count, name, width, { onPoint, onPick, onLeave }) {
   const rows = Math.ceil(count / 32);
   const pitch = Math.floor(width / 32);
   const height = rows > 8 ? 5 : 14;
   const left = rows > 1 ? 50 : 0;
   const strip = sharpCanvas(left + 32 * pitch, rows * height, `Each ${name}. Point at one to mark its elements.`);
   const { pen } = strip;
-  strip.canvas.onmousemove = (event) => {
+  const under = (event) => {
     const [y, x] = strip.pointer(event);
-    onPoint(
-      Math.min(
-        count - 1,
-        clamp(Math.floor(y / height), 0, rows - 1) * 32 + clamp(Math.floor((x - left) / pitch), 0, 31),
-      ),
-    );
+    const row = clamp(Math.floor(y / height), 0, rows - 1);
+    return Math.min(count - 1, row * 32 + clamp(Math.floor((x - left) / pitch), 0, 31));
   };
-  strip.canvas.onclick = onPick;
+  strip.canvas.onmousemove = (event) => onPoint(under(event));
+  strip.canvas.onclick = (event) => onPick(under(event));
+  strip.canvas.onmouseleave = onLeave;
 
   function paint(colourOf, marked) {
     const colours = themeColours(strip.canvas);
