@@ -1,6 +1,5 @@
 // The small controls and captions that pictures share.
 import { button, h, keyHandler } from "./dom.js";
-import { clamp } from "./numbers.js";
 
 // A slider with a number box. `onMove` is called while it is dragged, and `onDone` when it is let go.
 // A `wide` one takes the rest of its row. `setRange(low, high)` moves its ends, and one that `stretches` moves them itself.
@@ -29,8 +28,7 @@ export function slider(spec, onMove, onDone = () => {}) {
   }
 
   // JupyterLab cancels what a browser does for these keys, so it is done here. Shift takes ten steps.
-  const by = (steps) => (event) =>
-    jumpTo(clamp(+input.value + steps * (event.shiftKey ? 10 : 1), +input.min, +input.max));
+  const by = (steps) => (event) => jumpTo(+input.value + steps * (event.shiftKey ? 10 : 1));
   const upAndDown = { ArrowUp: by(1), ArrowDown: by(-1), PageUp: by(10), PageDown: by(-10) };
   const ends = { Home: () => jumpTo(input.min), End: () => jumpTo(input.max) };
   const takeTyped = () => jumpTo(box.value === "" ? input.value : Math.round(box.value));

@@ -81,7 +81,7 @@ def test_a_map_is_followed_both_ways_and_by_keyboard(page):
 def test_any_two_axes_can_be_chosen_and_the_third_gets_a_slider(page):
     view = page.locator(".is-solid")
     expect(view.get_by_role("slider", name="i")).to_have_value("5")
-    view.get_by_label("Down").select_option(label="i")
+    view.get_by_label("Down", exact=True).select_option(label="i")
     expect(view.get_by_role("slider", name="j")).to_have_value("3")
     expect(view.locator(".widget-label")).to_contain_text("'axes': ['i', 'k']")
 

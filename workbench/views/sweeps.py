@@ -15,7 +15,7 @@ _LEAST_SPAN, _TICK_GAP = 1.1, 0.16
 _TERMS = [
     "A *configuration* is one value for each parameter, and a *sweep* tries many of them. "
     "Each time is the *median* of several runs: half of them were faster.",
-    "Only right results are timed. A *wrong* configuration gave other results, a *failed* one stopped with an error "
+    "Only right results are ranked. A *wrong* configuration gave other results, a *failed* one stopped with an error "
     "when it was tried, and a *refused* one did not compile.",
 ]
 
