@@ -13,8 +13,10 @@ from tests.debugger.programs import long_kernel
 
 GESTURES = Path(__file__).with_name("gestures.js").read_text(encoding="utf-8")
 INSTANT, PATIENCE_MS = 0.05, 300_000
+FRAME = 0.034  # 30 frames a second: two ticks of a 60 Hz screen, as the browser rounds them
 SETUP = f"""{SAMPLES}
 import time
+from workbench.assets.samples.harris import harris
 from workbench.assets.samples.networks import resnet
 from workbench.ir.layout import Fragment, swizzled
 schedule, kernel = wb.compile(*blur(8192, 8192)), wb.compile(matmul(), target="sm_80")
@@ -35,10 +37,14 @@ PICTURES = {
     "access view": 'kernel, "Access"',
     "inference graph": 'kernel, "Inference"',
 }
+ANIMATIONS = {
+    "8192² blur": "schedule",
+    "two Harris schedules": 'harris(), harris(device="cpu")',
+}
 
 
-def row(what, times):
-    return Row(f"{what} (median {statistics.median(times) * 1000:.0f} ms)", max(times), INSTANT)
+def row(what, times, limit=INSTANT):
+    return Row(f"{what} (median {statistics.median(times) * 1000:.0f} ms)", max(times), limit)
 
 
 def pointing(widget):
@@ -82,9 +88,19 @@ def in_pictures(lab):
     page.close()
 
 
+def in_animations(lab):
+    page = lab.run_cells(SETUP, *(f"wb.animate({programs})" for programs in ANIMATIONS.values()))
+    page.locator(".wb-animation").nth(len(ANIMATIONS) - 1).wait_for(timeout=PATIENCE_MS)
+    for name, animation in zip(ANIMATIONS, page.locator(".wb-animation").all(), strict=True):
+        yield row(f"animation of {name}: a frame", animation.evaluate(GESTURES, ["play", 120]), FRAME)
+        yield row(f"animation of {name}: a hover or slide", pointing(animation))
+    page.close()
+
+
 def measurements():
     with tempfile.TemporaryDirectory() as folder, running_lab(Path(folder)) as lab:
         for name, plan in STEPPERS.items():
             yield from in_stepper(lab, name, *plan)
         yield from in_saved_file(lab)
         yield from in_pictures(lab)
+        yield from in_animations(lab)

@@ -16,9 +16,18 @@
       slider.dispatchEvent(new Event("input"));
     },
   };
+  // The seconds that each frame of an animation takes.
+  async function frames() {
+    const stamps = [];
+    root.querySelector(".wb-player").click();
+    while (stamps.length <= count) stamps.push(await new Promise(requestAnimationFrame));
+    root.querySelector(".wb-player").click();
+    return stamps.slice(1).map((stamp, at) => (stamp - stamps[at]) / 1000);
+  }
   const times = [];
   root.scrollIntoView();
   while (isWaitingForPython()) await painted();
+  if (name === "play") return frames();
   for (let at = 0; at < count; at++) {
     await new Promise((done) => setTimeout(done, name === "step" ? 200 : 60));
     const start = performance.now();

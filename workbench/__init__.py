@@ -23,6 +23,7 @@ from workbench.trace import Snapshot, Trace
 
 if TYPE_CHECKING:
     from workbench import dt
+    from workbench.animating import animate
     from workbench.debugger.comparison import compare
     from workbench.debugger.reducing import reduce
     from workbench.tuning import tune
@@ -31,16 +32,22 @@ load = Trace.load
 
 __all__ = [
     "ComputeAtTransform", "Error", "Fault", "PassConfigKey", "Snapshot", "Trace",
-    "cdiv", "compare", "compile", "compiler_pass", "dt", "jit", "load", "next_power_of_2", "parse", "pipeline",
-    "reduce", "rewriting", "sectors", "show", "te", "tile", "tune", "wavefronts",
+    "animate", "cdiv", "compare", "compile", "compiler_pass", "dt", "jit", "load", "next_power_of_2", "parse",
+    "pipeline", "reduce", "rewriting", "sectors", "show", "te", "tile", "tune", "wavefronts",
 ]  # fmt: skip
+_LOADED_ON_USE = {
+    "animate": "animating",
+    "compare": "debugger.comparison",
+    "reduce": "debugger.reducing",
+    "tune": "tuning",
+}
 
 
 def __getattr__(name: str) -> Any:
     """What compiling a kernel does not need is imported on first use, which keeps `import workbench` quick."""
     if name == "dt":
         return importlib.import_module("workbench.dt")
-    if module := {"compare": "debugger.comparison", "reduce": "debugger.reducing", "tune": "tuning"}.get(name):
+    if module := _LOADED_ON_USE.get(name):
         return getattr(importlib.import_module(f"workbench.{module}"), name)
     raise AttributeError(f"module 'workbench' has no attribute {name!r}")
 

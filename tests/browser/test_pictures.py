@@ -53,6 +53,7 @@ VIEWS = {
     "zoomed": "T.Layout((8, 32), lambda i, j: i * 33 + j)",
     "clash": "T.Layout((64, 32), lambda i, j: i * 31 + j)",
     "inference": 'kernel, "Inference", step=1',
+    "animation": 'schedule, "Animation", time=0, stage="rows", point=[2, 5]',
     "access": 'kernel, "Access"',
     "memory": 'kernel["plan_memory"].steps[0]',
     "pipeline": 'Pipeline("k", {"a": 3}, 8, (Role("all", (Action("load", "copy", 2, ("a",)), '
@@ -76,6 +77,24 @@ def test_a_map_is_followed_both_ways_and_by_keyboard(page):
     expect(view.locator(".wb-readout")).to_have_text("i = 2, j = 3: maps to [3, 2]; comes from [1, 4]")
     view.locator("canvas").first.press("ArrowDown")
     expect(view.locator(".widget-label")).to_contain_text("'point': [3, 3]")
+
+
+def test_the_animation_steps_plays_and_keeps_a_points_history(page):
+    view = page.locator(".is-animation")
+    expect(view.locator(".wb-readout")).to_have_text("rows[2, 5] has not been computed yet.")
+    expect(view.locator(".wb-current")).to_contain_text("rows[")
+    view.get_by_role("slider", name="time").press("End")
+    expect(view.locator(".wb-readout")).to_contain_text("computed 3 times and read 3 times. It has been dropped.")
+    # Of the 26 rows of `rows`, the 24 of `blur` compute 72, and the two below the window 3 more. Each has 40 points.
+    expect(view.locator(".wb-run-totals")).to_contain_text("Work 3,960 of 3,960")
+    view.get_by_role("button", name="One step back").click()
+    expect(view.locator(".wb-current")).to_contain_text("blur[")
+    view.get_by_role("slider", name="time").press("Home")
+    view.get_by_role("button", name="Play").click()
+    expect(view.locator(".wb-readout")).to_contain_text("has been computed")
+    view.get_by_role("button", name="Pause").click()
+    time = view.get_by_role("slider", name="time").input_value()
+    expect(view.locator(".widget-label")).to_contain_text(f"'time': {time}")
 
 
 def test_any_two_axes_can_be_chosen_and_the_third_gets_a_slider(page):

@@ -138,14 +138,14 @@ def _requested(outputs: list[CheckedOutput], request: Any) -> list[CheckedOutput
     chosen = []
     for output in outputs:
         boxes = by_name.get(output.name, [])
-        windows = tuple(_window(output, box) for box in (boxes if isinstance(boxes, list) else [boxes]))
+        windows = tuple(window_of(output, box) for box in (boxes if isinstance(boxes, list) else [boxes]))
         chosen.append(_with_windows(output, windows))
     if all(output.windows == () for output in chosen):
         raise Error("No window was given, so nothing would be checked.", _HOW)
     return chosen
 
 
-def _window(output: CheckedOutput, box: Any) -> Window:
+def window_of(output: CheckedOutput, box: Any, hint: str = _HOW) -> Window:
     indices = box if isinstance(box, tuple) else (box,)
     try:
         padded = indices + (slice(None),) * (len(output.shape) - len(indices))
@@ -154,5 +154,5 @@ def _window(output: CheckedOutput, box: Any) -> Window:
         sides = [range(0)]
     window = tuple(side if isinstance(side, range) else range(side, side + 1) for side in sides)
     if not all(side and side.step == 1 for side in window):
-        raise Error(f"{box!r} is not a box of elements in `{output.name}`, whose shape is {output.shape}.", _HOW)
+        raise Error(f"{box!r} is not a box of elements in `{output.name}`, whose shape is {output.shape}.", hint)
     return window
