@@ -1,9 +1,9 @@
 // Steps through one block. Python moves and computes each frame (views/execution.py); this only asks and draws.
 import { codeLine } from "../lib/code_view.js";
-import { swatch } from "../lib/controls.js";
+import { slider, swatch } from "../lib/controls.js";
 import { button, h, keyHandler, prose } from "../lib/dom.js";
 import { decoded, heatMap } from "./parts/heat_map.js";
-import { clamp, percent } from "../lib/numbers.js";
+import { clamp, grouped, percent } from "../lib/numbers.js";
 import { registerView } from "./registry.js";
 
 const HINT = "Click an element to learn who wrote it, or a line number for a breakpoint.";
@@ -31,7 +31,8 @@ function indexInput(label, value, count, onChoose) {
 }
 
 class ExecutionView {
-  constructor(picture, host) {
+  constructor(picture, onSelect, host) {
+    this.onSelect = onSelect;
     this.host = host;
     this.element = h(".wb-picture.wb-execution", { tabindex: 0 });
     this.element.onkeydown = keyHandler({
@@ -50,20 +51,21 @@ class ExecutionView {
       breakpoints: new Set(picture.breakpoints),
       maps: [],
     });
-    this.slider = h("input", {
-      type: "range",
-      min: 0,
-      max: picture.steps,
-      "aria-label": "Step",
-      oninput: () => this.go(Number(this.slider.value)),
-    });
+    this.slider = slider(
+      { name: "step", low: 0, high: picture.steps, value: this.step, wide: true },
+      () => this.go(this.slider.value),
+    );
     this.threadInput = indexInput("thread", 0, picture.threads, (thread) => this.chooseThread(thread));
     this.rows = picture.lines.map(([text, origin], at) => this.row(text, origin, picture.first + at));
-    for (const part of ["status", "ending", "threads", "registers", "tiles", "readout", "answer"]) {
+    for (const part of ["status", "ending", "note", "threads", "registers", "tiles", "readout", "answer"]) {
       this[part] = h(`.wb-execution-${part}`);
     }
     this.code = h(".wb-code", this.rows);
     const ticks = picture.barriers.map((step) => h("i", { style: `left: ${percent(step / picture.steps)}` }));
+    const track = h(".wb-scrubber", h(".wb-ticks", { title: "barriers" }, ticks));
+    this.slider.input.replaceWith(track);
+    track.prepend(this.slider.input);
+    this.note.append(...prose(picture.note).filter(Boolean));
     this.element.replaceChildren(
       h(
         ".wb-toolbar",
@@ -76,14 +78,15 @@ class ExecutionView {
           button("barrier ▶", "On to a barrier", () => this.ask("barrier forward")),
           button("▶▶", "On to a breakpoint, or to the end", () => this.ask("breakpoint forward")),
         ),
-        h(".wb-scrubber", this.slider, h(".wb-ticks", { title: "barriers" }, ticks)),
+        this.slider.element,
         picture.kernels > 1 &&
-          indexInput("kernel", picture.kernel, picture.kernels, (kernel) => this.reopen(kernel, 0)),
+          indexInput("kernel", picture.kernel, picture.kernels, (kernel) => this.reopen({ kernel, block: 0, step: 0 })),
         picture.blocks > 1 &&
-          indexInput("block", picture.block, picture.blocks, (block) => this.reopen(picture.kernel, block)),
+          indexInput("block", picture.block, picture.blocks, (block) => this.reopen({ block })),
       ),
       this.status,
       this.ending,
+      this.note,
       h(
         ".wb-execution-panes",
         h(".wb-frame", this.code),
@@ -111,7 +114,7 @@ class ExecutionView {
     row.classList.toggle("wb-breakpoint", this.breakpoints.has(line));
     row.onclick = (event) => {
       event.stopPropagation();
-      if (!event.target.closest(".wb-number")) return this.host.mark([origin], { reveal: true });
+      if (!event.target.closest(".wb-number")) return this.host.mark([origin]);
       if (row.classList.toggle("wb-breakpoint")) this.breakpoints.add(line);
       else this.breakpoints.delete(line);
       this.ask();
@@ -132,6 +135,7 @@ class ExecutionView {
   // One request is in flight at a time. Whatever the reader does meanwhile becomes the next.
   async ask(move = "stay") {
     this.next = move;
+    this.onSelect(this.place());
     if (this.isWaiting) return;
     this.isWaiting = true;
     while (this.next) {
@@ -151,27 +155,32 @@ class ExecutionView {
       else if (picture === this.picture) {
         if (this.step === step) this.step = frame.step;
         this.show(frame);
+        this.onSelect(this.place());
       }
     }
     this.isWaiting = false;
   }
 
-  async reopen(kernel, block) {
+  // All that the reader has chosen. As the view's selection, it outlasts a look at something else.
+  place() {
+    const { picture: { kernel, block }, step, thread, chosen } = this;
+    return { kernel, block, step, thread, element: chosen, breakpoints: [...this.breakpoints] };
+  }
+
+  async reopen(changes) {
+    const { kernel, block, step, breakpoints } = { ...this.place(), ...changes };
     this.status.textContent = "Recording…";
-    const picture = await this.host.ask({
-      kernel,
-      block,
-      move: "open",
-      step: kernel === this.picture.kernel ? this.step : 0,
-      breakpoints: [...this.breakpoints],
-    });
-    if (picture.refused) this.status.replaceChildren(...prose(picture.refused));
-    else this.open(picture);
+    const picture = await this.host.ask({ move: "open", kernel, block, step, breakpoints });
+    if (picture.refused) return this.status.replaceChildren(...prose(picture.refused));
+    this.open(picture);
+    this.thread = clamp(changes.thread ?? this.thread, 0, picture.threads - 1);
+    this.chosen = changes.element ?? this.chosen;
+    this.ask();
   }
 
   show(frame) {
     const { first } = this.picture;
-    this.slider.value = this.step;
+    this.slider.set(this.step);
     this.rows.forEach((row, at) => row.classList.toggle("wb-current", first + at === frame.line));
     this.current = this.rows[frame.line - first];
     this.showStatus(frame);
@@ -182,15 +191,15 @@ class ExecutionView {
   }
 
   showStatus({ step, line, threads }) {
-    const { steps, ending } = this.picture;
-    const hasStopped = ending && step === steps;
+    const { steps, fault, block } = this.picture;
+    const hasStopped = fault && step === steps;
     const what = step
-      ? `Line ${line} ${hasStopped ? "is where it stopped," : "has just run"} in ${threads}.`
-      : "The block is about to start.";
-    this.status.replaceChildren(h("b", `Step ${step} of ${steps}. `), what);
+      ? `Line ${line} ${hasStopped ? "is where it stopped," : "has just run"} in ${threads} of block ${block}.`
+      : `Block ${block} is about to start.`;
+    this.status.replaceChildren(h("b", `Step ${grouped(step)} of ${grouped(steps)}. `), what);
     this.ending.replaceChildren();
-    if (hasStopped) this.ending.append(...prose(ending));
-    else if (ending) this.ending.append(link("This run ends early. Go to where it stops.", () => this.go(steps)));
+    if (hasStopped) this.ending.append(...prose(fault));
+    else if (fault) this.ending.append(link("This run ends in a fault. Go to it.", () => this.go(steps)));
   }
 
   showThreads({ active, registers }) {
@@ -245,9 +254,12 @@ class ExecutionView {
     }
   }
 
-  select() {
+  select(selection) {
+    const place = this.place();
+    const differs = (key) => key in selection && JSON.stringify(selection[key]) !== JSON.stringify(place[key]);
+    if (Object.keys(place).some(differs)) this.reopen(selection);
     this.paint();
   }
 }
 
-registerView("execution", (picture, _onSelect, host) => new ExecutionView(picture, host));
+registerView("execution", (picture, onSelect, host) => new ExecutionView(picture, onSelect, host));

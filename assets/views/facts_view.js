@@ -20,5 +20,9 @@ function factsTable({ columns, rows }) {
 }
 
 registerView("facts", (picture) => ({
-  element: h(".wb-picture.wb-scrolls", h("b", picture.title), factsTable(picture)),
+  element: h(
+    ".wb-picture.wb-scrolls",
+    picture.answer ? h("div", prose(picture.answer)) : !picture.question && h("b", picture.title),
+    factsTable(picture),
+  ),
 }));

@@ -1,11 +1,12 @@
 // The graph view. Graphviz has laid it out; this pans it, and shows a clicked node's kernel beside it.
 import { codeLine } from "../lib/code_view.js";
 import { button, graphvizSvg, h, prose } from "../lib/dom.js";
+import { clamp } from "../lib/numbers.js";
 import { memoryOrders } from "./parts/memory_orders.js";
 import { panZoom } from "./parts/pan_zoom.js";
 import { registerView } from "./registry.js";
 
-const READABLE = 0.95;
+const GAP = 8;
 const MARKS = { added: "+ added", changed: "~ changed", removed: "− removed", fused: "fused" };
 
 function networkView(picture, onSelect, host) {
@@ -15,8 +16,17 @@ function networkView(picture, onSelect, host) {
   const select = ({ node: chosen }) => {
     boxes.forEach((box, at) => box.classList.toggle("chosen", at === chosen));
     const node = picture.nodes[chosen];
-    if (node) side.replaceChildren(...details(node, picture.code[node.code] ?? [], () => choose(-1)));
-    else side.replaceChildren(...(picture.orders ? [memoryOrders(picture.orders)] : []));
+    side.replaceChildren(...(node ? details(node, picture.code[node.code] ?? [], () => choose(-1)) : []));
+    placeSide();
+  };
+  // The card stands below its node, or above it where there is more room.
+  const placeSide = () => {
+    const box = drawing.querySelector(".node.chosen")?.getBoundingClientRect();
+    if (!box) return;
+    const frame = viewport.element.getBoundingClientRect();
+    const isBelow = frame.bottom - box.bottom > Math.min(side.offsetHeight, box.top - frame.top);
+    const top = isBelow ? box.bottom + GAP : box.top - GAP - side.offsetHeight;
+    side.style.top = `${clamp(top - frame.top, 0, frame.height - side.offsetHeight)}px`;
   };
   const choose = (at) => {
     const selection = at < 0 ? {} : { node: at };
@@ -38,6 +48,7 @@ function networkView(picture, onSelect, host) {
     button("+", "Zoom in", () => viewport.zoom(1.25)),
     button("Fit", "Show the whole graph", viewport.fit),
   );
+  const part = h(".wb-muted", { hidden: "" }, "This graph is large, so it opens on a part. Fit shows all of it.");
   const element = h(
     ".wb-picture.wb-network",
     h(
@@ -49,23 +60,28 @@ function networkView(picture, onSelect, host) {
       ),
       zooms,
     ),
+    part,
     h(".wb-network-body", viewport.element, side),
+    picture.orders && memoryOrders(picture.orders),
   );
-  let isPlaced = false;
+  let placedFor = 0;
   const paint = () => {
-    if (isPlaced || !element.offsetWidth) return;
-    isPlaced = true;
-    viewport.show(
-      READABLE,
-      drawing.querySelector(".node.chosen") ?? boxes.find((_, at) => picture.nodes[at].mark) ?? boxes[0],
-    );
+    if (!element.offsetWidth || element.offsetWidth === placedFor) return;
+    placedFor = element.offsetWidth;
+    const changed = boxes.find((_, at) => picture.nodes[at].mark);
+    part.hidden = viewport.open(drawing.querySelector(".node.chosen") ?? changed ?? boxes[0]);
+    placeSide();
   };
+  // It waits for the next frame, since it changes the height of what is observed.
+  const resizes = new ResizeObserver(() => requestAnimationFrame(paint));
+  resizes.observe(element);
   const mark = (relatives) =>
     boxes.forEach((box, at) => box.classList.toggle("related", relatives.has(picture.nodes[at].origin)));
   return {
     element,
     paint,
     mark,
+    dispose: () => resizes.disconnect(),
     select(selection) {
       select(selection);
       paint();

@@ -69,19 +69,28 @@ function rooflinePanel({ peak, bandwidth, peakLabel, bandwidthLabel, points, tex
 function kernelSection(kernel, host) {
   const figure = ({ value, label, note, waste }) =>
     h(".wb-total", heat(waste), h("b", value), ` ${label}`, h(".wb-muted", note));
-  const line = ({ code, source, origin, summary, detail, waste }) =>
+  const cost = ({ code, summary, waste }) => [
+    h("span.wb-cost-code", code),
+    h("span.wb-cost-summary", heat(waste), summary),
+  ];
+  const lowered = (row) =>
+    h("button.wb-cost", { title: row.detail, onclick: () => host.mark([row.origin]) }, cost(row));
+  const line = (row) =>
     h(
-      "button.wb-cost",
-      { title: detail, onclick: () => host.mark([origin], { reveal: true }) },
-      h("span.wb-muted", source),
-      h("span.wb-cost-code", code),
-      h("span.wb-annotation", heat(waste), summary),
+      "details.wb-source-cost",
+      h("summary.wb-cost", h("span.wb-muted", row.source), cost(row)),
+      h(".wb-lowered", h(".wb-muted", `${row.detail} This line was lowered to:`), row.lowered.map(lowered)),
     );
   return h(
     ".wb-profile-kernel",
     h(".wb-toolbar", h("b", "Computing ", h("code", kernel.name)), h("span.wb-muted", kernel.basis)),
     h(".wb-totals", kernel.figures.map(figure)),
     h(".wb-frame", kernel.lines.map(line), kernel.omitted > 0 && h(".wb-fold", `and ${kernel.omitted} cheaper lines`)),
+    h(
+      ".wb-legend",
+      h("span", "Click a line for the code that it became."),
+      h("span", h("i.wb-waste"), "The more orange, the more of its memory traffic is wasted."),
+    ),
     h(
       ".wb-profile-panels",
       kernel.occupancy && occupancyPanel(kernel.occupancy),
@@ -93,7 +102,6 @@ function kernelSection(kernel, host) {
 registerView("profile", (picture, _onSelect, host) => ({
   element: h(
     ".wb-picture.wb-profile",
-    h(".wb-muted", picture.title),
     picture.kernels.map((kernel) => kernelSection(kernel, host)),
   ),
 }));

@@ -8,6 +8,7 @@ from workbench.ir.arith.linear import Linear
 from workbench.ir.arith.simplify import simplify
 from workbench.ir.expr import Const
 from workbench.ir.stmt import For
+from workbench.ir.support import phrases
 from workbench.ir.vector import block_elements
 from workbench.passes.vector.gate import SHUTS_AT
 from workbench.passes.vector.regions import Address, Assignment
@@ -54,12 +55,16 @@ def rule_d(copy: Assignment, counted: int) -> list[Condition]:
     """`dma_copy` becomes `opt_broadcast`. `counted` regions count towards the gate."""
     store, source = copy.destination, copy.source
     lane = store.lane_loop(copy.loops)
-    tally = f"regions that count: {counted}, of at most {SHUTS_AT - 1}"
+    tally = f"{phrases.counted(counted, 'region')} may need padding, and it takes {SHUTS_AT} to shut the gate"
     return [
         Condition("D1", "the value is a bare load", source is not None, f"it is `{copy.store.value}`"),
         Condition("D2", "both sides are in the UB", *(_in_ub(store, source) if source else _NO_SOURCE)),
         Condition("D3", "the store has a lane variable", *_has_lane(store, lane)),
-        Condition("D4", "the load has another", *(_other_lane(source, lane, copy.loops) if source else _NO_SOURCE)),
+        Condition(
+            "D4",
+            "the load has another lane variable",
+            *(_other_lane(source, lane, copy.loops) if source else _NO_SOURCE),
+        ),
         Condition("D5", "the load ignores the store's lane", *(_ignores(source, lane) if source else _NO_SOURCE)),
         Condition("D6", "rows are ragged", *_ragged(store, lane)),
         Condition("D7", "the gate is open", counted < SHUTS_AT, tally),
@@ -68,7 +73,9 @@ def rule_d(copy: Assignment, counted: int) -> list[Condition]:
 
 def _in_ub(*accesses: Address) -> Finding:
     buffers = [access.buffer for access in accesses]
-    return all(each.scope == "ub" for each in buffers), ", ".join(f"`{each.name}` is {each.scope}" for each in buffers)
+    memories = {"ub": "the UB", "global": "global memory"}
+    places = (f"`{each.name}` is in {memories.get(each.scope, each.scope)}" for each in buffers)
+    return all(each.scope == "ub" for each in buffers), ", and ".join(places)
 
 
 def _has_lane(access: Address, lane: For | None) -> Finding:
@@ -105,4 +112,4 @@ def _ragged(store: Address, lane: For | None) -> Finding:
     if not isinstance(extent, Const):
         return False, f"the extent `{extent}` is not a constant"
     ragged = extent.value % block != 0
-    return ragged, f"{extent} is {'not ' if ragged else ''}a multiple of {block}"
+    return ragged, f"a row of {extent} is {'not ' if ragged else ''}a multiple of {block}, the elements in a block"

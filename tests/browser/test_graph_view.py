@@ -21,6 +21,12 @@ def page(lab):
     page.close()
 
 
+def test_the_whole_graph_is_in_view_at_first(page):
+    frame, graph = (page.locator(each).bounding_box() for each in (".wb-viewport", ".wb-viewport svg"))
+    for start, size in (("x", "width"), ("y", "height")):
+        assert frame[start] <= graph[start] + 1 < graph[start] + graph[size] <= frame[start] + frame[size] + 1
+
+
 def test_dragging_pans_and_the_buttons_zoom(page):
     page.locator(".wb-viewport").scroll_into_view_if_needed()
     node, frame = page.locator(".node", has_text="conv2d stem"), page.locator(".wb-viewport").bounding_box()

@@ -50,6 +50,26 @@ def test_stepping_through_a_block(page):
     expect(status).to_contain_text("Step 0 of")
 
 
+def test_execution_keeps_its_place_while_the_reader_looks_elsewhere(page):
+    stepper = page.locator(".wb-stepper")
+    stepper.get_by_role("button", name="Execution").click()
+    view = stepper.locator(".wb-execution")
+    status = view.locator(".wb-execution-status")
+    expect(stepper.locator(".wb-question")).to_contain_text("in the snapshot name_offsets")
+    view.get_by_label("block").fill("2")
+    view.get_by_label("block").press("Enter")
+    expect(status).to_contain_text("Block 2")
+    view.locator(".wb-line", has_text="Y.flat").locator(".wb-number").click()
+    view.get_by_role("button", name="On to a breakpoint").click()
+    expect(view.locator(".wb-current")).to_contain_text("Y.flat")
+    before = status.text_content()
+    view.locator(".wb-line", has_text="sync_threads").click()
+    stepper.get_by_role("button", name="Source and CUDA").click()
+    stepper.get_by_role("button", name="Execution").click()
+    expect(status).to_have_text(before)
+    expect(view.locator(".wb-breakpoint")).to_contain_text("Y.flat")
+
+
 @needs_nvrtc
 def test_the_stepper_shows_sass_and_a_profile(page):
     stepper = page.locator(".wb-stepper")

@@ -98,7 +98,38 @@ def test_a_later_kernel_sees_all_that_the_earlier_one_wrote():
 
 def test_a_long_run_is_cut_short_and_says_so(monkeypatch):
     monkeypatch.setattr(recording, "MOST_STEPS", 5)
-    assert "too long" in moved(reverse().debug())["ending"]
+    picture = moved(reverse().debug())
+    assert "first 5 steps. Nothing has gone wrong" in picture["note"]
+    assert not picture["fault"]
+
+
+def test_the_tab_opens_at_the_block_and_the_step_of_a_fault_and_names_its_snapshot():
+    body = """
+        s = T.alloc_shared(64, "int32")
+        s[t] = t
+        if bx != 2:
+            T.sync_threads()
+        y[bx, t] = s[63 - t]
+    """
+    trace = wb.compile(kernel({"y": "(4, 64), 'int32'"}, body, "4, threads=64, barriers='explicit'"), target="sm_80")
+    picture = wb.show(trace, "Execution").data
+    assert (picture["block"], picture["frame"]["step"]) == (2, picture["steps"])
+    assert "race" in picture["fault"].lower()
+    assert f"`{trace[-1].name}`" in picture["question"]
+
+
+def test_a_race_between_blocks_is_told_though_one_block_cannot_show_it():
+    run = wb.compile(kernel({"y": "64, 'int32'"}, "y[t] = bx", "2, threads=64"), target="sm_80").debug().to_fault()
+    assert (run.fault, run.grid_fault.kind) == (None, "race")
+    assert "only when the blocks run together" in moved(run)["note"]
+
+
+def test_looking_for_a_fault_leaves_a_right_program_and_its_inputs_as_they_were():
+    run = wb.compile(kernel({"y": "(2, 64), 'int32'"}, "y[bx, t] += 1", "2, threads=64"), target="sm_80").debug(
+        np.zeros((2, 64), np.int32)
+    )
+    assert (run.to_fault().step, run.grid_fault) == (0, None)
+    assert run.switch(1).resume().buffer("y")[1].tolist() == [1] * 64
 
 
 @pytest.mark.parametrize(

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from workbench.debugger.inputs import scratch_arguments, within_memory
-from workbench.debugger.recording import NOBODY, WHOLE_BLOCK, Moment, RecordedBuffer, Recording, record
+from workbench.debugger.recording import NOBODY, WHOLE_BLOCK, Moment, RecordedBuffer, Recording, find_fault, record
 from workbench.ir import dtypes
 from workbench.ir.dtypes import Array
 from workbench.ir.errors import Error, one_of
@@ -55,6 +55,8 @@ class Execution(Shown):
         self.step = 0
         self.breakpoints: set[int] = set()
         """Lines after which `resume` stops."""
+        self.grid_fault: Error | None = None
+        """What `to_fault` found and no block meets when it runs alone, such as a race between blocks."""
 
     def __len__(self) -> int:
         """The number of the last step."""
@@ -85,6 +87,17 @@ class Execution(Shown):
         """To the start of another block, on the same inputs."""
         self.recording = record(self._module, self._arguments, block, kernel)
         return self.go(0)
+
+    def to_fault(self, seconds: float = 2.0) -> Execution:
+        """To the block and the step of a fault. If this block has none, the others are run for up to `seconds`."""
+        recording = self.recording
+        if not self.fault and recording.kernel_count * math.prod(recording.grid) > 1:
+            copies = scratch_arguments(self._module.entry, self._arguments)
+            if found := find_fault(self._module, copies, seconds):
+                fault, kernel = found
+                self.switch(fault.threads[-1][0] if fault.threads else 0, kernel)
+                self.grid_fault = None if self.fault else fault
+        return self.go(len(self)) if self.fault else self
 
     def go(self, step: int) -> Execution:
         """To a step, or to the nearer end if there is no such step."""

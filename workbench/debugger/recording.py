@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import math
 import re
+import time
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -12,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from workbench.ir.dtypes import Array
-from workbench.ir.errors import Error
+from workbench.ir.errors import Error, Fault
 from workbench.ir.expr import Buffer, Node, Var
 from workbench.ir.instructions import BarrierWait, ThreadBarrier
 from workbench.ir.module import Module
@@ -130,6 +131,31 @@ def record(module: Module, arguments: Sequence[Any], block: Any, kernel: int) ->
         recorder.recording.fault = error
     recorder.finish_statement()
     return recorder.recording
+
+
+def find_fault(module: Module, arguments: Sequence[Any], seconds: float) -> tuple[Fault, int] | None:
+    """The first fault of a run of all blocks, and the number of its kernel. None if there is none within `seconds`."""
+    watcher = _KernelWatcher(module, time.monotonic() + seconds)
+    try:
+        simulate(module, arguments, watcher)
+    except Fault as fault:
+        return fault, watcher.number
+    except (_Finished, Error):  # a limit of the simulator says nothing about the program
+        pass
+    return None
+
+
+class _KernelWatcher(Observer):
+    def __init__(self, module: Module, deadline: float) -> None:
+        kernels = (stmt for stmt in module.entry.body if isinstance(stmt, Kernel))
+        self.numbers = {id(kernel): number for number, kernel in enumerate(kernels)}
+        self.number = 0
+        self.deadline = deadline
+
+    def statement(self, stmt: Stmt, lanes: Lanes, machine: Evaluator) -> None:
+        self.number = self.numbers.get(id(stmt), self.number)
+        if time.monotonic() > self.deadline:
+            raise _Finished
 
 
 def _with_own_origin(node: Node) -> Stmt | None:

@@ -31,6 +31,12 @@ _UNSET, _READ, _WRITTEN, _OWN = 1, 2, 4, 8
 _MOST_VALUES, _MOST_BARRIERS = 32, 400
 _INDENT = "    "
 _TITLE = "one block, step by step"
+_TERMS = (
+    "A *step* is one statement, run by all the threads of the block that reach it. Each small square is a thread, "
+    "and is filled if that thread ran the marked line.",
+    "At a *barrier*, threads wait for each other. The ticks under the slider are the barriers.",
+    "A *breakpoint* is a line at which ▶▶ and ◀◀ stop. Click a line's number to set one.",
+)
 
 
 @offers
@@ -39,8 +45,15 @@ def execution_offer(trace: Traced, record: Record) -> Iterator[PictureOffer]:
     if not kernels or any(kernel.level not in ("tile", "thread", "cpu") for kernel in kernels):
         return
 
-    recorded = functools.cache(lambda: trace[record.name].debug())
-    yield PictureOffer("Execution", _TITLE, lambda **request: moved(recorded(), **request), saved=False)
+    recorded = functools.cache(lambda: trace[record.name].debug().to_fault())
+
+    def compute(**request: Any) -> PictureData:
+        picture = moved(recorded(), **request)
+        if "question" in picture:  # the stepper may show it beside a snapshot that has no kernel
+            picture["question"] = f"What does one block do, step by step, in the snapshot `{record.name}`?"
+        return picture
+
+    yield PictureOffer("Execution", _TITLE, compute, saved=False)
 
 
 @answer.register
@@ -74,6 +87,8 @@ def execution_picture(execution: Execution) -> PictureData:
         "kind": "execution",
         "tab": "Execution",
         "title": _TITLE,
+        "question": "What does one block do, step by step?",
+        "terms": _TERMS,
         "text": repr(execution),
         "first": first,
         "lines": [[line.text.removeprefix(_INDENT), _parent_id(line)] for line in lines],
@@ -85,7 +100,8 @@ def execution_picture(execution: Execution) -> PictureData:
         "block": recording.block,
         "blocks": math.prod(recording.grid),
         "threads": recording.kernel.thread_count,
-        "ending": _ending(execution),
+        "fault": str(execution.fault or ""),
+        "note": _note(execution),
         "suspect": _suspect(execution),
         "thread": thread,
         "frame": _frame(execution, thread, _suspect(execution)),
@@ -96,11 +112,16 @@ def _parent_id(line: Line) -> int:
     return line.origin.parents[0].id if line.origin and line.origin.parents else 0
 
 
-def _ending(execution: Execution) -> str:
-    """Why the run stops early, if it does."""
-    if execution.fault:
-        return str(execution.fault)
-    return "The recording stops here: the block's run is too long." if execution.recording.is_cut_short else ""
+def _note(execution: Execution) -> str:
+    """What this recording cannot show."""
+    if execution.grid_fault:
+        return f"This fault appears only when the blocks run together, and here one runs alone. {execution.grid_fault}"
+    if execution.recording.is_cut_short:
+        return (
+            f"The block's run is too long to record whole, so these are its first {len(execution):,} steps. Nothing "
+            "has gone wrong in them. Smaller sizes would let you step to the end."
+        )
+    return ""
 
 
 def _suspect(execution: Execution) -> tuple[str, int] | None:

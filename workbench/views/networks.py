@@ -26,6 +26,11 @@ from workbench.views.tensor_layouts import memory_orders
 
 _LONGEST_LINE = 34
 _MOST_NODES = 1500
+_TERMS = (
+    "Each box is an *operation*, and each arrow is a tensor that one operation makes and another reads. The colour of "
+    "a box says whether the CPU (X86) or the GPU (CUDA) runs it.",
+    "Operations that are *fused* become one kernel, so the tensors between them never go to memory.",
+)
 
 
 @offers
@@ -68,6 +73,7 @@ def network_picture(
     layouts = {kind.layout for kind in drawing.types.values() if isinstance(kind, TensorType)}
     orders = memory_orders() if len(layouts) > 1 else None  # the picture of NCHW beside NHWC
     extras = {"nodes": described, "code": code.listings if code else [], "orders": orders}
+    extras |= {"question": f"Which operations make up {title}, and what feeds each?", "terms": _TERMS}
     return picture | extras | {"kind": "network", "tab": "Graph", "marks": Counter(filter(None, drawing.marks))}
 
 

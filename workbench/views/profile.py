@@ -5,12 +5,14 @@ from __future__ import annotations
 import functools
 from collections import Counter
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 from workbench.debugger.profile import KernelProfile, LineCost, Profile, Roofline, can_profile, profile, short
 from workbench.debugger.traced import Traced
 from workbench.ir.analysis.effects import written_buffers
 from workbench.ir.analysis.occupancy import Occupancy
+from workbench.ir.origin import Span
 from workbench.ir.rewrite import bodies, statements
 from workbench.ir.text.printer import headline
 from workbench.passes.manager import Record
@@ -18,6 +20,21 @@ from workbench.views.offers import Annotation, AnnotationOffer, Offer, PictureOf
 from workbench.views.registry import PictureData, draws
 
 _MOST_ROWS = 12
+_TERMS = {
+    "sectors": "Global memory is read and written in pieces of 32 bytes, each called a *sector*. A warp's access is "
+    "fully *coalesced* if it touches no more sectors than its data needs.",
+    "wavefronts": "Shared memory has 32 banks, and serves one word from each at a time. That is one *wavefront*. "
+    "A *conflict* makes it take more, because threads of a warp want different words from one bank.",
+    "flops": "A *flop* is one operation on floating-point numbers, such as an addition.",
+}
+_OCCUPANCY = (
+    "A GPU's multiprocessor hides waiting by switching among its warps. The *occupancy* is how many it can hold of "
+    "this kernel, as a part of the most. Each square is a warp, and each bar is how many blocks one resource allows."
+)
+_ROOFLINE = (
+    "The *roofline* is the highest speed that the GPU allows. On the slope memory is the limit, and on the flat part "
+    "arithmetic is."
+)
 
 
 @offers
@@ -70,7 +87,20 @@ def _explained(line: LineCost) -> str:
 def profile_picture(result: Profile) -> PictureData:
     title = f"Profile of {result.module.entry.name} for {result.module.target.name}"
     kernels = [_kernel(kernel) for kernel in result.kernels if kernel.lines]
-    return {"kind": "profile", "tab": "Profile", "title": title, "kernels": kernels, "text": repr(result)}
+    counters = result.counters + Counter(flops=result.counters["tensor_flops"])
+    terms = [sentence for name, sentence in _TERMS.items() if counters[name]]
+    for panel, sentence in (("occupancy", _OCCUPANCY), ("roofline", _ROOFLINE)):
+        if any(kernel[panel] for kernel in kernels):
+            terms.append(sentence)
+    return {
+        "kind": "profile",
+        "tab": "Profile",
+        "title": title,
+        "question": f"What does each line of `{result.module.entry.name}` cost on {result.module.target.name}?",
+        "terms": terms,
+        "kernels": kernels,
+        "text": repr(result),
+    }
 
 
 def _kernel(kernel: KernelProfile) -> dict[str, Any]:
@@ -87,8 +117,12 @@ def _kernel(kernel: KernelProfile) -> dict[str, Any]:
         ("tensor_flops", "flops", "on tensor cores", 0),
     ]
     outputs = sorted(buffer.name for buffer in written_buffers((kernel.kernel,)) if buffer.scope == "global")
-    lines = [line for line in kernel.lines if line.summary()]
-    costliest = sorted(lines, key=lambda line: _share(line, counters), reverse=True)[:_MOST_ROWS]
+    sources: dict[Span | None, list[LineCost]] = {}
+    for line in kernel.lines:
+        if line.summary():
+            sources.setdefault(line.stmt.span, []).append(line)
+    costliest = sorted(sources, key=lambda span: _share(_total(sources[span]), counters), reverse=True)[:_MOST_ROWS]
+    costliest.sort(key=lambda span: (span.source.name, span.line) if span else ("", 0))
     sampled = f"Estimates, scaled up from {kernel.simulated_blocks:,} of {kernel.blocks:,} blocks."
     return {
         "name": ", ".join(outputs),
@@ -98,8 +132,8 @@ def _kernel(kernel: KernelProfile) -> dict[str, Any]:
             for name, label, note, waste in figures
             if counters[name]
         ],
-        "lines": [_row(line) for line in lines if any(line is each for each in costliest)],
-        "omitted": len(lines) - len(costliest),
+        "lines": [_source_row(span, sources[span]) for span in costliest],
+        "omitted": len(sources) - len(costliest),
         "occupancy": kernel.occupancy and _occupancy(kernel.occupancy, kernel),
         "roofline": kernel.roofline and _roofline(kernel.roofline),
     }
@@ -111,11 +145,23 @@ def _share(line: LineCost, totals: Counter[str]) -> float:
     return max(line.counters[name] / max(totals[name], 1) for name in names)
 
 
+def _total(lines: list[LineCost]) -> LineCost:
+    return replace(lines[0], counters=sum((line.counters for line in lines), Counter()))
+
+
+def _source_row(span: Span | None, lines: list[LineCost]) -> dict[str, Any]:
+    """One of the user's lines, with the costs of all the statements that it was lowered to."""
+    written = span.source.lines[span.line - 1 : span.last] if span else ()
+    text = " ".join(each.strip() for each in written)
+    if span and span.text.endswith(":"):  # a loop's span takes in its body
+        text = span.text
+    row = _row(_total(lines)) | {"source": f"line {span.line}" if span else "", "lowered": list(map(_row, lines))}
+    return row | {"code": text or "(added by the compiler)"}
+
+
 def _row(line: LineCost) -> dict[str, Any]:
-    span = line.stmt.span
     return {
         "code": headline(line.stmt),
-        "source": f"source line {span.line}" if span else "",
         "origin": line.stmt.origin_id,
         "summary": line.summary(),
         "detail": _explained(line),

@@ -17,6 +17,7 @@ from workbench.ir.support.integers import ceildiv
 from workbench.ir.vector import Dma, Masked, SetMask, UnitInstruction, block_elements, repeat_lanes, ub_bytes
 from workbench.passes.manager import Record, run_passes
 from workbench.passes.vector.cost import Cost
+from workbench.passes.vector.gate import SHUTS_AT
 from workbench.passes.vector.optimize_pragma import Checklist, optimize_pragma
 from workbench.passes.vector.regions import describe
 from workbench.passes.vector.select_instructions import Selection, select_instructions
@@ -26,6 +27,27 @@ from workbench.views.offers import Offer, PictureOffer, offers
 from workbench.views.registry import PictureData, draws
 
 _ANSWERS = {True: "✓ yes", False: "✗ no", None: "–"}
+_REGION = (
+    "A *region* is a loop nest around one store, and its *label* says which instruction it becomes. A new label lets a "
+    "mask skip the places outside a row, so the buffer needs no *padding*: no gaps that make each row start on a block."
+)
+_CONDITIONS = (
+    "UB stands for *unified buffer*, the vector unit's own memory. It is cut into *blocks* of 32 bytes, and an "
+    "instruction can start only where a block does. Rows are *ragged* if they are not a whole number of blocks.",
+    "The *lane variable* of an access is the loop that moves it one element at a time, which is a *stride* of 1. One "
+    "instruction runs that whole loop. A *bare load* is a value that is only read, with no arithmetic.",
+)
+_INSTRUCTIONS = (
+    "Each column counts one instruction. `dma` copies to or from global memory, `set_mask` chooses the lanes that take "
+    "part, `dup` fills them with one value, `vec` computes in all of them, and `scalar` handles one element."
+)
+_MASK = "An instruction has a *lane* for each element that it could write, and the *mask* says which lanes take part."
+_GATE = (
+    "The *gate* is a guess at whether buffers will be padded anyway, in which case relabelling a copy gains nothing. "
+    f"It is open until {SHUTS_AT} regions of the program look as if they need padding. Those are said to *count*.",
+    "The *signature* of an access lists the loops in its index, the one with the longest stride first: `A[i * 5 + j]` "
+    "has (i, j), and `B[i]` has (i). A region counts if a load and its store have different signatures.",
+)
 
 
 @draws(Checklist)
@@ -37,9 +59,14 @@ def checklist_picture(checklist: Checklist) -> PictureData:
         if each is checklist.first_failure:
             tone = "bad"
         rows.append((tone, [each.name, each.demand, _ANSWERS[each.holds], each.found]))
-    rows.append(("muted", ["gate", "it counts", "yes" if vote.counts else "no", vote.reason]))
-    title = f"{describe(vote.region)} {checklist.outcome}"
-    return facts_picture("Rules", title, ["rule", "condition", "", "because"], rows)
+    rows.append(("muted", ["", "this region counts towards the gate", "yes" if vote.counts else "no", vote.reason]))
+    region = describe(vote.region)
+    picture = facts_picture("Rules", f"{region} {checklist.outcome}", ["rule", "condition", "holds?", "because"], rows)
+    return picture | {
+        "question": f"Does the {region} get a label that needs no padding?",
+        "answer": f"It {checklist.verdict}.",
+        "terms": [_REGION, *(_CONDITIONS if checklist.conditions else ()), *_GATE],
+    }
 
 
 @draws(Selection)
@@ -76,6 +103,8 @@ def blocks_picture(title: str, selections: Sequence[Selection]) -> PictureData:
         "kind": "blocks",
         "tab": "Blocks",
         "title": title,
+        "question": "Which blocks of memory does each instruction touch?",
+        "terms": [_CONDITIONS[0], _MASK],
         "buffers": [_buffer(buffer, selections[0].layouts.get(buffer)) for buffer in buffers],
         "instructions": instructions,
         "text": "\n".join(each["text"] for each in instructions),
@@ -149,4 +178,5 @@ def cost_picture(trace: Traced) -> PictureData:
         total = f"{'' if cost.is_exact else '≤ '}{cost.counts.total()}"
         figures = [total, *(cost.counts[name] for name in names), sum(ub_bytes(kernel).values())]
         rows.append(("", [label, *map(str, figures)]))
-    return facts_picture("Cost", "what the program costs", ["", "instructions", *names, "bytes of UB"], rows)
+    picture = facts_picture("Cost", "what the program costs", ["", "instructions", *names, "bytes of UB"], rows)
+    return picture | {"question": "What does `optimize_pragma` save?", "terms": [_INSTRUCTIONS, _CONDITIONS[0]]}

@@ -7,6 +7,10 @@ const LEAST = 0.03;
 const MOST = 3;
 const DRAG = 4;
 const KEY_STEP = 60;
+const READABLE = 0.95;
+const RECOGNISABLE = 0.35;
+const SHORTEST = 300;
+const TALLEST = 1300;
 
 export function panZoom(svg, onClick) {
   const [, , width, height] = svg.getAttribute("viewBox").split(" ").map(Number);
@@ -36,6 +40,14 @@ export function panZoom(svg, onClick) {
       x: place(clientWidth, frame.width, box ? box.x + box.width / 2 - frame.x : frame.width / 2),
       y: place(clientHeight, frame.height, box ? box.y + box.height / 2 - frame.y + clientHeight / 5 : 0),
     });
+  };
+  // Grows to hold the whole picture, unless that would be too small to recognise. Says whether it does.
+  const open = (part) => {
+    const scale = Math.min(1, element.clientWidth / width, TALLEST / height);
+    const isWhole = scale >= RECOGNISABLE;
+    element.style.height = isWhole ? `${Math.max(SHORTEST, height * scale)}px` : "";
+    show(isWhole ? LEAST : READABLE, part);
+    return isWhole;
   };
   element.onpointerdown = (down) => {
     const start = { ...view };
@@ -76,5 +88,5 @@ export function panZoom(svg, onClick) {
     "=": () => zoom(1.25),
     "-": () => zoom(0.8),
   });
-  return { element, zoom, show, fit: () => show(LEAST) };
+  return { element, zoom, open, fit: () => show(LEAST) };
 }

@@ -1,0 +1,24 @@
+"""The Profile picture has a row for each of the user's lines."""
+
+import workbench as wb
+from tests.support import kernel
+from workbench.views.pictures import picture_of
+
+BODY = """
+s = T.alloc_shared(256, "float32")
+for k in T.Pipelined(4, num_stages=2):
+    T.copy(x[k, :], s)
+    y[k, t] = s[t * 4]
+"""
+
+
+def test_each_line_has_the_costs_of_all_that_it_was_lowered_to():
+    trace = wb.compile(kernel({"x": "(4, 256), 'float32'", "y": "(4, 64), 'float32'"}, BODY), target="sm_80")
+    (drawn,) = picture_of(trace.profile())["kernels"]
+    copy, store = drawn["lines"]
+    assert (copy["code"], store["code"]) == ("T.copy(x[k, :], s)", "y[k, t] = s[t * 4]")
+    assert [row["code"].partition("(")[0] for row in copy["lowered"]] == [
+        "T.cp_async"
+    ] * 2  # before the loop, and in it
+    assert copy["summary"].startswith(f"{4 * 256 * 4 // 32} sectors, 100% coalesced")
+    assert "4-way conflicts" in store["summary"]
