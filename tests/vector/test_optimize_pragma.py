@@ -38,7 +38,7 @@ def test_a_remark_lists_every_condition_with_its_value():
     gate, first, _ = map(str, trace["optimize_pragma"].remarks)
     assert "shut: 2 of 2" in gate
     assert all(f"D{number} " in first for number in range(1, 8))
-    assert "rows are ragged: yes (5 is not a multiple of 16)" in first
+    assert "rows are ragged: yes (a row of 5 is not a multiple of 16, the elements in a block)" in first
     assert "D7 the gate is open: no" in first
     assert "`A[i * 5 + j]` has the signature (i, j), but `B[i]` has (i)" in first
 
