@@ -135,7 +135,6 @@ class ExecutionView {
   // One request is in flight at a time. Whatever the reader does meanwhile becomes the next.
   async ask(move = "stay") {
     this.next = move;
-    this.onSelect(this.place());
     if (this.isWaiting) return;
     this.isWaiting = true;
     while (this.next) {
@@ -155,10 +154,10 @@ class ExecutionView {
       else if (picture === this.picture) {
         if (this.step === step) this.step = frame.step;
         this.show(frame);
-        this.onSelect(this.place());
       }
     }
     this.isWaiting = false;
+    this.onSelect(this.place());
   }
 
   // All that the reader has chosen. As the view's selection, it outlasts a look at something else.

@@ -50,6 +50,21 @@ def test_stepping_through_a_block(page):
     expect(status).to_contain_text("Step 0 of")
 
 
+@needs_nvrtc
+def test_the_stepper_shows_sass_and_a_profile(page):
+    stepper = page.locator(".wb-stepper")
+    stepper.get_by_role("button", name="Source and CUDA").click()
+    stepper.get_by_role("button", name="SASS").click()
+    expect(stepper.locator(".wb-line", has_text="LDG.E.128").first).to_be_attached(timeout=30_000)
+
+    stepper.locator(".wb-switches").get_by_role("button", name="Profile").first.click()
+    expect(stepper.locator(".wb-diff .wb-annotation", has_text="-way conflicts")).to_have_count(1, timeout=30_000)
+    stepper.locator(".wb-diff .wb-line", has_text="sync_threads").click()
+    expect(stepper.locator(".wb-related", has_text="BAR.SYNC")).to_be_visible()
+    stepper.get_by_role("button", name="Profile").last.click()
+    expect(stepper.locator(".wb-profile")).to_contain_text("Occupancy")
+
+
 def test_execution_keeps_its_place_while_the_reader_looks_elsewhere(page):
     stepper = page.locator(".wb-stepper")
     stepper.get_by_role("button", name="Execution").click()
@@ -68,18 +83,3 @@ def test_execution_keeps_its_place_while_the_reader_looks_elsewhere(page):
     stepper.get_by_role("button", name="Execution").click()
     expect(status).to_have_text(before)
     expect(view.locator(".wb-breakpoint")).to_contain_text("Y.flat")
-
-
-@needs_nvrtc
-def test_the_stepper_shows_sass_and_a_profile(page):
-    stepper = page.locator(".wb-stepper")
-    stepper.get_by_role("button", name="Source and CUDA").click()
-    stepper.get_by_role("button", name="SASS").click()
-    expect(stepper.locator(".wb-line", has_text="LDG.E.128").first).to_be_attached(timeout=30_000)
-
-    stepper.locator(".wb-switches").get_by_role("button", name="Profile").first.click()
-    expect(stepper.locator(".wb-diff .wb-annotation", has_text="-way conflicts")).to_have_count(1, timeout=30_000)
-    stepper.locator(".wb-diff .wb-line", has_text="sync_threads").click()
-    expect(stepper.locator(".wb-related", has_text="BAR.SYNC")).to_be_visible()
-    stepper.get_by_role("button", name="Profile").last.click()
-    expect(stepper.locator(".wb-profile")).to_contain_text("Occupancy")

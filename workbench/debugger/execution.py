@@ -88,7 +88,7 @@ class Execution(Shown):
         self.recording = record(self._module, self._arguments, block, kernel)
         return self.go(0)
 
-    def to_fault(self, seconds: float = 2.0) -> Execution:
+    def to_fault(self, seconds: float = 1.0) -> Execution:
         """To the block and the step of a fault. If this block has none, the others are run for up to `seconds`."""
         recording = self.recording
         if not self.fault and recording.kernel_count * math.prod(recording.grid) > 1:

@@ -135,7 +135,7 @@ def record(module: Module, arguments: Sequence[Any], block: Any, kernel: int) ->
 
 def find_fault(module: Module, arguments: Sequence[Any], seconds: float) -> tuple[Fault, int] | None:
     """The first fault of a run of all blocks, and the number of its kernel. None if there is none within `seconds`."""
-    watcher = _KernelWatcher(module, time.monotonic() + seconds)
+    watcher = _KernelWatcher(module, time.thread_time() + seconds)
     try:
         simulate(module, arguments, watcher)
     except Fault as fault:
@@ -154,7 +154,7 @@ class _KernelWatcher(Observer):
 
     def statement(self, stmt: Stmt, lanes: Lanes, machine: Evaluator) -> None:
         self.number = self.numbers.get(id(stmt), self.number)
-        if time.monotonic() > self.deadline:
+        if time.thread_time() > self.deadline:
             raise _Finished
 
 

@@ -18,6 +18,7 @@ from workbench.views.registry import PictureData, draws
 _TERMS = (
     "The threads of one block share a small, fast *shared memory*. The less a block takes, the more "
     "blocks can run at once.",
+    "A *phase* is the code that one of your lines became. A loop's *prologue* makes its first loads early.",
     "A box spans a buffer's *live range*: the phases from its first use to its last. Buffers whose live ranges do not "
     "meet may take the same bytes, and then lie side by side. Small buffers are drawn taller than they are.",
 )
