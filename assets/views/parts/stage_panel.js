@@ -5,7 +5,7 @@ import { coordinatesOf, placesIn, sizeOf } from "./replay.js";
 
 const LONGEST_SIDE = 56; // in cells: a longer one is squeezed
 const NARROWEST = 112;
-const [LARGEST_CELL, SMALLEST_CELL, FAIR_CELL] = [18, 2, 6];
+const [LARGEST_CELL, SMALLEST_CELL, FAIR_CELL] = [18, 2, 5];
 const [GAP, CAPTIONS, TALLEST] = [12, 90, 560];
 const TOTALS = { input: ["reads"], stage: ["work", "held"], output: ["work"] };
 
