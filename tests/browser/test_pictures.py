@@ -87,9 +87,11 @@ def test_the_animation_steps_plays_and_keeps_a_points_history(page):
     expect(view.locator(".wb-readout")).to_contain_text("computed 3 times and read 3 times. It has been dropped.")
     # Of the 26 rows of `rows`, the 24 of `blur` compute 72, and the two below the window 3 more. Each has 40 points.
     expect(view.locator(".wb-run-totals")).to_contain_text("Work 3,960 of 3,960")
-    view.get_by_role("button", name="One step back").click()
-    expect(view.locator(".wb-current")).to_contain_text("blur[")
     view.get_by_role("slider", name="time").press("Home")
+    view.get_by_role("button", name="One step on").click(click_count=3)  # past the three rows that a point reads
+    expect(view.locator(".wb-current")).to_contain_text("blur[")
+    view.get_by_role("button", name="One step back").click()
+    expect(view.get_by_role("slider", name="time")).to_have_value("64")  # two steps of 32 threads
     view.get_by_role("button", name="Play").click()
     expect(view.locator(".wb-readout")).to_contain_text("has been computed")
     view.get_by_role("button", name="Pause").click()
