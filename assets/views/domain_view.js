@@ -34,7 +34,7 @@ function endlessNote(axes) {
     const lacks = ["lowest", "highest"].filter((_, end) => endless[end]);
     return `\`${name}\` has no ${lacks.join(" or ")} value`;
   });
-  return ways.length > 0 && h("div", prose(`It is unbounded: ${ways.join(", and ")}.`));
+  return ways.length > 0 && h("span", prose(` It is unbounded: ${ways.join(", and ")}.`));
 }
 
 function domainView(picture, onSelect) {
@@ -99,9 +99,11 @@ function domainView(picture, onSelect) {
       const amount = amountOf(scansOf(at), values, isAsOpened && panels[at].size, "point");
       const pairs = relations.filter(({ from }) => from === at).map(({ pairs, size, to }) => {
         const target = to === at ? "" : ` that lead to ${panels[to].title || "another space"}`;
-        return h("div", `The map has ${amountOf(pairs, values, isAsOpened && size, "pair")}${target}.`);
+        return h("span", ` The map has ${amountOf(pairs, values, isAsOpened && size, "pair")}${target}.`);
       });
-      notes[at].size.replaceChildren(h("div", h("b", amount), endlessNote(grid.space.axes), pairs));
+      notes[at].size.replaceChildren(
+        h("div", `${panels[at].title || "This"} has `, h("b", amount), ".", endlessNote(grid.space.axes), pairs),
+      );
     });
   }
 
@@ -179,7 +181,7 @@ function domainView(picture, onSelect) {
         ...arrows,
         ways.includes("context") && key("focus", "what the chosen point maps to"),
         ways.includes("focus") && key("context", "what maps to the chosen point"),
-        [0, 1].some((side) => grid.axis(side).endless?.includes(true)) && key("endless", "the points go on for ever"),
+        [0, 1].some((side) => grid.axis(side).endless?.includes(true)) && key("endless", "the axis goes on for ever"),
         flipped && key("broken", "the dependence that would break"),
       ].filter(Boolean),
     );
@@ -187,7 +189,7 @@ function domainView(picture, onSelect) {
 
   function idleReadout(at) {
     if (!mayHavePoints(scansOf(at), parameters.values())) return "There are no points here.";
-    return `Point at a dot ${relations.length ? "to follow the map" : "for its coordinates"}, and click to keep it.`;
+    return "Point at a dot, and click to keep it.";
   }
 
   function select(selection) {
@@ -211,6 +213,10 @@ function domainView(picture, onSelect) {
     ...panels[at].layers,
     ...relations.filter(({ from }) => from === at).map((relation) => ({ ...relation, role: "arrow-key" })),
   ];
+  const panel = (grid, at) => {
+    const { size, inView, legend } = notes[at];
+    return h(".wb-panel", size, grid.element, h(".wb-sets", inView, legend, islDetails(textsOf(at))));
+  };
   const element = h(
     ".wb-picture.wb-domains",
     flipped && h(".wb-warning", prose(flipped.text)),
@@ -218,9 +224,7 @@ function domainView(picture, onSelect) {
     !panels.length && h(".wb-muted", "It is empty."),
     h(
       ".wb-panels",
-      grids.map((grid, at) =>
-        h(".wb-panel", grid.element, h(".wb-sets", Object.values(notes[at]), islDetails(textsOf(at))))
-      ),
+      grids.map(panel),
     ),
   );
   return { element, paint: repaint, select };

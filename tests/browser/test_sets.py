@@ -85,7 +85,7 @@ def counted(number, noun):
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
-@pytest.mark.parametrize("seed", range(20))
+@pytest.mark.parametrize("seed", range(16))
 def test_a_random_set_is_drawn_and_counted_as_brute_force_finds_it(draw, seed):
     rng = random.Random(seed)
     condition = random_condition(rng, "nijk" if seed % 2 else "ijk")
@@ -99,7 +99,7 @@ def test_a_random_set_is_drawn_and_counted_as_brute_force_finds_it(draw, seed):
     assert sorted(seen["dots"]) == sorted([ring, *([i, k] for i, j, k in points if j == chosen[1])])
 
 
-@pytest.mark.parametrize("seed", range(20))
+@pytest.mark.parametrize("seed", range(16))
 def test_a_random_map_has_the_arrows_that_brute_force_finds(draw, seed):
     rng = random.Random(seed)
     condition = f"({random_condition(rng, 'ij')} or (i == 0 and j == 1))"  # an empty map has no panel

@@ -171,6 +171,8 @@ export class PointGrid extends PointWindow {
           pen.moveTo(x, y);
           pen.lineTo(x - head * Math.cos(arriving + turn), y - head * Math.sin(arriving + turn));
         }
+        pen.stroke(); // one path of a thousand arrows takes far longer than a thousand paths
+        pen.beginPath();
       }
     });
   }
