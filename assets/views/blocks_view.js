@@ -1,7 +1,7 @@
 // The unified buffer as rows of 32-byte blocks, under one instruction at a time, with the mask that it runs under.
 import { sharpCanvas } from "../lib/canvas.js";
 import { themeColours } from "../lib/colours.js";
-import { swatch } from "../lib/controls.js";
+import { slider, swatch } from "../lib/controls.js";
 import { h, prose } from "../lib/dom.js";
 import { evaluator } from "../lib/formulas.js";
 import { clamp } from "../lib/numbers.js";
@@ -134,17 +134,9 @@ registerView("blocks", (picture, onSelect, host) => {
   let at = 0;
   const readout = h(".wb-readout");
   const listing = h(".wb-unit-listing");
-  const position = h("output");
   const say = (words) => readout.replaceChildren(...prose(words ?? instructions[at].says));
   const panels = [maskPanel(say), ...picture.buffers.map((buffer, number) => bufferPanel(buffer, number, say))];
-  const slider = h("input", {
-    type: "range",
-    min: 0,
-    max: last,
-    "aria-label": "instruction",
-    oninput: () => go(+slider.value),
-  });
-  slider.onkeydown = (event) => event.stopPropagation();
+  const position = slider({ name: "instruction", low: 1, high: last + 1, value: 1 }, () => go(position.value - 1));
 
   function go(number) {
     at = number;
@@ -169,14 +161,13 @@ registerView("blocks", (picture, onSelect, host) => {
           h("button", text, { "aria-pressed": first + offset === at, title: text, onclick: () => go(first + offset) })
         ),
     );
-    slider.value = at;
-    position.textContent = `${at + 1} of ${last + 1}`;
+    position.set(at + 1);
     say(null);
   }
 
   const element = h(
     ".wb-picture.wb-blocks",
-    h(".wb-toolbar", h("b", picture.title), h(".wb-sliders.wb-push", h("label", "instruction", slider, position))),
+    h(".wb-toolbar", h("b", picture.title), h("span.wb-push"), position.element, `of ${last + 1}`),
     readout,
     h(
       ".wb-unit",

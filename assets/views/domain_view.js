@@ -75,7 +75,7 @@ function domainView(picture, onSelect) {
         },
       }),
   );
-  const notes = panels.map(() => ({ size: h(".wb-size"), inView: h(".wb-muted"), legend: h(".wb-legend") }));
+  const notes = panels.map(() => ({ size: h(".wb-extent"), inView: h(".wb-muted"), legend: h(".wb-legend") }));
   const scansOf = (at) => panels[at].layers[0].scans;
   let overviews = [];
   let followed = "";
@@ -102,7 +102,14 @@ function domainView(picture, onSelect) {
         return h("span", ` The map has ${amountOf(pairs, values, isAsOpened && size, "pair")}${target}.`);
       });
       notes[at].size.replaceChildren(
-        h("div", `${panels[at].title || "This"} has `, h("b", amount), ".", endlessNote(grid.space.axes), pairs),
+        h(
+          "div",
+          `${panels[at].title || "This"} has `,
+          h("b.wb-size", amount),
+          ".",
+          endlessNote(grid.space.axes),
+          pairs,
+        ),
       );
     });
   }

@@ -186,7 +186,7 @@ def test_a_clash_is_marked_and_an_element_that_is_typed_or_clicked_holds(page):
 
 def test_a_slider_takes_the_arrow_keys_and_a_typed_number(page):
     view = page.locator(".is-sized")
-    expect(view.locator(".wb-size b")).to_have_text("100 points")
+    expect(view.locator(".wb-size")).to_have_text("100 points")
     view.get_by_role("slider").press("ArrowLeft")
     expect(view.locator(".widget-label")).to_have_text("{'n': 99}")
     box = view.get_by_role("spinbutton")
@@ -194,7 +194,7 @@ def test_a_slider_takes_the_arrow_keys_and_a_typed_number(page):
     box.press("ArrowLeft")
     page.keyboard.type("0")
     box.press("Enter")
-    expect(view.locator(".wb-size b")).to_have_text("205 points")
+    expect(view.locator(".wb-size")).to_have_text("205 points")
     box.press("ArrowUp")
     expect(view.locator(".widget-label")).to_have_text("{'n': 206}")
 

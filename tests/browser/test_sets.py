@@ -44,7 +44,7 @@ function drawn(data, selection) {
     arrows: arrows.filter(({ isDashed }) => !isDashed).map(({ ends }) => ends),
     dashed: arrows.filter(({ isDashed }) => isDashed).length,
     overview: overview.hidden ? null : named("fillRect", overview.calls).map(({ colour }) => colour !== "#ffffff"),
-    size: root.querySelector(".wb-size b").textContent,
+    size: root.querySelector(".wb-size").textContent,
     text: root.innerText,
   };
 }

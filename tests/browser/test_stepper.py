@@ -121,7 +121,7 @@ def test_a_picture_is_a_widget_with_its_selection_as_a_trait(lab):
         "view.selection = {'n': 7}",
         "wb.compile(None)",
     )
-    expect(page.locator(".wb-size b")).to_have_text("17 points")
+    expect(page.locator(".wb-size")).to_have_text("17 points")
     page.get_by_role("slider", name="n").fill("4")
     expect(page.locator(".widget-label", has_text="python saw")).to_have_text("python saw {'n': 4}")
     error = page.locator("[data-mime-type='application/vnd.jupyter.stderr']")
