@@ -1,5 +1,5 @@
 // One warp's request to shared memory: a column for each bank, and a row for each wavefront, or cycle of the banks.
-import { key } from "../lib/controls.js";
+import { key, slider } from "../lib/controls.js";
 import { h, svg } from "../lib/dom.js";
 import { clamp, counted, range } from "../lib/numbers.js";
 import { registerView } from "./registry.js";
@@ -7,8 +7,8 @@ import { registerView } from "./registry.js";
 const BANKS = 32;
 const BANK_BYTES = 4;
 const COLUMN = 12;
-const TOP = 14;
-const LEFT = 20;
+const TOP = 26;
+const LEFT = 32;
 
 const laneOf = ([lane, byte, wavefront, waits]) => ({
   lane,
@@ -42,32 +42,36 @@ function laneBoxes(lanes, bytes, rowHeight) {
 }
 
 // One side of the comparison. `mostWavefronts` is over all the sides, so that they have one scale.
-function bankChart({ title, wavefronts, fewest, lanes }, bytes, mostWavefronts) {
+function bankChart({ title, wavefronts, fewest, ways, lanes }, bytes, mostWavefronts) {
   const isTall = mostWavefronts > 16;
   const rowHeight = isTall ? 10 : 15;
   const width = LEFT + BANKS * COLUMN;
   const every = (step, count) => range(count).filter((at) => at % step === 0);
-  const bankTick = (bank) => svg("text.wb-tick", { x: LEFT + bank * COLUMN + 2, y: 6 }, `${bank}`);
+  const bankTick = (bank) => svg("text.wb-tick", { x: LEFT + bank * COLUMN + 2, y: TOP - 7 }, `${bank}`);
   const wavefrontTick = (wavefront) =>
     svg(
       "text.wb-tick",
       { x: LEFT - 5, y: TOP + (wavefront + 0.5) * rowHeight, "text-anchor": "end" },
       `${wavefront + 1}`,
     );
+  const height = Math.max(TOP + wavefronts * rowHeight, 60);
   const drawing = svg(
     "svg",
-    { viewBox: `0 0 ${width} ${TOP + wavefronts * rowHeight}`, width, role: "img", "aria-label": title },
+    { viewBox: `0 0 ${width} ${height}`, width, role: "img", "aria-label": title },
+    svg("text.wb-tick", { x: LEFT + 2, y: 6 }, "bank"),
+    svg("text.wb-tick", { transform: "translate(5, 2) rotate(-90)", "text-anchor": "end" }, "wavefront"),
     svg("rect.wb-field", { x: LEFT, y: TOP, width: BANKS * COLUMN, height: wavefronts * rowHeight }),
     every(4, BANKS).map(bankTick),
     every(isTall ? 2 : 1, wavefronts).map(wavefrontTick),
     laneBoxes(lanes, bytes, rowHeight),
   );
-  const verdict = wavefronts > fewest
-    ? h("span.wb-bad", `${+(wavefronts / fewest).toFixed(1)} times the ${fewest} that it needs`)
-    : h("span.wb-good", "no conflict");
+  const cost = counted(wavefronts, "wavefront");
+  const verdict = ways > 1
+    ? h("span.wb-bad", `${ways}-way bank conflict: ${cost}, where ${fewest} would do`)
+    : h("span", `no conflict: ${cost}`);
   return h(
     ".wb-side",
-    h("div", h("b", title), ` ${counted(wavefronts, "wavefront")}, `, verdict),
+    h("div", h("b", title), ", ", verdict),
     h(".wb-drawing", drawing),
   );
 }
@@ -79,7 +83,7 @@ function accessView(picture, onSelect, host) {
   const code = h(".wb-formula");
   const where = h("span");
   let lane = null;
-  const report = () => onSelect({ access: +picker.value, request: +position.value, lane });
+  const report = () => onSelect({ access: +picker.value, request: position.value, lane });
   const picker = h(
     "select",
     {
@@ -92,12 +96,12 @@ function accessView(picture, onSelect, host) {
     },
     accesses.map(({ title }, at) => h("option", title, { value: at })),
   );
-  const position = h("input", { type: "range", min: 0, "aria-label": "Request", oninput: draw, onchange: report });
+  const position = slider({ name: "request", low: 0, high: 0, value: 0 }, draw, report);
   const current = () => accesses[picker.value];
   const request = () => current().requests[position.value];
 
   function draw() {
-    position.max = current().requests.length - 1;
+    position.setRange(0, current().requests.length - 1);
     const rows = Math.max(...request().sides.map(({ wavefronts }) => wavefronts));
     sides.replaceChildren(...request().sides.map((side) => bankChart(side, current().width, rows)));
     code.textContent = current().code;
@@ -119,7 +123,7 @@ function accessView(picture, onSelect, host) {
       ...(places.length ? [h("b", `lane ${chosen}`), `: ${places.join("; ")}`] : [
         h(
           "span.wb-muted",
-          `Banks run across and wavefronts down. Each box is a lane's ${counted(current().width, "byte")}.`,
+          `A box is one lane's ${counted(current().width, "byte")}, and shows its number. Click it for its address.`,
         ),
       ]),
     );
@@ -132,8 +136,8 @@ function accessView(picture, onSelect, host) {
       0,
       accesses.length - 1,
     );
-    position.max = current().requests.length - 1;
-    position.value = selection.request ?? 0;
+    position.setRange(0, current().requests.length - 1);
+    position.set(selection.request ?? 0);
     lane = selection.lane ?? null;
     draw();
   }
@@ -150,7 +154,7 @@ function accessView(picture, onSelect, host) {
   const element = h(
     ".wb-picture.wb-access",
     accesses.length > 0 && [
-      h(".wb-toolbar", picker, h("label.wb-slider", position, where)),
+      h(".wb-toolbar", picker, position.element, where),
       code,
       sides,
       h(".wb-legend", key("prompt", "served at once"), key("late", "waits for its bank")),

@@ -4,12 +4,19 @@ import { graphvizSvg, h, prose } from "../lib/dom.js";
 import { clamp } from "../lib/numbers.js";
 import { registerView } from "./registry.js";
 
+const LEVELS = {
+  strict: "strict: the hardware demands it",
+  common: "common: it follows from another",
+  free: "free: the operator picked it",
+  given: "given by the program",
+};
+
 function inferenceView(picture, onSelect, host) {
   const graph = graphvizSvg(picture.svg);
   const { steps } = picture;
   const report = () => onSelect({ step: position.value });
   const all = (selector) => [...graph.querySelectorAll(selector)];
-  const position = slider({ name: "step", low: 0, high: steps.length, value: steps.length }, paint, report);
+  const position = slider({ name: "step", low: 0, high: steps.length, value: steps.length, wide: true }, paint, report);
   const why = h(".wb-readout");
 
   function paint() {
@@ -43,14 +50,14 @@ function inferenceView(picture, onSelect, host) {
       };
     })
   );
-  const levels = ["strict", "common", "free", ...(picture.pinned.length ? ["given"] : [])].map((level) =>
-    key(level, level)
-  );
+  const levels = Object.entries(LEVELS).filter(([level]) => level !== "given" || picture.pinned.length);
   const element = h(
     ".wb-picture.wb-inference",
-    h(".wb-toolbar", position.element, h(".wb-legend.wb-push", levels, key("open", "no layout yet"))),
+    h(".wb-toolbar", position.element),
     why,
     h(".wb-drawing", graph),
+    h(".wb-legend", levels.map((level) => key(...level)), key("open", "no layout yet"), key("operator", "an operator")),
+    h(".wb-legend", "Arrows show which tiles an operator reads and writes. A coloured one gave the tile its layout."),
   );
   return {
     element,

@@ -234,7 +234,8 @@ def test_the_inference_graph_fills_in(page):
 
 def test_a_lane_is_found_with_and_without_the_swizzle(page):
     view = page.locator(".is-access")
-    expect(view.locator(".wb-side b + span")).to_have_text(["8 times the 4 that it needs", "no conflict"])
+    verdicts = ["8-way bank conflict: 32 wavefronts, where 4 would do", "no conflict: 4 wavefronts"]
+    expect(view.locator(".wb-side b + span")).to_have_text(verdicts)
     view.locator("[data-lanes='3']").first.click()
     expect(view.locator(".wb-readout")).to_contain_text("byte 768, bank 0 if row-major; byte 432, bank 12 with its")
 

@@ -52,6 +52,12 @@ def test_the_rows_drawn_are_the_wavefronts(width, store, stride, repeat, seed):
     assert drawn["wavefronts"] == wb.wavefronts(offsets, width, store) == len({at for _, _, at, _ in drawn["lanes"]})
 
 
+@pytest.mark.parametrize("stride", [0, 1, 2, 3, 8, 12, 32, 33])
+def test_a_stride_of_words_conflicts_in_as_many_ways_as_it_shares_with_the_banks(stride):
+    offsets = np.arange(32) * stride * 4
+    assert served(offsets, Requests(offsets[None], {}, 4, 4, False))["ways"] == (np.gcd(stride, 32) if stride else 1)
+
+
 def test_the_inference_graph_follows_the_steps(trace):
     picture = wb.show(trace, "Inference").data
     assert [step["level"] for step in picture["steps"]] == ["strict"] * 3

@@ -28,6 +28,14 @@ from workbench.views.warp_requests import Requests, is_per_lane, requests_of
 
 _SAMPLES = 6
 _MOST_ACCESSES = 64
+_TERMS = [
+    "Shared memory is dealt out to 32 *banks*, one word of 4 bytes to each in turn. The 32 threads of a warp, its "
+    "*lanes*, run a load or a store together, and their addresses make one *request*.",
+    "A *wavefront* is one turn of the banks, in which each can serve one word. So a request of 16 bytes a lane takes "
+    "four turns at best. Lanes that want the same word get it together, and share a box here.",
+    "Lanes that want different words of one bank must take turns. That is a *bank conflict*, and it is called 8-way if "
+    "eight of them queue up. A tile's layout can avoid it, by moving those words to different banks.",
+]
 
 
 @offers
@@ -70,6 +78,8 @@ def access_picture(records: Sequence[Record]) -> PictureData:
         "kind": "access",
         "tab": "Access",
         "title": "banks of shared memory",
+        "question": "Do the threads of a warp wait for each other at the banks of shared memory?",
+        "terms": _TERMS if drawn else [],
         "text": "\n".join(map(_in_words, drawn)),
         "accesses": drawn,
         "note": " ".join(notes),
@@ -121,10 +131,11 @@ def served(offsets: Array, requests: Requests) -> dict[str, Any]:
     """Splits a request into wavefronts, in each of which a bank gives one word. Lanes are served in groups, or phases.
 
     For each active lane, the result has its number, its offset, its wavefront, and whether it had to wait.
+    `ways` is the length of the longest queue at a bank.
     """
     together = int(phase_lanes(offsets, requests.width, requests.never_pairs))
     lanes = []
-    wavefronts = fewest = 0
+    wavefronts = fewest = ways = 0
     for first in range(0, WARP, together):
         queues: dict[int, list[int]] = defaultdict(list)
         for lane in (lane for lane in range(first, first + together) if offsets[lane] != IDLE):
@@ -134,6 +145,8 @@ def served(offsets: Array, requests: Requests) -> dict[str, Any]:
                 queue.append(word)
             wait = queue.index(word)
             lanes.append((lane, int(offsets[lane]), wavefronts + wait, int(wait > 0)))
-        wavefronts += max(map(len, queues.values()), default=0)
+        longest = max(map(len, queues.values()), default=0)
+        wavefronts += longest
+        ways = max(ways, longest)
         fewest += bool(queues)
-    return {"lanes": lanes, "wavefronts": wavefronts, "fewest": fewest}
+    return {"lanes": lanes, "wavefronts": wavefronts, "fewest": fewest, "ways": ways}

@@ -26,6 +26,13 @@ from workbench.views.registry import PictureData
 
 _WIDE = 7
 """A graph with more operators than this runs down the page."""
+_TERMS = [
+    "A tile's *layout* says which thread holds each of its elements, or where each lies in shared memory. The program "
+    "need not give it. The compiler asks the operators that use the tile, at three levels, each with more freedom.",
+    "At the *strict* level, an operator states only what the hardware demands, as a tensor core does of its operands. "
+    "At the *common* level, known layouts spread to the tiles that are used with them, so that each thread finds what "
+    "it needs in its own registers. At the *free* level, an operator picks a layout for a tile that still has none.",
+]
 
 
 @offers
@@ -49,6 +56,8 @@ def inference_picture(record: Record) -> PictureData:
         "kind": "inference",
         "tab": "Inference",
         "title": "operators and tiles",
+        "question": "Which operator gave each tile its layout, and how much choice did it have?",
+        "terms": _TERMS,
         "text": "\n".join(step.why for step in record.steps),
         "svg": rendered(_graph(users, tiles), "")["svg"],
         "pinned": [at for at, tile in enumerate(tiles) if tile in pinned],
