@@ -56,7 +56,8 @@ def operand_bytes(descriptor: tuple[int, ...], transposed: bool, count: int) -> 
 
 
 @functools.cache
-def _warp_layout(columns: int) -> Fragment:
+def warp_layout(columns: int) -> Fragment:
+    """How a warp holds its 16 rows of the accumulator, or of A."""
     return Fragment.of((ROWS, columns), WARP, columns // 2, ACCUMULATOR.element(THREAD, REGISTER))
 
 
@@ -119,8 +120,8 @@ class Wgmma(Instruction, Asynchronous):
     def reference(self, *inputs: Array) -> Array:
         """One warp's share of the result. Registers arrive as (lane, element), and a shared operand as (x, k)."""
         a, b, c = (each.astype(np.float32, copy=False) for each in inputs)
-        layout = _warp_layout(self.columns)
-        left = a if self.a_descriptor else assemble(a, _warp_layout(DEPTH))
+        layout = warp_layout(self.columns)
+        left = a if self.a_descriptor else assemble(a, warp_layout(DEPTH))
         product = left @ b.mT
         return np.asarray(c + product.reshape(*product.shape[:-2], -1).take(layout.table, axis=-1))
 

@@ -22,6 +22,7 @@ if TYPE_CHECKING:  # each of these is imported by the method that uses it, which
     from workbench.backends.launcher import Launcher
     from workbench.backends.programs import Built, Program
     from workbench.debugger.execution import Execution
+    from workbench.debugger.following import Way
     from workbench.debugger.profile import Profile
     from workbench.debugger.verdict import Verdict
     from workbench.simulator import Run
@@ -176,6 +177,15 @@ class Trace(Sequence[Snapshot]):
     def debug(self, *arrays: Any, block: int | tuple[int, ...] = 0, kernel: int = 0) -> Execution:
         """Step through one block of the last snapshot, forwards and backwards."""
         return self[-1].debug(*arrays, block=block, kernel=kernel)
+
+    def follow(self, array: str, element: int | tuple[int, ...], *arrays: Any) -> Way:
+        """The way of one element of an input or an output through a GPU kernel: `trace.follow("C", (3, 5))`.
+
+        It simulates the block that touches the element, on copies of the arrays or on made-up ones.
+        """
+        from workbench.debugger.following import Follower
+
+        return Follower(self, arrays).way(array, element)
 
     def build(self) -> Built:
         """Build `source` with NVRTC, which needs no GPU. Has `.registers`, `.spilled_bytes` and `.shared_bytes`.

@@ -1,0 +1,88 @@
+// Chooses an element of an array: by a click on the whole array or on the cells near the last choice, or by number.
+import { slider } from "../../lib/controls.js";
+import { h, svg } from "../../lib/dom.js";
+import { clamp, range } from "../../lib/numbers.js";
+
+const ROWS = 8;
+const COLUMNS = 16;
+const CELL = 11;
+const SIDE = ROWS * CELL;
+const LEFT = 44;
+const TOP = 14;
+
+// `show(element)` draws it, and `onPick(element)` reports the reader's choice. The drawings are of the last two axes.
+export function elementPicker(shape, onPick) {
+  const [rows, columns] = [1, 1, ...shape].slice(-2);
+  const chosen = () => sliders.map(({ value }) => value);
+  const names = ["row", "column"];
+  const sliders = shape.map((extent, axis) => {
+    const name = shape.length === 1 ? "index" : names[axis - shape.length + 2] ?? `axis ${axis}`;
+    return slider({ name, low: 0, high: extent - 1, value: 0, wide: true }, draw, () => onPick(chosen()));
+  });
+  const drawings = h(".wb-picker-drawings");
+
+  function pick(row, column) {
+    sliders.at(-2)?.set(row);
+    sliders.at(-1)?.set(column);
+    draw();
+    onPick(chosen());
+  }
+
+  function whole(row, column) {
+    const width = clamp((SIDE * columns) / rows, 2 * CELL, 1.5 * SIDE);
+    const height = clamp((width * rows) / columns, CELL, SIDE);
+    const field = svg("rect.wb-picker-cell", { x: 3, y: TOP, width, height });
+    field.onclick = ({ clientX, clientY }) => {
+      const box = field.getBoundingClientRect();
+      pick(Math.floor(((clientY - box.y) / box.height) * rows), Math.floor(((clientX - box.x) / box.width) * columns));
+    };
+    const [cx, cy] = [3 + ((column + 0.5) / columns) * width, TOP + ((row + 0.5) / rows) * height];
+    return svg(
+      "svg.wb-picker-whole",
+      { width: Math.max(width + 6, 7 * `${shape.slice(-2)}  `.length), height: TOP + height + 3 },
+      svg("text.wb-tick", { x: 3, y: TOP - 4 }, shape.slice(-2).join(" × ")),
+      field,
+      svg("circle", { cx, cy, r: 3 }),
+    );
+  }
+
+  function near(row, column) {
+    const [top, left] = [row - (row % ROWS), column - (column % COLUMNS)];
+    const [down, across] = [Math.min(ROWS, rows - top), Math.min(COLUMNS, columns - left)];
+    const cell = (i, j) => {
+      const square = svg("rect.wb-picker-cell", {
+        x: LEFT + j * CELL,
+        y: TOP + i * CELL,
+        width: CELL - 1,
+        height: CELL - 1,
+        "data-cell": `${top + i} ${left + j}`,
+      });
+      square.classList.toggle("wb-picked", top + i === row && left + j === column);
+      square.onclick = () => pick(top + i, left + j);
+      return square;
+    };
+    const every = (count, step) => range(count).filter((at) => at % step === 0);
+    const rowTick = (i) =>
+      svg("text.wb-tick", { x: LEFT - 4, y: TOP + (i + 0.8) * CELL, "text-anchor": "end" }, `${top + i}`);
+    const columnTick = (j) => svg("text.wb-tick", { x: LEFT + j * CELL, y: TOP - 4 }, `${left + j}`);
+    return svg(
+      "svg",
+      { width: LEFT + COLUMNS * CELL, height: TOP + down * CELL },
+      shape.length > 1 && every(down, 4).map(rowTick),
+      every(across, 8).map(columnTick),
+      range(down).flatMap((i) => range(across).map((j) => cell(i, j))),
+    );
+  }
+
+  function draw() {
+    const [row, column] = [0, 0, ...chosen()].slice(-2);
+    drawings.replaceChildren(whole(row, column), near(row, column));
+  }
+
+  function show(element) {
+    sliders.forEach((each, axis) => each.set(element[axis] ?? 0));
+    draw();
+  }
+
+  return { element: h(".wb-picker", drawings, h(".wb-picker-sliders", sliders.map(({ element }) => element))), show };
+}

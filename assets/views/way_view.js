@@ -1,0 +1,115 @@
+// The way of one element: a card for each place that holds it, joined by the steps that take it there.
+import { key } from "../lib/controls.js";
+import { choices, h, press, prose } from "../lib/dom.js";
+import { range } from "../lib/numbers.js";
+import { elementPicker } from "./parts/element_picker.js";
+import { registerView } from "./registry.js";
+
+const passTag = (name) => name && h("span.wb-way-pass", name === "input" ? "as written" : name);
+
+function factRow({ text, pass, at, count, unit }) {
+  const cells = range(count).map((each) => h(each === at ? "i.wb-picked" : "i"));
+  return h(".wb-way-fact", h("span", text), count > 0 && h("span.wb-way-strip", { title: unit }, cells), passTag(pass));
+}
+
+function card({ scope, where, label, value, dtype, facts }, isFollowed) {
+  return h(
+    `.wb-way-place.wb-way-${scope}${isFollowed ? ".wb-way-followed" : ""}`,
+    h(".wb-way-name", h("b", label), h("span", `= ${value}`), h("span.wb-muted.wb-push", `${dtype} · ${where}`)),
+    h(".wb-way-facts", facts.map(factRow)),
+  );
+}
+
+function stepRow({ instruction, deed, lines, code, pass }, onclick) {
+  return h(
+    "button.wb-way-step",
+    { onclick, "aria-pressed": false },
+    h("div", instruction && h("b", instruction), prose(deed), passTag(pass)),
+    lines.map(({ number, text }) => h(".wb-formula", `line ${number}: ${text}`)),
+    h(".wb-formula.wb-way-code", `compiled to: ${code}`),
+  );
+}
+
+function wayView(opening, onSelect, host) {
+  const { arrays } = opening;
+  const summary = h(".wb-readout", { role: "status" });
+  const path = h(".wb-way-path");
+  const pickerSlot = h("div");
+  const tabs = choices(arrays.map(({ name }) => name), 0, (at) => follow({ array: arrays[at].name }, true));
+  const pickers = arrays.map(({ name, shape }) =>
+    elementPicker(shape, (element) => follow({ array: name, element }, true))
+  );
+  let shown = opening;
+  let wanted = null;
+
+  function toggle(step, row) {
+    const isOpen = row.getAttribute("aria-pressed") === "true";
+    for (const each of path.querySelectorAll(".wb-way-step"))
+      each.setAttribute("aria-pressed", each === row && !isOpen);
+    if (!isOpen) host.mark([step.origin]);
+  }
+
+  function draw() {
+    const { selection, hops, partner, meeting } = shown;
+    const at = arrays.findIndex(({ name }) => name === selection.array);
+    press(tabs, at);
+    if (at >= 0 && pickerSlot.firstChild !== pickers[at].element) pickerSlot.replaceChildren(pickers[at].element);
+    pickers[at]?.show(selection.element);
+    summary.replaceChildren(...prose(shown.summary));
+    const followed = `${selection.array}[${[selection.element].flat().join(", ")}]`;
+    const rows = (some) =>
+      some.flatMap((hop) => [
+        hop.step && stepRow(hop.step, ({ currentTarget }) => toggle(hop.step, currentTarget)),
+        card(hop, hop.scope === "global" && hop.label === followed),
+      ]);
+    const branches = meeting === null ? [] : [hops.slice(0, meeting), partner].filter((some) => some.length);
+    path.replaceChildren(
+      h(".wb-way-branches", branches.map((some) => h(".wb-way-branch", rows(some), h(".wb-way-tail")))),
+      h(".wb-way-trunk", rows(hops.slice(meeting ?? 0))),
+    );
+  }
+
+  // One request is out at a time, and of the choices made meanwhile only the last is asked for.
+  async function follow(request, isReaders) {
+    const isWaiting = wanted !== null;
+    wanted = { request, isReaders };
+    if (isWaiting) return;
+    path.setAttribute("aria-busy", true);
+    let [asked, answer] = [];
+    while (asked !== wanted) {
+      asked = wanted;
+      answer = await host.ask(asked.request);
+    }
+    wanted = null;
+    path.removeAttribute("aria-busy");
+    shown = answer.refused ? { ...shown, summary: answer.refused } : answer;
+    draw();
+    if (asked.isReaders) onSelect(shown.selection);
+  }
+
+  function select({ array = shown.selection.array, element }) {
+    const isShown = array === shown.selection.array && (!element || `${element}` === `${shown.selection.element}`);
+    if (!isShown) follow({ array, element }, false);
+  }
+
+  draw();
+  const element = h(
+    ".wb-picture.wb-way",
+    h(".wb-toolbar.wb-live-only", "Follow an element of", tabs, h("span.wb-muted", "Click one, or type its indices.")),
+    pickerSlot,
+    summary,
+    path,
+    h(
+      ".wb-legend",
+      key("way-global", "global memory"),
+      key("way-shared", "shared memory"),
+      key("way-register", "registers"),
+      h("span", h("span.wb-way-pass", "pass"), "\u00a0the pass that chose it"),
+      h("span", "A strip marks its place in a sector, or among the stages, banks or lanes."),
+      h("span.wb-live-only", "Click a step for its code."),
+    ),
+  );
+  return { element, select };
+}
+
+registerView("way", wayView);
