@@ -157,7 +157,7 @@ function accessView(picture, onSelect, host) {
       h(".wb-toolbar", picker, position.element, where),
       code,
       sides,
-      h(".wb-legend", key("prompt", "served at once"), key("late", "waits for its bank")),
+      h(".wb-legend", key("prompt", "first at its bank"), key("late", "waits for another lane at its bank")),
       readout,
     ],
     picture.note && h(".wb-muted", picture.note),

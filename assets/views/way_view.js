@@ -72,6 +72,8 @@ function wayView(opening, onSelect, host) {
   // One request is out at a time, and of the choices made meanwhile only the last is asked for.
   async function follow(request, isReaders) {
     const isWaiting = wanted !== null;
+    const { array, element } = shown.selection;
+    if (!isWaiting && request.array === array && `${request.element ?? element}` === `${element}`) return;
     wanted = { request, isReaders };
     if (isWaiting) return;
     path.setAttribute("aria-busy", true);
@@ -87,10 +89,7 @@ function wayView(opening, onSelect, host) {
     if (asked.isReaders) onSelect(shown.selection);
   }
 
-  function select({ array = shown.selection.array, element }) {
-    const isShown = array === shown.selection.array && (!element || `${element}` === `${shown.selection.element}`);
-    if (!isShown) follow({ array, element }, false);
-  }
+  const select = ({ array = shown.selection.array, element }) => follow({ array, element }, false);
 
   draw();
   const element = h(

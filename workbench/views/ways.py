@@ -30,19 +30,19 @@ _DEEDS = {
     "tma_store": "Thread {thread} asks the copy engine, TMA, to store a whole box of elements",
     "ldmatrix": "Warp {warp} loads 8 × 8 matrices, and deals them to its lanes as the tensor core wants them",
     "stmatrix": "Warp {warp} stores 8 × 8 matrices from the registers of its lanes",
-    "mma": "Warp {warp} multiplies two small matrices on a tensor core, and this is one sum of their products",
-    "wgmma": "Warpgroup {group} multiplies two matrices on the tensor cores, and this is one sum of their products",
+    "mma": "Warp {warp} multiplies two small matrices on a tensor core, and adds the result to its accumulator",
+    "wgmma": "Warpgroup {group} multiplies two matrices on the tensor cores, and adds the result to its accumulator",
     "shuffle": "Thread {thread} takes it from a register of a lane in its warp",
 }
-_TERMS = {
-    "global": "Global memory is read and written in *sectors* of 32 bytes, so an element travels with its neighbours. "
-    "Bytes are counted from the start of the array.",
-    "shared": "Shared memory belongs to one block. It is dealt out to 32 *banks*, 4 bytes to each in turn, and a bank "
-    "serves one word at a time. A tile's *layout* gives each element its offset, and so its bank.",
-    "stage": "A pipelined loop keeps several copies of a tile, its *stages*, and fills one while it uses another.",
-    "register": "A *register* belongs to one thread. A *warp* is 32 threads that run together, its *lanes*, and a "
-    "*warpgroup* is four warps. A fragment's layout says which thread holds each element, and in which register.",
-}
+_TERMS = [
+    "Global memory is read and written in *sectors* of 32 bytes, so an element travels with its neighbours. Its bytes "
+    "are counted from the start of the array. The values come from a simulation, on made-up inputs or on yours.",
+    "Shared memory belongs to one block. It is dealt out to 32 *banks*, 4 bytes to each in turn. A tile's *layout* "
+    "gives each element its offset, and so its bank. A pipelined loop keeps several copies of a tile, its *stages*, "
+    "and fills one while it uses another.",
+    "A *register* belongs to one thread. Here each element counts as one, though two of 16 bits really share one. "
+    "A *warp* is 32 threads that run together, its *lanes*, and a *warpgroup* is four warps.",
+]
 
 
 @offers
@@ -78,6 +78,7 @@ def _without_hops(follower: Follower, array: str, element: Sequence[int]) -> Pic
         "tab": "Follow",
         "title": _TITLE,
         "question": "Where is one element at each step through the kernel, and which pass put it there?",
+        "terms": _TERMS,
         "arrays": [{"name": name, "shape": shape} for name, shape in follower.shapes.items()],
         "selection": {"array": array, "element": element},
         "hops": [],
@@ -89,14 +90,11 @@ def _without_hops(follower: Follower, array: str, element: Sequence[int]) -> Pic
 @draws(Way)
 def way_picture(way: Way) -> PictureData:
     hops = [_drawn(hop) for hop in way.hops]
-    every = way.hops + way.partner
-    topics = {hop.scope for hop in every} | {"stage" for hop in every if hop.stage is not None}
     return _without_hops(way.follower, way.array, list(way.element)) | {
         "summary": _summary(way),
         "hops": hops,
         "partner": [_drawn(hop) for hop in way.partner],
         "meeting": way.meeting,
-        "terms": [text for topic, text in _TERMS.items() if topic in topics],
         "text": "\n".join(map(_in_words, hops)),
     }
 
@@ -112,7 +110,8 @@ def _summary(way: Way) -> str:
     if way.is_output and is_copied:
         return f"{block} stores {name}, which is a copy of `{first.label}`."
     if way.is_output:
-        return f"{block} stores {name}. Of the inputs that go into it, this follows `{first.label}`."
+        followed = " and ".join(f"`{hop.label}`" for hop in (first, *way.partner[:1]))
+        return f"{block} stores {name}. Of the inputs that go into it, this follows {followed}."
     if last.scope != "global":
         return f"{block} loads {name}. From `{last.label}`, no copy or arithmetic was found to take it to an output."
     if is_copied:
@@ -178,7 +177,7 @@ def _deed(hop: Hop) -> str:
     assert hop.thread is not None
     stmt = hop.stmt
     if len(hop.updates) > 1 or (hop.updates and hop.instruction):
-        return f"It stays where it is, through {counted(len(hop.updates), 'update')}"
+        return f"It stays in its place, and gets {counted(len(hop.updates), 'update')} there"
     if hop.instruction in _DEEDS:
         return _DEEDS[hop.instruction].format(thread=hop.thread, warp=hop.thread // WARP, group=hop.thread // WARP // 4)
     if isinstance(stmt, Atomic | WideAtomic):
