@@ -55,6 +55,7 @@ VIEWS = {
     "inference": 'kernel, "Inference", step=1',
     "animation": 'schedule, "Animation", time=0, stage="rows", point=[2, 5]',
     "access": 'kernel, "Access"',
+    "way": 'kernel.follow("C", (3, 5)), element=[130, 5]',
     "memory": 'kernel["plan_memory"].steps[0]',
     "pipeline": 'Pipeline("k", {"a": 3}, 8, (Role("all", (Action("load", "copy", 2, ("a",)), '
     'Action("use", "gemm", 0, ("a",)))),)), tile=4',
@@ -230,6 +231,21 @@ def test_the_inference_graph_fills_in(page):
     expect(view.locator(".node[data-level=strict]")).to_have_text([re.compile("total")])
     view.get_by_role("slider").fill("3")
     expect(view.locator(".node[data-level=strict]")).to_have_count(3)
+
+
+def test_an_element_is_followed_when_it_is_set_clicked_or_typed(page):
+    view = page.locator(".is-way")
+    expect(view.locator(".wb-way-followed b")).to_have_text("C[130, 5]")
+    view.locator("[data-cell='131 9']").click()
+    expect(view.locator(".wb-way-global b")).to_have_text(["A[131, 0]", "B[0, 9]", "C[131, 9]"])
+    view.get_by_role("button", name="A", exact=True).click()
+    expect(view.locator(".wb-way-followed b")).to_have_text("A[85, 85]")
+    view.get_by_label("Value of column").fill("40")
+    view.get_by_label("Value of column").press("Enter")
+    expect(view.locator(".widget-label")).to_contain_text("'element': [85, 40]")
+    expect(view.locator(".wb-way-shared").first).to_contain_text("stage 1 of 3")
+    view.locator(".wb-way-step").first.click()
+    expect(view.locator(".wb-way-code:visible")).to_contain_text("T.cp_async(A")
 
 
 def test_a_lane_is_found_with_and_without_the_swizzle(page):

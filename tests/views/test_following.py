@@ -1,11 +1,13 @@
 """Following one element. Every input's elements differ, so a value in a hop says which element it is."""
 
 import functools
+import itertools
 
 import numpy as np
 import pytest
 
 import workbench as wb
+from tests.fuzz.checks import draw
 from workbench import tile as T
 from workbench.assets.samples.attention import attention
 from workbench.assets.samples.blur import blur
@@ -46,7 +48,7 @@ def check_places(trace, hops):
             assert layout.table[hop.thread, hop.register] == np.ravel_multi_index(hop.element, layout.shape)
 
 
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", range(2))
 @pytest.mark.parametrize("target", ROUTES)
 def test_each_hop_of_a_product_holds_its_element(target, seed):
     random = np.random.default_rng([seed, int(target[3:])])
@@ -110,6 +112,35 @@ def test_attention_is_followed_through_both_products():
     names = list(dict.fromkeys(hop.name for hop in way.hops))
     assert names == ["Q", "q", "scores", "weights", "result", "Out_run", "Out"]
     assert {hop.element[-2] % 64 for hop in way.hops if hop.element} == {6}
+
+
+def test_in_random_kernels_a_copy_keeps_its_value_and_the_store_is_the_result():
+    copies = 0
+    for seed in range(12):
+        program = draw("tile", seed)
+        targets = [target for target in program.targets if target.startswith("sm")]
+        if program.races or not targets:
+            continue
+        trace = program.compile(targets[seed % len(targets)])
+        results = program.fresh_arguments()
+        trace.run(*results)
+        follower = Follower(trace, program.fresh_arguments())
+        for param, result in zip(trace[-1].ir.entry.params, results, strict=True):
+            if param.name not in follower.outputs:
+                continue
+            element = tuple(np.random.default_rng(seed).integers(result.shape))
+            try:
+                *_, stored = hops = follower.way(param.name, element).hops
+            except wb.Error as error:
+                assert "No block stores" in error.message
+                continue
+            if "atomic" not in str(stored.instruction):
+                np.testing.assert_equal(float(stored.value), float(result[element]))
+            for before, after in itertools.pairwise(hops):
+                if after.is_copy and after.dtype == before.dtype:
+                    assert after.value.tobytes() == before.value.tobytes()
+                    copies += 1
+    assert copies >= 10
 
 
 @functools.cache

@@ -32,7 +32,7 @@ _TERMS = [
     "Shared memory is dealt out to 32 *banks*, one word of 4 bytes to each in turn. The 32 threads of a warp, its "
     "*lanes*, run a load or a store together, and their addresses make one *request*.",
     "A *wavefront* is one turn of the banks, in which each can serve one word. Lanes that take 16 bytes each are "
-    "served eight at a time, so in four turns at best. Lanes that want the same word get it together, and share a box here.",
+    "served eight at a time, so in four turns at best. Lanes that want the same word share a box.",
     "Lanes that want different words of one bank must take turns. That is a *bank conflict*, and it is called 8-way if "
     "eight of them queue up. A tile's layout can avoid it, by moving those words to different banks.",
 ]
