@@ -90,18 +90,18 @@ class HopMaker:
     def after(self, links: Sequence[Link]) -> Hop:
         """Where one link leads, or several that update one place."""
         link = links[-1]
-        assignment = link.assignment
-        write = assignment.write
+        entry = link.entry
+        write = entry.write
         hop = self._place(link.target, write.at(write.values, link.lane), int(write.at(write.thread, link.lane)))
-        author = self._lineage.author_of(assignment.stmt)
-        operand_axes = len(write.shape) - len(assignment.shape)
-        loops = assignment.loops if len(links) == 1 else {}
+        author = self._lineage.author_of(entry.stmt)
+        operand_axes = len(write.shape) - len(entry.shape)
+        loops = entry.loops if len(links) == 1 else {}
         return replace(
             hop,
-            stmt=assignment.stmt,
+            stmt=entry.stmt,
             is_copy=all(each.is_copy for each in links),
             iteration={name: int(write.at(with_axes(at, operand_axes), link.lane)) for name, at in loops.items()},
-            updates=tuple(each.assignment.stmt for each in links if each.is_in_place),
+            updates=tuple(each.entry.stmt for each in links if each.is_in_place),
             chosen_by=({"instruction": author} if author else {}) | hop.chosen_by,
         )
 
@@ -141,5 +141,5 @@ def grouped(path: Sequence[Link]) -> list[list[Link]]:
 
 
 def _line_of(link: Link) -> int | None:
-    span = link.assignment.stmt.span
+    span = link.entry.stmt.span
     return span.line if span else None

@@ -11,7 +11,7 @@ import operator
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
-from workbench.debugger.following.tape import Assignment, Lane, Tape, Transfer, ingredients
+from workbench.debugger.following.tape import Lane, Tape, TapeEntry, Traffic, ingredients
 from workbench.debugger.following.wiring import wiring
 from workbench.ir.expr import Cast, Const, Expr, Load, Select, Var
 from workbench.ir.instructions import CpAsync, LoadMatrix, Move, Shuffle, StoreMatrix, TmaInstruction
@@ -27,14 +27,14 @@ Cell = tuple[Memory, int]
 class Link:
     """One element that an assignment wrote, and one that it read for it. A constant has no `read`."""
 
-    assignment: Assignment
+    entry: TapeEntry
     lane: Lane
-    read: Transfer | None = None
+    read: Traffic | None = None
     read_lane: Lane = ()
 
     @property
     def target(self) -> Cell:
-        write = self.assignment.write
+        write = self.entry.write
         return write.memory, int(write.at(write.address, self.lane))
 
     @property
@@ -48,28 +48,28 @@ class Link:
     @property
     def is_adjustment(self) -> bool:
         """Whether it is the `y` of an assignment such as `x *= y`."""
-        assignment = self.assignment
-        if not isinstance(assignment.stmt, Store) or self.is_in_place:
+        entry = self.entry
+        if not isinstance(entry.stmt, Store) or self.is_in_place:
             return False
-        return any(each.is_in_place for each in _sources(assignment, self.lane))
+        return any(each.is_in_place for each in _sources(entry, self.lane))
 
     @property
     def is_copy(self) -> bool:
         """Whether the value stays what it is, apart from a change of dtype."""
-        stmt = self.assignment.stmt
+        stmt = self.entry.stmt
         if isinstance(stmt, Store | Let | Shuffle):
-            return self.read is not None and _only_picks(stmt.value, self.assignment)
+            return self.read is not None and _only_picks(stmt.value, self.entry)
         return isinstance(stmt, Move | CpAsync | TmaInstruction | LoadMatrix | StoreMatrix)
 
 
-def _only_picks(value: Expr, assignment: Assignment) -> bool:
+def _only_picks(value: Expr, entry: TapeEntry) -> bool:
     match value:
         case Cast(inner):
-            return _only_picks(inner, assignment)
+            return _only_picks(inner, entry)
         case Select(condition, then, otherwise):
-            read = {each.memory.buffer.name for each in assignment.reads}
+            read = {each.memory.buffer.name for each in entry.reads}
             looks_at_data = any(each.name in read for each in ingredients(condition))
-            return not looks_at_data and _only_picks(then, assignment) and _only_picks(otherwise, assignment)
+            return not looks_at_data and _only_picks(then, entry) and _only_picks(otherwise, entry)
     return isinstance(value, Load | Var | Const)
 
 
@@ -87,7 +87,7 @@ def path_from(tape: Tape, cell: Cell) -> list[Link]:
     """From a read of `cell` to a store to global memory, if its value reaches one."""
     return _search(
         _uses(tape, cell, 0),
-        lambda link: _uses(tape, link.target, link.assignment.time),
+        lambda link: _uses(tape, link.target, link.entry.time),
         lambda link: link.target[0].buffer.scope == "global",
     )
 
@@ -96,16 +96,16 @@ def partner_path(tape: Tape, link: Link) -> list[Link]:
     """The copies that bring another input to the assignment of `link`. The last link is that of the meeting."""
     if link.is_copy or not link.read:
         return []
-    assignment = link.assignment
-    depth = link.read.at(wiring(assignment, link.read).depth, link.read_lane)
-    others = (each for each in _sources(assignment, link.lane, depth) if each.source not in (link.source, link.target))
-    path = _back_from(tape, others, lambda each: each.is_copy or each.assignment is assignment)
+    entry = link.entry
+    depth = link.read.at(wiring(entry, link.read).depth, link.read_lane)
+    others = (each for each in _sources(entry, link.lane, depth) if each.source not in (link.source, link.target))
+    path = _back_from(tape, others, lambda each: each.is_copy or each.entry is entry)
     return path if path and _starts_in_global(path[0]) else []
 
 
 def _back_from(tape: Tape, last: Iterator[Link], is_allowed: Callable[[Link], bool]) -> list[Link]:
     def earlier(link: Link) -> Iterator[Link]:
-        return filter(is_allowed, _writes(tape, link.source, link.assignment.time) if link.source else ())
+        return filter(is_allowed, _writes(tape, link.source, link.entry.time) if link.source else ())
 
     return _search(filter(is_allowed, last), earlier, _starts_in_global)[::-1]
 
@@ -142,38 +142,38 @@ def _writes(tape: Tape, cell: Cell, before: int | None) -> Iterator[Link]:
     memory, address = cell
     history = tape[memory]
     end = len(history) if before is None else bisect.bisect_left(history, before, key=_TIME)
-    for assignment in (history[at] for at in reversed(range(end))):
-        write = assignment.write
+    for entry in (history[at] for at in reversed(range(end))):
+        write = entry.write
         if write.memory is memory and (lanes := write.lanes(write.address == address)):
-            links = sorted(_sources(assignment, lanes[0]), key=lambda link: not link.is_in_place)
-            yield from links or [Link(assignment, lanes[0])]
+            links = sorted(_sources(entry, lanes[0]), key=lambda link: not link.is_in_place)
+            yield from links or [Link(entry, lanes[0])]
             return
 
 
-def _sources(assignment: Assignment, lane: Lane, depth: int = 0) -> Iterator[Link]:
+def _sources(entry: TapeEntry, lane: Lane, depth: int = 0) -> Iterator[Link]:
     """One link for each operand. Of the many elements that an MMA takes from one, it is that at `depth` along k."""
-    for read in assignment.reads:
-        wires = wiring(assignment, read)
-        feeds = (wires.read == assignment.write.at(wires.written, lane)) & (wires.depth == depth)
+    for read in entry.reads:
+        wires = wiring(entry, read)
+        feeds = (wires.read == entry.write.at(wires.written, lane)) & (wires.depth == depth)
         for read_lane in read.lanes(feeds)[:1]:
-            yield Link(assignment, lane, read, read_lane)
+            yield Link(entry, lane, read, read_lane)
 
 
 def _uses(tape: Tape, cell: Cell, after: int) -> Iterator[Link]:
     """The links out of `cell`, from a time until it is overwritten. The statement that comes to it last is first."""
     memory, address = cell
     history = tape[memory]
-    by_statement: dict[int, list[tuple[Assignment, Transfer, Lane]]] = {}
+    by_statement: dict[int, list[tuple[TapeEntry, Traffic, Lane]]] = {}
     for at in range(bisect.bisect_right(history, after, key=_TIME), len(history)):
-        assignment = history[at]
-        for read in (each for each in assignment.reads if each.memory is memory):
+        entry = history[at]
+        for read in (each for each in entry.reads if each.memory is memory):
             for lane in read.lanes(read.address == address):
-                by_statement.setdefault(id(assignment.stmt), []).append((assignment, read, lane))
-        write = assignment.write
+                by_statement.setdefault(id(entry.stmt), []).append((entry, read, lane))
+        write = entry.write
         if write.memory is memory and write.lanes(write.address == address):
             break
     for uses in reversed(by_statement.values()):
-        for assignment, read, read_lane in uses:
-            wires = wiring(assignment, read)
-            for lane in assignment.write.lanes(wires.written == read.at(wires.read, read_lane)):
-                yield Link(assignment, lane, read, read_lane)
+        for entry, read, read_lane in uses:
+            wires = wiring(entry, read)
+            for lane in entry.write.lanes(wires.written == read.at(wires.read, read_lane)):
+                yield Link(entry, lane, read, read_lane)

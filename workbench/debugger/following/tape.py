@@ -29,7 +29,7 @@ Lane = tuple[int, ...]
 
 
 @dataclass(frozen=True, eq=False)
-class Transfer:
+class Traffic:
     """One read or write by many lanes. Its arrays broadcast to `shape`, as those of a `Touch` do."""
 
     memory: Memory
@@ -51,21 +51,21 @@ class Transfer:
 
 
 @dataclass(frozen=True, eq=False)
-class Assignment:
+class TapeEntry:
     """One run of a statement that writes. `shape` is that of its lanes, without the axes of an operand."""
 
     time: int
     stmt: Stmt
     shape: tuple[int, ...]
-    reads: tuple[Transfer, ...]
-    write: Transfer
+    reads: tuple[Traffic, ...]
+    write: Traffic
     loops: dict[str, Any]
     """The index of each loop around it that is not unrolled."""
     peers: Any
     """For a shuffle, the lane of the warp that each thread reads from."""
 
 
-Tape = dict[Memory, list[Assignment]]
+Tape = dict[Memory, list[TapeEntry]]
 """For each buffer, the assignments that read or write it, in order."""
 
 
@@ -73,7 +73,7 @@ class _Ended(BaseException):
     """Ends the simulation early, which also leaves the outputs as they were."""
 
 
-class _KernelWatcher(Observer):
+class _PartialRun(Observer):
     """Runs some blocks of one kernel. Earlier kernels run in full, since those blocks may read what they wrote."""
 
     def __init__(self, kernel: Kernel) -> None:
@@ -88,7 +88,7 @@ class _KernelWatcher(Observer):
             raise _Ended
 
 
-class BlockFinder(_KernelWatcher):
+class BlockFinder(_PartialRun):
     """Runs until a block writes, or else reads, one element of a global array."""
 
     def __init__(self, kernel: Kernel, array: Buffer, position: int, writes: bool) -> None:
@@ -137,10 +137,10 @@ class _Running:
     stmt: Stmt
     lanes: Lanes
     peers: Any
-    reads: list[tuple[Buffer | Var, Transfer]] = field(default_factory=list)
+    reads: list[tuple[Buffer | Var, Traffic]] = field(default_factory=list)
 
 
-class Taper(_KernelWatcher):
+class Taper(_PartialRun):
     """Fills `tape`. A variable that is given a value from memory counts as one more register."""
 
     def __init__(self, kernel: Kernel) -> None:
@@ -149,7 +149,7 @@ class Taper(_KernelWatcher):
         self._loops = {id(use.stmt): use.loops for use in accesses(kernel.body)}
         self._ingredients: dict[int, list[Buffer | Var]] = {}
         self._running: dict[int, _Running] = {}
-        self._variables: dict[tuple[int, Buffer | Var], Transfer] = {}
+        self._variables: dict[tuple[int, Buffer | Var], Traffic] = {}
         self._addresses: dict[tuple[Any, ...], Any] = {}
         self._machine: Evaluator | None = None
         self._time = 0
@@ -171,20 +171,20 @@ class Taper(_KernelWatcher):
         for name in self._ingredients[id(stmt)]:
             if bound := self._variables.get((role, name)):
                 address = with_axes(bound.address, len(lanes.shape) - len(bound.shape))
-                running.reads.append((name, self._transfer(bound.memory, address, None, lanes)))
+                running.reads.append((name, self._traffic(bound.memory, address, None, lanes)))
 
     def access(self, touch: Touch) -> None:
         if not self._machine or not (running := self._running.get(self._current_role())):
             return
         buffer = touch.memory.buffer
         if touch.writes:
-            write = self._transfer(touch.memory, touch.address, touch.values, touch.lanes)
+            write = self._traffic(touch.memory, touch.address, touch.values, touch.lanes)
             if isinstance(running.stmt, Atomic | WideAtomic) and buffer.scope == "shared":
                 running.reads.append((buffer, write))  # it adds to what was there
             self._add(running, write)
         elif buffer in self._ingredients[id(running.stmt)]:
             values = touch.values if buffer.scope == "global" else None  # any other is known from its write
-            running.reads.append((buffer, self._transfer(touch.memory, touch.address, values, touch.lanes)))
+            running.reads.append((buffer, self._traffic(touch.memory, touch.address, values, touch.lanes)))
 
     def _current_role(self) -> int:
         assert self._machine and self._machine.monitor
@@ -194,11 +194,11 @@ class Taper(_KernelWatcher):
         lanes = running.lanes
         count = math.prod(lanes.shape)
         memory = Memory(Buffer(var.name, (), var.dtype, "local"), (), count)
-        write = self._transfer(memory, np.arange(count).reshape(lanes.shape), lanes.values[var], lanes)
+        write = self._traffic(memory, np.arange(count).reshape(lanes.shape), lanes.values[var], lanes)
         self._variables[role, var] = write
         self._add(running, write)
 
-    def _transfer(self, memory: Memory, address: Any, values: Any, lanes: Lanes) -> Transfer:
+    def _traffic(self, memory: Memory, address: Any, values: Any, lanes: Lanes) -> Traffic:
         address = np.asarray(address)
         key = address.shape, hash(address.tobytes())  # each iteration of a loop uses the same registers again
         if key not in self._addresses or not np.array_equal(self._addresses[key], address):
@@ -207,9 +207,9 @@ class Taper(_KernelWatcher):
         self._values += np.size(values)
         if self._values > MOST_VALUES:
             raise TooLarge(f"One block moves more than {MOST_VALUES:,} values, too many to follow.", "a smaller size.")
-        return Transfer(memory, self._addresses[key], values, lanes.shape, lanes.active, lanes.thread)
+        return Traffic(memory, self._addresses[key], values, lanes.shape, lanes.active, lanes.thread)
 
-    def _add(self, running: _Running, write: Transfer) -> None:
+    def _add(self, running: _Running, write: Traffic) -> None:
         stmt = running.stmt
         if isinstance(stmt, Store | Let):
             order = self._ingredients[id(stmt)]
@@ -219,7 +219,7 @@ class Taper(_KernelWatcher):
         rolled = (loop.var for loop in self._loops.get(id(stmt), ()) if loop.kind not in ("unroll", "vectorized"))
         loops = {var.name: values[var] for var in rolled if var in values}
         self._time += 1
-        assignment = Assignment(self._time, stmt, running.lanes.shape, reads, write, loops, running.peers)
-        for memory in {transfer.memory for transfer in (*reads, write)}:
-            self.tape[memory].append(assignment)
+        entry = TapeEntry(self._time, stmt, running.lanes.shape, reads, write, loops, running.peers)
+        for memory in {traffic.memory for traffic in (*reads, write)}:
+            self.tape[memory].append(entry)
         running.reads = []

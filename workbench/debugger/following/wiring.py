@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from workbench.debugger.following.tape import Assignment, Transfer
+from workbench.debugger.following.tape import TapeEntry, Traffic
 from workbench.ir.dtypes import Array
 from workbench.ir.instructions import (
     CpAsync,
@@ -39,21 +39,21 @@ class Wiring(NamedTuple):
     """For an operand of an MMA, each element's place along k. Those of A and B at one place are multiplied."""
 
 
-def wiring(assignment: Assignment, read: Transfer) -> Wiring:
-    stmt = assignment.stmt
-    write = assignment.write
-    is_accumulator = isinstance(stmt, Mma | Wgmma) and assignment.reads.index(read) == 2
+def wiring(entry: TapeEntry, read: Traffic) -> Wiring:
+    stmt = entry.stmt
+    write = entry.write
+    is_accumulator = isinstance(stmt, Mma | Wgmma) and entry.reads.index(read) == 2
     if is_accumulator or isinstance(stmt, Move | CpAsync | TmaInstruction | WideAtomic):
         return Wiring(_numbered(write.shape), _numbered(write.shape))
-    threads = _numbered(assignment.shape)
+    threads = _numbered(entry.shape)
     if not isinstance(stmt, Shuffle | LoadMatrix | StoreMatrix | Mma | Wgmma):
         return Wiring(*(with_axes(threads, len(each.shape) - threads.ndim) for each in (read, write)))
 
-    along = np.arange(assignment.shape[THREAD_AXIS])
+    along = np.arange(entry.shape[THREAD_AXIS])
     warp = threads[:, along // WARP * WARP] * _PER_WARP
     lane = with_axes(along[None] % WARP, threads.ndim - 2)
     if isinstance(stmt, Shuffle):
-        return Wiring(warp + lane, warp + assignment.peers % WARP)
+        return Wiring(warp + lane, warp + entry.peers % WARP)
 
     def by_warp(table: Array) -> Any:
         """The labels, from a table that has a row for each lane of a warp."""
@@ -63,7 +63,7 @@ def wiring(assignment: Assignment, read: Transfer) -> Wiring:
         numbers = _numbered((WARP, read.shape[-1]))
         return Wiring(by_warp(numbers), by_warp(stmt.reference(numbers)))
 
-    side = assignment.reads.index(read)  # 0 for A, which shares its row with the result, and 1 for B and its column
+    side = entry.reads.index(read)  # 0 for A, which shares its row with the result, and 1 for B and its column
     result = stmt.shape.layouts[2] if isinstance(stmt, Mma) else warp_layout(stmt.columns)
     written = by_warp(_coordinates(result)[side])
     if read.memory.buffer.scope == "shared":  # each warp reads its operand as a matrix, with k last
