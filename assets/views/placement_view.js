@@ -1,113 +1,95 @@
-// compute_at: each isl step in turn on the consumer's and the producer's points, and what every level would cost.
-import { islText, key, parameterSliders } from "../lib/controls.js";
+// compute_at: what one iteration reads, computes and keeps, and what every level would cost.
+import { islDetails, key, parameterSliders } from "../lib/controls.js";
 import { choices, h, press, prose } from "../lib/dom.js";
-import { evaluator } from "../lib/formulas.js";
 import { clamp, counted, grouped } from "../lib/numbers.js";
-import { costTable, nestListings } from "./parts/placement_parts.js";
+import { Iteration } from "./parts/placement_iteration.js";
+import { costTable, nestListings, slotStrips } from "./parts/placement_parts.js";
 import { PointGrid } from "./parts/point_grid.js";
 import { registerView } from "./registry.js";
 import { imagesIn, listImages, revealImages } from "./parts/relations.js";
-import { contains, countPoints, firstPoint } from "./parts/scans.js";
+import { countPoints } from "./parts/scans.js";
 
 const STEPS = ["reads", "slice", "footprint", "buffer", "recomputation", "loops"];
 const [READS, SLICE, FOOTPRINT, BUFFER, RECOMPUTATION, LOOPS] = STEPS.keys();
+const element = ({ name }, point) => `${name}[${point.join(", ")}]`;
 
 function placementView(picture, onSelect, host) {
-  const { consumer, producer, reads, levels, prefix } = picture;
+  const { consumers, producer, levels } = picture;
   let step = BUFFER;
   let depth = picture.chosen;
-  const report = () =>
+  const level = () => levels[depth];
+  const iteration = () => new Iteration(level(), parameters.values());
+
+  function report() {
+    const held = readers.findIndex(({ grid }) => grid.picked);
     onSelect({
       ...parameters.selection(),
       step: STEPS[step],
-      level: level().depth - 1,
-      ...(readers.picked && { point: readers.picked }),
+      level: level().number,
+      ...(held >= 0 && { point: readers[held].grid.picked }),
+      ...(held > 0 && { consumer: consumers[held].name }),
+      ...(sources.grid.picked && { element: sources.grid.picked }),
     });
-  const parameters = parameterSliders(
-    picture.sliders,
-    () => {
-      follow();
-      paint();
-    },
-    report,
-  );
-  const [readers, sources] = [consumer, producer].map(
-    (space) => new PointGrid(space, { width: 290, height: 196, pitch: 13, onChange: paint, onPick: report }),
-  );
-  const level = () => levels[depth];
-  const evaluated = (formulas) => formulas.map((each) => evaluator(each)(parameters.values()));
-  const cornerOf = (grid, layer) => firstPoint(layer.scans, parameters.values(), grid.rank);
-  const change = (newStep, newDepth) => {
+  }
+
+  // One point is held at a time, in any of the panels.
+  function panel(space) {
+    const onPick = () => {
+      if (grid.picked) { for (const other of panels) if (other.grid !== grid) other.grid.picked = null; }
+      report();
+    };
+    const grid = new PointGrid(space, { width: 290, height: 270, pitch: 13, onChange: paint, onPick });
+    const legend = h(".wb-legend");
+    return { space, grid, legend, element: h(".wb-panel", grid.element, legend) };
+  }
+
+  function change(newStep, newDepth) {
     step = newStep;
     depth = newDepth;
     arrange();
     report();
-  };
-  const steps = choices(
-    STEPS.map((name, number) => `${number + 1} ${name}`),
-    step,
-    (chosen) => change(chosen, depth),
+  }
+
+  const parameters = parameterSliders(picture.sliders, refresh, report);
+  const readers = consumers.map(panel);
+  const sources = panel(producer);
+  const panels = [...readers, sources];
+  const steps = choices(STEPS.map((name, at) => `${at + 1} ${name}`), step, (chosen) => change(chosen, depth));
+  const depths = h(
+    "select",
+    { "aria-label": "Level", onchange: () => change(step, +depths.value) },
+    levels.map(({ loop, stage }, at) => h("option", stage ? `${loop} of ${stage}` : loop, { value: at })),
   );
-  const depths = h("input", {
-    type: "range",
-    min: 0,
-    max: levels.length - 1,
-    "aria-label": "Level",
-    oninput: () => change(step, +depths.value),
-  });
   const table = costTable(picture, (chosen) => change(step, chosen));
-  const loopName = h("code");
   const caption = h("p.wb-caption");
+  const notes = h("p.wb-caption.wb-muted");
   const warning = h(".wb-warning");
   const code = h(".wb-listings");
-  const readerTexts = h(".wb-sets");
-  const sourceTexts = h(".wb-sets");
-  const panels = h(
-    ".wb-panels",
-    h(".wb-panel", readers.element, readerTexts),
-    h(".wb-panel", sources.element, sourceTexts),
-  );
-  const isTooSmall = () => evaluated(level().shapeFormulas).some((side, axis) => side > level().upstream[axis]);
-
-  const captions = () => [
-    "The access map says what each consumer point reads. Point at a dot on either side.",
-    `Each loop out to \`${level().loop}\` becomes a parameter. The consumer points that are left are one slice. ` +
-    "Drag the sliders.",
-    "The footprint is the access map applied to the slice, cut to the producer's domain. " +
-    "It is all that one iteration needs.",
-    "The buffer is the largest box that any footprint needs. " +
-    `Index 0 holds \`[${level().originText}]\`, which every index loses.`,
-    "A point is computed once for each iteration whose footprint has it. That is the price of the smaller buffer.",
-    "The producer gains the consumer's outer loops, and isl prints the nest. " +
-    "Tying the parameters to those loops makes it runnable.",
-  ];
+  const slots = h(".wb-slots");
+  const texts = h("div");
+  const grids = h(".wb-panels", panels.map((each) => each.element));
+  sources.element.append(slots);
 
   // Everything that depends on the step and the level, but not on the sliders.
   function arrange() {
-    const { slice, footprint, loop } = level();
+    const { lows, captions, slices, footprint, computed } = level();
     press(steps, step);
     depths.value = depth;
-    loopName.textContent = loop;
     table.choose(depth);
-    for (const { name, element } of parameters.sliders) element.hidden = prefix.indexOf(name) >= level().depth;
-    caption.replaceChildren(...prose(captions()[step]));
-    panels.hidden = step === LOOPS;
+    parameters.sliders.forEach((slider, at) => {
+      slider.element.hidden = at >= lows.length;
+      slider.setRange(lows[at] ?? picture.sliders[at].low, picture.sliders[at].high);
+    });
+    caption.replaceChildren(...prose(captions[STEPS[step]]));
+    const supposed = depth === picture.chosen ? [] : ["This is what another choice of loop would give."];
+    notes.replaceChildren(...prose([...supposed, ...level().notes].join(" ")));
+    notes.hidden = !notes.textContent;
+    grids.hidden = parameters.element.hidden = step === LOOPS;
     code.hidden = step !== LOOPS;
-    parameters.element.hidden = step === LOOPS;
-    readerTexts.replaceChildren(
-      ...[consumer.points, step === READS ? { ...reads, role: "arrow-key" } : slice].map(islText),
-    );
-    sourceTexts.replaceChildren(
-      islText(producer.points),
-      step === RECOMPUTATION
-        ? key("heat", "stronger where it is computed more often")
-        : step >= FOOTPRINT
-        ? islText(footprint)
-        : "",
-    );
+    const sets = consumers.flatMap(({ points, reads }, at) => [points, { ...reads, role: "arrow-key" }, slices[at]]);
+    texts.replaceChildren(islDetails([...sets, producer.points, footprint, computed]));
     if (step === LOOPS) showNests(level());
-    follow();
-    paint();
+    refresh();
   }
 
   async function showNests(shown) {
@@ -115,43 +97,46 @@ function placementView(picture, onSelect, host) {
       code.replaceChildren(
         h(".wb-muted", host.live ? "Working…" : "Without Python, there is C only for the level that was scheduled."),
       );
-      if (host.live) shown.nests = await host.ask({ level: shown.depth - 1 });
+      if (host.live) shown.nests = await host.ask({ level: shown.number });
     }
     if (shown.nests && shown === level()) code.replaceChildren(...nestListings(shown.nests));
   }
 
-  function follow() {
-    const first = cornerOf(readers, level().slice);
-    if (first) {
-      readers.reveal(
-        first,
-        first.map(() => 8),
-      );
-    }
-    if (cornerOf(sources, level().footprint)) {
-      sources.reveal(evaluated(level().origin), evaluated(level().shapeFormulas));
-    }
+  // Brings the iteration into view.
+  function refresh() {
+    const now = iteration();
+    readers.forEach(({ grid }, at) => {
+      const first = now.first(level().slices[at], grid.rank);
+      if (first) grid.reveal(first, first.map(() => 8));
+    });
+    const { grid } = sources;
+    const first = now.first(level().footprint, grid.rank) ?? now.first(level().computed, grid.rank);
+    if (first) grid.reveal(first, now.sides.map((side, axis) => Math.min(side, now.largest(axis) - first[axis] + 1)));
+    paint();
   }
 
-  function paintLayers(grid, layers, mark) {
-    const values = parameters.values();
-    const has = (layer) => (point) => contains(layer.scans, [...values, ...point]);
+  function paintLayers({ grid, space, legend }, now, layers, mark) {
+    const all = [space.points, ...layers];
     const places = grid.places();
-    grid.begin((point) => layers.findLast((layer) => has(layer)(point))?.role, mark);
-    for (const layer of layers) grid.dots(places.filter(has(layer)), layer.role);
+    const roleAt = (point) => all.findLast((layer) => now.has(layer, point))?.role.replace("unread", "focus");
+    grid.begin(roleAt, mark);
+    const topmost = places.map((point) => all.findLast((layer) => now.has(layer, point)));
+    for (const layer of all) {
+      const points = places.filter((_, at) => topmost[at] === layer);
+      if (layer.role === "unread") grid.rings(points, "focus");
+      else grid.dots(points, layer.role);
+    }
+    legend.replaceChildren(...all.filter(({ scans }) => scans.length).map(({ role, label }) => key(role, label)));
   }
 
-  function paintHeat() {
-    const values = parameters.values();
-    const { pen } = sources.view;
-    const { pitch, colours } = sources;
-    const cells = sources
-      .places()
-      .map((point) => ({ point, ...countPoints(level().iterations, [...values, ...point], 300) }))
-      .filter(({ total }) => total);
+  function paintHeat(now) {
+    const { grid, legend } = sources;
+    const { pen } = grid.view;
+    const { pitch, colours } = grid;
+    const cells = grid.places().map((point) => ({ point, ...now.timesComputed(point, 300) })).filter((at) => at.total);
     const most = Math.max(2, ...cells.map(({ total }) => total).filter(Number.isFinite));
     for (const { point, total, exact } of cells) {
-      const [x, y] = sources.pixel(point);
+      const [x, y] = grid.pixel(point);
       const text = `${total}${exact ? "" : "+"}`;
       pen.clearRect(x - pitch / 2, y - pitch / 2, pitch, pitch);
       Object.assign(pen, {
@@ -162,87 +147,119 @@ function placementView(picture, onSelect, host) {
       Object.assign(pen, { fillStyle: colours.text, globalAlpha: 1 });
       if (text.length * 6 < pitch && pitch >= 13) pen.fillText(text, x - 0.5, y);
     }
+    legend.replaceChildren(key("domain", "never computed"), key("heat", "stronger where it is computed more often"));
+  }
+
+  function paintConsumers(now) {
+    readers.forEach((reader, at) => {
+      const { grid, space } = reader;
+      const slice = level().slices[at];
+      const first = now.first(slice, grid.rank);
+      paintLayers(reader, now, step >= SLICE ? [slice] : [], first);
+      grid.readout.textContent = first
+        ? `This iteration computes ${now.amount(slice)}, from ${element(space, first)} on.`
+        : `This iteration computes nothing of ${space.name}.`;
+    });
+  }
+
+  function paintProducer(now) {
+    const { grid, legend } = sources;
+    const { footprint, computed, kept, unread, upstream } = level();
+    const first = now.first(footprint, grid.rank) ?? now.first(computed, grid.rank);
+    const layers = { [FOOTPRINT]: [footprint], [BUFFER]: [computed, kept, unread] }[step] ?? [];
+    paintLayers(sources, now, layers, first);
+    if (step === RECOMPUTATION) paintHeat(now);
+    if (step >= BUFFER && first) {
+      grid.box(now.corner, now.sides, "text");
+      legend.append(key("outline", `the buffer, ${now.sides.map(grouped).join(" × ") || "one element"}`));
+    }
+    const isTooSmall = step === BUFFER && upstream && now.sides.some((side, axis) => side > upstream[axis]);
+    if (isTooSmall && first) grid.box(now.corner, upstream, "text", [4, 3]);
+    warning.replaceChildren(...(isTooSmall ? [tooSmall(upstream, now.sides)] : []));
+    slots.replaceChildren(...(step === BUFFER ? slotStrips(now, producer.axes) : []));
+    const reused = now.first(kept, grid.rank) ? ` It finds ${now.amount(kept)} in the buffer already.` : "";
+    grid.readout.textContent = `It ${verb} ${now.amount(footprint)}, and computes ${now.amount(computed)}.${reused}`;
+  }
+
+  const verb = picture.exact ? "reads" : "may read";
+  const tooSmall = (first, sides) =>
+    `Measuring only the first iteration gives a box of ${first.join(" × ")} (dashed), which is too small for a later ` +
+    `one. The buffer is ${sides.map(grouped).join(" × ")}.`;
+
+  function paintReadsOf({ grid, space }, now) {
+    const known = [...now.values, ...grid.focus];
+    const images = imagesIn(sources.grid, space.reads.forward, known);
+    grid.rings([grid.focus], "text");
+    if (step === READS) sources.grid.dots(images, "focus");
+    sources.grid.rings(images, "text");
+    const list = listImages(space.reads.forward, known, sources.grid.rank);
+    grid.readout.textContent = `${element(space, grid.focus)} ${verb} ${list}`;
+  }
+
+  function paintReadersOf(point, now) {
+    const known = [...now.values, ...point];
+    sources.grid.rings([point], "text");
+    for (const { grid, space } of readers) {
+      grid.rings(imagesIn(grid, space.reads.backward, known), "text");
+      const list = listImages(space.reads.backward, known, grid.rank);
+      const isRead = countPoints(space.reads.backward, known).total;
+      grid.readout.textContent = `${element(producer, point)} is read by ${
+        isRead ? list : `no point of ${space.name}`
+      }`;
+    }
+    const { total, exact } = now.timesComputed(point);
+    const place = `buffer[${now.indexOf(point).join(", ")}]`;
+    let story = total ? `is computed ${exact ? "" : "at least "}${counted(total, "time")}` : "is never computed";
+    if (now.has(level().computed, point)) story += `, now into ${place}`;
+    else if (now.has(level().kept, point)) story += `, and is still in ${place}`;
+    sources.grid.readout.textContent = `${element(producer, point)} ${story}`;
   }
 
   function paint() {
     if (step === LOOPS) return warning.replaceChildren();
-    const values = parameters.values();
-    const { slice, footprint, upstream } = level();
-    const origin = evaluated(level().origin);
-    const shape = evaluated(level().shapeFormulas);
-    const first = cornerOf(readers, slice);
-    const isRead = Boolean(cornerOf(sources, footprint));
-    const reader = sources.hovered ? null : readers.focus;
-    const source = reader ? null : sources.focus;
-    const known = [...values, ...(reader ?? source ?? [])];
-    if (readers.hovered) revealImages(sources, reads.forward, known);
-    if (sources.hovered) revealImages(readers, reads.backward, known);
-    paintLayers(readers, [consumer.points, ...(step >= SLICE ? [slice] : [])], first);
-    paintLayers(
-      sources,
-      [producer.points, ...(step === FOOTPRINT || step === BUFFER ? [footprint] : [])],
-      isRead && origin,
-    );
-    if (step === RECOMPUTATION) paintHeat();
-    if (step >= BUFFER && isRead) sources.box(origin, shape, step === BUFFER ? "focus" : "text");
-    if (step === BUFFER && isRead && upstream && isTooSmall()) sources.box(origin, upstream, "text", [4, 3]);
-    warning.replaceChildren(...(step === BUFFER ? textbookWarning(shape) : []));
-
-    const nothing = "nothing here for these values";
-    readers.readout.textContent = first ? `from ${readers.describe(first)}` : nothing;
-    sources.readout.textContent = isRead
-      ? `from ${sources.describe(origin)}, in a box of ${shape.join(" × ")}`
-      : nothing;
-    if (reader) {
-      readers.rings([reader], "text");
-      sources.rings(imagesIn(sources, reads.forward, known), "context");
-      if (step === READS) sources.dots(imagesIn(sources, reads.forward, known), "focus");
-      readers.readout.textContent = `[${reader.join(", ")}] reads ${listImages(reads.forward, known, sources.rank)}`;
-    } else if (source) {
-      const { total, exact } = countPoints(level().iterations, known);
-      const isHeld = step === BUFFER && contains(footprint.scans, known);
-      sources.rings([source], "text");
-      readers.rings(imagesIn(readers, reads.backward, known), "focus");
-      readers.readout.textContent = `read by ${listImages(reads.backward, known, readers.rank)}`;
-      sources.readout.textContent =
-        `[${source.join(", ")}] is computed ${exact ? "" : "at least "}${counted(total, "time")}` +
-        (isHeld ? `, now into buffer[${source.map((value, axis) => value - origin[axis]).join(", ")}]` : "");
+    const now = iteration();
+    const pointed = panels.find(({ grid }) => grid.hovered) ?? panels.find(({ grid }) => grid.picked);
+    if (pointed?.grid.hovered) {
+      const known = [...now.values, ...pointed.grid.hovered];
+      if (pointed !== sources) revealImages(sources.grid, pointed.space.reads.forward, known);
+      else for (const { grid, space } of readers) revealImages(grid, space.reads.backward, known);
     }
-  }
-
-  function textbookWarning(shape) {
-    const { upstream } = level();
-    const safe = `The safe shape, ${shape.map(grouped).join(" × ")}, is used.`;
-    const textbook = "The textbook measures the buffer with every parameter at 0";
-    if (!upstream) return [`${textbook}, where this footprint is empty. ${safe}`];
-    return isTooSmall() ? [`${textbook}, and gets ${upstream.join(" × ")} (dashed), which is too small. ${safe}`] : [];
+    paintConsumers(now);
+    paintProducer(now);
+    if (pointed === sources) paintReadersOf(sources.grid.focus, now);
+    else if (pointed) paintReadsOf(pointed, now);
   }
 
   function select(selection) {
-    parameters.select(selection);
     if (STEPS.includes(selection.step)) step = STEPS.indexOf(selection.step);
     if (Number.isInteger(selection.level)) {
-      depth = clamp(
-        levels.findLastIndex((each) => each.depth - 1 <= selection.level),
-        0,
-        levels.length - 1,
-      );
+      depth = clamp(levels.findLastIndex(({ number }) => number <= selection.level), 0, levels.length - 1);
     }
-    readers.select({ point: selection.point });
-    arrange();
+    const chosen = readers.find(({ space }) => space.name === selection.consumer) ?? readers[0];
+    for (const reader of readers) reader.grid.select(reader === chosen ? { point: selection.point } : {});
+    sources.grid.select({ point: selection.element });
+    arrange(); // the sliders get this level's ranges before their values
+    const aliased = Object.entries(picture.aliases).filter(([alias]) => alias in selection);
+    parameters.select({
+      ...selection,
+      ...Object.fromEntries(aliased.map(([alias, name]) => [name, selection[alias]])),
+    });
+    refresh();
   }
 
-  const element = h(
+  const root = h(
     ".wb-picture.wb-placement",
-    h(".wb-toolbar", steps, h("label.wb-slider.wb-push", h("span.wb-muted", "compute at"), depths, loopName)),
+    h(".wb-toolbar", steps, h("label.wb-axes.wb-push", "compute at", depths)),
     caption,
     parameters.element,
     warning,
-    panels,
+    grids,
     code,
-    table.element,
+    notes,
+    h(".wb-drawing", table.element),
+    texts,
   );
-  return { element, paint, select };
+  return { element: root, paint, select };
 }
 
 registerView("placement", placementView);

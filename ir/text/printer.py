@@ -67,6 +67,14 @@ def headline(stmt: Stmt) -> str:
     return printer.lines[0].text.removesuffix(":")
 
 
+def excerpt(stmts: Iterable[Stmt]) -> str:
+    """The text of some statements, without the module around them."""
+    printer = _Printer()
+    for stmt in stmts:
+        printer.stmt(known(stmt), 0)
+    return text_of(printer.lines)
+
+
 def layout_text(layout: Layout | Fragment) -> str:
     printer = ExpressionPrinter()
     if isinstance(layout, Layout):

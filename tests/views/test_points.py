@@ -46,7 +46,9 @@ def test_the_table_of_costs_has_the_recorded_figures(case):
 def test_every_level_of_a_huge_blur_is_counted_exactly():
     picture = picture_of(wb.compile(*blur(8192, 8192))["compute_at"].steps[0])
     costs = [(level["shape"], level["evaluations"] / 8192**2, level["exact"]) for level in picture["levels"]]
-    assert costs == [([10, 8192], 1.25, True), ([10, 32], 1.25, True), ([3, 32], 3, True), ([3, 1], 3, True)]
+    # Outside their loops, each of the 256 blocks along x and each of the 32 threads computes a copy of its own.
+    outer = [([10, 8192], 1.25 * 256 * 32, True), ([10, 32], 1.25 * 32, True), ([3, 32], 3 * 32, True)]
+    assert costs == [*outer, ([3, 1], 3, True)]
 
 
 def test_a_union_has_a_panel_for_each_space_and_its_maps_join_them():

@@ -1,39 +1,52 @@
-// The parts of the compute_at view that are text: loop nests in C, and the table of costs.
+// The parts of the compute_at view that are text: loop nests, the places of a circular buffer, and the table of costs.
 import { codeFrame, codeLine } from "../../lib/code_view.js";
 import { islText } from "../../lib/controls.js";
 import { h } from "../../lib/dom.js";
-import { grouped, percent } from "../../lib/numbers.js";
+import { grouped, percent, range } from "../../lib/numbers.js";
 
-function listing(caption, code) {
-  const lines = code
-    .trimEnd()
-    .split("\n")
-    .map((text, at) => codeLine(text.replace(/^ +/, "$&$&"), at + 1, { language: "cuda" }));
-  return codeFrame([caption], h(".wb-code", lines));
-}
+const MOST_SLOTS = 16;
 
-export function nestListings({ refused, transform, separate, open, bound }) {
+export function nestListings({ refused, transform, language, listings }) {
   if (refused) return [h(".wb-muted", refused)];
+  const lines = (code) => code.trimEnd().split("\n").map((text, at) => codeLine(text, at + 1, { language }));
   return [
-    islText({ label: "the producer's new loops", role: "arrow-key", text: transform }),
-    listing("open: the parameters are free", open),
-    listing("bound: one nest that runs", bound),
-    listing("before: two nests", separate),
+    ...(transform ? [islText({ label: "the producer's new loops", role: "arrow-key", text: transform })] : []),
+    ...listings.map(([title, code]) => codeFrame([title], h(".wb-code", lines(code)))),
   ];
 }
 
-export function costTable({ root, needed, levels, chosen, sliders, prefix, slides }, onChoose) {
+// For each circular axis of the buffer, what every index holds on this iteration.
+export function slotStrips(now, axes) {
+  const { folded, computed, kept, index } = now.level;
+  return folded.filter((axis) => now.sides[axis] <= MOST_SLOTS).map((axis) => {
+    const slots = [];
+    for (const offset of range(now.sides[axis])) {
+      const point = now.corner.with(axis, now.corner[axis] + offset);
+      const slot = now.indexOf(point)[index.length - point.length + axis];
+      const layer = [computed, kept].find((each) => now.crosses(each, axis, point[axis]));
+      const held = layer ? `${axes[axis].name} = ${point[axis]}` : "not used";
+      slots[slot] = h(`.wb-slot.wb-slot-${layer?.role ?? "idle"}`, h("small", `index ${slot}`), h("code", held));
+    }
+    return h(".wb-slot-strip", h("span.wb-muted", "The circular buffer:"), slots);
+  });
+}
+
+export function costTable({ root, levels, chosen, sizes }, onChoose) {
   const all = [root, ...levels];
   const most = (name) => Math.max(1, ...all.map((costs) => costs[name]));
   const amount = (number, exact = true) => (number === null ? "no bound" : `${exact ? "" : "≈ "}${grouped(number)}`);
-  const bar = (role, share) => h("td.wb-bar", h(`i.wb-${role}`, { style: `width: ${percent(Math.max(0.02, share))}` }));
-  const cells = ({ shape, storage, evaluations, exact }) => [
-    h("td", shape.map((side) => side ?? "∞").join(" × ")),
+  const bar = (role, number, name) => {
+    const share = Math.log1p(number) / Math.log1p(most(name));
+    return h("td.wb-bar", h(`i.wb-${role}`, { style: `width: ${percent(Math.max(0.02, share))}` }));
+  };
+  const cells = ({ shape, storage, evaluations, exact, ratio, tags = [] }) => [
+    h("td", shape.map((side) => side ?? "∞").join(" × ") || "1"),
     h("td.wb-amount", amount(storage)),
-    bar("context", Math.log1p(storage) / Math.log1p(most("storage"))),
+    bar("context", storage, "storage"),
     h("td.wb-amount", amount(evaluations, exact)),
-    h("td.wb-amount", evaluations && needed ? `${grouped(+(evaluations / needed).toFixed(2))}×` : ""),
-    bar("focus", evaluations / most("evaluations")),
+    h("td.wb-amount", ratio ? `${grouped(+ratio.toFixed(2))}×` : ""),
+    bar("focus", evaluations, "evaluations"),
+    h("td.wb-muted.wb-tags", tags.join(", ")),
   ];
   const rows = levels.map((level, at) =>
     h(
@@ -41,42 +54,25 @@ export function costTable({ root, needed, levels, chosen, sliders, prefix, slide
       { onclick: () => onChoose(at) },
       h(
         "td",
-        h("button", h("code", level.loop)),
-        at === chosen && h("span.wb-muted", slides ? " before store_at" : " as scheduled"),
+        h("button", h("code", level.loop), level.stage ? ` of ${level.stage}` : ""),
+        at === chosen && h("b", " as scheduled"),
       ),
       cells(level),
     )
   );
-  const sizes = sliders
-    .filter(({ name }) => !prefix.includes(name))
-    .map(({ name, value }) => `${name} = ${value}`)
-    .join(", ");
   const head = h(
     "tr",
-    h("th", "compute at"),
-    h("th", sizes ? `buffer, for ${sizes}` : "buffer"),
+    h("th", sizes ? `compute at, for ${sizes}` : "compute at"),
+    h("th", "buffer"),
     h("th.wb-amount", "storage"),
     h("th", "(log scale)"),
-    h("th.wb-amount", "points computed"),
-    h("th.wb-amount", "per point read"),
+    h("th.wb-amount", "work"),
+    h("th"),
+    h("th", "(log scale)"),
     h("th"),
   );
   return {
-    element: h(
-      "table.wb-costs",
-      head,
-      h("tr", h("td", "the root"), cells(root)),
-      rows,
-      slides &&
-        h(
-          "tr",
-          h(
-            "td.wb-muted",
-            { colspan: 7 },
-            "These counts are without store_at. Its sliding window reuses what the iteration before computed.",
-          ),
-        ),
-    ),
+    element: h("table.wb-costs", head, h("tr", h("td", "no loop: all at once"), cells(root)), rows),
     choose: (depth) => rows.forEach((row, at) => row.setAttribute("aria-selected", at === depth)),
   };
 }

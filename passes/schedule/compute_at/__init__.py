@@ -7,21 +7,28 @@ from workbench.ir.arith.bounds import Ranges, bounds, ranges_of, upto
 from workbench.ir.errors import Error, located
 from workbench.ir.expr import Const
 from workbench.ir.ops.directives import ComputeAt, OnTensor, StoreAt
+from workbench.ir.ops.intrinsics import Specialize
 from workbench.ir.rewrite import exchange, names, variables
 from workbench.ir.stmt import Body, For, Schedule, Stmt
 from workbench.ir.text.printer import headline
 from workbench.passes.manager import Context, block_pass
-from workbench.passes.notes import remark, step
+from workbench.passes.notes import current, remark, step
 from workbench.passes.polyhedral.footprint import NeverRead
 from workbench.passes.polyhedral.isl_bridge import Translator, bounded_effort
 from workbench.passes.polyhedral.nest import Nest
+from workbench.passes.schedule.compute_at.moves import Move, PartlyPlaced, Placement
 from workbench.passes.schedule.compute_at.placement import Footprint
 from workbench.passes.schedule.compute_at.plans import ComputePlan, plan_for
 from workbench.passes.schedule.compute_at.shrink import shrunk
-from workbench.passes.schedule.compute_at.site import AttachSite, footprint_figure
+from workbench.passes.schedule.compute_at.site import AttachSite
 from workbench.passes.schedule.compute_at.site_checks import check_covered, check_finished
 from workbench.passes.schedule.compute_at.warm_up import started_at
-from workbench.passes.schedule.run_time_sizes import asking_for_sizes, with_request_outside
+from workbench.passes.schedule.run_time_sizes import (
+    asking_for_sizes,
+    example_caption,
+    example_sizes,
+    with_request_outside,
+)
 from workbench.passes.schedule.stages import directives_on, loop_of, pending, settings_of, stage_of, with_uses, without
 from workbench.passes.schedule.transform_loops import apply_transforms
 
@@ -43,33 +50,51 @@ def compute_at(schedule: Schedule, context: Context) -> Schedule | Body:
     Known as producer-consumer fusion with overlapped tiling. Finding the footprint is bounds inference, and shrinking
     the tensor is array contraction. Halide and TVM also call it `compute_at`.
     """
-    order = {buffer: at for at, buffer in enumerate(written_by(schedule))}
-    for directive in sorted(pending(schedule, ComputeAt), key=lambda each: -order.get(each.producer, 0)):
-        with located(directive.span), bounded_effort():
-            schedule = _attach(schedule, directive, context)
+    placed = PartlyPlaced(schedule, schedule)
+    for directive in consumers_first(schedule):
+        placed = attach(placed, directive, context)
+    schedule = placed.schedule
     if unplaced := pending(schedule, StoreAt):
         message = f"`{unplaced[0].producer.name}` is computed whole, so there is no window for store_at to keep."
         raise Error(message, "compute_at a loop inside the one that it is stored at.", unplaced[0].span)
     return with_request_outside(schedule)
 
 
-def _attach(schedule: Schedule, directive: ComputeAt, context: Context) -> Schedule:
-    check_finished(schedule, directive)
-    stage = stage_of(schedule, directive.producer)
-    try:
-        site = AttachSite.of(schedule, stage, directive, context.sizes)
-        footprint = site.footprint(len(site.around))
-    except NeverRead:
-        return _dropped(schedule, stage, directive)
-    check_covered(site, footprint)
-    name = directive.producer.name
-    figure, about = footprint_figure(schedule, site, footprint)
-    step(directive, f"{headline(directive)}: find the footprint", _explanation(site, footprint) + about, figure=figure)
+def consumers_first(schedule: Schedule) -> list[ComputeAt]:
+    order = {buffer: at for at, buffer in enumerate(written_by(schedule))}
+    return sorted(pending(schedule, ComputeAt), key=lambda each: -order.get(each.producer, 0))
 
-    plan = plan_for(site, footprint)
+
+def attach(before: PartlyPlaced, directive: ComputeAt, context: Context) -> PartlyPlaced:
+    """Carries out one directive."""
+    with located(directive.span), bounded_effort():
+        check_finished(before.schedule, directive)
+        stage = stage_of(before.schedule, directive.producer)
+        try:
+            site = AttachSite.of(before.schedule, stage, directive, context.sizes)
+            footprint = site.footprint(len(site.around))
+        except NeverRead:
+            return replace(before, schedule=_dropped(before.schedule, stage, directive))
+        check_covered(site, footprint)
+        move = _move(before, stage, site, footprint, context)
+    return replace(before, schedule=move.result, moves=(*before.moves, move))
+
+
+def _move(before: PartlyPlaced, stage: Stmt, site: AttachSite, footprint: Footprint, context: Context) -> Move:
+    schedule = before.schedule
+    directive = site.directive
+    name = directive.producer.name
+    has_terms = footprint.has_terms or bool(pending(schedule, Specialize))
+    example = example_sizes(before.start, site.sizes) if has_terms else {}
+    figure = Placement(footprint.transform, before, directive, context, example, current().earlier)
+    why = _explanation(site) + example_caption(example)
+    step(directive, f"{headline(directive)}: find the footprint", why, figure=figure)
+
+    plan = plan_for(site, footprint, figure)
     if footprint.has_terms:
         schedule = asking_for_sizes(schedule, directive)
-    schedule = _placed(exchange(without(schedule, directive, site.keep), stage, ()), site, plan)
+    schedule, moved = _placed(exchange(without(schedule, directive, site.keep), stage, ()), site, plan)
+    placed = schedule
     why = _box_text(site, plan)
     step(directive, f"Move {name} into loop {directive.loop.name}", why, result=schedule, figure=figure)
 
@@ -79,20 +104,21 @@ def _attach(schedule: Schedule, directive: ComputeAt, context: Context) -> Sched
         schedule = shrunk(schedule, site, plan.storage, plan.depth)
         why = plan.storage.explanation(name)
         step(directive, f"Shrink {name} and rebase its indices", why, result=schedule, figure=figure)
-    own = set(site.stage.vars)
-    moved = (stmt for stmt in loop_of(schedule, directive.loop).body if isinstance(stmt, For) and stmt.var in own)
-    return apply_transforms(schedule, next(moved), context) if own else schedule
+    if own := set(site.stage.vars):
+        loops = (stmt for stmt in loop_of(schedule, directive.loop).body if isinstance(stmt, For) and stmt.var in own)
+        schedule = apply_transforms(schedule, next(loops), context)
+    return Move(site, plan, moved, placed, schedule)
 
 
-def _placed(schedule: Schedule, site: AttachSite, plan: ComputePlan) -> Schedule:
-    """Inserts the stage just before the first statement that reads it."""
+def _placed(schedule: Schedule, site: AttachSite, plan: ComputePlan) -> tuple[Schedule, Stmt]:
+    """Inserts the stage just before the first statement that reads it. Returns the stage's new statement too."""
     for var, iteration in plan.first_iterations.items():
         old = loop_of(schedule, var)
         schedule = exchange(schedule, old, started_at(old, iteration, site.directive.loop))
     host = loop_of(schedule, site.directive.loop)
     placed = _moved(site.stage, plan, ranges_of(loop_of(schedule, site.around[0].var), site.sizes))
     first = next(at for at, stmt in enumerate(host.body) if not names(stmt).isdisjoint(site.stage.buffers))
-    return exchange(schedule, host, replace(host, body=(*host.body[:first], placed, *host.body[first:])))
+    return exchange(schedule, host, replace(host, body=(*host.body[:first], placed, *host.body[first:]))), placed
 
 
 def _box_text(site: AttachSite, plan: ComputePlan) -> str:
@@ -122,12 +148,12 @@ def _dropped(schedule: Schedule, stage: Stmt, directive: ComputeAt) -> Schedule:
     return schedule
 
 
-def _explanation(site: AttachSite, footprint: Footprint) -> str:
+def _explanation(site: AttachSite) -> str:
     frozen = site.frozen(len(site.around))
-    held = ", ".join(f"`{a.var.name}` as `{cp}`" for a, cp in zip(frozen, footprint.transform.parameters, strict=False))
+    held = ", ".join(f"`{each.var.name}`" for each in frozen)
     text = (
-        f"Hold the enclosing loops still by making them isl parameters: {held or 'here there are none'}. What those "
-        f"iterations read of `{site.stage.buffer.name}` is the footprint."
+        f"Hold the enclosing loops still by making them isl parameters: {held or 'here there are none'}. What one "
+        f"iteration reads of `{site.stage.buffer.name}` is the footprint."
     )
     if len(frozen) < len(site.around):
         text += " The loops over threads are not held, because one shared buffer serves them all."

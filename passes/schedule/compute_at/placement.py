@@ -2,24 +2,22 @@
 
 from __future__ import annotations
 
-import functools
 import itertools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import islpy as isl
 
-from workbench.ir.analysis.effects import Access, accesses, written_by
+from workbench.ir.analysis.effects import Access, written_by
 from workbench.ir.arith.bounds import Ranges
 from workbench.ir.arith.linear import Linear
 from workbench.ir.arith.simplify import simplify
 from workbench.ir.expr import ONE, ZERO, Binary, Const, Expr, Node, Select, Var, inside
 from workbench.ir.rewrite import names, rewrite, substitute, variables, walk
 from workbench.ir.stmt import For, loop
-from workbench.passes.polyhedral.footprint import OUT, SET, FootprintAnalysis, greatest
+from workbench.passes.polyhedral.footprint import OUT, FootprintAnalysis, greatest
 from workbench.passes.polyhedral.isl_bridge import (
     Translator,
-    bounded_effort,
     iterations,
     limits,
     membership,
@@ -33,24 +31,6 @@ MAX_BOX_NODES = 150
 """Each stage's box is written in terms of its consumer's, so along a chain the formulas would grow without limit."""
 _ONCE = Var("once")
 """Stands in where no loop is frozen."""
-
-
-@dataclass(frozen=True)
-class Placement:
-    """A step's figure. The transform's consumer points are loop coordinates."""
-
-    transform: FootprintAnalysis
-    loops: tuple[str, ...]
-    """The names of all those loops. The first `transform.level + 1` are held still."""
-    find_writes: Callable[[], isl.Map]
-    slides: bool = False
-    """Whether `store_at` keeps results between iterations, so that less is computed than the footprints add up to."""
-
-    @functools.cached_property
-    def writes(self) -> isl.Map:
-        """From loop coordinates to the element of the consumer."""
-        with bounded_effort():
-            return self.find_writes()
 
 
 @dataclass(frozen=True)
@@ -83,8 +63,7 @@ class Footprint:
         self.sizes = [*sizes, *terms.sizes]
         self.held = [*(each.var for each in self.frozen), *terms.held]
         self.facts, self.meanings = terms.facts, {**terms.meanings, _ONCE: ZERO}
-        self.figure = self._analyse(reads, solid)
-        self.transform = self.figure.transform
+        self.transform = self._analyse(reads, solid)
         self.points = self.transform.adjusted_pdomain
         self.translator = Translator([*self.sizes, *self.held], from_isl=True)
         for var, parameter in zip(self.held, self.transform.parameters, strict=True):
@@ -92,11 +71,10 @@ class Footprint:
         self.values = self.translator.by_name
         self.box = Box(self._corner(reads[0]), tuple(map(self._extent, range(len(self.axes)))))
 
-    def _analyse(self, reads: list[Access], solid: bool) -> Placement:
+    def _analyse(self, reads: list[Access], solid: bool) -> FootprintAnalysis:
         """Builds the access map and its footprint. A statement's reads share their loops, so those are stated once."""
         translator, source = Translator(self.sizes), self.stage.buffer.name
-        *_, written = (use for use in accesses((reads[-1].stmt,), buffers=written_by(reads[-1].stmt)) if use.writes)
-        name = written.buffer.name
+        name = written_by(reads[-1].stmt)[-1].name
         maps = []
         depth = max(len(self._moving(read)) for read in reads)
         for _, group in itertools.groupby(reads, lambda read: (id(read.stmt), self._moving(read), read.conditions)):
@@ -113,9 +91,7 @@ class Footprint:
             readers = [_rectangle(each).intersect_domain(each.domain().coalesce()) for each in readers]
         access = union(readers)
         pdomain = translator.set(source, self.axes, [*inside(self.axes, self.stage.buffer.shape), self.stage.guard])
-        transform = FootprintAnalysis.in_loop_order(pdomain, access, level=len(self.held) - 1)
-        writes = functools.partial(translator.map, name, dims, name, written.region.starts, conditions)
-        return Placement(transform, tuple(var.name for var in dims), writes)
+        return FootprintAnalysis.in_loop_order(pdomain, access, level=len(self.held) - 1)
 
     def _moving(self, read: Access) -> list[Var]:
         return [each.var for each in read.loops if each.var not in self.held]
@@ -154,12 +130,6 @@ class Footprint:
             high = greatest(offsets, axis)
             if extent and low.is_int() and high.is_int() and high.sub(low).to_python() < extent:
                 yield axis, (Linear.of(guess) + Linear({}, low.to_python())).expr()
-
-    def named(self, points: isl.Set) -> isl.Set:
-        """`points` with the names of the stage's axes, for a picture."""
-        for at, axis in enumerate(self.axes):
-            points = points.set_dim_name(SET, at, self.translator.names[axis])
-        return points
 
     def _relative(self, points: isl.Set, corner: Sequence[Expr]) -> isl.Set:
         """`points`, counted from `corner`."""

@@ -33,9 +33,11 @@ class ComputePlan:
     depth: int
     first_iterations: Mapping[Var, int] = field(default_factory=dict)
     """Where the loops start that may have to run ahead of the consumer."""
+    window: Box | None = None
+    """The part of the tensor that a circular buffer has room for on an iteration."""
 
 
-def plan_for(site: AttachSite, footprint: Footprint) -> ComputePlan:
+def plan_for(site: AttachSite, footprint: Footprint, figure: object) -> ComputePlan:
     name = site.stage.buffer.name
     if footprint.has_terms:
         why = "so here each iteration computes the box around its needs"
@@ -52,9 +54,9 @@ def plan_for(site: AttachSite, footprint: Footprint) -> ComputePlan:
         return _whole(site, footprint, len(site.around))
     motion = Motion.of(footprint, site.around, depth)
     if not motion:
-        return _whatever_is_new(site, site.keep, footprint, depth)
+        return _whatever_is_new(site, site.keep, footprint, depth, figure)
     if motion.shifts:
-        return _leading_edge(site, site.keep, motion, depth)
+        return _leading_edge(site, site.keep, motion, depth, figure)
     remark(site.keep, f"No two iterations need one element of `{name}`, so each overwrites the last.")
     return _whole(site, footprint, depth)
 
@@ -65,7 +67,7 @@ def _whole(site: AttachSite, footprint: Footprint, depth: int) -> ComputePlan:
     return ComputePlan(footprint, footprint.box, guard, site.storage(footprint, footprint.box, depth, {}), depth)
 
 
-def _leading_edge(site: AttachSite, keep: StoreAt, motion: Motion, depth: int) -> ComputePlan:
+def _leading_edge(site: AttachSite, keep: StoreAt, motion: Motion, depth: int, figure: object) -> ComputePlan:
     footprint, edge, points = motion.footprint, motion.leading_edge, motion.all_iterations()
     if _must_fill(site, points):
         points = motion.within(footprint.filled(points), motion.swept(motion.shifts))
@@ -76,14 +78,14 @@ def _leading_edge(site: AttachSite, keep: StoreAt, motion: Motion, depth: int) -
         "The box moves in even steps, and most of it is still there from earlier iterations. So each iteration "
         f"computes only its leading edge, and {early}, which fills the window before the consumer starts."
     )
-    step(keep, f"{headline(keep)}: slide the window", why, figure=footprint.named(new))
+    step(keep, f"{headline(keep)}: slide the window", why, figure=figure)
     loops = [replace(each, start=Const(starts[each.var])) if each.var in starts else each for each in footprint.frozen]
     box, folds = motion.storage()
     storage = site.storage(footprint, box, depth, folds)
-    return ComputePlan(footprint, edge, footprint.guard(points, edge, loops), storage, depth, starts)
+    return ComputePlan(footprint, edge, footprint.guard(points, edge, loops), storage, depth, starts, motion.window)
 
 
-def _whatever_is_new(site: AttachSite, keep: StoreAt, footprint: Footprint, depth: int) -> ComputePlan:
+def _whatever_is_new(site: AttachSite, keep: StoreAt, footprint: Footprint, depth: int, figure: object) -> ComputePlan:
     """The plan for a box that moves unevenly: each iteration computes the points that no earlier one did."""
     name = keep.producer.name
     solid = _must_fill(site, footprint.points)  # the window, its box and its storage must agree on the points
@@ -96,14 +98,16 @@ def _whatever_is_new(site: AttachSite, keep: StoreAt, footprint: Footprint, dept
     footprint = sliding
     kept = site.footprint(depth, solid)
     why = f"What an earlier iteration computed of `{name}` is still there, so an iteration computes only the rest."
-    step(keep, f"{headline(keep)}: slide the window", why, figure=footprint.named(window.fresh))
+    step(keep, f"{headline(keep)}: slide the window", why, figure=figure)
     folds = {
         axis: span
         for axis, span in enumerate(window.spans)
         if span is not None and span < bounds(kept.box.shape[axis], site.ranges).high
     }
     guard = footprint.guard(window.fresh, footprint.box, footprint.frozen)
-    return ComputePlan(footprint, footprint.box, guard, site.storage(kept, kept.box, depth, folds), depth)
+    storage = site.storage(kept, kept.box, depth, folds)
+    corner = tuple((footprint if axis in folds else kept).box.corner[axis] for axis in range(len(footprint.axes)))
+    return ComputePlan(footprint, footprint.box, guard, storage, depth, window=Box(corner, storage.extents))
 
 
 def _must_fill(site: AttachSite, points: isl.Set) -> bool:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import cast
 
 from workbench.ir.analysis.effects import Access, accesses, written_by
 from workbench.ir.arith.bounds import Ranges, ranges_of
@@ -13,15 +12,14 @@ from workbench.ir.expr import Var
 from workbench.ir.ops.directives import VIRTUAL_THREAD, Bind, ComputeAt, Directive, Mark, SetScope, StoreAt
 from workbench.ir.origin import descend
 from workbench.ir.stmt import THREAD_AXES, For, Schedule, Stmt
-from workbench.passes.notes import recording, remark
+from workbench.passes.notes import remark
 from workbench.passes.polyhedral.footprint import NeverRead
 from workbench.passes.polyhedral.isl_bridge import Translator, iterations
 from workbench.passes.polyhedral.nest import Nest, empty_loop
-from workbench.passes.schedule.compute_at.placement import Box, Footprint, Placement
+from workbench.passes.schedule.compute_at.placement import Box, Footprint
 from workbench.passes.schedule.compute_at.storage import Storage
 from workbench.passes.schedule.legality import CONCURRENT
-from workbench.passes.schedule.run_time_sizes import example_caption, example_sizes, with_sizes
-from workbench.passes.schedule.stages import directives_on, kinds_of, loop_of, settings_of, stage_of
+from workbench.passes.schedule.stages import directives_on, kinds_of, loop_of, settings_of
 
 
 @dataclass(frozen=True)
@@ -134,20 +132,3 @@ def _loops_around(schedule: Schedule, nest: Nest, reads: list[Access], directive
 def _irregular(reads: list[Access]) -> Access | None:
     translator = Translator()
     return next((read for read in reads if not all(translator.is_affine(at >= 0) for at in read.region.starts)), None)
-
-
-def footprint_figure(schedule: Schedule, site: AttachSite, footprint: Footprint) -> tuple[Placement, str]:
-    """What to draw, and a sentence on it. If run-time sizes make an index not affine, it is drawn at small ones."""
-    figure = footprint.figure
-    example = example_sizes(schedule, site.sizes) if footprint.has_terms else {}
-    if example:
-        at = next(at for at, stmt in enumerate(schedule.body) if stmt is site.directive)
-        schedule = with_sizes(schedule, example)
-        directive = cast(ComputeAt, schedule.body[at])
-        try:
-            with recording():  # its remarks have been made already
-                small = AttachSite.of(schedule, stage_of(schedule, directive.producer), directive, {})
-                figure = small.footprint(len(small.around)).figure
-        except NeverRead:
-            example = {}
-    return replace(figure, slides=site.keep is not None), example_caption(example)

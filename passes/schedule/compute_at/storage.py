@@ -50,7 +50,7 @@ class Storage:
         size = _size(self.extents)
         if self.folded:
             return f"Only {size} elements of `{name}` are live at one time, so the storage folds: `%` wraps round."
-        return f"One box is live at a time, so `{name}` shrinks to {size}, and each index loses the box's corner."
+        return f"One box is live at a time, so `{name}` shrinks to {size}, and indices count from the box's corner."
 
     def summary(self, whole: Buffer, scope: str) -> str:
         if self.is_workspace:

@@ -100,10 +100,15 @@ class Motion:
             shape[shift.axis] += (last - first) * abs(shift.step)
         return Box(simplify(tuple(corner)), simplify(tuple(shape)))
 
+    @property
+    def window(self) -> Box:
+        """The box around all that must be kept until the slowest axis moves on."""
+        return self.swept(list(itertools.dropwhile(lambda shift: shift.axis == self.axes[0], self.shifts)))
+
     def storage(self) -> tuple[Box, dict[int, int]]:
         """A box for the whole sweep, and the size that its slowest axis folds to. The others must be kept whole."""
         axis = self.shifts[0].axis
-        waiting = self.swept(list(itertools.dropwhile(lambda shift: shift.axis == axis, self.shifts)))
+        waiting = self.window
         start = substitute(waiting.corner[axis], {shift.loop.var: ZERO for shift in self.shifts})
         corner = (*waiting.corner[:axis], start, *waiting.corner[axis + 1 :])
         return Box(corner, waiting.shape), {axis: constant(waiting.shape[axis], "A window's size")}

@@ -1,0 +1,67 @@
+"""What the picture of `compute_at` says, for a reader who meets the idea for the first time."""
+
+from __future__ import annotations
+
+from workbench.ir.expr import Var
+from workbench.ir.rewrite import substitute
+from workbench.ir.support.phrases import listed
+from workbench.views.placements.scene import Level, Scene
+
+
+def question(scene: Scene) -> str:
+    return f"Which part of `{scene.producer.name}` does one iteration of a loop compute, and where is it kept?"
+
+
+def terms(scene: Scene) -> list[str]:
+    producer = f"`{scene.producer.name}`"
+    return [
+        f"The *producer* is the stage that is moved, here {producer}. A *consumer* is a stage that reads it. Each dot "
+        "is one element of a whole tensor.",
+        f"A *slice* is the part of a consumer that one iteration computes. Its *footprint* is the part of {producer} "
+        "that the slice reads.",
+        f"In the table, *storage* is the size of one buffer, and *work* counts the points of {producer} that the whole "
+        "run computes. At 1× the work, each point that is ever read is computed just once.",
+    ]
+
+
+def captions(scene: Scene, level: Level) -> dict[str, str]:
+    """A caption for each step of the picture."""
+    producer = f"`{scene.producer.name}`"
+    consumers = listed([f"`{each.tensor.name}`" for each in scene.consumers])
+    first = len(scene.variables) - scene.iterations.n_dim()
+    held = [f"`{name}`" for name in list(scene.variables.values())[first : first + level.held]]
+    holding = f"Hold {listed(held)} still." if held else "Here no loop stands still."
+    caveat = "" if scene.is_exact else " An index or a test is not affine, so this shows all that might be read."
+    return {
+        "reads": f"Point at a dot of {consumers} to see which points of {producer} it reads, or the other way round. "
+        f"Click to hold it.{caveat}",
+        "slice": f"{holding} The points of {consumers} that this one iteration computes are its slice."
+        + (" Move the sliders to see another iteration." if held else ""),
+        "footprint": f"The footprint is every point of {producer} that the slice reads. It is all that this iteration "
+        f"needs.{caveat}",
+        "buffer": _buffer_caption(scene, level),
+        "recomputation": f"Each cell says how many times the whole run computes that point of {producer}. A small "
+        "buffer forgets, so a point that is needed again after it has been dropped is computed again.",
+        "loops": f"{producer} no longer has a loop nest of its own. It is computed inside loop `{level.loop}`, just "
+        "before it is read.",
+    }
+
+
+def _buffer_caption(scene: Scene, level: Level) -> str:
+    buffer, name = level.buffer, scene.producer.name
+    if not buffer.axes:
+        return f"`{name}` is a single number, so its buffer has one element."
+    if buffer.folded:
+        axes = listed([f"`{scene.producer.axes[axis]}`" for axis in buffer.folded])
+        return (
+            f"The box is the part of `{name}` that the buffer has room for. Along {axes} the buffer is circular: as "
+            "the box slides, a new point takes the place of one that is no longer needed."
+        )
+    renamed = {var: Var(label.replace(".", "_")) for var, label in scene.variables.items()}
+    corner = ", ".join(str(substitute(start, renamed)) for start in buffer.corner)
+    for var, label in scene.variables.items():
+        corner = corner.replace(renamed[var].name, label)
+    return (
+        f"The box is the part of `{name}` that the buffer has room for. It is large enough for any iteration. Its "
+        f"corner is `{name}[{corner}]`, and the indices into the buffer count from there."
+    )
