@@ -40,7 +40,8 @@ function placementView(picture, onSelect, host) {
     };
     const grid = new PointGrid(space, { width: 290, height: 270, pitch: 13, onChange: paint, onPick });
     const legend = h(".wb-legend");
-    return { space, grid, legend, element: h(".wb-panel", grid.element, legend) };
+    grid.readout.before(legend);
+    return { space, grid, legend, element: h(".wb-panel", grid.element) };
   }
 
   function change(newStep, newDepth) {

@@ -135,21 +135,21 @@ def test_choosing_a_level_changes_the_buffer_and_the_recomputation(page):
     view = page.locator(".is-huge")
     producer = view.locator(".wb-panel", has_text="producer")
     view.locator(".wb-costs").get_by_role("button", name="xo").click()
-    expect(producer.locator(".wb-readout")).to_have_text("from y = 2048, x = 2048, in a box of 10 × 32")
+    expect(producer.locator(".wb-readout")).to_have_text("It reads 320 points, and computes 320 points.")
     view.get_by_role("button", name="recomputation").click()
     producer.locator("canvas").first.hover(position={"x": 60, "y": 16 + 13 * 1.5})
-    row = int(re.match(r"\[(\d+),", producer.locator(".wb-readout").inner_text())[1])
-    expect(producer.locator(".wb-readout")).to_contain_text(f"computed {2 if row % 8 < 2 else 1} time")
+    row = int(re.match(r"rows\[(\d+),", producer.locator(".wb-readout").inner_text())[1])
+    expect(producer.locator(".wb-readout")).to_contain_text(f"computed {64 if row % 8 < 2 else 32} times")
     expect(view.locator(".widget-label")).to_contain_text("'step': 'recomputation', 'level': 1")
 
 
-def test_a_textbook_shape_that_is_too_small_is_shown_beside_the_safe_one(page):
+def test_a_first_box_that_is_too_small_is_shown_beside_the_safe_one(page):
     view = page.locator(".is-stencil")
-    expect(view.locator(".wb-warning")).to_contain_text("gets 5 (dashed), which is too small. The safe shape, 6,")
-    expect(view.locator(".wb-readout").first).to_have_text("[8] reads [7], [8], [9]")
+    expect(view.locator(".wb-warning")).to_contain_text("5 (dashed), which is too small for a later one")
+    expect(view.locator(".wb-readout").first).to_have_text("c[8] reads [7], [8], [9]")
     view.get_by_role("button", name="loops").click()
     expect(view.locator(".wb-frame", has_text="bound")).to_contain_text("c2 = max(0, 4 * c0 - 1)")
-    view.get_by_role("slider", name="Level").fill("1")
+    view.get_by_label("Level").select_option("1")
     expect(view.locator(".wb-frame", has_text="bound")).to_contain_text("max(0, 4 * c0 + c1 - 1)")
 
 

@@ -47,10 +47,11 @@ def test_the_sliders_move_the_footprint(page):
     stepper = open_pass(page, "blur", "compute_at")
     producer = stepper.locator(".wb-panel", has_text="producer rows")
     picture = producer.locator("canvas").first.screenshot()
-    for loop, value in enumerate([5, 1, 3, 9]):
-        stepper.get_by_role("slider", name=f"_cp_blur_{loop}").fill(str(value))
-    expect(producer.locator(".wb-readout")).to_have_text("from y = 43, x = 41, in a box of 3 × 1")
-    expect(producer).to_contain_text("[_cp_blur_0, _cp_blur_1, _cp_blur_2, _cp_blur_3] ->")
+    for loop, value in {"yo": 5, "xo": 1, "yi": 3, "xi": 9}.items():
+        stepper.get_by_role("slider", name=loop).fill(str(value))
+    expect(stepper.locator(".wb-panel", has_text="consumer")).to_contain_text("1 point, from blur[43, 41] on")
+    stepper.get_by_text("isl's text").click()
+    expect(stepper.locator(".wb-isl .wb-formula").last).to_contain_text("[yo, xo, yi, xi] ->")
     assert producer.locator("canvas").first.screenshot() != picture
 
 

@@ -7,8 +7,10 @@ import numpy as np
 
 import workbench as wb
 from workbench import te
+from workbench.ir.analysis.effects import accesses
 from workbench.ir.stmt import Store
 from workbench.simulator import Observer, simulate
+from workbench.views.pictures import picture_of
 
 KINDS = ("chain", "diamond", "window", "nested", "vectorized", "shared", "threads")
 MARGIN = 64
@@ -136,3 +138,26 @@ class StoreCounts(Observer):
 def compiled(kind, seed):
     schedule, arguments, target = random_schedule(kind, seed)
     return wb.compile(schedule, arguments, target=target)
+
+
+def pictures_of(trace):
+    figures = {id(step.figure): step.figure for step in trace["compute_at"].steps if "footprint" in step.title}
+    return {picture["producer"]["name"]: picture for picture in map(picture_of, figures.values())}
+
+
+def held_loops(module, name, picture):
+    """The loops that have sliders, found by their names around the stage's store."""
+    level = picture["levels"][picture["chosen"]]
+    write = next(use for use in accesses(module.entry.body) if use.writes and use.buffer.name == name)
+    around = iter(write.loops)
+    names = [slider["name"].rpartition(".")[2] for slider in picture["sliders"][: len(level["lows"])]]
+    assert write.loops[level["number"]].var.name == level["loop"]
+    return [next(loop.var for loop in around if loop.var.name == name) for name in names]
+
+
+def by_iteration(rows, held):
+    """For each value of the `held` loops, the elements that are touched, each with its index in the buffer."""
+    touched = defaultdict(dict)
+    for loops, element, index, *_ in rows:
+        touched[tuple(map(loops.get, held))][element] = index
+    return touched

@@ -7,10 +7,18 @@ from collections import Counter, defaultdict
 import pytest
 
 import workbench as wb
-from tests.views.stencil_schedules import KINDS, Record, StoreCounts, compiled, stage
+from tests.views.stencil_schedules import (
+    KINDS,
+    Record,
+    StoreCounts,
+    by_iteration,
+    compiled,
+    held_loops,
+    pictures_of,
+    stage,
+)
 from workbench import te
 from workbench.assets.samples.harris import harris
-from workbench.ir.analysis.effects import accesses
 from workbench.views.pictures import picture_of
 
 OPERATORS = {"+": operator.add, "-": operator.sub, "*": operator.mul, "//": operator.floordiv, "%": operator.mod}
@@ -44,42 +52,27 @@ def points(scans, known, rank=2):
     return [point for scan in scans for point in visit(scan, [])]
 
 
-def pictures_of(trace):
-    figures = {id(step.figure): step.figure for step in trace["compute_at"].steps if "footprint" in step.title}
-    return {picture["producer"]["name"]: picture for picture in map(picture_of, figures.values())}
-
-
-def held_loops(module, name, picture):
-    """The loops that have sliders, found by their names around the stage's store."""
-    level = picture["levels"][picture["chosen"]]
-    write = next(use for use in accesses(module.entry.body) if use.writes and use.buffer.name == name)
-    around = iter(write.loops)
-    names = [slider["name"].rpartition(".")[2] for slider in picture["sliders"][: len(level["lows"])]]
-    assert write.loops[level["number"]].var.name == level["loop"]
-    return [next(loop.var for loop in around if loop.var.name == name) for name in names]
-
-
 def check_iterations(picture, record, held):
     name, level = picture["producer"]["name"], picture["levels"][picture["chosen"]]
     padding = (0,) * (len(picture["sliders"]) - len(held))
-    computed, read, slices = defaultdict(dict), defaultdict(dict), defaultdict(set)
-    for loops, element, index in record.stores[name]:
-        computed[tuple(map(loops.get, held)) + padding][element] = index
-    for loops, element, index, reader, point in record.loads[name]:
-        read[tuple(map(loops.get, held)) + padding][element] = index
-        slices[tuple(map(loops.get, held)) + padding, reader].add(point)
+    computed = by_iteration(record.stores[name], held)
+    read = by_iteration(record.loads[name], held)
+    slices = defaultdict(set)
+    for loops, _, _, reader, point in record.loads[name]:
+        slices[tuple(map(loops.get, held)), reader].add(point)
     assert level["shape"] == record.shapes[name]
-    for values in {*computed, *read}:
-        now, needed = computed[values].keys(), read[values].keys()
+    for iteration in {*computed, *read}:
+        values = iteration + padding
+        now, needed = computed[iteration].keys(), read[iteration].keys()
         expected = {"computed": now, "footprint": needed, "kept": needed - now, "unread": now - needed}
         for layer, elements in expected.items():
             assert sorted(points(level[layer]["scans"], values)) == sorted(elements), (layer, values)
         for consumer, layer in zip(picture["consumers"], level["slices"], strict=True):
-            assert set(points(layer["scans"], values)) == slices[values, consumer["name"]]
+            assert set(points(layer["scans"], values)) == slices[iteration, consumer["name"]]
         for low, value, slider in zip(level["lows"], values, picture["sliders"], strict=False):
             assert low <= value <= slider["high"]
         corner, sides = ([evaluated(each, values) for each in level[part]] for part in ("corner", "sides"))
-        for element, index in [*computed[values].items(), *read[values].items()]:
+        for element, index in [*computed[iteration].items(), *read[iteration].items()]:
             assert tuple(evaluated(each, [*values, *element]) for each in level["index"]) == index
             assert all(0 <= at - start < side for at, start, side in zip(element, corner, sides, strict=True))
 

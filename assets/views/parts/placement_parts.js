@@ -67,7 +67,7 @@ export function costTable({ root, levels, chosen, sizes }, onChoose) {
     h("th.wb-amount", "storage"),
     h("th", "(log scale)"),
     h("th.wb-amount", "work"),
-    h("th"),
+    h("th.wb-amount", "÷ least"),
     h("th", "(log scale)"),
     h("th"),
   );

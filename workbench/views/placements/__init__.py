@@ -116,7 +116,7 @@ class _SceneDrawing:
         layers = {
             "footprint": ("read in this iteration", "focus", footprint),
             "computed": ("computed in this iteration", "focus", computed),
-            "kept": ("kept from an earlier iteration", "context", footprint.subtract(computed)),
+            "kept": ("read, and kept from an earlier iteration", "context", footprint.subtract(computed)),
             "unread": ("computed, but not read in this iteration", "unread", computed.subtract(footprint)),
         }
         slices = [

@@ -20,7 +20,7 @@ def terms(scene: Scene) -> list[str]:
         f"A *slice* is the part of a consumer that one iteration computes. Its *footprint* is the part of {producer} "
         "that the slice reads.",
         f"In the table, *storage* is the size of one buffer, and *work* counts the points of {producer} that the whole "
-        "run computes. At 1× the work, each point that is ever read is computed just once.",
+        "run computes. The *least* work computes each point that is ever read just once.",
     ]
 
 
