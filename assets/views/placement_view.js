@@ -1,7 +1,7 @@
 // compute_at: what one iteration reads, computes and keeps, and what every level would cost.
 import { islDetails, key, parameterSliders } from "../lib/controls.js";
 import { choices, h, press, prose } from "../lib/dom.js";
-import { clamp, counted, grouped } from "../lib/numbers.js";
+import { clamp, counted } from "../lib/numbers.js";
 import { Iteration } from "./parts/placement_iteration.js";
 import { costTable, nestListings, slotStrips } from "./parts/placement_parts.js";
 import { PointGrid } from "./parts/point_grid.js";
@@ -15,6 +15,7 @@ const element = ({ name }, point) => `${name}[${point.join(", ")}]`;
 
 function placementView(picture, onSelect, host) {
   const { consumers, producer, levels } = picture;
+  const verb = picture.exact ? "reads" : "may read";
   let step = BUFFER;
   let depth = picture.chosen;
   const level = () => levels[depth];
@@ -66,7 +67,7 @@ function placementView(picture, onSelect, host) {
   const notes = h("p.wb-caption.wb-muted");
   const warning = h(".wb-warning");
   const code = h(".wb-listings");
-  const slots = h(".wb-slots");
+  const slots = h("div");
   const texts = h("div");
   const grids = h(".wb-panels", panels.map((each) => each.element));
   sources.element.append(slots);
@@ -113,10 +114,36 @@ function placementView(picture, onSelect, host) {
     const { grid } = sources;
     const first = now.first(level().footprint, grid.rank) ?? now.first(level().computed, grid.rank);
     if (first) grid.reveal(first, now.sides.map((side, axis) => Math.min(side, now.largest(axis) - first[axis] + 1)));
+    explain(now);
     paint();
   }
 
-  function paintLayers({ grid, space, legend }, now, layers, mark) {
+  const sliceLayers = (at) => (step >= SLICE ? [level().slices[at]] : []);
+  const isTooSmall = (now) => step === BUFFER && level().upstream?.some((side, axis) => side < now.sides[axis]);
+
+  function producerLayers() {
+    const { footprint, computed, kept, unread } = level();
+    return { [FOOTPRINT]: [footprint], [BUFFER]: [computed, kept, unread] }[step] ?? [];
+  }
+
+  // The legends and the words that do not follow the pointer.
+  function explain(now) {
+    const keys = (layers) => layers.filter(({ scans }) => scans.length).map(({ role, label }) => key(role, label));
+    readers.forEach(({ legend, space }, at) => legend.replaceChildren(...keys([space.points, ...sliceLayers(at)])));
+    const heat = [key("domain", "never computed"), key("heat", "stronger where it is computed more often")];
+    const sides = now.sides.map((side) => side ?? "∞").join(" × ") || "1";
+    sources.legend.replaceChildren(
+      ...(step === RECOMPUTATION ? heat : keys([producer.points, ...producerLayers()])),
+      step >= BUFFER ? key("outline", `the buffer, of shape ${sides}`) : "",
+    );
+    slots.replaceChildren(...(step === BUFFER ? slotStrips(now, producer.axes) : []));
+    warning.textContent = isTooSmall(now)
+      ? `Measuring only the first iteration gives a box of ${level().upstream.join(" × ")} (dashed), which is too ` +
+        `small for a later one. The buffer is ${sides}.`
+      : "";
+  }
+
+  function paintLayers({ grid, space }, now, layers, mark) {
     const all = [space.points, ...layers];
     const places = grid.places();
     const roleAt = (point) => all.findLast((layer) => now.has(layer, point))?.role.replace("unread", "focus");
@@ -127,11 +154,10 @@ function placementView(picture, onSelect, host) {
       if (layer.role === "unread") grid.rings(points, "focus");
       else grid.dots(points, layer.role);
     }
-    legend.replaceChildren(...all.filter(({ scans }) => scans.length).map(({ role, label }) => key(role, label)));
   }
 
   function paintHeat(now) {
-    const { grid, legend } = sources;
+    const { grid } = sources;
     const { pen } = grid.view;
     const { pitch, colours } = grid;
     const cells = grid.places().map((point) => ({ point, ...now.timesComputed(point, 300) })).filter((at) => at.total);
@@ -148,44 +174,30 @@ function placementView(picture, onSelect, host) {
       Object.assign(pen, { fillStyle: colours.text, globalAlpha: 1 });
       if (text.length * 6 < pitch && pitch >= 13) pen.fillText(text, x - 0.5, y);
     }
-    legend.replaceChildren(key("domain", "never computed"), key("heat", "stronger where it is computed more often"));
-  }
-
-  function paintConsumers(now) {
-    readers.forEach((reader, at) => {
-      const { grid, space } = reader;
-      const slice = level().slices[at];
-      const first = now.first(slice, grid.rank);
-      paintLayers(reader, now, step >= SLICE ? [slice] : [], first);
-      grid.readout.textContent = first
-        ? `This iteration computes ${now.amount(slice)}, from ${element(space, first)} on.`
-        : `This iteration computes nothing of ${space.name}.`;
-    });
   }
 
   function paintProducer(now) {
-    const { grid, legend } = sources;
-    const { footprint, computed, kept, unread, upstream } = level();
-    const first = now.first(footprint, grid.rank) ?? now.first(computed, grid.rank);
-    const layers = { [FOOTPRINT]: [footprint], [BUFFER]: [computed, kept, unread] }[step] ?? [];
-    paintLayers(sources, now, layers, first);
+    const { grid } = sources;
+    const first = now.first(level().footprint, grid.rank) ?? now.first(level().computed, grid.rank);
+    paintLayers(sources, now, producerLayers(), first);
     if (step === RECOMPUTATION) paintHeat(now);
-    if (step >= BUFFER && first) {
-      grid.box(now.corner, now.sides, "text");
-      legend.append(key("outline", `the buffer, ${now.sides.map(grouped).join(" × ") || "one element"}`));
-    }
-    const isTooSmall = step === BUFFER && upstream && now.sides.some((side, axis) => side > upstream[axis]);
-    if (isTooSmall && first) grid.box(now.corner, upstream, "text", [4, 3]);
-    warning.replaceChildren(...(isTooSmall ? [tooSmall(upstream, now.sides)] : []));
-    slots.replaceChildren(...(step === BUFFER ? slotStrips(now, producer.axes) : []));
-    const reused = now.first(kept, grid.rank) ? ` It finds ${now.amount(kept)} in the buffer already.` : "";
-    grid.readout.textContent = `It ${verb} ${now.amount(footprint)}, and computes ${now.amount(computed)}.${reused}`;
+    if (step >= BUFFER && first) grid.box(now.corner, now.sides, "text");
+    if (isTooSmall(now) && first) grid.box(now.corner, level().upstream, "text", [4, 3]);
   }
 
-  const verb = picture.exact ? "reads" : "may read";
-  const tooSmall = (first, sides) =>
-    `Measuring only the first iteration gives a box of ${first.join(" × ")} (dashed), which is too small for a later ` +
-    `one. The buffer is ${sides.map(grouped).join(" × ")}.`;
+  function showCounts(now) {
+    const { slices, footprint, computed, kept } = level();
+    readers.forEach(({ grid, space }, at) => {
+      const first = now.first(slices[at], grid.rank);
+      grid.readout.textContent = first
+        ? `This iteration computes ${now.amount(slices[at])}, from ${element(space, first)} on.`
+        : `This iteration computes nothing of ${space.name}.`;
+    });
+    const { readout, rank } = sources.grid;
+    const reused = now.first(kept, rank) ? ` It finds ${now.amount(kept)} in the buffer already.` : "";
+    readout.textContent = `This iteration ${verb} ${now.amount(footprint)}, and computes ${now.amount(computed)}.` +
+      reused;
+  }
 
   function paintReadsOf({ grid, space }, now) {
     const known = [...now.values, ...grid.focus];
@@ -217,7 +229,7 @@ function placementView(picture, onSelect, host) {
   }
 
   function paint() {
-    if (step === LOOPS) return warning.replaceChildren();
+    if (step === LOOPS) return;
     const now = iteration();
     const pointed = panels.find(({ grid }) => grid.hovered) ?? panels.find(({ grid }) => grid.picked);
     if (pointed?.grid.hovered) {
@@ -225,8 +237,11 @@ function placementView(picture, onSelect, host) {
       if (pointed !== sources) revealImages(sources.grid, pointed.space.reads.forward, known);
       else for (const { grid, space } of readers) revealImages(grid, space.reads.backward, known);
     }
-    paintConsumers(now);
+    readers.forEach((reader, at) => {
+      paintLayers(reader, now, sliceLayers(at), now.first(level().slices[at], reader.grid.rank));
+    });
     paintProducer(now);
+    showCounts(now);
     if (pointed === sources) paintReadersOf(sources.grid.focus, now);
     else if (pointed) paintReadsOf(pointed, now);
   }

@@ -135,7 +135,7 @@ def test_choosing_a_level_changes_the_buffer_and_the_recomputation(page):
     view = page.locator(".is-huge")
     producer = view.locator(".wb-panel", has_text="producer")
     view.locator(".wb-costs").get_by_role("button", name="xo").click()
-    expect(producer.locator(".wb-readout")).to_have_text("It reads 320 points, and computes 320 points.")
+    expect(producer.locator(".wb-readout")).to_have_text("This iteration reads 320 points, and computes 320 points.")
     view.get_by_role("button", name="recomputation").click()
     producer.locator("canvas").first.hover(position={"x": 60, "y": 16 + 13 * 1.5})
     row = int(re.match(r"rows\[(\d+),", producer.locator(".wb-readout").inner_text())[1])

@@ -25,9 +25,13 @@ export function slotStrips(now, axes) {
       const slot = now.indexOf(point)[index.length - point.length + axis];
       const layer = [computed, kept].find((each) => now.crosses(each, axis, point[axis]));
       const held = layer ? `${axes[axis].name} = ${point[axis]}` : "not used";
-      slots[slot] = h(`.wb-slot.wb-slot-${layer?.role ?? "idle"}`, h("small", `index ${slot}`), h("code", held));
+      slots[slot] = h(
+        `.wb-circular-place.wb-circular-${layer?.role ?? "idle"}`,
+        h("small", `index ${slot}`),
+        h("b", held),
+      );
     }
-    return h(".wb-slot-strip", h("span.wb-muted", "The circular buffer:"), slots);
+    return h(".wb-circular", h("span.wb-muted", "The circular buffer:"), slots);
   });
 }
 
@@ -35,17 +39,14 @@ export function costTable({ root, levels, chosen, sizes }, onChoose) {
   const all = [root, ...levels];
   const most = (name) => Math.max(1, ...all.map((costs) => costs[name]));
   const amount = (number, exact = true) => (number === null ? "no bound" : `${exact ? "" : "≈ "}${grouped(number)}`);
-  const bar = (role, number, name) => {
-    const share = Math.log1p(number) / Math.log1p(most(name));
-    return h("td.wb-bar", h(`i.wb-${role}`, { style: `width: ${percent(Math.max(0.02, share))}` }));
-  };
+  const bar = (role, share) => h("td.wb-bar", h(`i.wb-${role}`, { style: `width: ${percent(Math.max(0.02, share))}` }));
   const cells = ({ shape, storage, evaluations, exact, ratio, tags = [] }) => [
     h("td", shape.map((side) => side ?? "∞").join(" × ") || "1"),
     h("td.wb-amount", amount(storage)),
-    bar("context", storage, "storage"),
+    bar("context", Math.log1p(storage) / Math.log1p(most("storage"))),
     h("td.wb-amount", amount(evaluations, exact)),
     h("td.wb-amount", ratio ? `${grouped(+ratio.toFixed(2))}×` : ""),
-    bar("focus", evaluations, "evaluations"),
+    bar("focus", evaluations / most("evaluations")),
     h("td.wb-muted.wb-tags", tags.join(", ")),
   ];
   const rows = levels.map((level, at) =>
@@ -67,8 +68,8 @@ export function costTable({ root, levels, chosen, sizes }, onChoose) {
     h("th.wb-amount", "storage"),
     h("th", "(log scale)"),
     h("th.wb-amount", "work"),
-    h("th.wb-amount", "÷ least"),
-    h("th", "(log scale)"),
+    h("th.wb-amount", "over the least"),
+    h("th"),
     h("th"),
   );
   return {

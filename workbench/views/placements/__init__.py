@@ -120,7 +120,7 @@ class _SceneDrawing:
             "unread": ("computed, but not read in this iteration", "unread", computed.subtract(footprint)),
         }
         slices = [
-            parameters.layer("computed in this iteration", "context", self._held(points), each.tensor.axes)
+            parameters.layer("the slice of this iteration", "context", self._held(points), each.tensor.axes)
             for points, each in zip(level.slices, scene.consumers, strict=True)
         ]
         starts = [level.starts.get(var) for var in scene.variables]

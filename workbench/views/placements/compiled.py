@@ -221,7 +221,7 @@ class _SceneReader:
         ]
         held = {each.var for each in site.frozen(len(site.around))}
         if together := [f"`{self.labels[each.var]}`" for each in site.around if each.var not in held]:
-            tags.append("one buffer for all threads")
+            tags.append("shared by threads")
             notes.append(
                 f"The threads of a block share one buffer, so the box covers all iterations of {listed(together)} at "
                 "once, and there is no slider for a loop over threads."
