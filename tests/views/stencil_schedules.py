@@ -12,7 +12,7 @@ from workbench.ir.stmt import Store
 from workbench.simulator import Observer, simulate
 from workbench.views.pictures import picture_of
 
-KINDS = ("chain", "diamond", "window", "nested", "vectorized", "shared", "threads")
+KINDS = ("chain", "diamond", "window", "nested", "vectorized", "shared", "threads", "in shared")
 MARGIN = 64
 """Larger than any coordinate, so that the value `y * MARGIN + x` names an element."""
 
@@ -42,7 +42,7 @@ def random_schedule(kind, seed):
     inner = [stage(name, middle, [a], offsets()) for name in ("BD" if kind == "diamond" else "B")]
     c = stage("C", (height, width), inner, offsets(), stride)
     s = te.create_schedule(c.op)
-    on_gpu = kind in ("shared", "threads")
+    on_gpu = kind in ("shared", "threads", "in shared")
     is_tiled = on_gpu or rng.random() < 0.7
     loops = list(s[c].tile(*c.op.axis, rng.choice([2, 3, 4]), rng.choice([2, 4]))) if is_tiled else list(c.op.axis)
     if on_gpu:
@@ -55,10 +55,11 @@ def random_schedule(kind, seed):
     own = list(b.op.axis)
     if kind == "vectorized":
         s[b].vectorize(own.pop())
-    elif kind == "shared":
+    elif "shared" in kind:
         s[b].set_scope("shared")
         if rng.random() < 0.5:
-            s[b].bind(s[b].split(own[1], 2)[1], te.thread_axis("threadIdx.x"))
+            own[1:] = s[b].split(own[1], rng.choice([2, 4]))
+            s[b].bind(own[2], te.thread_axis("threadIdx.x"))
     elif rng.random() < 0.4:
         own[:1] = s[b].split(own[0], 2)
 
@@ -72,6 +73,8 @@ def random_schedule(kind, seed):
         s[a].compute_at(s[b], rng.choice(own))
         if rng.random() < 0.5:
             s[a].store_at(s[c], loops[depth])
+    elif kind == "in shared":
+        s[a].compute_at(s[b], rng.choice(own))
     else:
         outer = rng.choice([depth, rng.randint(0, depth)])
         s[a].compute_at(s[c], loops[outer])

@@ -24,7 +24,7 @@ from workbench.views.formulas import formula
 from workbench.views.placements import words
 from workbench.views.placements.bare import bare_scene, isl_nests
 from workbench.views.placements.compiled import compiled_scene
-from workbench.views.placements.scene import Level, Scene, TensorPoints, with_inputs
+from workbench.views.placements.scene import Level, Scene, TensorPoints
 from workbench.views.registry import PictureData, answer, draw, draws
 from workbench.views.scans import PARAM, SET, relation_scans
 from workbench.views.spaces import Parameters, readable
@@ -112,7 +112,7 @@ class _SceneDrawing:
     def _level(self, level: Level) -> dict[str, Any]:
         scene, parameters, buffer = self.scene, self.parameters, level.buffer
         footprint = self._held(level.needs)
-        computed = self._held(with_inputs(level.computes, level.held))
+        computed = self._held(level.computes)
         layers = {
             "footprint": ("read in this iteration", "focus", footprint),
             "computed": ("computed in this iteration", "focus", computed),
@@ -125,7 +125,7 @@ class _SceneDrawing:
         ]
         starts = [level.starts.get(var) for var in scene.variables]
         return {
-            **self._costs(list(map(self._value, buffer.shape)), parameters.fix(level.computes).wrap()),
+            **self._costs(list(map(self._value, buffer.shape)), parameters.fix(level.runs).wrap()),
             **{name: parameters.layer(*layer, scene.producer.axes) for name, layer in layers.items()},
             "number": level.number,
             "loop": level.loop,
@@ -138,7 +138,7 @@ class _SceneDrawing:
                 for (low, _), start in zip(parameters.ranges, starts, strict=True)
             ][: self.sizes + level.held],
             "slices": slices,
-            "iterations": relation_scans(level.computes.reverse(), parameters.names),
+            "iterations": relation_scans(level.runs.reverse(), parameters.names),
             "corner": self._formulas(buffer.corner),
             "sides": self._formulas(buffer.sides),
             "index": self._formulas(buffer.index, buffer.axes),

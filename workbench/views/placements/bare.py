@@ -65,6 +65,7 @@ def _level(transform: FootprintAnalysis, variables: dict[str, Var], nests: dict[
             slices=[with_inputs(transform.ctransform.intersect_domain(transform.cdomain).reverse(), held)],
             needs=transform.needs,
             computes=transform.needs,
+            runs=transform.needs,
             buffer=SmallBuffer(shape, corner, shape, axes, index),
             first_shape=transform.upstream_shape,
             nests=nests,

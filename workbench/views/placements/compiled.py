@@ -31,7 +31,7 @@ from workbench.passes.schedule.compute_at import attach, consumers_first
 from workbench.passes.schedule.compute_at.moves import Move, PartlyPlaced, Placement
 from workbench.passes.schedule.run_time_sizes import with_sizes
 from workbench.passes.schedule.stages import without
-from workbench.views.placements.repeats import repeating_threads, virtual_threads_alike
+from workbench.views.placements.repeats import Repeats, repeats_of
 from workbench.views.placements.scene import Level, ReadingStage, Scene, SmallBuffer, TensorPoints, with_inputs
 
 _OTHER_KEYS = ("level", "step", "point", "consumer", "element")
@@ -169,8 +169,8 @@ class _SceneReader:
             raise Error("With sizes that are unknown, the footprint is not affine and cannot be drawn.")
         host = site.around[-1]
         held = site.frozen(len(site.around))
-        threads = repeating_threads(after, self.context)
-        tags, notes = self._peculiarities(move, threads)
+        repeats = repeats_of(after, self.context)
+        tags, notes = self._peculiarities(move, repeats.copies)
         roots = [*site.stage.buffers, *move.buffers]
         listings = [["before", _code(self.before.schedule, roots)], ["after", _code(move.result, roots)]]
         with bounded_effort():
@@ -180,7 +180,8 @@ class _SceneReader:
                 held=len(held),
                 slices=[with_inputs(each, len(held)) for each in slices],
                 needs=with_inputs(needs, len(held)),
-                computes=self._computes(move, len(held), threads),
+                computes=self._computes(move, len(held), Repeats()),
+                runs=self._computes(move, len(held), repeats),
                 buffer=_buffer(move),
                 first_shape=None if site.sizes or site.keep else plan.footprint.transform.upstream_shape,
                 starts=plan.first_iterations,
@@ -190,19 +191,18 @@ class _SceneReader:
                 nests={"language": "python", "listings": listings},
             )
 
-    def _computes(self, move: Move, held: int, threads: dict[str, Expr]) -> isl.Map:
+    def _computes(self, move: Move, held: int, repeats: Repeats) -> isl.Map:
         """What the moved stage writes, under the guards and in the loops that the pass gave it."""
         stage = move.site.stage
         write = next(use for use in accesses(move.placed.body, buffers=[stage.buffer]) if use.writes)
         translator = Translator(self.context.sizes, from_isl=True)
-        once = (var.equals(0) for var in virtual_threads_alike(move))
-        write = replace(write, conditions=(*write.conditions, *once))
+        write = replace(write, conditions=(*write.conditions, *repeats.conditions))
         touched = self._touched(translator, write, stage.buffer.name, write.region.starts)
         self.translator.exact &= translator.exact
-        copies = [Var(axis) for axis in threads]
-        repeats = translator.set("", copies, inside(copies, list(threads.values())))
+        axes = list(map(Var, repeats.copies))
+        copies = translator.set("", axes, inside(axes, list(repeats.copies.values())))
         computes = with_inputs(touched, held)
-        return computes.flat_domain_product(isl.Map.from_domain_and_range(repeats, computes.range()))
+        return computes.flat_domain_product(isl.Map.from_domain_and_range(copies, computes.range()))
 
     def _peculiarities(self, move: Move, threads: dict[str, Expr]) -> tuple[list[str], list[str]]:
         """Why this is not simply one footprint for each iteration: in a few words for the table, and in sentences."""
@@ -226,14 +226,12 @@ class _SceneReader:
                 f"The threads of a block share one buffer, so the box covers all iterations of {listed(together)} at "
                 "once, and there is no slider for a loop over threads."
             )
-        if alike := [f"`{self.labels[var]}`" for var in virtual_threads_alike(move) if var in held]:
-            notes.append(f"The virtual threads of {listed(alike)} all need the same, so the first computes it.")
         if threads:
             count = " × ".join(map(str, threads.values()))
             tags.append(f"repeated {count} times")
             notes.append(
-                f"`{name}` is computed outside the loops that are bound to {listed([f'`{axis}`' for axis in threads])}"
-                f", so each of those {count} blocks or threads computes a copy of its own."
+                f"`{name}` is the same all along {listed([f'`{axis}`' for axis in threads])}, but its buffer is not "
+                f"shared that widely. So each of those {count} blocks or threads computes a copy of its own."
             )
         return tags, notes
 

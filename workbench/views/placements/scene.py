@@ -56,7 +56,9 @@ class Level:
     needs: isl.Map
     """From an iteration to its footprint."""
     computes: isl.Map
-    """From an iteration to the producer's points that it computes. Further inputs are threads that repeat it."""
+    """From an iteration to the producer's points that it computes."""
+    runs: isl.Map
+    """Like `computes`, with one pair for each time that a point is computed, also by threads that repeat it."""
     buffer: SmallBuffer
     first_shape: Sequence[int | None] | None = None
     """The box of the iteration at which every loop is 0."""
