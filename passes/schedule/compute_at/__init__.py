@@ -16,7 +16,7 @@ from workbench.passes.notes import current, remark, step
 from workbench.passes.polyhedral.footprint import NeverRead
 from workbench.passes.polyhedral.isl_bridge import Translator, bounded_effort
 from workbench.passes.polyhedral.nest import Nest
-from workbench.passes.schedule.compute_at.moves import Move, PartlyPlaced, Placement
+from workbench.passes.schedule.compute_at.moves import MovedStage, PartlyPlaced, Placement
 from workbench.passes.schedule.compute_at.placement import Footprint
 from workbench.passes.schedule.compute_at.plans import ComputePlan, plan_for
 from workbench.passes.schedule.compute_at.shrink import shrunk
@@ -80,7 +80,7 @@ def attach(before: PartlyPlaced, directive: ComputeAt, context: Context) -> Part
     return replace(before, schedule=move.result, moves=(*before.moves, move))
 
 
-def _move(before: PartlyPlaced, stage: Stmt, site: AttachSite, footprint: Footprint, context: Context) -> Move:
+def _move(before: PartlyPlaced, stage: Stmt, site: AttachSite, footprint: Footprint, context: Context) -> MovedStage:
     schedule = before.schedule
     directive = site.directive
     name = directive.producer.name
@@ -107,7 +107,7 @@ def _move(before: PartlyPlaced, stage: Stmt, site: AttachSite, footprint: Footpr
     if own := set(site.stage.vars):
         loops = (stmt for stmt in loop_of(schedule, directive.loop).body if isinstance(stmt, For) and stmt.var in own)
         schedule = apply_transforms(schedule, next(loops), context)
-    return Move(site, plan, moved, placed, schedule)
+    return MovedStage(site, plan, moved, placed, schedule)
 
 
 def _placed(schedule: Schedule, site: AttachSite, plan: ComputePlan) -> tuple[Schedule, Stmt]:

@@ -21,7 +21,7 @@ from workbench.passes.schedule.stages import directives_on
 
 
 @dataclass(frozen=True, eq=False)
-class Move:
+class MovedStage:
     """One stage that was moved into a loop."""
 
     site: AttachSite
@@ -54,7 +54,7 @@ class PartlyPlaced:
 
     start: Schedule
     schedule: Schedule
-    moves: tuple[Move, ...] = ()
+    moves: tuple[MovedStage, ...] = ()
 
 
 @dataclass(frozen=True, eq=False)

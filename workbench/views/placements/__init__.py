@@ -24,7 +24,7 @@ from workbench.views.formulas import formula
 from workbench.views.placements import words
 from workbench.views.placements.bare import bare_scene, isl_nests
 from workbench.views.placements.compiled import compiled_scene
-from workbench.views.placements.scene import Level, Scene, TensorPoints
+from workbench.views.placements.scene import AttachLevel, Scene, TensorPoints
 from workbench.views.registry import PictureData, answer, draw, draws
 from workbench.views.scans import PARAM, SET, relation_scans
 from workbench.views.spaces import Parameters, readable
@@ -109,7 +109,7 @@ class _SceneDrawing:
         relation = self.parameters.relation(f"what {tensor.name} reads", readable(reads.coalesce(), tensor.axes))
         return self._panel("consumer", tensor) | {"reads": relation}
 
-    def _level(self, level: Level) -> dict[str, Any]:
+    def _level(self, level: AttachLevel) -> dict[str, Any]:
         scene, parameters, buffer = self.scene, self.parameters, level.buffer
         footprint = self._held(level.needs)
         computed = self._held(level.computes)

@@ -11,7 +11,7 @@ from workbench.ir.errors import Error
 from workbench.ir.expr import Const, Expr, Var
 from workbench.passes.polyhedral.footprint import OUT, PARAM, FootprintAnalysis
 from workbench.passes.polyhedral.isl_bridge import bounded_effort, value_of
-from workbench.views.placements.scene import Level, ReadingStage, Scene, SmallBuffer, TensorPoints, with_inputs
+from workbench.views.placements.scene import AttachLevel, ReadingStage, Scene, SmallBuffer, TensorPoints, with_inputs
 from workbench.views.spaces import axis_names, with_parameters_of
 
 
@@ -46,7 +46,7 @@ def _tensor(points: isl.Set, role: str) -> TensorPoints:
     return TensorPoints(points.get_tuple_name() or role, axis_names(points), points)
 
 
-def _level(transform: FootprintAnalysis, variables: dict[str, Var], nests: dict[str, Any] | None) -> Level:
+def _level(transform: FootprintAnalysis, variables: dict[str, Var], nests: dict[str, Any] | None) -> AttachLevel:
     def side_of(extent: Any) -> Expr | None:
         if isinstance(extent, isl.PwAff):
             return value_of(extent, variables)
@@ -58,7 +58,7 @@ def _level(transform: FootprintAnalysis, variables: dict[str, Var], nests: dict[
         shape = list(map(side_of, transform.shape))
         axes = list(map(Var, axis_names(transform.pdomain)))
         index = [axis - start for axis, start in zip(axes, corner, strict=True)]
-        return Level(
+        return AttachLevel(
             number=transform.level,
             loop=transform.parameters[-1],
             held=held,

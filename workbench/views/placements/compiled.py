@@ -28,11 +28,11 @@ from workbench.passes.manager import Context
 from workbench.passes.notes import recording
 from workbench.passes.polyhedral.isl_bridge import Translator, bounded_effort, iterations, limits, union
 from workbench.passes.schedule.compute_at import attach, consumers_first
-from workbench.passes.schedule.compute_at.moves import Move, PartlyPlaced, Placement
+from workbench.passes.schedule.compute_at.moves import MovedStage, PartlyPlaced, Placement
 from workbench.passes.schedule.run_time_sizes import with_sizes
 from workbench.passes.schedule.stages import without
 from workbench.views.placements.repeats import Repeats, repeats_of
-from workbench.views.placements.scene import Level, ReadingStage, Scene, SmallBuffer, TensorPoints, with_inputs
+from workbench.views.placements.scene import AttachLevel, ReadingStage, Scene, SmallBuffer, TensorPoints, with_inputs
 
 _OTHER_KEYS = ("level", "step", "point", "consumer", "element")
 """A loop cannot have these names in a selection."""
@@ -152,7 +152,7 @@ class _SceneReader:
         dims = sorted((each.var for each in use.loops), key=lambda var: var not in held)
         return translator.map("", dims, name, element, [*iterations(use.loops), *use.conditions])
 
-    def _move_of(self, buffer: Buffer) -> Move | None:
+    def _move_of(self, buffer: Buffer) -> MovedStage | None:
         return next((move for move in self.before.moves if buffer in move.buffers), None)
 
     def _tensor(self, buffer: Buffer) -> TensorPoints:
@@ -162,7 +162,7 @@ class _SceneReader:
         points = self._set(buffer.name, axes, list(inside(axes, whole.shape)))
         return TensorPoints(buffer.name, [axis.name for axis in axes], points)
 
-    def _level(self, after: PartlyPlaced, remarks: list[str], slices: list[isl.Map], needs: isl.Map) -> Level:
+    def _level(self, after: PartlyPlaced, remarks: list[str], slices: list[isl.Map], needs: isl.Map) -> AttachLevel:
         move = after.moves[-1]
         site, plan = move.site, move.plan
         if plan.footprint.has_terms:
@@ -174,7 +174,7 @@ class _SceneReader:
         roots = [*site.stage.buffers, *move.buffers]
         listings = [["before", _code(self.before.schedule, roots)], ["after", _code(move.result, roots)]]
         with bounded_effort():
-            return Level(
+            return AttachLevel(
                 number=len(site.around) - 1,
                 loop=host.var.name,
                 held=len(held),
@@ -191,7 +191,7 @@ class _SceneReader:
                 nests={"language": "python", "listings": listings},
             )
 
-    def _computes(self, move: Move, held: int, repeats: Repeats) -> isl.Map:
+    def _computes(self, move: MovedStage, held: int, repeats: Repeats) -> isl.Map:
         """What the moved stage writes, under the guards and in the loops that the pass gave it."""
         stage = move.site.stage
         write = next(use for use in accesses(move.placed.body, buffers=[stage.buffer]) if use.writes)
@@ -204,7 +204,7 @@ class _SceneReader:
         computes = with_inputs(touched, held)
         return computes.flat_domain_product(isl.Map.from_domain_and_range(copies, computes.range()))
 
-    def _peculiarities(self, move: Move, threads: dict[str, Expr]) -> tuple[list[str], list[str]]:
+    def _peculiarities(self, move: MovedStage, threads: dict[str, Expr]) -> tuple[list[str], list[str]]:
         """Why this is not simply one footprint for each iteration: in a few words for the table, and in sentences."""
         site, name = move.site, move.site.stage.buffer.name
         tags, notes = [], []
@@ -236,7 +236,7 @@ class _SceneReader:
         return tags, notes
 
 
-def _buffer(move: Move) -> SmallBuffer:
+def _buffer(move: MovedStage) -> SmallBuffer:
     footprint, storage = move.plan.footprint, move.plan.storage
     axes = footprint.axes
     if move.site.is_argument:

@@ -45,7 +45,7 @@ class SmallBuffer:
 
 
 @dataclass(frozen=True)
-class Level:
+class AttachLevel:
     """The producer in the loop at position `number` of the nest, where `held` loops stand still."""
 
     number: int
@@ -81,8 +81,8 @@ class Scene:
     """The names that isl knows the `variables` by."""
     iterations: isl.Set
     """The values that those loops take."""
-    levels: Sequence[Level]
-    chosen: Level
+    levels: Sequence[AttachLevel]
+    chosen: AttachLevel
     is_exact: bool = True
     """False if an index or a condition is not affine, so that the maps have more reads than the program makes."""
     aliases: Mapping[str, str] = field(default_factory=dict)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from workbench.ir.expr import Var
 from workbench.ir.rewrite import substitute
 from workbench.ir.support.phrases import listed
-from workbench.views.placements.scene import Level, Scene
+from workbench.views.placements.scene import AttachLevel, Scene
 
 
 def question(scene: Scene) -> str:
@@ -24,7 +24,7 @@ def terms(scene: Scene) -> list[str]:
     ]
 
 
-def captions(scene: Scene, level: Level) -> dict[str, str]:
+def captions(scene: Scene, level: AttachLevel) -> dict[str, str]:
     """A caption for each step of the picture."""
     producer = f"`{scene.producer.name}`"
     consumers = listed([f"`{each.tensor.name}`" for each in scene.consumers])
@@ -47,7 +47,7 @@ def captions(scene: Scene, level: Level) -> dict[str, str]:
     }
 
 
-def _buffer_caption(scene: Scene, level: Level) -> str:
+def _buffer_caption(scene: Scene, level: AttachLevel) -> str:
     buffer, name = level.buffer, scene.producer.name
     if not buffer.axes:
         return f"`{name}` is a single number, so its buffer has one element."
