@@ -25,7 +25,7 @@ Cell = tuple[Memory, int]
 
 @dataclass(frozen=True)
 class Link:
-    """One element that an assignment wrote, and one that it read for it. A constant has no `read`."""
+    """One element that a statement wrote, and one that it read for it. A constant has no `read`."""
 
     entry: TapeEntry
     lane: Lane
@@ -93,7 +93,7 @@ def path_from(tape: Tape, cell: Cell) -> list[Link]:
 
 
 def partner_path(tape: Tape, link: Link) -> list[Link]:
-    """The copies that bring another input to the assignment of `link`. The last link is that of the meeting."""
+    """The copies that bring another input to the statement of `link`. The last link is that of the meeting."""
     if link.is_copy or not link.read:
         return []
     entry = link.entry

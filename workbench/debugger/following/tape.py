@@ -66,7 +66,7 @@ class TapeEntry:
 
 
 Tape = dict[Memory, list[TapeEntry]]
-"""For each buffer, the assignments that read or write it, in order."""
+"""For each buffer, the entries that read or write it, in order."""
 
 
 class _Ended(BaseException):
