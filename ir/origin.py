@@ -87,5 +87,5 @@ def frames_to_caller() -> int:
 
 def _is_compiler(frame: FrameType) -> bool:
     module = str(frame.f_globals.get("__name__"))
-    is_ours = module.partition(".")[0] in ("workbench", "contextlib", "functools")
+    is_ours = module.partition(".")[0] in ("workbench", "contextlib", "functools", "threading")
     return is_ours and not module.startswith("workbench.assets")

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 from workbench import rewriting, te, tile
 from workbench.compiler import compile, pipeline
-from workbench.display import show
+from workbench.display import edited, show
 from workbench.ir.analysis.warp_costs import sectors, wavefronts
 from workbench.ir.errors import Error, Fault
 from workbench.ir.support.integers import ceildiv as cdiv
@@ -32,7 +32,7 @@ load = Trace.load
 
 __all__ = [
     "ComputeAtTransform", "Error", "Fault", "PassConfigKey", "Snapshot", "Trace",
-    "animate", "cdiv", "compare", "compile", "compiler_pass", "dt", "jit", "load", "next_power_of_2", "parse",
+    "animate", "cdiv", "compare", "compile", "compiler_pass", "dt", "edited", "jit", "load", "next_power_of_2", "parse",
     "pipeline", "reduce", "rewriting", "sectors", "show", "te", "tile", "tune", "wavefronts",
 ]  # fmt: skip
 _LOADED_ON_USE = {

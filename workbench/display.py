@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
+from workbench.ir.errors import Error
+
 _waiting: dict[int, object] = {}
 """The figures to draw when the cell ends. IPython asks twice for an error's text, and each is drawn once."""
 
@@ -17,6 +19,19 @@ def show(subject: object, tab: str | None = None, title: str | None = None) -> A
     from workbench.widgets.picture import Picture
 
     return Picture(subject, tab, title)
+
+
+def edited() -> Any:
+    """The trace that a stepper shows after an edit by hand. Of several steppers, it is the one edited last."""
+    from workbench.widgets.stepper import Stepper
+
+    stepper = Stepper.last_edited() if Stepper.last_edited else None
+    if stepper is None or stepper.comm is None:
+        raise Error(
+            "No stepper holds an edit. Running a stepper's cell again starts it afresh, though it keeps your text.",
+            'pressing "Edit" in a stepper and then "Run the remaining passes", and calling this from another cell.',
+        )
+    return stepper.trace
 
 
 def widget_for(subject: object) -> Any:

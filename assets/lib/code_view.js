@@ -26,8 +26,12 @@ export function codeLine(text, label, { language = "python", origin = 0, changed
       .map((range) => `.wb-${range[2]}`);
     return classes.length ? h(`span${classes.join("")}`, piece) : piece;
   });
-  // Half-width indentation leaves room for deep nests, and a wrapped line hangs under its own start.
-  const code = h("span.wb-text", pieces, { style: `padding-left: ${indent / 2 + 2}ch` });
+  // Each level is two characters wide, which leaves room for deep nests, and a wrapped line hangs under its own start.
+  // The spaces themselves are all there, so that copied text keeps them.
+  const squeeze = language === "python" ? 0.5 : 0;
+  const spaces = indent > 0 && h("span", text.slice(0, indent), { style: `letter-spacing: -${squeeze}ch` });
+  const hang = indent * (1 - squeeze) + 3;
+  const code = h("span.wb-text", spaces, pieces, { style: `padding-left: ${hang}ch; text-indent: -${hang}ch` });
   const aside = note &&
     h("span.wb-annotation", note.text, { title: note.detail, style: `--wb-heat: ${Math.round(note.heat * 100)}%` });
   return h(".wb-line", { "data-origin": origin }, h("span.wb-number", label), code, aside);
@@ -71,6 +75,13 @@ export function fillLazily(scroller, count, draw, start, onAdded) {
       onAdded();
     }
   };
+  // A pane that is taller than its rows cannot be scrolled, so it asks for more by itself.
+  scroller.filler?.disconnect();
+  scroller.filler = new ResizeObserver(() => {
+    while (next < count && scroller.onscroll && scroller.clientHeight && scroller.scrollHeight <= scroller.clientHeight)
+      scroller.onscroll();
+  });
+  scroller.filler.observe(scroller);
   scroller.replaceChildren(...(first ? [earlier()] : []));
   later();
 }
@@ -92,24 +103,25 @@ export function standIn(part) {
 }
 
 // Unchanged lines are folded away, but for those that `isMarked` or contain `search`. With `notes`, only the result shows.
+// If it `isUnified`, an old line stands above its new one, and not beside it.
 export function diffView(
   store,
   diff,
-  { search = "", isMarked = () => false, notes, captions, aside, onAdded = () => {} },
+  { search = "", isMarked = () => false, notes, captions, isEdited, isUnified, aside, onAdded = () => {} },
 ) {
   const after = store.listings[diff.after].rows;
   const rows = notes ? [{ same: [0, 0, after.length] }] : diff.rows;
   const isChanged = rows.some(Array.isArray);
-  const scroller = h(".wb-code.wb-diff");
+  const scroller = h(".wb-code.wb-diff", { tabindex: 0 });
   const drawBefore = rowDrawer(store, diff.before, { search });
   const drawAfter = rowDrawer(store, diff.after, { search, notes });
   const side = (draw, at, kind, changed) => {
-    if (at === null) return h(".wb-line.wb-absent");
+    if (at === null) return !isUnified && h(".wb-line.wb-absent");
     const line = draw(at, changed);
     line.classList.add(kind);
     return line;
   };
-  const same = (left, right) => h(".wb-row", isChanged && drawBefore(left), drawAfter(right));
+  const same = (left, right) => h(".wb-row", isChanged && !isUnified && drawBefore(left), drawAfter(right));
   const fold = (left, right, count) =>
     h("button.wb-fold", `⋯ ${count} unchanged lines`, {
       onclick({ currentTarget }) {
@@ -156,6 +168,8 @@ export function diffView(
   fillLazily(scroller, makers.length, (at) => makers[at](), firstMarked < 0 ? firstAdded : firstMarked, onAdded);
   const labels = isChanged
     ? (captions ?? ["before", "after"])
-    : [notes ? "the program" : captions ? "the same in both" : "the program, unchanged"];
-  return codeFrame([...labels.slice(0, -1), [labels.at(-1), aside]], scroller);
+    : [notes || isEdited ? "the program" : captions ? "the same in both" : "the program, unchanged"];
+  const frame = codeFrame([...labels.slice(0, -1), [labels.at(-1), aside]], scroller);
+  frame.classList.toggle("wb-unified", Boolean(isUnified && isChanged));
+  return frame;
 }

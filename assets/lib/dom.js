@@ -69,17 +69,34 @@ export function choices(labels, chosen, onChoose, kind = "wb-segments") {
 // Runs the action for a key, if there is one, and then keeps that key from the stepper and from JupyterLab.
 export function keyHandler(actions) {
   return (event) => {
-    if (!actions[event.key]) return;
+    if (!actions[event.key] || isForJupyter(event)) return;
     event.preventDefault();
     event.stopPropagation();
     actions[event.key](event);
   };
 }
 
+// Jupyter's keys for saving and running, its side bar and its palette. Any other could change or cut a cell.
+export function isForJupyter({ key, ctrlKey, metaKey, shiftKey, altKey }) {
+  const hasControl = ctrlKey || metaKey;
+  if (key === "Enter") return hasControl || shiftKey || altKey;
+  return hasControl && (shiftKey ? ["s", "c"] : ["s", "b"]).includes(key.toLowerCase());
+}
+
+// Keeps all other keys inside `root`. Escape leaves it, if nothing inside had a use for that key.
+function guardKey(root, event) {
+  const isUnused = !event.defaultPrevented;
+  if (!isForJupyter(event)) event.stopPropagation();
+  else if (event.key === "Enter" && isUnused) root.focus({ preventScroll: true }); // no cell runs from a text box
+  if (event.key !== "Escape" || !isUnused) return;
+  const next = event.target.matches("input, select") ? root : root.closest(".jp-Cell");
+  next?.focus({ preventScroll: true });
+}
+
 // The root of a widget. It follows the page's theme, and calls `onTheme` when canvases need repainting.
 // JupyterLab keeps the element of a closed widget for good, so `dispose` takes the root out of it.
 export function themedRoot(parent, onTheme) {
-  const root = h(".wb", { "data-lm-suppress-shortcuts": "true" });
+  const root = h(".wb", { tabindex: 0 });
   const follow = () => {
     const lab = document.body.dataset.jpThemeLight;
     const others = document.body.classList.contains("vscode-dark") ||
@@ -93,10 +110,13 @@ export function themedRoot(parent, onTheme) {
   observer.observe(document.body, { attributeFilter: ["data-jp-theme-light"] });
   follow();
   parent.append(root);
+  const guard = (event) => guardKey(root, event);
+  parent.addEventListener("keydown", guard);
   return {
     root,
     dispose() {
       observer.disconnect();
+      parent.removeEventListener("keydown", guard);
       root.remove();
     },
   };

@@ -16,26 +16,36 @@ export class KernelLink {
   isGone = false;
   notice = h(".wb-notice", { role: "status" });
 
-  // `onProgress(message)` hears the reports that come before an answer.
-  constructor(model, root, onProgress = () => {}) {
+  constructor(model, root) {
     Object.assign(this, { model, root });
     model.on("comm_live_update", () => this.giveUp());
     model.on("msg:custom", (message) => {
       this.pingedAt = null;
       this.say("");
-      if (!this.waiting.has(message.id)) return;
-      if (message.tone === "busy") return onProgress(message);
-      this.waiting.get(message.id)(message);
-      this.waiting.delete(message.id);
+      for (const answer of message.answers ?? [message]) this.receive(answer);
     });
   }
 
+  // The reply to a ping repeats what Python's other threads have sent, so an answer may come twice.
+  receive(answer) {
+    const waiter = this.waiting.get(answer.id);
+    if (answer.tone === "busy") return waiter?.onProgress(answer);
+    this.waiting.delete(answer.id);
+    waiter?.resolve(answer);
+  }
+
+  // Whether this view made the request with that id.
+  made(id) {
+    return id?.startsWith(`${this.name} `);
+  }
+
   // A promise of Python's answer. If there can be none, the answer has `failure`, which is a text.
-  ask = (request) =>
+  // `onProgress(message)` hears the reports that come before the answer.
+  ask = (request, onProgress = () => {}) =>
     new Promise((resolve) => {
       if (this.isGone) return resolve({ failure: "This needs the Python kernel, which has stopped." });
       const id = `${this.name} ${this.asked++}`;
-      this.waiting.set(id, resolve);
+      this.waiting.set(id, { resolve, onProgress });
       this.timer ??= setInterval(() => this.checkPulse(), PING_MS);
       this.send({ ...request, id });
     });
@@ -58,14 +68,14 @@ export class KernelLink {
     if (!this.waiting.size) return this.dropRequests();
     if (this.pingedAt === null) {
       this.pingedAt = Date.now();
-      this.send({ action: "ping" });
+      this.send({ action: "ping", waiting: [...this.waiting.keys()] });
     } else if (Date.now() - this.pingedAt > PATIENCE_MS) this.say(SILENT);
   }
 
   giveUp() {
     this.isGone = true;
     this.say(GONE);
-    for (const resolve of this.waiting.values()) {
+    for (const { resolve } of this.waiting.values()) {
       resolve({ failure: "The Python kernel stopped before it had answered." });
     }
     this.dropRequests();

@@ -59,7 +59,6 @@ export default {
       )
     );
     root.classList.add("wb-comparison");
-    root.tabIndex = 0;
     root.onkeydown = keyHandler({ ArrowDown: () => show(shown + 1), ArrowUp: () => show(shown - 1) });
     root.append(
       h(".wb-header", h("b", prose(data.headline))),

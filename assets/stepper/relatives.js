@@ -1,6 +1,6 @@
 // Which lines are related: a statement, those it was made from, and those made from it.
 import { codeFrame, codeLine, fillLazily, rowDrawer, standIn } from "../lib/code_view.js";
-import { choices, h } from "../lib/dom.js";
+import { button, choices, h } from "../lib/dom.js";
 import { range } from "../lib/numbers.js";
 
 export function familyTree(store) {
@@ -39,25 +39,24 @@ export function scrollToLine(
   if (line) scroller.scrollTop += line.getBoundingClientRect().top - scroller.getBoundingClientRect().top - margin;
 }
 
-// Where the longest run of true values starts, or -1.
-// A statement's own code is longer than the offsets that were hoisted out of it.
-function longestRun(flags) {
-  let best = -1;
-  let longest = 0;
-  let length = 0;
+// Each run of true values, as its `start` and `length`.
+function runsOf(flags) {
+  const runs = [];
   flags.forEach((flag, at) => {
-    length = flag ? length + 1 : 0;
-    if (length > longest) [best, longest] = [at - length + 1, length];
+    if (flag && flags[at - 1]) runs.at(-1).length++;
+    else if (flag) runs.push({ start: at, length: 1 });
   });
-  return best;
+  return runs;
 }
 
 // The user's source beside the final code, which may have other forms to choose from.
 export class SourceAndCode {
-  constructor(store, endings, isMarked, onAdded) {
-    Object.assign(this, { store, endings, isMarked, onAdded, chosen: 0, relatives: new Set(), notes: undefined });
-    this.python = h(".wb-code.wb-python");
-    this.code = h(".wb-code.wb-cuda");
+  // `isMarked(place)` is about a line of the source, and `isChosen(origin)` says whether the reader picked that statement.
+  constructor(store, endings, { isMarked, isChosen, onAdded }) {
+    Object.assign(this, { store, endings, isMarked, isChosen, onAdded, chosen: 0, relatives: new Set() });
+    this.python = h(".wb-code.wb-python", { tabindex: 0 });
+    this.code = h(".wb-code.wb-cuda", { tabindex: 0 });
+    this.places = h(".wb-switches");
     const choose = (at) => {
       this.chosen = at;
       this.drawCode();
@@ -72,7 +71,7 @@ export class SourceAndCode {
     this.element = h(
       ".wb-ends",
       codeFrame(["your source"], this.python),
-      codeFrame([[`the final ${endings[0].name}`, forms]], this.code),
+      codeFrame([[`the final ${endings[0].name}`, this.places, forms]], this.code),
     );
   }
 
@@ -106,19 +105,39 @@ export class SourceAndCode {
     scrollToLine(this.python);
   }
 
-  drawCode() {
+  // `place` says which run of marked lines to scroll to.
+  drawCode(place) {
     const { store, relatives, code } = this;
     const part = store.get(this.endings[this.chosen].part, () => this.reveal(this.relatives, this.notes));
     if (!part || part.refused) {
       code.onscroll = null;
+      this.places.replaceChildren();
       return code.replaceChildren(standIn(part));
     }
     const { rows } = store.listings[part.listing];
-    const related = longestRun(rows.map(([, origin]) => relatives.has(origin)));
+    const runs = runsOf(rows.map(([, origin]) => relatives.has(origin)));
+    // A statement's own code is wanted first, before its barriers and the offsets that were hoisted out of it.
+    const isOwn = ([line]) => !/^\s*(const |__syncthreads)/.test(store.lines[line]);
+    const weights = runs.map(({ start, length }) => {
+      const own = rows.slice(start, start + length).filter(isOwn);
+      return own.length + (own.some(([, origin]) => this.isChosen(origin)) ? rows.length : 0);
+    });
+    place ??= weights.indexOf(Math.max(...weights));
+    this.drawPlaces(place, runs.length);
+    const related = runs[place]?.start ?? -1;
     const start = related >= 0 ? related : rows.findIndex(([, origin]) => origin);
     fillLazily(code, rows.length, rowDrawer(store, part.listing, { notes: this.notes }), start, this.onAdded);
     this.onAdded();
     const line = [...code.querySelectorAll(".wb-line")].find((each) => +each.firstChild.textContent === start + 1);
     scrollToLine(code, line ?? null, related >= 0 ? code.clientHeight / 5 : 0);
+  }
+
+  drawPlaces(place, count) {
+    const next = () => {
+      this.drawCode((place + 1) % count);
+      this.places.firstChild.focus();
+    };
+    const label = `marked place ${place + 1} of ${count} ▸`;
+    this.places.replaceChildren(count > 1 ? button(label, "Go to the next marked place", next) : "");
   }
 }

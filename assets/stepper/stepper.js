@@ -1,15 +1,17 @@
-// The stepper: the list of passes, one pass's diff and explanation, and the pictures below them.
+// The stepper: the list of passes, one pass's diff, its pictures and its explanation.
 import { codeFrame, diffView, standIn } from "../lib/code_view.js";
-import { h, prose } from "../lib/dom.js";
+import { button, h, isForJupyter, prose } from "../lib/dom.js";
 import { familyTree, scrollToLine } from "./relatives.js";
 import { StepperActions } from "./stepper_actions.js";
-import { SnapshotEditor } from "./stepper_editor.js";
+import { StepperEdits } from "./stepper_edits.js";
 import { passNotes } from "./stepper_notes.js";
+import { fillsWindow, splitter, toggleFill } from "./stepper_panes.js";
 import { PassRail } from "./stepper_rail.js";
 import { PageStore } from "./stepper_store.js";
 import { StepperTabs } from "./stepper_tabs.js";
 
 const WHOLE_PASS = -1;
+const TWO_COLUMNS_PX = 1150; // below which a side-by-side diff would wrap most statements
 
 export class Stepper {
   pass = 0;
@@ -19,9 +21,9 @@ export class Stepper {
   marked = []; // the origins that were clicked or blamed
   relatives = new Set(); // those, with their ancestors and descendants
   sourceLines = new Set(); // where the user wrote them
-  editors = Object.create(null); // by the name of their pass, so that an edit outlasts a look elsewhere
-  isEditing = false;
+  isUnified = true;
   upper = h(".wb-upper");
+  below = h(".wb-below");
 
   // `host.ask(request)` gives a promise of Python's answer, if there is a Python. `host.onSelect(name)` follows the reader.
   constructor(root, data, host) {
@@ -29,6 +31,7 @@ export class Stepper {
     this.store = new PageStore(data, host.ask);
     this.family = familyTree(this.store);
     this.tabs = new StepperTabs(this);
+    this.edits = new StepperEdits(this);
     this.actions = new StepperActions(this);
     this.rail = new PassRail(data.passes, this.store, (at) => this.go(at));
     const search = h("input.wb-search", {
@@ -42,23 +45,64 @@ export class Stepper {
       this.drawPass();
     };
     root.classList.add("wb-stepper");
-    root.tabIndex = 0;
     root.replaceChildren(
       h(
         ".wb-header",
+        h(".wb-icon", button("☰", "Fold or unfold the list of passes (L)", () => this.fold())),
         h("b", data.title),
         h("span.wb-chip", data.target),
         h("span.wb-push"),
         search,
         h(".wb-buttons", this.actions.buttons),
+        h(".wb-icon", button("⤢", "Fill the window, or go back (F)", () => this.fill())),
       ),
+      this.edits.strip,
       this.actions.banner,
-      h(".wb-columns", this.rail.element, h(".wb-main", this.upper, this.tabs.element)),
+      this.panes(),
     );
+    this.widthWatcher = new ResizeObserver(() => requestAnimationFrame(() => this.fitDiff()));
+    this.widthWatcher.observe(this.upper);
     root.onkeydown = (event) => this.onKey(event);
     root.onclick = ({ target }) =>
       target.closest(".wb-line") && getSelection().isCollapsed && this.onLine(target.closest(".wb-line"));
     this.rail.draw(this.search);
+  }
+
+  panes() {
+    const { root, rail, upper } = this;
+    const bar = (kind, title, size, pane) =>
+      splitter(root, { kind, title, size, pane, property: `--wb-${kind}`, onDone: () => this.tabs.view?.paint() });
+    return h(
+      ".wb-columns",
+      rail.element,
+      bar("rail-width", "Resize the list of passes", "width", () => rail.element),
+      h(
+        ".wb-main",
+        upper,
+        bar("code-height", "Resize the code", "height", () => upper.querySelector(".wb-diff, .cm-editor")),
+        bar("code-width", "Resize the code and the picture", "width", () => upper),
+        this.tabs.element,
+      ),
+      this.below,
+    );
+  }
+
+  fitDiff() {
+    const width = this.upper.offsetWidth;
+    const isUnified = width < TWO_COLUMNS_PX;
+    if (!width || isUnified === this.isUnified) return;
+    this.isUnified = isUnified;
+    this.drawPass();
+  }
+
+  fold() {
+    this.root.classList.toggle("wb-folded");
+    this.tabs.view?.paint();
+  }
+
+  fill() {
+    toggleFill(this.root);
+    this.tabs.view?.paint();
   }
 
   get current() {
@@ -82,6 +126,8 @@ export class Stepper {
 
   close() {
     this.isClosed = true;
+    this.widthWatcher.disconnect();
+    this.edits.dispose();
     this.tabs.view?.dispose?.();
   }
 
@@ -93,7 +139,9 @@ export class Stepper {
   go(pass, step = WHOLE_PASS) {
     if (!this.data.passes[pass]) return;
     const hadFocus = this.root.contains(document.activeElement);
-    Object.assign(this, { pass, step, isEditing: false });
+    Object.assign(this, { pass, step });
+    this.edits.isOpen = false;
+    this.edits.draw();
     this.store.forgetFailures();
     this.rail.select(pass);
     this.drawPass();
@@ -111,22 +159,52 @@ export class Stepper {
   }
 
   onKey(event) {
-    const isChord = event.ctrlKey || event.metaKey || event.altKey;
-    if (isChord || event.defaultPrevented || event.target.matches("input, select")) return;
-    const action = {
+    const isChord = event.ctrlKey || event.metaKey || event.altKey || isForJupyter(event);
+    if (isChord || event.defaultPrevented || event.target.closest("input, select, .cm-editor")) return;
+    const action = this.keysInCode(event.target)[event.key] ?? {
       ArrowDown: () => this.go(this.pass + 1),
       ArrowUp: () => this.go(this.pass - 1),
       ArrowRight: () => this.advance(1),
       ArrowLeft: () => this.advance(-1),
       Home: () => this.go(0),
       End: () => this.go(this.data.passes.length - 1),
-      Escape: () => this.relate([]),
+      Escape: this.escape(),
+      f: () => this.fill(),
+      l: () => this.fold(),
       "/": () => this.root.querySelector(".wb-search").focus(),
     }[event.key];
     if (!action) return;
     event.preventDefault();
     event.stopPropagation();
     action();
+  }
+
+  // What Escape would undo next. With nothing left, it leaves the stepper.
+  escape() {
+    if (this.edits.isOpen) return () => this.edits.close();
+    if (this.marked.length) return () => this.relate([]);
+    return fillsWindow(this.root) && (() => this.fill());
+  }
+
+  // Tab reaches each listing. There the arrows go from line to line, and Enter is a click.
+  keysInCode(target) {
+    const listing = target.closest(".wb-diff, .wb-python, .wb-cuda");
+    if (!listing) return {};
+    const focus = (line) => {
+      if (line?.matches(".wb-line")) line.tabIndex = -1;
+      line?.focus();
+    };
+    const move = (by) => () => {
+      const lines = [...listing.querySelectorAll(".wb-line:not(.wb-absent), button")];
+      const top = listing.getBoundingClientRect().top;
+      const at = lines.indexOf(target);
+      focus(at < 0 ? lines.find((line) => line.getBoundingClientRect().top >= top) : lines[at + by]);
+    };
+    const choose = () => {
+      this.onLine(target);
+      focus(target);
+    };
+    return { ArrowDown: move(1), ArrowUp: move(-1), Enter: target.matches(".wb-line") ? choose : undefined };
   }
 
   // ---- The pass
@@ -140,29 +218,37 @@ export class Stepper {
       : (["whole pass", "1 step"][pass.steps.length] ?? `all ${pass.steps.length} steps`);
     const arrow = (label, title, by) =>
       h("button.wb-arrow", label, { title, "aria-label": title, onclick: () => this.advance(by) });
+    const more = pass.explanation.length > 0 &&
+      h("button.wb-more", "How it works ↓", { onclick: () => this.below.scrollIntoView({ block: "nearest" }) });
     const title = h(
       ".wb-title",
-      h("div", h("h3", pass.name), h("span", prose(pass.summary))),
+      h("div", h("h3", pass.name), h("span", prose(pass.summary)), " ", more),
       h(".wb-stepping", arrow("◀", "Previous step", -1), h("span", position), arrow("▶", "Next step", 1)),
     );
     const diff = this.store.get(
       step?.diff ?? pass.diff,
       () => this.relate(this.marked, { reveal: false, takesFocus: false }),
     );
-    if (this.isEditing && diff?.rows) return this.upper.replaceChildren(title, this.editor(pass, diff).element);
+    this.drawNotes(pass);
+    if (this.edits.isOpen && diff?.rows) {
+      const editor = this.edits.elementFor(pass, diff);
+      // Moving an editor would cost it the focus and its place.
+      return editor.parentNode === this.upper || this.upper.replaceChildren(title, editor);
+    }
     const relatives = step && step.diff === null ? this.family.relativesOf([step.origin]) : this.relatives;
     const options = {
       search: this.search,
+      isEdited: pass.isEdited,
+      isUnified: this.isUnified,
       isMarked: (origin) => relatives.has(origin),
       onAdded: () => this.mark(relatives),
     };
-    const links = { onStep: (at) => this.go(this.pass, at), onRemark: (origin) => this.relate([origin]) };
     this.upper.replaceChildren(
       title,
       diff?.rows
         ? diffView(this.store, diff, { ...options, ...(step ? {} : this.annotationsOf(pass)) })
         : codeFrame(["the program"], standIn(diff)),
-      step ? h(".wb-why", h("b", prose(step.title)), h("p", prose(step.why))) : passNotes(pass, links),
+      step ? h(".wb-why", h("b", prose(step.title)), h("p", prose(step.why))) : "",
     );
     this.mark(relatives);
     const scroller = this.upper.querySelector(".wb-diff");
@@ -172,6 +258,18 @@ export class Stepper {
     );
     const nextDiff = pass.steps[this.step + 1]?.diff;
     if (nextDiff) this.store.load(nextDiff);
+  }
+
+  drawNotes(pass) {
+    if (this.noted === pass) return;
+    this.noted = pass;
+    const thenLook = (action) => (which) => {
+      action(which);
+      this.upper.scrollIntoView({ block: "nearest" });
+    };
+    const onStep = thenLook((at) => this.go(this.pass, at));
+    const onRemark = thenLook((origin) => this.relate([origin]));
+    this.below.replaceChildren(passNotes(pass, { onStep, onRemark }));
   }
 
   annotationsOf(pass) {
@@ -197,25 +295,6 @@ export class Stepper {
     return this.store.parts[chosen?.part]?.notes;
   }
 
-  // ---- Editing
-
-  edit(isEditing) {
-    Object.assign(this, { isEditing, step: WHOLE_PASS });
-    this.drawPass();
-    (this.upper.querySelector("textarea") ?? this.root).focus({ preventScroll: true });
-  }
-
-  editor({ name }, diff) {
-    const onRun = async (text) => {
-      const { mistake, failure, line } = await this.host.ask({ action: "resume", snapshot: name, text });
-      this.editors[name].showMistake(mistake ?? failure, line);
-    };
-    return (this.editors[name] ??= new SnapshotEditor(name, this.store.textOf(diff.after), {
-      onRun,
-      onClose: () => this.edit(false),
-    }));
-  }
-
   // ---- Relatives
 
   onLine(line) {
@@ -232,7 +311,7 @@ export class Stepper {
     if (this.upper.contains(clicked)) this.mark();
     else this.drawPass();
     this.tabs.showRelatives(reveal, clicked);
-    if (takesFocus || hadFocus) this.root.focus({ preventScroll: true });
+    if (takesFocus || (hadFocus && !this.edits.isOpen)) this.root.focus({ preventScroll: true });
   }
 
   mark(relatives = this.relatives) {

@@ -1,9 +1,22 @@
 // The stepper's buttons, which all need Python, and the banner on which Python answers.
 import { h, prose } from "../lib/dom.js";
+import { download } from "../lib/still.js";
+
+function outputTable({ name, summary, indices, rows }) {
+  return h(
+    ".wb-output",
+    h("p", h("code", name), " ", summary),
+    h(
+      "table",
+      h("tr", h("th"), indices.map((index) => h("th", index))),
+      rows.map((row) => h("tr", h("th", row.name), row.values.map((value) => h("td", value)))),
+    ),
+  );
+}
 
 export class StepperActions {
   constructor(stepper) {
-    const { host, data } = stepper;
+    const { host } = stepper;
     Object.assign(this, { stepper, host, banner: h(".wb-banner", { role: "status" }) });
     const button = (label, title, onclick, kind = "") => h(`button.wb-action${kind}`, label, { title, onclick });
     this.runners = [
@@ -18,36 +31,37 @@ export class StepperActions {
     ];
     this.buttons = !host.ask ? [] : [
       ...this.runners,
-      button("Edit", "Change this snapshot, and run the remaining passes on it", () => stepper.edit(true)),
-      data.isEdited &&
-      button("Undo edit", "Go back to the trace as it was before the last edit", () => host.ask({ action: "undo" })),
+      button("Edit", "Change this snapshot, and run the remaining passes on it", () => stepper.edits.open()),
       button("Save", "Download this trace as one HTML file that works offline", () => this.save()),
     ];
   }
 
+  // Its reports reach this view as they do every other, through stepper_widget.js.
   async run(action, snapshot = this.stepper.current.name) {
-    this.report({
-      tone: "busy",
-      text: { launch: "Building and launching…", verify: "Verifying…", simulate: `Simulating \`${snapshot}\`…` }[
-        action
-      ],
-    });
-    this.report(await this.host.ask({ action, snapshot }));
+    if (this.stepper.edits.isAhead) return this.stepper.edits.run(action);
+    this.report({ tone: "busy", text: "Starting…" });
+    const answer = await this.host.ask({ action, snapshot });
+    if (answer.failure) this.report(answer);
   }
 
   async save() {
     const answer = await this.host.ask({ action: "save" });
     if (!answer.html) return this.report(answer);
-    const href = URL.createObjectURL(new Blob([answer.html], { type: "text/html" }));
-    h("a", { href, download: `${this.stepper.data.title}.html` }).click();
-    URL.revokeObjectURL(href);
+    download(new Blob([answer.html], { type: "text/html" }), `${this.stepper.data.title}.html`);
+  }
+
+  dismiss() {
+    if (this.banner.contains(document.activeElement)) this.stepper.root.focus({ preventScroll: true });
+    this.banner.replaceChildren();
+    delete this.banner.dataset.tone;
   }
 
   // `marks` go on the list of passes, and `blame` is a snapshot to turn to, with the statements at fault.
-  report({ failure, tone = "bad", text = failure, details, offer, fraction, marks, blame }) {
+  report({ failure, tone = "bad", text = failure, details, offer, fraction, marks, blame, outputs = [] }) {
     const isBusy = tone === "busy";
     const { stepper } = this;
     for (const runner of this.runners) runner.disabled = isBusy;
+    if (!text) return this.dismiss();
     if (!isBusy || this.banner.dataset.tone !== "busy") {
       // Progress arrives often, and a button that is replaced under the pointer loses its click.
       const action = (label, onclick) => h("button.wb-action", label, { onclick });
@@ -57,16 +71,18 @@ export class StepperActions {
         this.message,
         ...(isBusy ? [this.progress, action("Stop", () => this.host.ask({ action: "stop" }))] : []),
         ...(offer ? [action("Simulate it instead", () => this.run(offer, stepper.data.passes.at(-1).name))] : []),
+        ...(isBusy ? [] : [h("button.wb-dismiss", { "aria-label": "Dismiss", onclick: () => this.dismiss() })]),
       );
     }
     this.banner.dataset.tone = tone;
     this.message.replaceChildren(
       h("span", { good: "✓ ", bad: "✗ " }[tone] ?? "", prose(text)),
       ...(details ? [h(".wb-details", prose(details))] : []),
+      ...outputs.map(outputTable),
     );
     if (fraction !== undefined) this.progress.value = fraction;
     if (marks) stepper.rail.showMarks(marks);
-    if (blame) {
+    if (blame && !stepper.edits.isOpen) {
       stepper.go(
         stepper.data.passes.findIndex(({ name }) => name === blame.snapshot),
         blame.step ?? undefined,

@@ -1,79 +1,147 @@
-// Editing a snapshot. A transparent text area lies over a coloured copy of its text, which also shows the mistake.
-import { syntaxColors } from "../lib/code_colors.js";
+// The editor of one snapshot, which is CodeMirror. Each change goes straight into the drafts.
 import { codeFrame } from "../lib/code_view.js";
 import { h, prose } from "../lib/dom.js";
+import { importPacked } from "../lib/unpack.js";
+
+// Fetches CodeMirror, once a page. It gives the reason if that fails.
+export async function loadEditor(ask) {
+  if (globalThis.workbenchCodeMirror) return null;
+  const { library, failure } = await ask({ action: "editor" });
+  if (library) globalThis.workbenchCodeMirror ??= await importPacked(library);
+  return failure;
+}
+
+function colors({ HighlightStyle, syntaxHighlighting, tags }) {
+  return syntaxHighlighting(HighlightStyle.define([
+    { tag: [tags.keyword, tags.bool, tags.null, tags.meta], class: "wb-k" },
+    { tag: [tags.function(tags.variableName), tags.function(tags.propertyName)], class: "wb-f" },
+    { tag: tags.number, class: "wb-n" },
+    { tag: tags.string, class: "wb-s" },
+    { tag: tags.comment, class: "wb-c" },
+  ]));
+}
+
+// A new line starts where the one above it does, or a level deeper after a colon.
+function indentation(context, position) {
+  const { text } = context.lineAt(position, -1);
+  return text.search(/[^ ]|$/) + (/:\s*$/.test(text) ? context.unit : 0);
+}
+
+// A mistake is shown under its line, and moves with that line until the next run.
+function mistakes({ Decoration, EditorView, StateEffect, StateField, WidgetType }) {
+  const found = StateEffect.define();
+  const marksFor = ({ line, message }) => {
+    const widget = Object.assign(new WidgetType(), { toDOM: () => message });
+    return Decoration.set([
+      Decoration.line({ class: "wb-wrong" }).range(line.from),
+      Decoration.widget({ widget, block: true, side: 1 }).range(line.to),
+    ]);
+  };
+  const field = StateField.define({
+    create: () => Decoration.none,
+    update(marks, { effects, changes }) {
+      const effect = effects.find((each) => each.is(found));
+      if (!effect) return marks.map(changes);
+      return effect.value ? marksFor(effect.value) : Decoration.none;
+    },
+    provide: (marks) => EditorView.decorations.from(marks),
+  });
+  return { found, field };
+}
 
 export class SnapshotEditor {
-  constructor(name, text, { onRun, onClose }) {
-    Object.assign(this, {
-      colored: h(".wb-colored", { "aria-hidden": "true" }),
-      mistake: h(".wb-mistake", { role: "alert" }),
-      drawn: [],
-    });
-    this.area = h("textarea", { spellcheck: "false", wrap: "off", "aria-label": `The text of ${name}` });
-    this.area.value = text;
-    this.area.oninput = () => this.color();
-    this.area.onkeydown = (event) => {
-      const action = {
-        Enter: event.ctrlKey || event.metaKey || event.shiftKey ? () => onRun(this.area.value) : () => this.newLine(),
-        Escape: onClose,
-      }[event.key];
-      event.stopPropagation();
-      if (action) {
-        event.preventDefault();
-        action();
-      }
+  // `snapshot` is the text that the trace has now.
+  constructor(name, snapshot, drafts, { onChange, onRun, onClose }) {
+    const cm = globalThis.workbenchCodeMirror;
+    Object.assign(this, { name, snapshot, drafts, cm, onChange, mistakes: mistakes(cm), written: drafts.of(name) });
+    const handled = (action) => () => {
+      action();
+      return true;
     };
-    const buttons = h(
-      ".wb-editor-buttons",
-      h("span.wb-muted", "Ctrl+Enter runs. Esc closes, and keeps your edit."),
-      h("span.wb-push"),
-      h("button.wb-action", "Reset", {
-        onclick: () => {
-          this.area.value = text;
-          this.showMistake();
-          this.color();
-        },
-      }),
-      h("button.wb-action", "Close", { onclick: onClose }),
-      h("button.wb-action.wb-primary", "Run the remaining passes", { onclick: () => onRun(this.area.value) }),
-    );
+    const keys = [
+      { key: "Mod-Enter", run: handled(onRun) },
+      { key: "Enter", run: cm.insertNewlineAndIndent },
+      ...cm.searchKeymap,
+      { key: "Escape", run: handled(onClose) },
+      cm.indentWithTab,
+      ...cm.historyKeymap,
+      ...cm.defaultKeymap.filter(({ key }) => key !== "Enter"), // it would take Shift+Enter from Jupyter
+    ];
+    this.view = new cm.EditorView({
+      doc: this.written ?? snapshot,
+      extensions: [
+        [cm.lineNumbers(), cm.history(), cm.drawSelection(), cm.bracketMatching()],
+        [cm.pythonLanguage, colors(cm), cm.indentUnit.of("    "), cm.indentService.of(indentation)],
+        this.mistakes.field,
+        cm.keymap.of(keys),
+        cm.EditorView.contentAttributes.of({ "aria-label": `The text of ${name}` }),
+        cm.EditorView.updateListener.of(({ docChanged }) => docChanged && this.keep()),
+      ],
+    });
+    this.versions = h("select", { "aria-label": "Your earlier versions" });
+    this.versions.onchange = () => this.replace(drafts.versionsOf(name)[this.versions.value]);
+    this.unplaced = h("div");
+    const action = (label, title, onclick, kind = "") => h(`button.wb-action${kind}`, label, { title, onclick });
     this.element = h(
       ".wb-editor",
-      codeFrame([`editing ${name}`], h(".wb-code", h(".wb-layers", this.colored, this.area))),
-      this.mistake,
-      buttons,
+      codeFrame([[`editing ${name}`, h("span", "Ctrl+Enter runs. Esc closes, and keeps your text.")]], this.view.dom),
+      this.unplaced,
+      h(
+        ".wb-editor-buttons",
+        action("Run the remaining passes", "Ctrl+Enter", onRun, ".wb-primary"),
+        action("Close", "Esc", onClose),
+        h("span.wb-push"),
+        this.versions,
+        action("Reset", "Go back to the snapshot's text. Yours is kept as a version", () => this.replace(snapshot)),
+      ),
     );
-    this.color();
+    this.listVersions();
   }
 
-  newLine() {
-    const before = this.area.value.slice(0, this.area.selectionStart).split("\n").at(-1);
-    // Unlike setting the value, this keeps the browser's undo history.
-    document.execCommand("insertText", false, `\n${before.match(/^ */)[0]}${before.endsWith(":") ? "    " : ""}`);
+  get text() {
+    return this.view.state.doc.toString();
   }
 
-  color() {
-    const lines = this.area.value.split("\n");
-    const rows = this.colored.children;
-    lines.forEach((text, at) => {
-      if (text === this.drawn[at]) return;
-      let done = 0;
-      const pieces = syntaxColors(text, "python").flatMap(([start, stop, style]) => [
-        text.slice(done, start),
-        h(`span.wb-${style}`, text.slice(start, done = stop)),
-      ]);
-      const row = h("div", h("span.wb-number", at + 1), pieces, text.slice(done));
-      if (rows[at]) rows[at].replaceWith(row);
-      else this.colored.append(row);
-    });
-    while (rows.length > lines.length) this.colored.lastChild.remove();
-    this.drawn = lines;
+  // Whether the draft has been changed from outside, as by a second view of the same stepper.
+  get isStale() {
+    return this.drafts.of(this.name) !== this.written;
   }
 
-  showMistake(text = "", line = null) {
-    this.mistake.replaceChildren(...(text ? [line ? `Line ${line}: ` : "", ...prose(text)] : []));
-    [...this.colored.children].forEach((row, at) => row.classList.toggle("wb-wrong", at + 1 === line));
-    this.colored.querySelector(".wb-wrong")?.scrollIntoView({ block: "nearest" });
+  keep() {
+    if (this.isStale) this.keepVersion();
+    this.written = this.text === this.snapshot ? undefined : this.text;
+    this.drafts.write(this.name, this.written);
+    this.onChange();
+  }
+
+  keepVersion() {
+    this.drafts.keepVersion(this.name);
+    this.listVersions();
+  }
+
+  listVersions() {
+    const versions = this.drafts.versionsOf(this.name).map((_, at) => h("option", `version ${at + 1}`, { value: at }));
+    this.versions.replaceChildren(h("option", "Your earlier versions", { hidden: "" }), ...versions);
+    this.versions.hidden = !versions.length;
+  }
+
+  replace(text) {
+    this.keepVersion();
+    this.showMistake();
+    const changes = { from: 0, to: this.view.state.doc.length, insert: text };
+    this.view.dispatch({ changes, annotations: this.cm.isolateHistory.of("full") });
+    this.view.focus();
+  }
+
+  // `number` is the line at fault, if that is known.
+  showMistake(text, number) {
+    const { view, cm, mistakes: { found } } = this;
+    const message = text && h(".wb-mistake", { role: "alert" }, prose(text));
+    const line = message && number && view.state.doc.line(Math.min(number, view.state.doc.lines));
+    this.unplaced.replaceChildren(...(message && !line ? [message] : []));
+    if (!line) return view.dispatch({ effects: found.of(null) });
+    const effects = [found.of({ line, message }), cm.EditorView.scrollIntoView(line.from, { yMargin: 70 })];
+    view.dispatch({ effects, selection: { anchor: line.from + line.text.search(/\S|$/) } });
+    view.focus();
   }
 }

@@ -2,17 +2,26 @@
 import { h } from "../lib/dom.js";
 
 const VERDICT_SIGNS = { good: "✓", bad: "✗", unchecked: "–" };
+const KEYS = [["↑ ↓", "passes"], ["← →", "steps"], ["F", "fill the window"], ["L", "fold this list"]];
 
 export class PassRail {
   constructor(passes, store, onChoose) {
     Object.assign(this, { passes, store });
     this.buttons = passes.map((pass, at) =>
-      h("button.wb-pass", { onclick: () => onChoose(at) }, h("i.wb-verdict"), h("span", pass.name), h("small"))
+      h(
+        "button.wb-pass",
+        { title: pass.name, onclick: () => onChoose(at) },
+        h("i.wb-verdict"),
+        h("span", pass.name),
+        h("i.wb-pencil"),
+        h("small"),
+      )
     );
     this.launch = h(".wb-pass", { hidden: "" }, h("i.wb-verdict"), h("span", "launch"));
     const startsGroup = (at) => at > 0 && passes[at].group !== passes[at - 1].group;
     const rows = passes.flatMap((pass, at) => [startsGroup(at) && h(".wb-group", pass.group), this.buttons[at]]);
-    this.element = h("nav.wb-rail", rows, this.launch, h(".wb-keys", "↑ ↓ passes", h("br"), "← → steps"));
+    const keys = KEYS.map(([key, what]) => h("div", h("kbd", key), what));
+    this.element = h("nav.wb-rail", rows, this.launch, h(".wb-keys", keys));
   }
 
   select(chosen) {
@@ -29,6 +38,16 @@ export class PassRail {
       const isTouched = (row) => Array.isArray(row) && (mentions(diff.before, row[0]) || mentions(diff.after, row[1]));
       this.buttons[at].classList.toggle("wb-found", Boolean(search) && diff.rows.some(isTouched));
       this.buttons[at].lastChild.replaceWith(changeCounts(diff));
+    });
+  }
+
+  // `waiting` names the passes that have a text which is not part of the trace.
+  showEdits(waiting) {
+    this.passes.forEach(({ name, isEdited }, at) => {
+      const pencil = this.buttons[at].querySelector(".wb-pencil");
+      pencil.textContent = isEdited || waiting.includes(name) ? "✎" : "";
+      pencil.title = isEdited ? "Edited by hand" : "Your text is kept, but it is not part of this trace";
+      pencil.classList.toggle("wb-waiting", !isEdited);
     });
   }
 

@@ -17,12 +17,11 @@ export class StepperTabs {
       isPinned: false,
     });
     this.endsTab = `Source and ${data.endings[0].name}`;
-    this.ends = new SourceAndCode(
-      store,
-      data.endings,
-      (place) => stepper.sourceLines.has(place),
-      () => stepper.mark(),
-    );
+    this.ends = new SourceAndCode(store, data.endings, {
+      isMarked: (place) => stepper.sourceLines.has(place),
+      isChosen: (origin) => stepper.marked.includes(origin),
+      onAdded: () => stepper.mark(),
+    });
     // The pictures that passes open with come first, which gives the tabs their order.
     this.passOf = new Map(
       ["pictures", "others"].flatMap((kind) =>
@@ -68,6 +67,7 @@ export class StepperTabs {
   }
 
   draw() {
+    if (this.stepper.isClosed) return;
     const { picture, store, stepper } = this;
     const part = picture === null ? null : store.get(this.data.pictures[picture].part, () => this.draw());
     this.drawBar();

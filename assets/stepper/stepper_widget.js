@@ -6,23 +6,31 @@ import { Stepper } from "./stepper.js";
 export default {
   render({ model, el }) {
     let stepper;
+    let watched;
     const { root, dispose } = themedRoot(el, () => stepper.tabs.view?.paint());
-    const link = new KernelLink(model, root, (report) => stepper.actions.report(report));
+    const link = new KernelLink(model, root);
     const open = () => {
       const hadFocus = root.contains(document.activeElement);
       stepper?.close();
       link.dropRequests();
       stepper = new Stepper(root, model.get("data"), { ask: link.ask, onSelect: (name) => link.set("selected", name) });
       stepper.open(model.get("selected"));
-      showVerdict();
+      if (model.get("verdict").text) stepper.actions.report({ ...model.get("verdict"), blame: null });
+      watch();
       if (hadFocus) root.focus({ preventScroll: true });
     };
-    // It reaches every view, and outlasts a reload. Only the view that asked for it turns to the pass at fault.
-    const showVerdict = () =>
-      model.get("verdict").text && stepper.actions.report({ ...model.get("verdict"), blame: null });
+    // A run reaches every view, and outlasts a reload. Only the view that asked for it turns to the pass at fault.
+    const watch = async () => {
+      const { id } = model.get("started");
+      watched = id;
+      if (!id) return;
+      const show = (report) =>
+        watched === id && stepper.actions.report(link.made(id) ? report : { ...report, blame: null });
+      show(await link.ask({ action: "watch" }, show));
+    };
     open();
     model.on("change:data", open);
-    model.on("change:verdict", showVerdict);
+    model.on("change:started", watch);
     model.on("change:selected", () => stepper.select(model.get("selected")));
     return () => {
       stepper.close();

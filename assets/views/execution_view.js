@@ -1,7 +1,7 @@
 // Steps through one block. Python moves and computes each frame (views/execution.py); this only asks and draws.
 import { codeLine } from "../lib/code_view.js";
 import { slider, swatch } from "../lib/controls.js";
-import { button, h, keyHandler, prose } from "../lib/dom.js";
+import { button, h, isForJupyter, keyHandler, prose } from "../lib/dom.js";
 import { decoded, heatMap } from "./parts/heat_map.js";
 import { clamp, grouped, percent } from "../lib/numbers.js";
 import { registerView } from "./registry.js";
@@ -26,7 +26,7 @@ function indexInput(label, value, count, onChoose) {
     input.value = index;
     onChoose(index);
   };
-  input.onkeydown = (event) => event.stopPropagation();
+  input.onkeydown = (event) => isForJupyter(event) || event.stopPropagation();
   return h("label", `${label} `, input);
 }
 

@@ -1,11 +1,10 @@
 """Hunting a bad pass with the stepper's buttons in real JupyterLab, and reading a saved trace without it."""
 
-import re
-
 import pytest
 from playwright.sync_api import expect
 
 import workbench as wb
+from tests.browser.lab import in_kernel
 from tests.debugger.programs import long_kernel
 from workbench.assets.samples.matmul import matmul
 
@@ -28,6 +27,14 @@ def trim_loops(module):
                 return replace(node, stop=Const(7))
     return rewrite(module, rule)
 
+import threading, unittest.mock, ipywidgets
+from workbench.widgets.job import WatchedJob
+
+def send_unless_in_a_job(widget, *parts, send=ipywidgets.Widget._send, **named):
+    if not isinstance(threading.current_thread(), WatchedJob):
+        send(widget, *parts, **named)
+
+as_on_colab = unittest.mock.patch.object(ipywidgets.Widget, "_send", send_unless_in_a_job)
 passes = wb.pipeline()
 passes.insert(-2, trim_loops)
 good, bad = wb.compile(*blur()), wb.compile(*blur(), passes=passes)
@@ -74,23 +81,38 @@ def test_a_mistake_is_marked_the_edit_is_kept_and_a_right_one_runs(page):
     stepper = page.locator(".wb-stepper").nth(1)
     stepper.locator(".wb-pass", has_text="form_kernels").click()
     press(stepper, "Edit")
-    editor = stepper.locator("textarea")
-    text = editor.input_value()
+    editor = stepper.get_by_label("The text of")
+    text = in_kernel(page, 'good["form_kernels"].text')
     editor.fill(text.replace("/ 9.0", "/ nine"))
     editor.press("Control+Enter")
     expect(stepper.locator(".wb-wrong")).to_contain_text("/ nine")
-    expect(stepper.get_by_role("alert")).to_contain_text("nine")
+    expect(editor.get_by_role("alert")).to_contain_text("nine")
     stepper.locator(".wb-pass", has_text="input").click()
-    stepper.locator(".wb-pass", has_text="form_kernels").click()
-    press(stepper, "Edit")
-    expect(editor).to_have_value(re.compile("/ nine"))
+    press(stepper, "Open it")
+    expect(editor).to_contain_text("/ nine")
     editor.fill(text.replace("/ 9.0", "/ 8.0"))
-    press(stepper, "Run the remaining passes")
-    expect(stepper.locator(".wb-notes")).to_contain_text("Edited by hand")
+    stepper.get_by_role("button", name="Run the remaining passes").dblclick()
+    expect(stepper.locator(".wb-notes")).to_contain_text("Edited by hand afterwards: 1 line removed")
+    expect(stepper.locator(".wb-pass:has([title='Edited by hand']) > span")).to_have_text(["form_kernels"])
+    assert in_kernel(page, '"/ 8.0" in wb.edited().source')
     press(stepper, "Verify")
     expect(stepper.locator(".wb-banner")).to_contain_text("The edited snapshot form_kernels changes the result")
     press(stepper, "Undo edit")
-    expect(stepper.locator(".wb-upper")).not_to_contain_text("Edited by hand")
+    expect(stepper.locator(".wb-notes")).not_to_contain_text("Edited by hand")
+    press(stepper, "Open it")
+    expect(editor).to_contain_text("/ 8.0")
+    press(stepper, "Reset")
+    expect(editor).to_contain_text("/ 9.0")
+    stepper.get_by_label("Your earlier versions").select_option(label="version 1")
+    expect(editor).to_contain_text("/ nine")
+
+
+def test_an_answer_arrives_although_messages_from_its_thread_are_lost(page):
+    stepper = page.locator(".wb-stepper").first
+    in_kernel(page, "as_on_colab.start() and None")
+    press(stepper, "Simulate")
+    expect(stepper.locator(".wb-banner")).to_contain_text("Simulated")
+    in_kernel(page, "as_on_colab.stop() and None")
 
 
 def test_a_long_run_shows_progress_and_stops(page):
@@ -140,6 +162,33 @@ def test_a_saved_file_has_every_pass_and_tab_offline(offline):
     page.locator(".wb-python .wb-line", has_text="T.gemm").click()
     expect(page.locator(".wb-cuda .wb-related", has_text="mma_m16n8k16").first).to_be_visible()
     expect(page.get_by_role("button", name="Verify")).to_have_count(0)
+
+
+def test_the_panes_resize_fold_and_fill_the_window_and_lines_take_the_keyboard(offline):
+    page = offline(wb.compile(matmul(), target="sm_80"))
+    page.locator(".wb-pass", has_text="name_offsets").click()
+    diff = page.locator(".wb-diff")
+    start = diff.bounding_box()
+    page.get_by_title("Resize the code", exact=True).hover()
+    page.mouse.down()
+    page.mouse.move(600, start["y"] + start["height"] + 305)
+    page.mouse.up()
+    assert diff.bounding_box()["height"] == pytest.approx(start["height"] + 300, abs=3)
+    page.keyboard.press("l")
+    assert page.locator(".wb-rail").bounding_box()["width"] == 30
+    page.keyboard.press("f")
+    assert page.locator(".wb-stepper").bounding_box() == {"x": 0, "y": 0, **page.viewport_size}
+    page.get_by_role("searchbox").fill("T.ldmatrix(a[")
+    line = diff.locator(".wb-added", has_text="T.ldmatrix(a[").first
+    assert line.locator(".wb-text").text_content().startswith(12 * " ")
+    diff.focus()
+    for _ in range(40):
+        page.keyboard.press("ArrowDown")
+        if line.evaluate("line => line === document.activeElement"):
+            break
+    page.keyboard.press("Enter")
+    expect(page.locator(".wb-cuda .wb-related", has_text="ldmatrix_x4").first).to_be_in_viewport()
+    expect(page.get_by_title("Go to the next marked place")).to_be_visible()
 
 
 def test_a_long_listing_draws_only_what_is_near_the_marked_line(offline):

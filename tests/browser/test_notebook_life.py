@@ -146,7 +146,7 @@ def test_two_views_of_one_stepper_agree_and_a_second_stepper_is_independent(page
     press(second, "Verify")
     expect(first.locator(".wb-banner")).to_contain_text("✓")
     press(first, "Edit")
-    first.locator("textarea").fill(first.locator("textarea").input_value().replace("6.5", "7.5"))
+    first.get_by_label("The text of").fill(in_kernel(page, 'trace["lower_ops"].text').replace("6.5", "7.5"))
     press(first, "Run the remaining passes")
     expect(second.locator(".wb-cuda")).to_contain_text("* 7.5f")
     expect(second.locator("[data-verdict]")).to_have_count(0)
@@ -158,15 +158,38 @@ def test_two_views_of_one_stepper_agree_and_a_second_stepper_is_independent(page
     expect(first.locator(".wb-diff")).to_contain_text("* 6.5")
 
 
+def test_typing_changes_no_cell_while_save_and_run_work_and_the_text_outlasts_the_run(page):
+    notebook = "jupyterapp.shell.currentWidget.model"
+    cells = f"{notebook}.toJSON().cells.map((cell) => [cell.cell_type, cell.source])"
+    before = page.evaluate(cells)
+    stepper = cell(page, EDITED).locator(".wb-stepper")
+    cell(page, EDITED).locator(".wb-graph").click()
+    page.keyboard.type("mx")
+    stepper.locator(".wb-pass", has_text="input").click()
+    page.keyboard.type("mxdd")
+    press(stepper, "Edit")
+    stepper.locator(".cm-line", has_text="T.Parallel").click()
+    for key in ["End", "Enter", "Tab", "x", "Space", "m", "ControlOrMeta+s"]:
+        page.keyboard.press(key)
+    page.wait_for_function(f"!{notebook}.dirty")
+    page.keyboard.press("Shift+Enter")
+    press(stepper, "Open it")  # which only the new stepper offers
+    assert stepper.locator(".cm-line", has_text="x m").text_content() == 16 * " " + "x m"
+    press(stepper, "Close")
+    press(stepper, "Set it aside")
+    assert page.evaluate(cells) == before
+
+
 def test_a_reloaded_page_has_the_same_pass_and_verdict_and_its_buttons_work(page):
     stepper = page.locator(".wb-stepper").first
     stepper.locator(".wb-pass", has_text="simplify").first.click()
     press(stepper, "Verify")
     expect(stepper.locator(".wb-banner")).to_contain_text("✓")
+    expect(page.locator(".wb-static").first).to_be_hidden()
     command(page, "docmanager:save")
     for _ in range(3):  # on a busy machine, Lab itself loses the widgets whose state arrives just as it gives up
         page.reload()
-        expect(page.locator(".wb-stepper, :text('model not found')").first).to_be_visible(timeout=90_000)
+        expect(page.locator(".wb-stepper, .wb-static:visible").first).to_be_visible(timeout=90_000)
         if stepper.count():
             break
     expect(stepper.locator("h3")).to_have_text("simplify")
@@ -239,3 +262,11 @@ def test_a_killed_kernel_takes_its_worker_along_and_the_stepper_does_not_spin(pa
     stepper.get_by_role("button", name="Verify").dispatch_event("click")  # Lab covers the page with a dialog
     expect(stepper.locator(".wb-notice")).to_contain_text("run the cell again")
     assert ends(worker)
+
+
+def test_a_notebook_that_is_reopened_without_its_kernel_shows_static_views(page):
+    page.evaluate("async () => { await jupyterapp.shell.currentWidget.context.save(); }")
+    page.reload()
+    expect(cell(page, EDITED).locator(".wb-static")).to_be_visible(timeout=90_000)
+    expect(cell(page, EDITED).locator(".wb-static svg")).to_contain_text("8.5")
+    expect(page.locator(":text('model not found'):visible")).to_have_count(0)

@@ -50,7 +50,8 @@ class Launch:
         return self._time(*self._arguments)
 
     def __repr__(self) -> str:
-        return f"Ran for {self.target} on {self.device} in {self.milliseconds:.4f} ms."
+        code = "the C code" if self.target == "c" else f"the code for {self.target}"
+        return f"Ran {code} on {self.device} in {self.milliseconds:.4f} ms."
 
 
 class QueuedLaunch(Launch):

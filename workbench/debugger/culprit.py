@@ -10,6 +10,8 @@ from workbench.debugger.trial import Mismatch, Trial
 from workbench.debugger.verdict import Writer
 from workbench.ir.errors import Error
 from workbench.ir.module import Module
+from workbench.ir.operation import Operation
+from workbench.ir.rewrite import statements
 from workbench.ir.stmt import Stmt
 from workbench.ir.verify import verify
 from workbench.passes.manager import Record
@@ -17,12 +19,22 @@ from workbench.simulator import Observer, Touch
 
 
 class _LastWrite(Observer):
-    def __init__(self, buffer: object, position: int, progress: Progress) -> None:
+    def __init__(self, module: Module, buffer: object, position: int, progress: Progress) -> None:
         self._buffer, self._position, self._progress = buffer, position, progress
+        self._printed = set(map(id, statements(module)))
+        self._running: Stmt | None = None
         self.writer: Writer | None = None
 
     def statement(self, stmt: Stmt, *_: object) -> None:
         self._progress.tick()
+        if id(stmt) in self._printed:
+            self._running = stmt
+
+    def _as_printed(self, stmt: Stmt) -> Stmt:
+        """An operation such as `T.copy` is simulated as plain statements, which the reader has never seen."""
+        running = self._running
+        is_inside = id(stmt) not in self._printed and isinstance(running, Operation) and running.span == stmt.span
+        return running if running and is_inside else stmt
 
     def access(self, touch: Touch) -> None:
         lanes = touch.lanes
@@ -30,13 +42,14 @@ class _LastWrite(Observer):
             if (lane := lanes.first(touch.address == self._position)) is not None:
                 has_threads = lanes.block is not None and lanes.shape[1] > 1
                 block = None if lanes.block is None else lanes.value_at(lanes.block, lane)
-                self.writer = Writer(touch.stmt, block, lanes.value_at(lanes.thread, lane) if has_threads else None)
+                thread = lanes.value_at(lanes.thread, lane) if has_threads else None
+                self.writer = Writer(self._as_printed(touch.stmt), block, thread)
 
 
 def writer_of(mismatch: Mismatch, module: Module, trial: Trial, progress: Progress) -> Writer | None:
     if mismatch.parameter is None:
         return None
-    watcher = _LastWrite(module.entry.params[mismatch.parameter], mismatch.position, progress)
+    watcher = _LastWrite(module, module.entry.params[mismatch.parameter], mismatch.position, progress)
     trial.runner.simulate(module, trial.arguments, watcher)
     return watcher.writer
 

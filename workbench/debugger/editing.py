@@ -12,6 +12,7 @@ from workbench.ir.module import Module
 from workbench.ir.origin import Origin
 from workbench.ir.rewrite import rewrite
 from workbench.ir.stmt import Stmt
+from workbench.ir.support.phrases import counted
 from workbench.ir.text.parser import parse
 from workbench.ir.text.printer import print_lines
 from workbench.passes.manager import Record
@@ -39,7 +40,7 @@ def edited(record: Record, text: str) -> Record:
             if was and now:
                 history.setdefault(now, was if row.same else Origin(now.span, (was,)))
     module = with_origins(module, lambda origin: history.get(origin, origin))
-    remark = Remark(f"Edited by hand afterwards: {diff.removed} lines removed and {diff.added} added.")
+    remark = Remark(f"Edited by hand afterwards: {counted(diff.removed, 'line')} removed and {diff.added} added.")
     return replace(record, ir=module, remarks=(remark,), steps=(), is_edited=True)
 
 

@@ -127,6 +127,7 @@ class Page:
         return {
             "name": record.name,
             "group": record.group,
+            "isEdited": record.is_edited,
             "summary": " ".join(summary.split()),
             "explanation": [_paragraph(text) for text in rest.split("\n\n") if text],
             "diff": self._defer(lambda: self.listings.diff(record.diff), self.is_small),

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import threading
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -24,6 +25,7 @@ class Widget(anywidget.AnyWidget):
     def __init__(self, **traits: Any) -> None:
         super().__init__(**traits)
         self._made_in = cells.running_cell()
+        self._from_threads: dict[str, Message] = {}
         self.on_msg(self._on_request)
 
     def static_view(self) -> dict[str, str]:
@@ -47,17 +49,28 @@ class Widget(anywidget.AnyWidget):
             self._made_in = None
             cells.forget(self)
         bundle, metadata = super()._repr_mimebundle_(**options) or ({}, {})
-        return bundle | self.static_view(), metadata
+        static = self.static_view()
+        cells.keep_static_view(static["text/html"])
+        return bundle | static, metadata
 
     def _on_request(self, _widget: object, request: Message, _buffers: object) -> None:
-        def answer(message: Message) -> None:
-            self.send(message | {"id": request.get("id")})
-
         if request.get("action") == "ping":
-            answer({})
+            self.send({"answers": self._repeated(request.get("waiting", []))})
             return
+        listening = threading.current_thread()
+
+        def answer(message: Message) -> None:
+            message = message | {"id": request.get("id")}
+            if threading.current_thread() is not listening:
+                self._from_threads[message["id"]] = message
+            self.send(message)
+
         with answering_failures(answer):
             self._serve(request, answer)
+
+    def _repeated(self, waiting: list[str]) -> list[Message]:
+        """The latest word on each of these requests, if another thread sent it. On Colab, such messages are lost."""
+        return [self._from_threads[each] for each in waiting if each in self._from_threads]
 
     def _serve(self, request: Message, answer: Answer) -> None:
         raise NotImplementedError

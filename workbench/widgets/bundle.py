@@ -48,6 +48,11 @@ def widget_script(entry: str) -> str:
     return script("lib/loader.js").replace("PACKED_MODULE", packed(script(entry)))
 
 
+def editor_library() -> str:
+    """CodeMirror, packed. It is larger than all our own scripts together, so a page asks for it at its first edit."""
+    return packed((_ASSETS / "vendor" / "codemirror.js").read_text(encoding="utf-8"))
+
+
 def packed(text: str) -> str:
     return base64.b64encode(gzip.compress(text.encode(), compresslevel=6, mtime=0)).decode()
 

@@ -1,4 +1,4 @@
-"""Closes a cell's widgets when it is run again or deleted.
+"""Closes a cell's widgets when it is run again or deleted, and leaves their static views for when they are gone.
 
 ipywidgets keeps every widget until it is closed, in the kernel and in the browser. A stepper holds a whole trace, so
 an afternoon of editing and running one cell would otherwise keep every trace of that afternoon.
@@ -11,8 +11,18 @@ from typing import Any
 
 from anywidget import AnyWidget
 from IPython.core.getipython import get_ipython
+from IPython.display import display
 
 _owners: dict[AnyWidget, str] = {}
+_static_views: list[str] = []
+_MOST_STATIC_VIEWS = 50  # JupyterLab shows no more outputs of one cell
+
+# A widget whose model is not found is the only output to which JupyterLab gives the class "jupyter-widgets".
+_STAND_IN = """<div class="wb-static" hidden><style>
+.jp-OutputArea:not(:has(> * > .jupyter-widgets)) > :has(> * > .wb-static) {{ display: none; }}
+.jp-OutputArea:has(> * > * > .wb-static) > :has(> .jupyter-widgets) {{ display: none; }}
+.jp-OutputArea:has(> * > .jupyter-widgets) > * > * > .wb-static {{ display: block !important; }}
+</style><p><i>This is a static view. Run the cell to bring it to life.</i></p>{views}</div>"""
 
 
 def running_cell() -> str | None:
@@ -29,6 +39,17 @@ def forget(widget: AnyWidget) -> None:
     _owners.pop(widget, None)
 
 
+def keep_static_view(view: str) -> None:
+    """Adds it to a hidden last output of the running cell, which appears only in place of widgets that are gone.
+
+    A widget's own output has its static view too, but JupyterLab prefers to say "model not found".
+    """
+    if running_cell():
+        _watch(get_ipython())
+        _static_views.append(view)
+        del _static_views[:-_MOST_STATIC_VIEWS]
+
+
 def _request() -> dict[str, Any]:
     shell: Any = get_ipython()
     return dict(shell.get_parent().get("metadata", {})) if hasattr(shell, "kernel") else {}
@@ -37,6 +58,14 @@ def _request() -> dict[str, Any]:
 @functools.cache
 def _watch(shell: Any) -> None:
     shell.events.register("pre_run_cell", _close_replaced)
+    shell.events.register("post_run_cell", _leave_static_views)
+
+
+def _leave_static_views(_: object) -> None:
+    if _static_views:
+        stand_in = _STAND_IN.format(views="<hr>".join(_static_views))
+        _static_views.clear()
+        display({"text/html": stand_in}, raw=True)  # type: ignore[no-untyped-call]
 
 
 def _close_replaced(_: object) -> None:

@@ -18,11 +18,17 @@ from workbench.debugger.trial import Trial
 from workbench.debugger.trials import InputFault
 from workbench.debugger.verdict import Failure, Verdict
 from workbench.debugger.verification import Verification
-from workbench.ir.errors import Error, Fault
-from workbench.ir.stmt import Stmt
+from workbench.ir.errors import Error, Fault, located
+from workbench.ir.module import Module
+from workbench.ir.origin import Span
+from workbench.ir.rewrite import find, statements
+from workbench.ir.stmt import Alloc, Kernel, Stmt
+from workbench.passes.manager import Record
+from workbench.views.outputs import output_table
 
 Report = dict[str, Any]
-"""A `tone` (busy, good, bad or plain) and a `text`; perhaps `details`, an action to `offer`, `marks` and `blame`."""
+"""A `tone` (busy, good, bad or plain) and a `text`; perhaps `details`, an action to `offer`, `marks`, `blame`
+and `outputs`."""
 
 
 def verdict_report(verdict: Verdict) -> Report:
@@ -37,8 +43,8 @@ def verdict_report(verdict: Verdict) -> Report:
     return report | _blame(failure.stage, failure.statements, failure.step) if failure else report
 
 
-def _blame(snapshot: str, statements: Sequence[Stmt], step: int | None = None) -> Report:
-    origins = [stmt.origin.id for stmt in statements if stmt.origin]
+def _blame(snapshot: str, guilty: Sequence[Stmt], step: int | None = None) -> Report:
+    origins = [stmt.origin.id for stmt in guilty if stmt.origin]
     return {"blame": {"snapshot": snapshot, "origins": origins, "step": step}}
 
 
@@ -51,7 +57,8 @@ def stop_report(trace: Traced) -> Report | None:
 
 
 @within_memory()
-def simulate(trace: Traced, name: str, progress: Progress) -> Report:
+def simulate(trace: Traced, name: str, progress: Progress, original: Traced) -> Report:
+    """Runs one snapshot. `original` is the trace as it was before the reader's edits."""
     work = _verification(trace, progress)
     record = next(each for each in trace.records if each.name == name)
     module = work.on_hardware if record is trace.records[-1] else record.ir
@@ -68,9 +75,35 @@ def simulate(trace: Traced, name: str, progress: Progress) -> Report:
     assert trial.runner.last_run
     run = trial.runner.last_run
     text = f"Simulated `{name}` on random inputs in {run.seconds * 1000:.0f} ms, with no race or bad access."
+    if _implies_barriers(module):
+        text += " Barriers are still implied in this snapshot, so a missing one would show only in the last."
     if module is work.first:
-        return {"tone": "good", "text": text, "details": _coverage(trial.runner) + run.stdout}
-    return _compared(text, results, SNAPSHOT, trial, "the input program", run.stdout)
+        report = {"tone": "good", "text": text, "details": _coverage(trial.runner) + run.stdout}
+    else:
+        report = _compared(text, results, SNAPSHOT, trial, "the input program", run.stdout)
+    other = _before_edits(record, original, trial, progress)
+    other_name = "before the edit"
+    if other is None and report["tone"] == "bad":
+        other = trial.expected
+        other_name = "the input program"
+    return report | {"outputs": [output_table(each, results, other, other_name) for each in trial.runner.outputs]}
+
+
+def _implies_barriers(module: Module) -> bool:
+    kernels = [kernel for kernel in find(module, Kernel) if kernel.level == "thread" and kernel.barriers == "implicit"]
+    return any(alloc.buffer.scope == "shared" for kernel in kernels for alloc in find(kernel, Alloc))
+
+
+def _before_edits(record: Record, original: Traced, trial: Trial, progress: Progress) -> Results | None:
+    """What the same snapshot gave on the same inputs before any edit. None if no edit reaches it, or it cannot run."""
+    old = next((each for each in original.records if each.name == record.name), None)
+    if old is None or old is record:
+        return None
+    progress.begin(f"Simulating `{record.name}` as it was before the edit", 1, 2)
+    try:
+        return trial.runner.simulate(old.ir, trial.arguments)
+    except Error:  # the edit mended a fault, or changed the parameters
+        return None
 
 
 @within_memory()
@@ -88,12 +121,17 @@ def launch(trace: Traced, progress: Progress) -> Report:
     arguments = made_up_arguments(work.first.entry)
     runner = work.trials.runner_for(arguments)
     progress.begin("Building and launching")
-    with progress.stopping_launches():
+    with progress.stopping_launches(), located(_first_line(work.first)):
         results = runner.call(run, arguments)
     progress.begin(f"{launches[0]} Comparing with the simulator")
     trial = Trial(REALS.label, arguments, work.first, runner)
     results = trial.expected | results
     return _compared(repr(launches[0]), results, Rival.launch_of(work.on_hardware), trial, "the simulator")
+
+
+def _first_line(module: Module) -> Span | None:
+    """Hardware does not say which statement crashed, so its errors point at where the program starts."""
+    return next((stmt.span for stmt in statements(module) if stmt.span), None)
 
 
 def _random_trial(work: Verification) -> Trial:

@@ -3,25 +3,34 @@
 from __future__ import annotations
 
 import html
-import threading
-from collections.abc import Callable
+import weakref
+from dataclasses import dataclass
 from typing import Any
 
 import traitlets
 
 from workbench.debugger.editing import line_at_fault
-from workbench.debugger.progress import Progress, Stopped
+from workbench.debugger.progress import Progress
 from workbench.debugger.traced import Traced, failure_text
 from workbench.debugger.verdict import Verdict
 from workbench.debugger.verification import verify_trace
 from workbench.ir.errors import Error
 from workbench.views.static import static_html
 from workbench.views.stepper import Page, in_one_line
-from workbench.widgets import runs
-from workbench.widgets.base import Answer, Message, Widget, answering_failures
-from workbench.widgets.bundle import widget_script
+from workbench.widgets import cells, runs
+from workbench.widgets.base import Answer, Message, Widget
+from workbench.widgets.bundle import editor_library, widget_script
+from workbench.widgets.job import WatchedJob
 from workbench.widgets.runs import Report
 from workbench.widgets.saved import saved_html
+
+
+@dataclass(frozen=True)
+class _EditedTrace:
+    """A trace, and the text of each edit that is part of it, by the name of its snapshot."""
+
+    trace: Traced
+    edits: dict[str, str]
 
 
 class Stepper(Widget):
@@ -34,12 +43,14 @@ class Stepper(Widget):
     data = traitlets.Dict().tag(sync=True)
     selected = traitlets.Unicode().tag(sync=True)
     verdict = traitlets.Dict().tag(sync=True)
-    job: threading.Thread | None = None
-    _progress: Progress | None = None
+    started = traitlets.Dict().tag(sync=True)  # the request that started `job`, which tells every view to watch it
+    job: WatchedJob | None = None
+    last_edited: weakref.ref[Stepper] | None = None
 
     def __init__(self, trace: Traced, selected: str | None = None) -> None:
         self._page = Page(trace)
-        self._before_edits: list[Traced] = []
+        self._versions = [_EditedTrace(trace, {})]
+        self._cell = cells.running_cell()
         super().__init__(data=self._opening(), selected=selected or self._page.first_change)
 
     @property
@@ -66,27 +77,52 @@ class Stepper(Widget):
         }
 
     def _opening(self) -> dict[str, Any]:
-        return self._page.opening() | {"report": runs.stop_report(self.trace), "isEdited": bool(self._before_edits)}
+        own = {"report": runs.stop_report(self.trace), "edits": self._versions[-1].edits, "cell": self._cell}
+        return self._page.opening() | own
 
     def _serve(self, request: Message, answer: Answer) -> None:
         match request:
             case {"action": "fetch", "part": part, "have": have, "arguments": arguments}:
                 answer(self._page.fetch(part, have, arguments))
-            case {"action": "verify"}:
-                self._start(self._verify, answer)
+            case {"action": "editor"}:
+                answer({"library": editor_library()})
             case {"action": "resume", "snapshot": name, "text": text}:
                 answer(self._resume(name, text))
-            case {"action": "undo"} if self._before_edits:
-                self._show(self._before_edits.pop())
+            case {"action": "undo"}:
+                self._show(self._versions[:-1] or self._versions)
+                answer({})
             case {"action": "save"}:
                 answer({"html": saved_html(self.trace, self.verdict or None)})
-            case {"action": "simulate", "snapshot": name}:
-                self._start(lambda progress: runs.simulate(self.trace, name, progress), answer)
-            case {"action": "launch"}:
-                self._start(lambda progress: runs.launch(self.trace, progress), answer)
+            case {"action": "simulate" | "verify" | "launch"}:
+                # An open edit is what the reader sees, so it is what must run.
+                if "text" in request and (mistake := self._resume(request["snapshot"], request["text"])):
+                    answer(mistake)
+                else:
+                    self._start(request).watch(answer)
+            case {"action": "watch"} if self.job:
+                self.job.watch(answer)
+            case {"action": "watch"}:
+                answer({})
             case {"action": "stop"}:
                 self._stop()
                 answer({})
+
+    def _start(self, request: Message) -> WatchedJob:
+        self._stop()
+        trace = self.trace
+        original = self._versions[0].trace
+        match request:
+            case {"action": "simulate", "snapshot": name}:
+                self.job = WatchedJob(
+                    lambda progress: runs.simulate(trace, name, progress, original), f"Simulating `{name}`…"
+                )
+            case {"action": "launch"}:
+                self.job = WatchedJob(lambda progress: runs.launch(trace, progress), "Building and launching…")
+            case _:
+                self.job = WatchedJob(self._verify, "Verifying…")
+        self.started = {"id": request.get("id")}
+        self.job.start()
+        return self.job
 
     def _verify(self, progress: Progress) -> Report:
         report = runs.verdict_report(verify_trace(self.trace, progress=progress))
@@ -95,39 +131,30 @@ class Stepper(Widget):
         return report
 
     def _resume(self, name: str, text: str) -> Report:
+        edits = self._versions[-1].edits
+        if edits.get(name) == text:  # as after a double click
+            return {}
         try:
             resumed = self.trace.resume(name, text)
         except Exception as error:
             record = next(record for record in self.trace.records if record.name == name)
             mistake = in_one_line(error) if isinstance(error, Error) else failure_text(error)
             return {"mistake": mistake, "line": line_at_fault(error, record, text)}
-        self._before_edits.append(self.trace)
-        self._show(resumed)
+        earlier = {each.name: edits[each.name] for each in resumed.records if each.is_edited and each.name in edits}
+        self._show([*self._versions, _EditedTrace(resumed, earlier | {name: text})])
         return {}
 
-    def _show(self, trace: Traced) -> None:
+    def _show(self, versions: list[_EditedTrace]) -> None:
         self._stop()
-        self._page = Page(trace)
+        self.job = None
+        self._page = Page(versions[-1].trace)
+        self._versions = versions
+        Stepper.last_edited = weakref.ref(self)
         with self.hold_sync():
             self.verdict = {}
+            self.started = {}
             self.data = self._opening()
 
     def _stop(self) -> None:
-        if self._progress:
-            self._progress.stop()
-
-    def _start(self, work: Callable[[Progress], Report], answer: Answer) -> None:
-        """Works in a thread, so that the notebook stays usable and the Stop button is heard."""
-        self._stop()
-        progress = Progress(lambda text, part: answer({"tone": "busy", "text": text, "fraction": part}))
-        self._progress = progress
-
-        def run() -> None:
-            with answering_failures(answer):
-                try:
-                    answer(work(progress))
-                except Stopped:
-                    answer({"tone": "plain", "text": "Stopped."})
-
-        self.job = threading.Thread(target=run, daemon=True)
-        self.job.start()
+        if self.job:
+            self.job.stop()
