@@ -28,14 +28,12 @@ function indentation(context, position) {
 }
 
 // A mistake is shown under its line, and moves with that line until the next run.
-function mistakes({ Decoration, EditorView, StateEffect, StateField, WidgetType }) {
+// The style sheet draws it. As an element among the lines, it would swallow the line break when typed beside.
+function mistakes({ Decoration, EditorView, StateEffect, StateField }) {
   const found = StateEffect.define();
-  const marksFor = ({ line, message }) => {
-    const widget = Object.assign(new WidgetType(), { toDOM: () => message });
-    return Decoration.set([
-      Decoration.line({ class: "wb-wrong" }).range(line.from),
-      Decoration.widget({ widget, block: true, side: 1 }).range(line.to),
-    ]);
+  const marksFor = ({ line, text }) => {
+    const attributes = { class: "wb-wrong", "data-mistake": text };
+    return Decoration.set([Decoration.line({ attributes }).range(line.from)]);
   };
   const field = StateField.define({
     create: () => Decoration.none,
@@ -80,12 +78,12 @@ export class SnapshotEditor {
     });
     this.versions = h("select", { "aria-label": "Your earlier versions" });
     this.versions.onchange = () => this.replace(drafts.versionsOf(name)[this.versions.value]);
-    this.unplaced = h("div");
+    this.mistake = h(".wb-mistake", { role: "alert" });
     const action = (label, title, onclick, kind = "") => h(`button.wb-action${kind}`, label, { title, onclick });
     this.element = h(
       ".wb-editor",
       codeFrame([[`editing ${name}`, h("span", "Ctrl+Enter runs. Esc closes, and keeps your text.")]], this.view.dom),
-      this.unplaced,
+      this.mistake,
       h(
         ".wb-editor-buttons",
         action("Run the remaining passes", "Ctrl+Enter", onRun, ".wb-primary"),
@@ -136,12 +134,14 @@ export class SnapshotEditor {
   // `number` is the line at fault, if that is known.
   showMistake(text, number) {
     const { view, cm, mistakes: { found } } = this;
-    const message = text && h(".wb-mistake", { role: "alert" }, prose(text));
-    const line = message && number && view.state.doc.line(Math.min(number, view.state.doc.lines));
-    this.unplaced.replaceChildren(...(message && !line ? [message] : []));
+    const line = text && number && view.state.doc.line(Math.min(number, view.state.doc.lines));
+    this.mistake.replaceChildren(...prose(text ?? "").filter(Boolean));
+    this.mistake.classList.toggle("wb-only-spoken", Boolean(line));
     if (!line) return view.dispatch({ effects: found.of(null) });
-    const effects = [found.of({ line, message }), cm.EditorView.scrollIntoView(line.from, { yMargin: 70 })];
-    view.dispatch({ effects, selection: { anchor: line.from + line.text.search(/\S|$/) } });
+    const effects = [found.of({ line, text }), cm.EditorView.scrollIntoView(line.from, { yMargin: 70 })];
+    const { head } = view.state.selection.main;
+    const anchor = line.from <= head && head <= line.to ? head : line.from + line.text.search(/\S|$/);
+    view.dispatch({ effects, selection: { anchor } });
     view.focus();
   }
 }

@@ -18,10 +18,11 @@ _static_views: list[str] = []
 _MOST_STATIC_VIEWS = 50  # JupyterLab shows no more outputs of one cell
 
 # A widget whose model is not found is the only output to which JupyterLab gives the class "jupyter-widgets".
+# Each rule ends in a class, or else the browser would restyle the whole output at every step.
 _STAND_IN = """<div class="wb-static" hidden><style>
-.jp-OutputArea:not(:has(> * > .jupyter-widgets)) > :has(> * > .wb-static) {{ display: none; }}
-.jp-OutputArea:has(> * > * > .wb-static) > :has(> .jupyter-widgets) {{ display: none; }}
-.jp-OutputArea:has(> * > .jupyter-widgets) > * > * > .wb-static {{ display: block !important; }}
+.jp-OutputArea:not(:has(> * > .jupyter-widgets)) > .jp-OutputArea-child:has(> * > .wb-static) {{ display: none; }}
+.jp-OutputArea:has(> * > * > .wb-static) > .jp-OutputArea-child:has(> .jupyter-widgets) {{ display: none; }}
+.jp-OutputArea:has(> * > .jupyter-widgets) .wb-static {{ display: block !important; }}
 </style><p><i>This is a static view. Run the cell to bring it to life.</i></p>{views}</div>"""
 
 
