@@ -35,7 +35,7 @@ def mutants(seeds):
         if seed % 2:
             name = list(EVERYDAY)[seed // 2 % len(EVERYDAY)]
             kind, trace = "everyday", everyday(name)
-        elif traces := list(random_traces(seed // 2)):
+        elif traces := [each for each in random_traces(seed // 2) if not each[0].races]:
             name = kind = traces[0][0].kind
             trace = traces[seed // 6 % len(traces)][1]
         else:

@@ -51,6 +51,11 @@ def test_a_histogram_that_takes_in_its_upper_edge_is_found():
     assert_only_the_edit_is_blamed(compiled(BINS, "float32"), "< 60.0", "<= 60.0")
 
 
+def test_halving_is_exact_and_so_leaves_no_floor_in_doubt():
+    trace = compiled("y[i] = T.floor(T.float32(k[i] % 2 * 2 + 2) / 2.0) + x[i]", "float32")
+    assert_only_the_edit_is_blamed(trace, "/ 2.0", "/ 4.0")
+
+
 def test_the_users_arrays_need_not_hold_the_edge_case_and_do_not_get_it():
     x, k, y = (np.ones(48, "int32") for _ in range(3))
     body, old, new = GUARDED["an index to ignore"]

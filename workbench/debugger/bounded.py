@@ -118,6 +118,8 @@ class BoundedArithmetic:
             return Bounded(value, np.maximum(reach(a, value), reach(b, value)))
         if op == "*":
             return self._product(value, a, b)
+        if op == "/" and b.is_exact and _is_small_power_of_two(b.value):  # its reciprocal is exact, so nothing is added
+            return self._product(value, a, Bounded(np.reciprocal(b.value)))
         error = _spread(BINARY[op], a, b)
         if op == "/":  # it may become a multiplication by the reciprocal, which rounds twice
             return self._rounded(np.divide, value, error + _doubt_where(b.bound > magnitude(b.value)), 2, a, b)
@@ -291,6 +293,12 @@ def _fraction(x: Bounded) -> Any:
 def _has_any(numbers: Any) -> bool:
     """Like `.any()`, but several times as fast on small arrays. An analysis calls it at every step."""
     return numbers is not EXACT and bool(np.count_nonzero(numbers))
+
+
+def _is_small_power_of_two(values: Any) -> bool:
+    """Whether all are, within the range in which even a float16 holds their reciprocals."""
+    mantissa, exponent = np.frexp(magnitude(values))
+    return bool(np.all((mantissa == 0.5) & (abs(exponent) < 14)))
 
 
 def _doubt_where(condition: Any) -> Any:
