@@ -61,7 +61,7 @@ const phaseRow = ({ name, role, code, does }, at) =>
     h("td", h("b", `${at + 1}`)),
     h("td.wb-muted", [name, role].filter(Boolean).join(", ")),
     h("td.wb-phase-code", code.map((line) => h("div", line))),
-    h("td", does.join("; ") || h("span.wb-muted", "touches no tile")),
+    h("td", does.join("; ") || h("span.wb-muted", "touches no shared tile")),
   );
 
 function memoryView(picture, onSelect) {

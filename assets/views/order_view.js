@@ -175,7 +175,9 @@ function orderView(picture, onSelect) {
       grid.rings([grid.hovered], "text");
       grid.readout.textContent = `${grid.describe(grid.hovered)} ${time ? `runs at ${inWords(time)}` : "is outside"}`;
     } else {
-      const work = current ? `computes ${space.title}[${current.join(", ")}]` : "has no point to compute";
+      const place = current?.join(", ");
+      const point = picture.has_terms ? `the term (${place}) of ${space.title}` : `${space.title}[${place}]`;
+      const work = current ? `computes ${point}` : "has no point to compute";
       grid.readout.textContent = `${inWords(now)} ${work}`;
     }
   }

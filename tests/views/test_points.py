@@ -9,6 +9,7 @@ from hypothesis import given, settings
 import workbench as wb
 from tests.support import data
 from tests.views.sets import enumerated, random_sets
+from workbench import te
 from workbench.assets.samples.blur import blur
 from workbench.views.estimates import count
 from workbench.views.pictures import picture_of
@@ -85,3 +86,12 @@ def test_any_set_or_map_can_be_shown_from_its_text(text):
 def test_what_cannot_be_drawn_is_refused(text, cause):
     with pytest.raises(wb.Error, match=cause):
         wb.show(text)
+
+
+def test_the_order_of_a_reduction_is_one_of_terms():
+    x, k = te.placeholder((6, 10), name="x"), te.reduce_axis((0, 10), name="k")
+    total = te.compute((6,), lambda i: te.sum(x[i, k], axis=k), name="total")
+    s = te.create_schedule(total.op)
+    s[total].split(k, 4)
+    picture = picture_of(wb.compile(s, [x, total], target="c")["transform_loops"].steps[0])
+    assert picture["has_terms"] and "one *term*" in picture["terms"][-1]

@@ -71,7 +71,7 @@ def access_picture(records: Sequence[Record]) -> PictureData:
             if len(requests.offsets) and len(drawn) < _MOST_ACCESSES:
                 drawn.append(_about(access) | _compared(requests, layouts.get(allocs[access.buffer].origin)))
     costs = [max(side["wavefronts"] / side["fewest"] for side in each["requests"][0]["sides"]) for each in drawn]
-    notes = [f"An index into {name} depends on data, so it is not drawn." for name in sorted(unknown)]
+    notes = [f"An index into {name} depends on data or on a variable, so it is not drawn." for name in sorted(unknown)]
     if not notes and not drawn:
         notes.append("Shared memory is only accessed in whole tiles, as by TMA and wgmma.")
     return {

@@ -19,6 +19,7 @@ _ITERATION = (
     "An *iteration* is one run of the innermost loop's body, which computes one point. "
     "Changing the loops changes when each point is computed, but not which points are."
 )
+_TERM = "In a reduction, a point is one *term* of one element, so it has an axis for each loop that reduces."
 _DEPENDENCE = (
     "A *dependence* joins two points of which one uses or overwrites the other's result. "
     "An order is right only if the start of every arrow runs before its end."
@@ -27,7 +28,11 @@ _DEPENDENCE = (
 
 @draws(LoopOrder)
 def order_picture(order: LoopOrder) -> PictureData:
-    return _orders(order.before, order.points, order.dependences, order.axes, order.outer_loops)
+    picture = _orders(order.before, order.points, order.dependences, order.axes, order.outer_loops)
+    if len(order.axes) > len(order.new.buffer.shape):
+        picture["terms"].append(_TERM)
+        picture["has_terms"] = True
+    return picture
 
 
 @draws(Violation)

@@ -148,7 +148,8 @@ def _facts(hop: Hop) -> Iterator[dict[str, Any]]:
     if hop.stage is not None:
         yield fact(f"stage {hop.stage} of {hop.stages}", "stage", hop.stage, hop.stages, "the stages")
     if hop.bank is not None:
-        yield fact(f"offset {hop.offset:,} in the tile", "layout")
+        whole = "the tile" if hop.stage is None else "the circular buffer"
+        yield fact(f"offset {hop.offset:,} in {whole}", "layout")
         yield fact(f"byte {hop.byte:,}, in bank {hop.bank}", "place", hop.bank, BANKS, "the banks")
     if hop.scope == "register" and hop.thread is not None:
         warp, lane = divmod(hop.thread, WARP)
@@ -186,7 +187,7 @@ def _deed(hop: Hop) -> str:
     if isinstance(stmt, Move):
         return f"Thread {hop.thread} {verb} it with its neighbours, {byte_count(stmt.src)} bytes at once"
     if hop.is_copy:
-        return f"Thread {hop.thread} {'copies' if hop.scope == 'register' else verb} it, as a {hop.dtype}"
+        return f"Thread {hop.thread} {'copies' if hop.scope == 'register' else verb} it, as {hop.dtype}"
     return f"Thread {hop.thread} computes a new value"
 
 

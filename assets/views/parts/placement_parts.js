@@ -15,7 +15,7 @@ export function nestListings({ refused, transform, language, listings }) {
   ];
 }
 
-// For each circular axis of the buffer, what every index holds on this iteration.
+// For each circular axis of the buffer, what this iteration computes or reads at every index.
 export function slotStrips(now, axes) {
   const { folded, computed, kept, index } = now.level;
   return folded.filter((axis) => now.sides[axis] <= MOST_SLOTS).map((axis) => {
@@ -24,7 +24,8 @@ export function slotStrips(now, axes) {
       const point = now.corner.with(axis, now.corner[axis] + offset);
       const slot = now.indexOf(point)[index.length - point.length + axis];
       const layer = [computed, kept].find((each) => now.crosses(each, axis, point[axis]));
-      const held = layer ? `${axes[axis].name} = ${point[axis]}` : "not used";
+      // A place that this iteration passes over may still hold a value for a later one.
+      const held = layer ? `${axes[axis].name} = ${point[axis]}` : "not touched now";
       slots[slot] = h(
         `.wb-circular-place.wb-circular-${layer?.role ?? "idle"}`,
         h("small", `index ${slot}`),
