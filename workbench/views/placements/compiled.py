@@ -21,7 +21,7 @@ from workbench.ir.module import Module
 from workbench.ir.ops.directives import ComputeAt, Directive
 from workbench.ir.rewrite import names
 from workbench.ir.stmt import For, Schedule
-from workbench.ir.support.phrases import listed
+from workbench.ir.support.phrases import listed, printable
 from workbench.ir.text.names import Names
 from workbench.ir.text.printer import excerpt
 from workbench.passes.manager import Context
@@ -108,7 +108,7 @@ class _SceneReader:
         for var in held:
             parameters.alias(var, parameters.fresh(self.labels[var]))
         return Scene(
-            producer=TensorPoints(stage.buffer.name, [axis.name for axis in axes], points),
+            producer=TensorPoints(stage.buffer.name, [printable(axis.name) for axis in axes], points),
             consumers=consumers,
             variables=variables,
             parameters=[parameters[var] for var in variables],
@@ -160,7 +160,7 @@ class _SceneReader:
         whole = move.site.stage.buffer if (move := self._move_of(buffer)) else buffer
         axes = move.plan.footprint.axes if move else _axes_of(buffer, self.figure.earlier)
         points = self._set(buffer.name, axes, list(inside(axes, whole.shape)))
-        return TensorPoints(buffer.name, [axis.name for axis in axes], points)
+        return TensorPoints(buffer.name, [printable(axis.name) for axis in axes], points)
 
     def _level(self, after: PartlyPlaced, remarks: list[str], slices: list[isl.Map], needs: isl.Map) -> AttachLevel:
         move = after.moves[-1]
