@@ -56,6 +56,20 @@ def test_halving_is_exact_and_so_leaves_no_floor_in_doubt():
     assert_only_the_edit_is_blamed(trace, "/ 2.0", "/ 4.0")
 
 
+def test_a_loop_over_tiles_that_hang_over_the_edge_gets_an_iteration():
+    text = """
+@T.prim_func
+def f(count: T.int32, x: T.Tensor((59,), "int32"), y: T.Tensor((64,), "int32")):
+    with T.Kernel(1, threads=32):
+        tile = T.alloc_shared((64,), "int32")
+        T.clear(y)
+        for k in range(count):
+            T.copy(x[k * 64], tile)
+            for i in T.Parallel(64):
+                y[i] += tile[i] * 77"""
+    assert_only_the_edit_is_blamed(wb.compile(wb.parse(text), target="sm_80"), "* 77", "* 78")
+
+
 def test_the_users_arrays_need_not_hold_the_edge_case_and_do_not_get_it():
     x, k, y = (np.ones(48, "int32") for _ in range(3))
     body, old, new = GUARDED["an index to ignore"]

@@ -20,7 +20,7 @@ from workbench.ir.control_flow import AnyStmt, exhaustive
 from workbench.ir.expr import Binary, Buffer, Cast, Const, Expr, Load, Node, Region, Select, Unary, Var
 from workbench.ir.functions import COMPARISONS, DIVISIONS
 from workbench.ir.module import Function
-from workbench.ir.operation import Mask, Operation
+from workbench.ir.operation import Mask, Operation, TileOperation
 from workbench.ir.rewrite import children, find, names, statements, variables, walk
 from workbench.ir.stmt import Alloc, AsyncGemm, For, If, Kernel, Let, Parallel, Pragma, Schedule, Stmt, Store, While
 
@@ -117,8 +117,11 @@ class DataFlow:
             extents = [self._extent(extent) for extent in region.buffer.shape]
             extents = extents if len(extents) == len(region.starts) else [math.prod(extents)]
             for start, length, extent in zip(region.starts, region.extents, extents, strict=True):
-                _limit(self._indices, self._of(start), extent - length)
-                self._note_interval(self._of(start), extent - length)
+                # A tile may hang over the edge, so a ragged last one only has to start inside.
+                is_ragged = isinstance(stmt, TileOperation) and extent % length
+                greatest = extent - 1 if is_ragged else extent - length
+                _limit(self._indices, self._of(start), greatest)
+                self._note_interval(self._of(start), greatest)
         match stmt:
             case For(_, start, stop):
                 starts = set(_growing(self._of(start)))
