@@ -5,7 +5,8 @@ import pytest
 
 import workbench as wb
 from tests.backends.cases import CASES, NAMES
-from tests.support import check_every_snapshot, check_launch, kernel, needs_nvrtc
+from tests.fuzz.checks import emulating
+from tests.support import check_every_snapshot, check_launch, kernel, needs_gpu, needs_nvrtc
 from workbench import te
 from workbench.ir import dtypes
 from workbench.ir.arith.tables import tabulate
@@ -70,3 +71,32 @@ def test_offsets_past_two_to_the_31_do_not_wrap():
     for let in find(module, Let):
         values[let.var] = tabulate(let.value, values)
     assert tabulate(find(module, Store)[0].indices[0], values) == 2_499_999_999
+
+
+CLAMPS = ["T.min(T.max({}, 0), 3)", "T.max(T.min({}, 3), 0)", "T.max(0, T.min(3, {}))"]
+
+
+def check_clamped_rows(clamp):
+    row = clamp.format("n // 5 + k - 1")
+    body = f"""
+        for n in range(20):
+            y[n] = -100
+            for k in range(3):
+                y[n] = T.max(y[n], x[n] - x[{row} * 5 + 4 - n % 5])"""
+    x = np.float32(np.random.default_rng(0).permutation(20)).reshape(4, 5)
+    expected = np.max([x - x[np.clip(np.arange(4) + k, 0, 3), ::-1] for k in (-1, 0, 1)], axis=0)
+    trace = wb.compile(kernel({"x": "20", "y": "20"}, body, "1, threads=1"), target="sm_90")
+    check_launch(trace, [x.ravel()], expected.ravel())
+    return trace
+
+
+@pytest.mark.parametrize("clamp", CLAMPS)
+def test_a_loop_that_clamps_a_quotient_of_its_index_stays_rolled(clamp):
+    with emulating("sm_90"):
+        assert check_clamped_rows(clamp).source.count("#pragma unroll 1") == 1
+
+
+@needs_gpu
+@pytest.mark.parametrize("clamp", CLAMPS)
+def test_a_clamped_quotient_survives_ptxas_on_a_gpu(clamp):
+    check_clamped_rows(clamp)
