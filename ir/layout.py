@@ -31,7 +31,7 @@ from workbench.ir.dtypes import Array
 from workbench.ir.errors import Error
 from workbench.ir.expr import TRUE, ZERO, Expr, Var, all_of, inside, row_major, unravel
 from workbench.ir.rewrite import substitute
-from workbench.ir.support.integers import ceildiv
+from workbench.ir.support.integers import ceildiv, unraveled
 
 # Every layout is written in these variables, so equal formulas are equal trees.
 AXES = tuple(map(Var, "ijklmnop"))
@@ -250,7 +250,7 @@ class Fragment:
         return np.bincount(self.table[self.table != NOTHING], minlength=math.prod(self.shape))
 
     def element(self, number: int) -> tuple[int, ...]:
-        return tuple(map(int, np.unravel_index(number, self.shape)))
+        return unraveled(number, self.shape)
 
     def holders(self, element: tuple[int, ...]) -> list[tuple[int, int]]:
         """Each `(thread, register)` that holds an element."""

@@ -19,6 +19,7 @@ from workbench.ir.expr import TRUE, Buffer, Expr, Var, all_of, inside, row_major
 from workbench.ir.layout import AXES, NOTHING, REGISTER, THREAD
 from workbench.ir.ops.reduction import as_tuple
 from workbench.ir.rewrite import substitute
+from workbench.ir.support.integers import unraveled
 from workbench.ir.target import MAX_THREADS
 from workbench.ir.text.vocabulary import counts, word
 
@@ -138,7 +139,7 @@ def _placed(shape: tuple[int, ...], owners: Array, slots: Array) -> Array:
     lost = table[owners, slots] != numbers
     if lost.any():
         at = tuple(np.argwhere(lost)[0])
-        first, second = (tuple(map(int, np.unravel_index(n, shape))) for n in (at[0], table[owners[at], slots[at]]))
+        first, second = (unraveled(n, shape) for n in (at[0], table[owners[at], slots[at]]))
         raise Error(f"This layout puts both {first} and {second} in register {slots[at]} of thread {owners[at]}.")
     return table
 

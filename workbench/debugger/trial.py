@@ -17,6 +17,7 @@ from workbench.debugger.runner import PRINTED, Results, Runner
 from workbench.debugger.tolerance import SNAPSHOT, Rival, Tolerance
 from workbench.ir.dtypes import Array
 from workbench.ir.module import Module
+from workbench.ir.support.integers import unraveled
 
 
 @dataclass(frozen=True)
@@ -122,7 +123,7 @@ class Trial:
         if output is None:
             return Mismatch(PRINTED, (int(wrong[0]),), *values, position=int(wrong[0]))
         position = int(output.positions()[wrong[0]])
-        index = tuple(map(int, np.unravel_index(position, output.shape)))
+        index = unraveled(position, output.shape)
         return Mismatch(output.name, index, *values, output.number, position)
 
 

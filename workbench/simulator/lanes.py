@@ -17,6 +17,7 @@ import numpy as np
 
 from workbench.ir.dtypes import Array
 from workbench.ir.expr import Buffer, Var
+from workbench.ir.support.integers import unraveled
 
 BLOCK_AXIS, THREAD_AXIS = 0, 1
 
@@ -103,7 +104,7 @@ class Lanes:
             flags = flags & self.active
         if not np.count_nonzero(flags):
             return None
-        return tuple(map(int, np.unravel_index(np.broadcast_to(flags, self.shape).argmax(), self.shape)))
+        return unraveled(np.broadcast_to(flags, self.shape).argmax(), self.shape)
 
     def value_at(self, value: Any, lane: tuple[int, ...]) -> int:
         return int(np.broadcast_to(value, self.shape)[lane])

@@ -16,6 +16,7 @@ from workbench.ir.dtypes import Array
 from workbench.ir.errors import TooLarge
 from workbench.ir.expr import Buffer
 from workbench.ir.layout import Layout
+from workbench.ir.support.integers import unraveled
 from workbench.simulator.lanes import Lanes
 from workbench.simulator.witness import lane_fault
 
@@ -129,7 +130,7 @@ class Memory:
             self.written[address] = True
 
     def indices(self, address: int) -> tuple[int, ...]:
-        return tuple(map(int, np.unravel_index(address % self.size, self.shape)))
+        return unraveled(address % self.size, self.shape)
 
     def element(self, address: int) -> str:
         return f"{self.buffer.name}{list(self.indices(address))}" if self.shape else f"`{self.buffer.name}`"

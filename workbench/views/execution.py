@@ -18,7 +18,7 @@ from workbench.ir import dtypes
 from workbench.ir.analysis.warp_costs import BANK_BYTES
 from workbench.ir.dtypes import Array
 from workbench.ir.stmt import Kernel
-from workbench.ir.support.integers import ceildiv
+from workbench.ir.support.integers import ceildiv, unraveled
 from workbench.ir.target import BANKS
 from workbench.ir.text.printer import Line
 from workbench.passes.manager import Record
@@ -159,7 +159,7 @@ def _shown(value: Any) -> str:
 
 
 def _who_wrote(execution: Execution, tile: RecordedBuffer, position: int) -> dict[str, Any]:
-    index = tuple(map(int, np.unravel_index(position, tile.shape))) if tile.shape else ()
+    index = unraveled(position, tile.shape) if tile.shape else ()
     if write := execution.who_wrote(tile.name, *index):
         return {"text": repr(write), "step": write.step, "thread": write.thread}
     (value,), (is_set,) = execution.contents(tile, np.array([position]))

@@ -4,8 +4,6 @@ from __future__ import annotations
 
 import math
 
-import numpy as np
-
 from workbench.ir.analysis.effects import Access, written_buffers
 from workbench.ir.analysis.overlap import is_sure_to_run
 from workbench.ir.analysis.races import (
@@ -21,6 +19,7 @@ from workbench.ir.arith.bounds import Ranges, bounds, ranges_of
 from workbench.ir.errors import Fault
 from workbench.ir.rewrite import find, names, statements
 from workbench.ir.stmt import Kernel, Parallel, Store
+from workbench.ir.support.integers import unraveled
 from workbench.passes.notes import remark
 
 _ONLY_SIMULATED = "`trace.run` checks that on your data, and a launch does not."
@@ -41,8 +40,8 @@ def _check_iterations(loop: Parallel, ranges: Ranges) -> None:
     for conflict in conflicts:
         write, other, collision = conflict.write, conflict.other, conflict.collision
         if collision.certain:
-            first = tuple(map(int, np.unravel_index(collision.first, extents)))
-            second = tuple(map(int, np.unravel_index(collision.second, extents)))
+            first = unraveled(collision.first, extents)
+            second = unraveled(collision.second, extents)
             raise _race(
                 f"The iterations of T.Parallel run in any order, but {first} writes an element of "
                 f"`{write.buffer.name}` that {second} {_verb(other)}.",

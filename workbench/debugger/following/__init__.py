@@ -13,7 +13,6 @@ from typing import Any
 
 import numpy as np
 
-from workbench.debugger.following.decisions import unraveled
 from workbench.debugger.following.hops import Hop, HopMaker, grouped
 from workbench.debugger.following.paths import Link, partner_path, path_from, path_to
 from workbench.debugger.following.tape import BlockFinder, Tape, Taper
@@ -26,6 +25,7 @@ from workbench.ir.arith.tables import tabulate
 from workbench.ir.errors import Error, one_of
 from workbench.ir.expr import Buffer
 from workbench.ir.stmt import Kernel
+from workbench.ir.support.integers import unraveled
 from workbench.ir.support.shown import Shown
 
 

@@ -15,6 +15,7 @@ from workbench.ir.layout import Fragment, Layout
 from workbench.ir.origin import Origin
 from workbench.ir.rewrite import find, statements
 from workbench.ir.stmt import Alloc, Kernel, Stmt
+from workbench.ir.support.integers import unraveled
 from workbench.passes.manager import Record
 
 
@@ -95,10 +96,6 @@ class TileHistory:
             return None
         number = int(self.layout.table[thread - self._first_thread, register % self.layout.registers])
         return unraveled(number, self.layout.shape) if number >= 0 else None
-
-
-def unraveled(number: int, shape: tuple[int, ...]) -> tuple[int, ...]:
-    return tuple(map(int, np.unravel_index(number, shape)))
 
 
 def _first_user(kernel: Kernel, fragment: Buffer) -> int:

@@ -7,13 +7,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from workbench.debugger.following.decisions import Lineage, TileHistory, unraveled
+from workbench.debugger.following.decisions import Lineage, TileHistory
 from workbench.debugger.following.paths import Cell, Link
 from workbench.ir.analysis.warp_costs import BANK_BYTES, SECTOR_BYTES
 from workbench.ir.operation import Operation
 from workbench.ir.origin import Span
 from workbench.ir.rewrite import find
 from workbench.ir.stmt import Alloc, Kernel, Stmt
+from workbench.ir.support.integers import unraveled
 from workbench.ir.target import BANKS
 from workbench.passes.manager import Record
 from workbench.simulator.lanes import with_axes
